@@ -1,0 +1,47 @@
+"""The failures that rltrain reports in its own words, and their exit codes."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class ConfigError(ValueError):
+    """A mistake in the command or the config: one short message, exit code 2."""
+
+
+class RunError(RuntimeError):
+    """A run that cannot go on: exit code 1."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A run that a signal stopped, after it was saved: exit code 128 + the signal's number."""
+
+    def __init__(self, signal: int) -> None:
+        super().__init__(signal)
+        self.signal = signal
+
+
+def nearest(name: str, valid: Iterable[str], cutoff: float = 0.6) -> str | None:
+    by_lowercase = {option.lower(): option for option in valid}
+    matches = difflib.get_close_matches(name.lower(), by_lowercase, n=1, cutoff=cutoff)
+    return by_lowercase[matches[0]] if matches else None
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the nearest valid name, or else all of them."""
+    options = sorted(valid)
+    match = nearest(name, options)
+    return f"Did you mean {match}?" if match else f"Choose from: {', '.join(options)}."
+
+
+def install_hint(extra: str) -> str:
+    return f'In rltrain\'s checkout, run: pip install ".[{extra}]"'
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise ConfigError(f"This needs the {extra} extra ({error}). {install_hint(extra)}") from None
