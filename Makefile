@@ -1,0 +1,41 @@
+# Pass further arguments with ARGS, as in: make train ARGS="seed=1"
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --disable-pip-version-check -c constraints.txt
+
+# Stamps: each is as old as its last install, so a repeat installs nothing.
+CORE := .venv/core.stamp
+ALL := .venv/all.stamp
+
+.PHONY: train install test lint bench scoreboard
+
+train: $(CORE)
+	$(BIN)/rltrain agent=ddpg env=walker $(ARGS)
+
+install: $(ALL)
+
+test: $(ALL)
+	$(BIN)/pytest -n 2 $(ARGS)
+
+lint: $(ALL)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+bench: $(ALL)
+	$(BIN)/python scripts/benchmark.py $(ARGS)
+
+scoreboard: $(ALL)
+	$(BIN)/python scripts/scoreboard.py $(ARGS)
+
+# pip, not python: a venv that failed half-way (Debian without python3-venv) already has python.
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+$(CORE): pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) -e .
+	touch $@
+
+$(ALL): pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) -e ".[all]"
+	touch $(CORE) $@
