@@ -1,0 +1,39 @@
+"""rltrain: a fast reinforcement-learning trainer. docs/python.md lists the public interface."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rltrain.errors import ConfigError, RunError
+
+if TYPE_CHECKING:
+    from rltrain.deploy import LoadedPolicy
+
+__all__ = ["ConfigError", "RunError", "load_policy", "resume", "train"]
+
+# Each function imports what it needs, so that `rltrain --help` starts without torch.
+
+
+def train(overrides: Sequence[str] = (), env: Callable[..., Any] | None = None) -> Path:
+    """Train as the command line would with these arguments, and return the run folder.
+
+    `env` is a class or function that makes a Gymnasium env.
+    """
+    from rltrain.cli.train import train_once
+    from rltrain.config.arguments import parse
+
+    return train_once(parse(overrides, env), env)
+
+
+def resume(run: str | Path, overrides: Sequence[str] = (), env: Callable[..., Any] | None = None) -> Path:
+    """Continue a run in place. A run that was given a factory as `env` needs it again."""
+    from rltrain import launch
+
+    return launch.resume(run, overrides, env)
+
+
+def load_policy(run: str | Path, checkpoint: str = "best") -> "LoadedPolicy":
+    """A callable from one raw observation to one deterministic action that the env accepts as it is."""
+    from rltrain.deploy import LoadedPolicy
+
+    return LoadedPolicy(run, checkpoint)

@@ -11,7 +11,12 @@ class ConfigError(ValueError):
 
 
 class RunError(RuntimeError):
-    """A run that cannot go on: exit code 1."""
+    """A run that cannot go on: exit code 1. A note holds the traceback of a user's code."""
+
+    def within(self, context: str) -> "RunError":
+        error = RunError(f"{context}: {self}.")
+        error.__notes__ = getattr(self, "__notes__", [])
+        return error
 
 
 class Interrupted(KeyboardInterrupt):

@@ -2,12 +2,15 @@
 
 import hashlib
 import os
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
+from numba.core import event
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -33,3 +36,32 @@ def compiler(*sources: str, **options: Any) -> Callable[[F], F]:
             settings.CACHE_DIR = users_own
 
     return decorate
+
+
+class CompileWatch(event.Listener):
+    """Times the compiling and loading of kernels, and calls `announce` if a compilation begins."""
+
+    def __init__(self, announce: Callable[[], None]) -> None:
+        self.announce, self.announced = announce, False
+        self.seconds, self.depth, self.began = 0.0, 0, 0.0
+
+    def on_start(self, happening: Any) -> None:
+        if happening.kind == "numba:compile" and not self.announced:
+            self.announced = True
+            self.announce()
+        self.depth += 1
+        if self.depth == 1:
+            self.began = time.perf_counter()
+
+    def on_end(self, happening: Any) -> None:
+        self.depth -= 1
+        if self.depth == 0:
+            self.seconds += time.perf_counter() - self.began
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        with (
+            event.install_listener("numba:compile", self),
+            event.install_listener("numba:compiler_lock", self),
+        ):
+            yield

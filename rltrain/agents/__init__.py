@@ -1,0 +1,11 @@
+"""One algorithm a file, in plain PyTorch: the definition that the fused engine is held to."""
+
+from rltrain.agents.base import Agent
+from rltrain.agents.baselines import Random, Rule
+from rltrain.agents.cacla import CACLA
+from rltrain.agents.ddpg import DDPG
+from rltrain.agents.dqn import DQN
+from rltrain.agents.ppo import PPO
+from rltrain.agents.sac import SAC
+
+__all__ = ["CACLA", "DDPG", "DQN", "PPO", "SAC", "Agent", "Random", "Rule"]

@@ -1,0 +1,8 @@
+"""Where experience waits to be learned from."""
+
+from rltrain.buffers.base import Buffer
+from rltrain.buffers.prioritized import PrioritizedReplay
+from rltrain.buffers.replay import Replay
+from rltrain.buffers.rollout import Rollout
+
+__all__ = ["Buffer", "PrioritizedReplay", "Replay", "Rollout"]

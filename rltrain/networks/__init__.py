@@ -1,0 +1,46 @@
+"""The networks that agents are made of."""
+
+from torch import nn
+
+from rltrain.config.schema import AgentConfig
+from rltrain.errors import ConfigError
+from rltrain.loading import instantiate
+from rltrain.networks.cnn import CNN, Seeing
+from rltrain.networks.mlp import MLP, SplitMLP
+from rltrain.spec import Spec
+
+
+def make_network(
+    spec: Spec,
+    config: AgentConfig,
+    outputs: int,
+    *,
+    action_size: int = 0,
+    split: bool = False,
+    he: bool = False,
+    last_bound: float = 3e-3,
+) -> nn.Module:
+    """A network from normalised observations, and from actions if `action_size`, to `outputs` numbers.
+
+    Its last layer starts within `last_bound` of zero; `he` gives the others He's initialisation.
+    """
+    if config.network is not None:
+        return instantiate(config.network, spec, action_size, outputs)
+    if split and not config.hidden:
+        raise ConfigError("agent.critic_input=split needs at least one layer in agent.hidden.")
+    cnn = CNN(spec, config.cnn) if spec.image_shape else None
+    inputs = cnn.features if cnn else spec.obs_size
+    network: nn.Module
+    if split:
+        network = SplitMLP(inputs, action_size, outputs, config)
+    else:
+        network = MLP(inputs + action_size, config.hidden, outputs, config)
+    if cnn:
+        network = Seeing(cnn, network)
+    *hidden, last = (layer for layer in network.modules() if isinstance(layer, nn.Linear | nn.Conv2d))
+    for layer in hidden if he else ():
+        nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+        nn.init.zeros_(layer.get_parameter("bias"))
+    for param in last.parameters():
+        nn.init.uniform_(param, -last_bound, last_bound)
+    return network

@@ -1,0 +1,8 @@
+"""How an agent explores."""
+
+from rltrain.noise.action import GaussianNoise, OUNoise, PinkNoise
+from rltrain.noise.base import Noise
+from rltrain.noise.epsilon import EpsilonGreedy
+from rltrain.noise.parameter import ParameterNoise
+
+__all__ = ["EpsilonGreedy", "GaussianNoise", "Noise", "OUNoise", "ParameterNoise", "PinkNoise"]

@@ -1,0 +1,17 @@
+# @package _global_
+# The keys that every agent has.
+agent:
+  name: ???            # for run folders and reports
+  _target_: ???        # the agent's class
+  hidden: [64, 64]     # the widths of each network's layers
+  activation: relu     # relu or tanh; on the torch engine also elu, gelu, silu or leaky_relu
+  layer_norm: false    # before each activation
+  cnn: small           # for images: small or nature
+  network: null        # a mapping with the _target_ of a network of your own
+  normalize: running   # standardise observations: none, warmup (fixed after it) or running
+  batch_size: 128      # transitions in an update
+  gamma: 0.99          # the discount for each step
+  n_step: 3            # rewards summed before bootstrapping
+  max_grad_norm: null  # clips each gradient's norm
+  lr_decay_steps: null # env steps over which learning rates fall linearly
+  lr_end_factor: 0.1   # to this share of their start

@@ -1,0 +1,31 @@
+# @package _global_
+# Continuous or discrete actions. On-policy, from several envs at once.
+defaults:
+  - base
+  - _self_
+  - override /buffer: rollout
+
+agent:
+  name: ppo
+  _target_: rltrain.agents.PPO
+  activation: tanh
+  batch_size: 256
+  n_step: 1
+  max_grad_norm: 0.5
+  lr: 1e-3             # Adam's rate
+  gae_lambda: 0.95     # how far advantages look ahead
+  clip: 0.2            # the change in an action's probability past which it gains nothing
+  value_weight: 0.5    # of the critic's loss
+  entropy_weight: 0    # of the entropy bonus
+  log_std: -0.5        # of continuous actions, at first
+  scale_rewards: true  # divide rewards by the deviation of their discounted sum
+
+env:
+  num_envs: 8
+
+train:
+  cycles: 20
+  rollout_steps: 1024
+  train_steps: 40  # minibatches: ten passes over the rollout
+  warmup_steps: 0
+  random_steps: 0

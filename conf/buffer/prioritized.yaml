@@ -1,0 +1,9 @@
+# Replay that favours large TD errors, for every agent but ppo.
+defaults: [uniform, _self_]
+
+name: prioritized
+_target_: rltrain.buffers.PrioritizedReplay
+alpha: ${oc.select:tuned.prioritized.alpha,0.5}             # priority = (|TD error| + epsilon) ** alpha
+epsilon: ${oc.select:tuned.prioritized.epsilon,1e-3}        # keeps every transition in play
+beta: ${oc.select:tuned.prioritized.beta,0.4}               # how fully importance weights correct the bias
+beta_steps: ${oc.select:tuned.prioritized.beta_steps,1000000}  # env steps until beta reaches 1; null keeps it

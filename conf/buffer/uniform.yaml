@@ -1,0 +1,4 @@
+# Replay with n-step returns, for every agent but ppo.
+name: uniform
+_target_: rltrain.buffers.Replay
+capacity: ${oc.select:tuned.replay.capacity,300000}  # transitions

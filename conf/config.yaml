@@ -1,0 +1,43 @@
+# Later entries win over earlier ones, and the command line wins over all.
+defaults:
+  - _self_
+  - env: walker
+  - buffer: uniform
+  - noise: none
+  - device: auto
+  - agent: ddpg
+  - optional preset: ${agent}_${env}
+
+seed: 0          # seeds everything
+init_from: null  # a run whose best weights and normaliser this one starts from
+
+train:
+  epochs: 20           # each ends with an evaluation and a row of metrics
+  cycles: 100          # in an epoch
+  rollout_steps: 50    # env steps in a cycle, over all envs; rounded up to a multiple of env.num_envs
+  train_steps: 50      # updates in a cycle
+  total_steps: null    # replaces epochs as the run's length; rounded up to a whole cycle
+  target_return: null  # end once the best checkpoint scores this
+  max_seconds: null    # end after this much time, resumed stretches included
+  warmup_steps: 1000   # env steps before the first update
+  random_steps: 1000   # env steps with uniformly random actions
+  overlap: false       # simulate with a snapshot of the policy while learning on another core
+
+eval:
+  episodes: 5           # each epoch; 0 turns evaluation off, and best then means last
+  confirm_episodes: 10  # further ones that a would-be best must play
+  confirm_above: null   # under this return, a best needs no confirming
+  max_steps: 10000      # an episode that lasts longer is stopped
+  seed: 10000           # episode i resets with seed + i
+  epsilon: 0            # the share of random actions
+  average_steps: null   # evaluate and deploy a moving average of the weights over about this many env steps
+  video_every: null     # epochs between videos in TensorBoard
+
+checkpoint:
+  every_seconds: 30        # between saves of the whole state
+  keep_every_epochs: null  # also keep the policy of every Nth epoch
+
+code_paths: []  # folders to import your code from; the working directory and --config-dir are added
+
+# Agents and presets put their values for a buffer or noise here, by its name, so that another one is unaffected.
+tuned: {}

@@ -1,0 +1,4 @@
+name: ???           # auto takes CUDA for images and for layers wider than 512, and else the CPU
+threads: null       # torch's; by default 1 for MLPs, and every core for images
+engine: auto        # auto, torch or fused
+cuda_graphs: false  # replay each update as a CUDA graph

@@ -1,0 +1,19 @@
+name: gym                     # for run folders and reports
+id: ???                       # a Gymnasium id, module:Id-v0, module:Name or ./file.py:Name
+game: null                    # Atari's
+kwargs: {}                    # passed to the env
+wrappers: []                  # each a class or function by name, or a mapping with _target_ and its arguments
+num_envs: 1                   # stepped together
+workers: false                # run each env in a process of its own
+max_episode_steps: null       # replaces the env's own time limit
+frame_stack: 1                # observations that the agent sees at once
+action_repeat: 1              # env steps for each action, which count as one
+action_bounds: null           # [low, high], to bound or narrow continuous actions
+action_mask: false            # obey info["action_mask"]
+team: false                   # observations and actions have a row for each member, and all share one policy
+reward_min: null              # floors the reward that is learned from; scores keep the true one
+reward_max: null              # caps it
+reward_scale: 1               # then multiplies it
+failure_reward: null          # a training episode ends at a reward this low
+terminal_on_life_loss: false  # for learning, a drop in info["lives"] ends the bootstrap
+replay: true                  # a resume may replay the episode's actions; turn off for real hardware

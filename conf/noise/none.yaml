@@ -1,0 +1,3 @@
+# No added noise: sac and ppo explore with their own distributions.
+name: none
+_target_: rltrain.noise.Noise

@@ -1,0 +1,47 @@
+"""What DDPG, TD3 and SAC share: an actor, and Q-critics with soft targets."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rltrain.agents.base import Agent
+from rltrain.config.schema import ActorCriticConfig
+from rltrain.networks import make_network
+from rltrain.networks.adam import Adam
+from rltrain.networks.flat import frozen_copy
+from rltrain.spec import Batch, Metrics, Spec
+
+
+class Critics(nn.ModuleList):
+    def forward(self, *inputs: Tensor) -> Tensor:
+        """Values [critics, batch]."""
+        return torch.stack([critic(*inputs).squeeze(1) for critic in self])
+
+
+class ActorCritic(Agent):
+    actions = ("continuous",)
+
+    def __init__(
+        self, spec: Spec, config: ActorCriticConfig, rng: np.random.Generator, actor_outputs: int
+    ) -> None:
+        super().__init__(spec, config, rng)
+        self.actor = make_network(spec, config, actor_outputs)
+        self.critics = Critics(
+            make_network(spec, config, 1, action_size=spec.action_size, split=config.critic_input == "split")
+            for _ in range(config.critics)
+        )
+        self.target_critics = frozen_copy(self.critics)
+        self.actor_optimizer = Adam(self.actor, config.actor_lr, config.max_grad_norm)
+        self.critic_optimizer = Adam(self.critics, config.critic_lr, config.max_grad_norm)
+
+    def fit_critics(self, obs: Tensor, batch: Batch, next_value: Tensor) -> tuple[Metrics, Tensor]:
+        q = self.critics(obs, batch.action)
+        td_error = batch.reward + batch.discount * next_value - q
+        loss = (batch.weight * td_error**2).mean(dim=1).sum()
+        self.critic_optimizer.minimize(loss)
+        return {"loss/critic": loss.detach(), "train/q": q[0].detach().mean()}, td_error.detach().abs().mean(
+            dim=0
+        )
+
+    def q_value(self, obs: Tensor, action: Tensor) -> Tensor:
+        return self.critics(self.normalizer(obs), action).amin(dim=0)

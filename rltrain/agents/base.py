@@ -1,0 +1,128 @@
+"""What the loop asks of an agent."""
+
+from collections import defaultdict
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rltrain.buffers import Buffer
+from rltrain.networks.adam import Adam
+from rltrain.networks.normalizer import Moments, Normalizer
+from rltrain.networks.policy import Policy
+from rltrain.spec import Array, Batch, Metrics, Progress, Spec, linear
+from rltrain.state import State, Stateful
+
+
+class Learner(Protocol):
+    """An agent, or an engine that does the same on the agent's memory."""
+
+    def learn(self, buffer: Any, train_steps: int) -> Metrics: ...
+
+
+class Agent(Stateful):
+    """A subclass gives `policy` and `update`.
+
+    Checkpoints keep every public attribute that is a module, an optimiser, a tensor, an array, a generator
+    or a number.
+    """
+
+    actions: tuple[str, ...] = ("continuous", "discrete")
+    on_policy = False
+
+    def __init__(self, spec: Spec, config: Any, rng: np.random.Generator) -> None:
+        self.spec, self.config, self.rng = spec, config, rng
+        self.device = torch.get_default_device()
+        self.normalizer = Normalizer(spec)
+        self.moments = Moments(spec.obs_shape)
+        self.normalizer_fixed = False
+        self.updates = 0
+
+    def policy(self) -> Policy:
+        """A policy on the agent's live networks."""
+        raise NotImplementedError
+
+    def update(self, batch: Batch) -> tuple[Metrics, Tensor]:
+        """Update number `self.updates`, counted from 1. Returns metrics and each row's TD error."""
+        raise NotImplementedError
+
+    def learn(self, buffer: Any, train_steps: int) -> Metrics:
+        """A whole cycle of updates, and the means of their metrics."""
+        history = []
+        for _ in range(train_steps):
+            batch = buffer.sample(self.config.batch_size)
+            self.updates += 1
+            metrics, td_error = self.update(self.tensors(batch._replace(noise=self.draw_noise())))
+            buffer.update_priorities(batch.index, td_error.numpy(force=True))
+            history.append(metrics)
+        return means(history)
+
+    def draw_noise(self, *updates: int) -> Array | None:
+        """The random numbers of an update, drawn apart from it so that every engine gets the same."""
+        return None
+
+    def q_value(self, obs: Tensor, action: Tensor) -> Tensor:
+        """Q for observations that are not yet normalised."""
+        raise NotImplementedError(f"agent={self.config.name} learns no Q-function.")
+
+    def epoch_metrics(self) -> Metrics:
+        """Logged at each epoch's end. Must leave the agent as it is."""
+        return {}
+
+    def on_cycle(self, buffer: Buffer, progress: Progress) -> None:
+        """Called before each cycle."""
+        factor = linear(1.0, self.config.lr_end_factor, progress.env_steps, self.config.lr_decay_steps)
+        for part in vars(self).values():
+            if isinstance(part, Adam):
+                part.lr.fill_(factor * part.base_lr)
+
+    def observe(self, obs: Array, warmup_over: bool) -> None:
+        """Fit the normaliser to a cycle's observations."""
+        mode = self.config.normalize
+        if len(obs) and (mode == "running" or (mode == "warmup" and not self.normalizer_fixed)):
+            self.moments.add(obs)
+            self.normalizer.fit(self.moments)
+            self.normalizer_fixed = warmup_over
+
+    def weights(self) -> State:
+        """The networks and the normaliser, without optimisers or counters."""
+        return {
+            name: part.state_dict()
+            for name, part in vars(self).items()
+            if isinstance(part, nn.Module | Moments)
+        }
+
+    def adopt(self, weights: State) -> None:
+        """Start from another agent's `weights()`."""
+        for name in self.weights():
+            getattr(self, name).load_state_dict(weights[name])
+        self.normalizer_fixed = True
+
+    def tensor(self, array: Array) -> Tensor:
+        return torch.as_tensor(array, device=self.device)
+
+    def tensors(self, batch: Batch) -> Batch:
+        return Batch(*(None if column is None else self.tensor(column) for column in batch))
+
+    @property
+    def saved(self) -> list[str]:  # type: ignore[override]
+        kinds = Tensor | np.ndarray | np.random.Generator | int | float
+        return [
+            name
+            for name, value in vars(self).items()
+            if not name.startswith("_") and (hasattr(value, "state_dict") or isinstance(value, kinds))
+        ]
+
+    def load_state_dict(self, state: State) -> None:
+        # An attribute that an update creates is in the checkpoint, but not yet in a new agent.
+        vars(self).update({name: state[name] for name in state.keys() - set(self.saved)})
+        super().load_state_dict(state)
+
+
+def means(history: list[Metrics]) -> Metrics:
+    values = defaultdict(list)
+    for metrics in history:
+        for name, value in metrics.items():
+            values[name].append(torch.as_tensor(value, dtype=torch.float32).detach())
+    return {name: torch.stack(column).mean().item() for name, column in values.items()}

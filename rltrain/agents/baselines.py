@@ -1,0 +1,52 @@
+"""Agents that don't learn, to compare against."""
+
+import numpy as np
+from torch import nn
+
+from rltrain.agents.base import Agent
+from rltrain.config.schema import AgentConfig
+from rltrain.networks.policy import Policy, random_actions
+from rltrain.spec import Array, Metrics, Spec
+
+
+class Baseline(Agent):
+    def learn(self, buffer: object, train_steps: int) -> Metrics:
+        return {}
+
+
+class RandomPolicy(Policy):
+    rng: np.random.Generator
+
+    def act(self, obs: Array, mask: Array | None = None) -> Array:
+        return self.sample(obs, mask, self.rng)
+
+    def sample(self, obs: Array, mask: Array | None, rng: np.random.Generator) -> Array:
+        return random_actions(self.spec, len(obs), mask, rng)
+
+
+class Random(Baseline):
+    """Uniform over the allowed actions. Its config has evaluation draw them from each episode's seed."""
+
+    def policy(self) -> Policy:
+        policy = RandomPolicy(self.spec, self.normalizer, nn.Identity())
+        policy.rng = np.random.default_rng(0)
+        return policy
+
+
+class RulePolicy(Policy):
+    def act(self, obs: Array, mask: Array | None = None) -> Array:
+        from rltrain.agents.dispatch import dispatch
+
+        return dispatch(obs, self.spec.action_size // 2 - 1, self.spec.members)
+
+
+class Rule(Baseline):
+    """The elevator's bidding dispatcher."""
+
+    actions = ("discrete",)
+
+    def __init__(self, spec: Spec, config: AgentConfig, rng: np.random.Generator) -> None:
+        super().__init__(spec, config, rng)
+
+    def policy(self) -> Policy:
+        return RulePolicy(self.spec, self.normalizer, nn.Identity())

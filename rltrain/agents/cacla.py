@@ -1,0 +1,103 @@
+"""CACLA (van Hasselt and Wiering, 2007), with replay and a pool of critics."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rltrain.agents.actor_critic import Critics
+from rltrain.agents.base import Agent, means
+from rltrain.buffers import Replay, exploratory
+from rltrain.config.schema import CACLAConfig
+from rltrain.networks import make_network
+from rltrain.networks.adam import Adam
+from rltrain.networks.flat import frozen_copy, soft_update
+from rltrain.networks.policy import Policy
+from rltrain.spec import Array, Batch, Metrics, Spec
+
+
+class CACLA(Agent):
+    """The actor moves towards exploratory actions that turned out better than the critics expected."""
+
+    config: CACLAConfig
+    actions = ("continuous",)
+
+    def __init__(self, spec: Spec, config: CACLAConfig, rng: np.random.Generator) -> None:
+        super().__init__(spec, config, rng)
+        self.actor = make_network(spec, config, spec.action_size)
+        self.critics = Critics(make_network(spec, config, 1) for _ in range(config.critics))
+        self.frozen = frozen_copy(self.critics)
+        self.actor_optimizer = Adam(self.actor, config.actor_lr, config.max_grad_norm)
+        self.critic_optimizer = Adam(self.critics, config.critic_lr, config.max_grad_norm)
+        self.index = exploratory.ExploratoryIndex(config.batch_size)
+
+    def policy(self) -> Policy:
+        return Policy(self.spec, self.normalizer, self.actor)
+
+    @property
+    def judges(self) -> Critics:
+        """The critics that give targets and the actor's TD errors."""
+        return self.frozen if self.config.target_every else self.critics
+
+    @property
+    def reward_factor(self) -> float:
+        return 1 - self.config.gamma if self.config.scale_rewards else 1.0
+
+    def learn(self, buffer: Replay, train_steps: int) -> Metrics:
+        pool, size, history = self.index.sync(buffer), self.config.batch_size, []
+        numbers, slots, deltas = (
+            np.empty(size, np.int64),
+            np.empty(size, np.int64),
+            np.empty(size, np.float32),
+        )
+        for _ in range(train_steps):
+            self.updates += 1
+            batches = [buffer.sample(size) for _ in self.critics]
+            metrics, td_errors = self.update_critics([self.tensors(batch) for batch in batches])
+            for batch, td_error in zip(batches, td_errors.numpy(force=True), strict=True):
+                buffer.update_priorities(batch.index, td_error)
+
+            if count := exploratory.draw(pool, self.rng.random(size), numbers):
+                delta, passes = self.judge(self.tensors(buffer.batch(numbers[:count] % buffer.ring.capacity)))
+                exploratory.admit(pool, numbers, delta, passes, count)
+            if exploratory.pop(pool, slots, deltas):
+                metrics |= self.update_actor(self.tensors(buffer.batch(slots)), self.tensor(deltas))
+            history.append(metrics)
+        return means(history)
+
+    def update_critics(self, batches: list[Batch]) -> tuple[Metrics, Tensor]:
+        """Each critic regresses on a batch of its own."""
+        errors = []
+        for critic, judge, batch in zip(self.critics, self.judges, batches, strict=True):
+            with torch.no_grad():
+                target = self.target(batch, judge(self.normalizer(batch.next_obs)).squeeze(1))
+            errors.append(target - critic(self.normalizer(batch.obs)).squeeze(1))
+        td_errors = torch.stack(errors)
+        loss = (torch.stack([batch.weight for batch in batches]) * td_errors**2).mean(dim=1).sum()
+        self.critic_optimizer.minimize(loss)
+        if self.config.target_every and self.updates % self.config.target_every == 0:
+            soft_update(self.frozen, self.critics, 1.0)
+        return {"loss/critic": loss.detach()}, td_errors.detach()
+
+    def target(self, batch: Batch, next_value: Tensor) -> Tensor:
+        return self.reward_factor * batch.reward + batch.discount * next_value
+
+    @torch.no_grad()
+    def judge(self, batch: Batch) -> tuple[Array, Array]:
+        """Each transition's TD error, averaged over the pool, and whether the actor may learn from it."""
+        next_values = self.judges(self.normalizer(batch.next_obs))
+        td_errors = self.target(batch, next_values) - self.judges(self.normalizer(batch.obs))
+        passes = (td_errors > 0).all(dim=0) | (self.config.mode == "td")
+        return td_errors.mean(dim=0).numpy(force=True), passes.numpy(force=True)
+
+    def actor_target(self, mean: Tensor, action: Tensor, delta: Tensor) -> Tensor:
+        if self.config.mode == "cacla":
+            return action
+        if self.config.standardize_td:
+            delta = delta / (delta.square().mean().sqrt() + 1e-8)
+        return (mean + self.config.td_scale * delta[:, None] * (action - mean)).clamp(-1, 1)
+
+    def update_actor(self, batch: Batch, delta: Tensor) -> Metrics:
+        mean = self.actor(self.normalizer(batch.obs)).tanh()
+        loss = (mean - self.actor_target(mean.detach(), batch.action, delta)).square().mean()
+        self.actor_optimizer.minimize(loss)
+        return {"loss/actor": loss.detach()}

@@ -1,0 +1,79 @@
+"""DQN (Mnih et al., 2015), with double Q (van Hasselt et al., 2016) and a dueling head (Wang et al., 2016)."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rltrain.agents.base import Agent
+from rltrain.buffers import Buffer, Replay
+from rltrain.config.schema import DQNConfig
+from rltrain.networks import make_network
+from rltrain.networks.adam import Adam
+from rltrain.networks.flat import frozen_copy, soft_update
+from rltrain.networks.policy import Policy
+from rltrain.spec import Batch, Metrics, Progress, Spec
+
+PROBES = 64
+
+
+class DQN(Agent):
+    config: DQNConfig
+    actions = ("discrete",)
+
+    def __init__(self, spec: Spec, config: DQNConfig, rng: np.random.Generator) -> None:
+        super().__init__(spec, config, rng)
+        # A dueling head gives the advantages, then the state's value.
+        self.network = make_network(spec, config, spec.action_size + config.dueling, he=True)
+        self.target = frozen_copy(self.network)
+        self.optimizer = Adam(self.network, config.lr, config.max_grad_norm)
+        self.probes = np.zeros((0, *spec.obs_shape), spec.obs_dtype)  # fixed states, to log max Q on
+
+    def policy(self) -> Policy:
+        return Policy(self.spec, self.normalizer, self.network)
+
+    def q(self, network: nn.Module, obs: Tensor) -> Tensor:
+        outputs = network(obs)
+        if not self.config.dueling:
+            return outputs
+        advantage, value = outputs[:, :-1], outputs[:, -1:]
+        return value + advantage - advantage.mean(dim=1, keepdim=True)
+
+    def update(self, batch: Batch) -> tuple[Metrics, Tensor]:
+        config = self.config
+        with torch.no_grad():
+            next_obs = self.normalizer(batch.next_obs)
+            next_q = self.q(self.target if config.target_network else self.network, next_obs)
+            choice = self.q(self.network, next_obs) if config.double and config.target_network else next_q
+            if batch.next_mask is not None:
+                choice = choice.masked_fill(~batch.next_mask, -math.inf)
+            target = batch.reward + batch.discount * _pick(next_q, choice.argmax(dim=1))
+
+        q = _pick(self.q(self.network, self.normalizer(batch.obs)), batch.action)
+        error = functional.huber_loss if config.loss == "huber" else functional.mse_loss
+        loss = (batch.weight * error(q, target, reduction="none")).mean()
+        self.optimizer.minimize(loss)
+        if config.target_network and self.updates % config.target_every == 0:
+            soft_update(self.target, self.network, config.tau)
+        return {"loss/critic": loss.detach(), "train/q": q.detach().mean()}, target - q.detach()
+
+    def q_value(self, obs: Tensor, action: Tensor) -> Tensor:
+        return _pick(self.q(self.network, self.normalizer(obs)), action)
+
+    def on_cycle(self, buffer: Buffer, progress: Progress) -> None:
+        super().on_cycle(buffer, progress)
+        if self.updates and not len(self.probes) and isinstance(buffer, Replay) and len(buffer):
+            self.probes = buffer.observations(PROBES, self.rng)
+
+    @torch.no_grad()
+    def epoch_metrics(self) -> Metrics:
+        if not len(self.probes):
+            return {}
+        q = self.q(self.network, self.normalizer(self.tensor(self.probes)))
+        return {"train/max_q": q.amax(dim=1).mean().item()}
+
+
+def _pick(q: Tensor, action: Tensor) -> Tensor:
+    return q.gather(1, action[:, None]).squeeze(1)

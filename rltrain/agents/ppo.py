@@ -1,0 +1,111 @@
+"""Proximal policy optimisation (Schulman et al., 2017)."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.distributions import Categorical, Normal
+
+from rltrain.agents.base import Agent, means
+from rltrain.agents.returns import ReturnScale, gae
+from rltrain.buffers import Rollout
+from rltrain.config.schema import PPOConfig
+from rltrain.networks import make_network
+from rltrain.networks.adam import Adam
+from rltrain.networks.policy import CategoricalPolicy, GaussianPolicy, Policy
+from rltrain.spec import Array, Metrics, Spec, Step
+
+
+class Experience(NamedTuple):
+    obs: Any
+    action: Any
+    mask: Any
+    log_prob: Any  # under the policy that acted
+    advantage: Any
+    value_target: Any
+
+
+class PPO(Agent):
+    config: PPOConfig
+    on_policy = True
+
+    def __init__(self, spec: Spec, config: PPOConfig, rng: np.random.Generator) -> None:
+        super().__init__(spec, config, rng)
+        network = make_network(spec, config, spec.action_size, he=True)
+        self.actor = (
+            CategoricalPolicy(spec, self.normalizer, network)
+            if spec.discrete
+            else GaussianPolicy(spec, self.normalizer, network, config.log_std)
+        )
+        self.critic = make_network(spec, config, 1, he=True, last_bound=0.1)
+        self.optimizer = Adam(nn.ModuleList([self.actor, self.critic]), config.lr, config.max_grad_norm)
+        self.return_scale = ReturnScale(spec.streams, config.gamma)
+
+    def policy(self) -> Policy:
+        return self.actor
+
+    def learn(self, buffer: Rollout, train_steps: int) -> Metrics:
+        assert buffer.step is not None
+        experience = self.prepare(buffer.step, self.policy().outputs, self.values)
+        history = []
+        for rows in buffer.minibatches(train_steps, self.config.batch_size):
+            self.updates += 1
+            history.append(self.improve(Experience(*(self.tensor(column[rows]) for column in experience))))
+        return means(history)
+
+    @torch.no_grad()
+    def values(self, obs: Array) -> Array:
+        return self.critic(self.normalizer(self.tensor(obs))).numpy(force=True)
+
+    @torch.no_grad()
+    def prepare(self, step: Step, outputs: Any, values: Any) -> Experience:
+        """A rollout with its advantages. `outputs` and `values` run the two networks on arrays."""
+        config = self.config
+        mask = step.extras.get("mask", np.ones((len(step.obs), self.spec.action_size), bool))
+        log_prob, _ = self.assess(*map(self.tensor, (outputs(step.obs), step.action, mask)))
+        done = step.terminated | step.truncated
+        reward = self.return_scale(step.reward, done) if config.scale_rewards else step.reward
+        value = values(step.obs)[:, 0]
+        # Only where an episode or the rollout ends does the next row not hold the next observation.
+        next_value = np.roll(value, -self.spec.streams)
+        ends = done | (np.arange(len(done)) >= len(done) - self.spec.streams)
+        next_value[ends] = values(step.next_obs[ends])[:, 0]
+        td_error = reward + config.gamma * next_value * ~step.terminated - value
+        advantage = gae(td_error, done, config.gamma * config.gae_lambda, self.spec.streams)
+        return Experience(
+            step.obs, step.action, mask, log_prob.numpy(force=True), advantage, advantage + value
+        )
+
+    def assess(self, outputs: Tensor, action: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """Each action's log-probability, and the entropy of its distribution."""
+        if isinstance(self.actor, GaussianPolicy):
+            normal = Normal(outputs, self.actor.log_std.exp(), validate_args=False)
+            return normal.log_prob(action).sum(dim=1), normal.entropy().sum(dim=1)
+        choice = Categorical(logits=outputs.masked_fill(~mask, -math.inf), validate_args=False)
+        return choice.log_prob(action), choice.entropy()
+
+    def improve(self, batch: Experience) -> Metrics:
+        """One update on a minibatch."""
+        config, obs = self.config, self.normalizer(batch.obs)
+        advantage = batch.advantage
+        if len(advantage) > 1:
+            advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+        log_prob, entropy = self.assess(self.actor.network(obs), batch.action, batch.mask)
+        log_ratio = log_prob - batch.log_prob
+        ratio = log_ratio.exp()
+        actor_loss = -torch.min(
+            ratio * advantage, ratio.clamp(1 - config.clip, 1 + config.clip) * advantage
+        ).mean()
+        critic_loss = (self.critic(obs).squeeze(1) - batch.value_target).square().mean()
+        entropy = entropy.mean()
+        self.optimizer.minimize(
+            actor_loss + config.value_weight * critic_loss - config.entropy_weight * entropy
+        )
+        return {
+            "loss/critic": critic_loss.detach(),
+            "loss/actor": actor_loss.detach(),
+            "train/entropy": entropy.detach(),
+            "train/kl": (ratio - 1 - log_ratio).detach().mean(),
+        }

@@ -1,0 +1,45 @@
+"""Discounted sums over a rollout whose rows are [steps x streams], oldest first."""
+
+import numpy as np
+
+from rltrain.jit import compiler
+from rltrain.networks.normalizer import Moments
+from rltrain.spec import Array
+from rltrain.state import Stateful
+
+compiled = compiler("agents/returns.py")
+
+
+@compiled
+def gae(td_error: Array, done: Array, decay: float, streams: int) -> Array:
+    """Generalised advantages: each row's TD error plus the decayed ones of its episode's later rows."""
+    advantage = td_error.copy()
+    for row in range(len(td_error) - streams - 1, -1, -1):
+        if not done[row]:
+            advantage[row] += decay * advantage[row + streams]
+    return advantage
+
+
+class ReturnScale(Stateful):
+    """Divides rewards by the running deviation of their discounted sum, so that values are near 1."""
+
+    saved = ("sums", "moments")
+
+    def __init__(self, streams: int, gamma: float) -> None:
+        self.gamma = gamma
+        self.sums = np.zeros(streams)
+        self.moments = Moments(())
+
+    def __call__(self, reward: Array, done: Array) -> Array:
+        self.moments.add(_running_sums(self.sums, reward, done, self.gamma))
+        deviation = float(np.sqrt(max(self.moments.variance, 0)))
+        return (reward / (deviation if deviation > 1e-6 else 1)).clip(-10, 10)
+
+
+@compiled
+def _running_sums(sums: Array, reward: Array, done: Array, gamma: float) -> Array:
+    history = np.empty(len(reward))
+    for row in range(len(reward)):
+        history[row] = gamma * sums[row % len(sums)] + reward[row]
+        sums[row % len(sums)] = 0.0 if done[row] else history[row]
+    return history

@@ -1,0 +1,65 @@
+"""Soft actor-critic with a learned temperature (Haarnoja et al., 2018)."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+from rltrain.agents.actor_critic import ActorCritic
+from rltrain.config.schema import SACConfig
+from rltrain.networks.adam import Adam
+from rltrain.networks.flat import soft_update
+from rltrain.networks.policy import LOG_SQRT_2PI, LOG_STD_MAX, LOG_STD_MIN, Policy, SquashedGaussianPolicy
+from rltrain.spec import Array, Batch, Metrics, Spec
+
+
+class SAC(ActorCritic):
+    config: SACConfig
+
+    def __init__(self, spec: Spec, config: SACConfig, rng: np.random.Generator) -> None:
+        super().__init__(spec, config, rng, actor_outputs=2 * spec.action_size)
+        self.log_temperature = nn.ParameterList([torch.tensor([math.log(config.temperature)])])
+        self.temperature_optimizer = Adam(self.log_temperature, config.temperature_lr)
+
+    def policy(self) -> Policy:
+        return SquashedGaussianPolicy(self.spec, self.normalizer, self.actor)
+
+    def draw_noise(self, *updates: int) -> Array:
+        """For the next observations, then for the current ones."""
+        return self.rng.standard_normal(
+            (*updates, 2, self.config.batch_size, self.spec.action_size), np.float32
+        )
+
+    def sample(self, obs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Actions and their log-probabilities."""
+        mean, log_std = self.actor(obs).chunk(2, dim=1)
+        log_std = log_std.clamp(LOG_STD_MIN, LOG_STD_MAX)
+        raw = mean + log_std.exp() * noise
+        log_slope = 2 * (math.log(2) - raw - softplus(-2 * raw))  # of tanh, exact even where it saturates
+        return raw.tanh(), (-0.5 * noise**2 - log_std - LOG_SQRT_2PI - log_slope).sum(dim=1)
+
+    def update(self, batch: Batch) -> tuple[Metrics, Tensor]:
+        config = self.config
+        obs, next_obs = self.normalizer(batch.obs), self.normalizer(batch.next_obs)
+        with torch.no_grad():
+            temperature = self.log_temperature[0].exp()
+            next_action, log_prob = self.sample(next_obs, batch.noise[0])
+            next_value = self.target_critics(next_obs, next_action).amin(dim=0) - temperature * log_prob
+        metrics, td_error = self.fit_critics(obs, batch, next_value)
+
+        if self.updates % config.actor_every == 0:
+            action, log_prob = self.sample(obs, batch.noise[1])
+            loss = (temperature * log_prob - self.critics(obs, action).min(dim=0).values).mean()
+            self.actor_optimizer.minimize(loss)
+            entropy = -log_prob.detach().mean()
+            surplus = entropy - config.target_entropy * self.spec.action_size
+            self.temperature_optimizer.minimize(self.log_temperature[0].sum() * surplus)
+            metrics |= {
+                "loss/actor": loss.detach(),
+                "train/entropy": entropy,
+                "train/temperature": temperature[0],
+            }
+        soft_update(self.target_critics, self.critics, config.tau)
+        return metrics, td_error

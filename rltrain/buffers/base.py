@@ -1,0 +1,45 @@
+"""What the loop and the agents ask of a buffer."""
+
+from typing import Any
+
+import numpy as np
+
+from rltrain.buffers.ring import Ring
+from rltrain.config.schema import AgentConfig, BufferConfig
+from rltrain.spec import Array, Batch, Progress, Spec, Step
+from rltrain.state import Stateful
+
+
+class Buffer(Stateful):
+    saved: tuple[str, ...] = ("rng",)
+    on_policy = False  # holds only the last cycle
+
+    def __init__(self, spec: Spec, config: Any, agent: AgentConfig, rng: np.random.Generator) -> None:
+        self.spec, self.config, self.rng = spec, config, rng
+
+    @classmethod
+    def bytes_needed(cls, spec: Spec, config: BufferConfig) -> int:
+        """When full, so that a buffer that cannot fit is refused at the start."""
+        return 0
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def add(self, step: Step) -> None:
+        raise NotImplementedError
+
+    def sample(self, batch_size: int) -> Batch:
+        raise NotImplementedError
+
+    def update_priorities(self, index: Array, td_error: Array) -> None:
+        """Called after each update."""
+
+    def on_cycle(self, progress: Progress) -> None:
+        """Called before each cycle."""
+
+    def abandon(self, streams: Array) -> None:
+        """These streams' episodes broke off: their next rows do not continue the last ones."""
+
+    def rings(self) -> dict[str, Ring]:
+        """Storage that is left out of `state_dict`, and that checkpoints write incrementally."""
+        return {}

@@ -1,0 +1,97 @@
+"""Folding steps into n-step transitions."""
+
+import numpy as np
+
+from rltrain.buffers.ring import Columns
+from rltrain.jit import compiler
+from rltrain.spec import Array, Step
+from rltrain.state import Stateful
+
+# A transition that is still gathering rewards; `row` is where it began.
+OPEN = np.dtype([("row", "i8"), ("decisions", "i8"), ("reward", "f8"), ("discount", "f8")])
+
+
+class NStep(Stateful):
+    """A transition begins at each decision, and closes n decisions later or with its episode.
+
+    Steps on which a team member is inactive add their reward and their discount to its open transitions.
+    """
+
+    saved = ("open", "counts", "starts")
+
+    def __init__(self, streams: int, n: int, gamma: float) -> None:
+        self.gamma = gamma
+        self.open = np.zeros((streams, n * OPEN.itemsize), np.uint8)  # bytes, which a checkpoint can hold
+        self.counts = np.zeros(streams, np.int64)
+        self.starts: Columns = {}  # the first rows of the open transitions
+
+    def fold(self, step: Step) -> Columns:
+        """The transitions that `step` closes, in the order in which they close."""
+        always = np.ones(len(step.reward), bool)
+        starts = {
+            "obs": step.obs,
+            "action": step.action,
+            "exploratory": step.extras.get("exploratory", always),
+        }
+        held = len(self.starts.get("obs", ()))
+        if held:
+            starts = {name: np.concatenate([self.starts[name], rows]) for name, rows in starts.items()}
+        first, last, reward, discount, still_open = _fold(
+            *(self.open.view(OPEN), self.counts, held, self.gamma),
+            *(step.stream, step.reward, step.terminated, step.truncated),
+            *(step.extras.get("active", always), step.extras.get("next_active", always)),
+        )
+        self.starts = {name: rows[still_open] for name, rows in starts.items()} if len(still_open) else {}
+        closed = {name: rows[first] for name, rows in starts.items()}
+        if "next_mask" in step.extras:
+            closed["next_mask"] = step.extras["next_mask"][last]
+        return closed | {"reward": reward, "discount": discount, "next_obs": step.next_obs[last]}
+
+    def abandon(self, streams: Array) -> None:
+        self.counts[streams] = 0
+
+
+@compiler("buffers/n_step.py")
+def _fold(
+    queues: Array,
+    counts: Array,
+    held: int,
+    gamma: float,
+    stream: Array,
+    reward: Array,
+    terminated: Array,
+    truncated: Array,
+    active: Array,
+    next_active: Array,
+) -> tuple[Array, Array, Array, Array, Array]:
+    n, most = queues.shape[1], held + len(stream)
+    first, last = np.empty(most, np.int64), np.empty(most, np.int64)
+    rewards, discounts = np.empty(most, np.float32), np.empty(most, np.float32)
+    closed = 0
+    for row in range(len(stream)):
+        queue, count = queues[stream[row]], counts[stream[row]]
+        if active[row]:
+            new = queue[count]
+            new.row, new.decisions, new.reward, new.discount = held + row, 0, 0.0, 1.0
+            count += 1
+        kept = 0
+        for i in range(count):
+            item = queue[i]
+            item.reward += item.discount * reward[row]
+            item.discount *= gamma
+            item.decisions += active[row]
+            if terminated[row] or (next_active[row] and (truncated[row] or item.decisions == n)):
+                first[closed], last[closed] = item.row, row
+                rewards[closed], discounts[closed] = item.reward, 0.0 if terminated[row] else item.discount
+                closed += 1
+            elif not truncated[row]:  # cut off between decisions, it has no state to bootstrap from
+                queue[kept] = item
+                kept += 1
+        counts[stream[row]] = kept
+
+    still_open, total = np.empty(most, np.int64), 0
+    for s in range(len(counts)):
+        for i in range(counts[s]):
+            still_open[total], queues[s, i].row = queues[s, i].row, total
+            total += 1
+    return first[:closed], last[:closed], rewards[:closed], discounts[:closed], still_open[:total]

@@ -1,0 +1,45 @@
+"""Columns that keep their newest rows."""
+
+import numpy as np
+
+from rltrain.spec import Array
+
+Columns = dict[str, Array]
+Layout = dict[str, tuple[tuple[int, ...], type]]  # a column's row shape and dtype
+
+
+class Ring:
+    """Row number n lives in slot n % capacity and never changes, so it needs saving only once."""
+
+    def __init__(self, capacity: int, layout: Layout) -> None:
+        self.capacity = capacity
+        self.columns: Columns = {
+            name: np.zeros((capacity, *shape), dtype) for name, (shape, dtype) in layout.items()
+        }
+        self.written = 0
+
+    @property
+    def oldest(self) -> int:
+        return max(0, self.written - self.capacity)
+
+    def append(self, rows: Columns) -> None:
+        count = len(next(iter(rows.values())))
+        done = max(0, count - self.capacity)
+        while done < count:
+            slot = (self.written + done) % self.capacity
+            size = min(count - done, self.capacity - slot)
+            for name, column in self.columns.items():
+                column[slot : slot + size] = rows[name][done : done + size]
+            done += size
+        self.written += count
+
+    def slots(self, start: int, stop: int) -> Array:
+        return np.arange(start, stop) % self.capacity
+
+    def read(self, start: int, stop: int) -> Columns:
+        slots = self.slots(start, stop)
+        return {name: column[slots] for name, column in self.columns.items()}
+
+
+def row_bytes(layout: Layout) -> int:
+    return sum(int(np.prod(shape)) * np.dtype(dtype).itemsize for shape, dtype in layout.values())

@@ -1,0 +1,27 @@
+"""The last cycle's experience, for on-policy agents."""
+
+import math
+
+import numpy as np
+
+from rltrain.buffers.base import Buffer
+from rltrain.spec import Array, Step
+
+
+class Rollout(Buffer):
+    """It is learned from within the cycle that fills it, so a checkpoint has nothing to keep."""
+
+    on_policy = True
+    step: Step | None = None
+
+    def __len__(self) -> int:
+        return len(self.step.reward) if self.step else 0
+
+    def add(self, step: Step) -> None:
+        self.step = step
+
+    def minibatches(self, count: int, batch_size: int) -> Array:
+        """Rows [count, batch], in shuffled passes over the rollout."""
+        size = min(batch_size, len(self))
+        passes = [self.rng.permutation(len(self)) for _ in range(math.ceil(count * size / len(self)))]
+        return np.concatenate(passes)[: count * size].reshape(count, size)

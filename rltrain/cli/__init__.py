@@ -1,0 +1,77 @@
+"""The command line. Each command imports torch only once it needs it."""
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from rltrain.errors import ConfigError, Interrupted, RunError, suggest
+
+COMMANDS = {
+    "resume": "resume",
+    "eval": "evaluate",
+    "play": "play",
+    "export": "export",
+    "report": "report",
+    "list": "listing",
+}
+
+HELP = """\
+rltrain: train a reinforcement-learning agent.
+
+  rltrain agent=ddpg env=walker            learn to walk, in about a minute
+  rltrain agent=dqn env=Acrobot-v1         any Gymnasium id
+  rltrain agent=sac env=./reach.py:Reach   an env of your own
+  rltrain agent=ppo env=cartpole seed=3 train.total_steps=2e5 agent.lr=1e-3
+  rltrain -m agent=ddpg,td3 env=pendulum seed=0,1,2    a sweep, and a comparison
+
+Commands (each has its own --help):
+  resume DIR [key=value ...]   continue a run or a sweep, exactly where it stopped
+  eval RUN                     score a policy
+  play RUN [--video FILE]      watch it
+  export RUN --output F.onnx   one file, from raw observations to actions
+  report DIR...                compare runs: a table, a CSV and learning curves
+  list                         agents, envs, buffers, noises and presets
+
+Flags:
+  --cfg job                    print the config, with every key, instead of training
+  --config-dir DIR             look for your own agent/, env/, ... YAML files there too
+  hydra.run.dir=DIR            the run folder (default: a new one under runs/)
+  --hydra-help                 Hydra's other flags
+
+Exit codes: 0 finished, 1 failed, 2 a mistake in the command, 128+N stopped by signal N.
+"""
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ConfigError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    try:
+        return _dispatch(arguments) or 0
+    except (ConfigError, RunError) as error:
+        print(*getattr(error, "__notes__", ()), f"error: {error}", sep="\n", file=sys.stderr)
+        return 2 if isinstance(error, ConfigError) else 1
+    except KeyboardInterrupt as stop:
+        return 128 + (stop.signal if isinstance(stop, Interrupted) else signal.SIGINT)
+
+
+def _dispatch(arguments: list[str]) -> int | None:
+    first = arguments[0] if arguments else "help"
+    if first in COMMANDS:
+        return importlib.import_module(f"rltrain.cli.{COMMANDS[first]}").main(arguments[1:])
+    if first == "help" or {"-h", "--help"} & set(arguments):
+        print(HELP, end="")
+        return 0
+    if first == "train":
+        arguments = arguments[1:]
+    elif first.isalpha():
+        raise ConfigError(f"Unknown command {first}. {suggest(first, COMMANDS)}")
+    return importlib.import_module("rltrain.cli.train").main(arguments)

@@ -1,0 +1,56 @@
+"""rltrain list"""
+
+from pathlib import Path
+
+from rich.table import Table
+
+from rltrain.cli import Parser
+from rltrain.config.arguments import CONF
+from rltrain.runs.console import make_console
+
+GROUPS = {"agent": "agents", "env": "envs", "buffer": "buffers", "noise": "noises", "preset": "presets"}
+
+
+def main(argv: list[str]) -> None:
+    parser = Parser(prog="rltrain list", description="Show what there is, and what goes together.")
+    parser.add_argument("--config-dir", type=Path, help="list your own YAML files too")
+    folders = [folder for folder in (CONF, parser.parse_args(argv).config_dir) if folder]
+    options = {
+        group: {
+            file.stem: file
+            for folder in folders
+            for file in sorted((folder / group).glob("*.yaml"))
+            if file.stem != "base"
+        }
+        for group in GROUPS
+    }
+    tuned = {f"{agent}_{env}": (agent, env) for agent in options["agent"] for env in options["env"]}
+    console = make_console()
+    for group, title in GROUPS.items():
+        table = Table(box=None, pad_edge=False, header_style="bold cyan")
+        table.add_column(title, style="bold", no_wrap=True, min_width=16)
+        table.add_column()
+        for name, file in options[group].items():
+            agents = [
+                agent for preset, (agent, env) in tuned.items() if env == name and preset in options["preset"]
+            ]
+            if name not in tuned:
+                table.add_row(
+                    name,
+                    _about(file) + (f" Tuned for {', '.join(agents)}." if agents and group == "env" else ""),
+                )
+        console.print(table, "", sep="\n", soft_wrap=False)
+    console.print(
+        "A tuned preset, <agent>_<env>, applies by itself. env= also takes a Gymnasium id, or ./file.py:Name.",
+        soft_wrap=False,
+    )
+
+
+def _about(file: Path) -> str:
+    """A config's first comment."""
+    comments = (
+        line[1:].strip()
+        for line in file.read_text("utf-8-sig", "replace").splitlines()
+        if line.startswith("#")
+    )
+    return next((comment for comment in comments if not comment.startswith("@")), "")

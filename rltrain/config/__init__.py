@@ -1,0 +1,1 @@
+"""From a command line to a checked, typed config, without importing torch."""

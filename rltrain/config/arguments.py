@@ -1,0 +1,90 @@
+"""A training command's arguments, as Hydra needs them."""
+
+import argparse
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+from hydra._internal.utils import get_args_parser
+
+from rltrain.config.keys import as_typed, quoted
+from rltrain.config.schema import FACTORY_ID
+from rltrain.errors import ConfigError, nearest
+
+PACKAGE = Path(__file__).parents[1]
+# A wheel holds conf/ inside the package, and a checkout beside it.
+CONF = next(folder for folder in (PACKAGE / "conf", PACKAGE.parent / "conf") if folder.is_dir())
+
+
+@dataclass
+class Arguments:
+    overrides: list[str]
+    flags: argparse.Namespace  # Hydra's own
+
+    @property
+    def primary_dir(self) -> Path:
+        return _folder(self.flags.config_path, "--config-path") if self.flags.config_path else CONF
+
+    @property
+    def user_dir(self) -> Path | None:
+        return _folder(self.flags.config_dir, "--config-dir") if self.flags.config_dir else None
+
+    def options(self, group: str) -> list[str]:
+        folders = filter(None, (self.primary_dir, self.user_dir))
+        return sorted(
+            {file.stem for folder in folders for file in (folder / group).glob("*.yaml")} - {"base"}
+        )
+
+
+def parse(argv: Sequence[str], factory: Callable[..., Any] | None = None) -> Arguments:
+    def refuse(message: str) -> NoReturn:
+        raise ConfigError(f"{message[0].upper()}{message[1:]}. See `rltrain --help`.")
+
+    if isinstance(argv, str):
+        raise ConfigError(f"Give the arguments as a list, as in {argv.split()}.")
+    parser = get_args_parser()
+    parser.error = refuse  # type: ignore[method-assign]
+    flags = parser.parse_intermixed_args([str(argument) for argument in argv])
+    arguments = Arguments([], flags)
+    for override in flags.overrides:
+        key, _, value = override.partition("=")
+        arguments.overrides += (
+            _env(value, arguments) if key == "env" else [as_typed(override, flags.multirun)]
+        )
+    if factory is not None:
+        arguments.overrides = ["env=gym", *arguments.overrides, f"env.id={quoted(_factory_id(factory))}"]
+    return arguments
+
+
+def _env(value: str, arguments: Arguments) -> list[str]:
+    """`env=` takes a shipped name, a Gymnasium id or a file."""
+    name, shipped = value.strip("'\""), arguments.options("env")
+    if name in shipped:
+        return [f"env={name}"]
+    if name.endswith(".py"):
+        raise ConfigError(f"Name the class or function in the file too, as in env={name}:MyEnv.")
+    if not re.search(r"[:/]|-v\d+$", name) and (match := nearest(name, shipped, cutoff=0.7)):
+        raise ConfigError(f"Unknown env {name}. Did you mean {match}?")
+    return ["env=gym", f"env.id={quoted(name)}"]
+
+
+def _factory_id(factory: Callable[..., Any]) -> str:
+    if not callable(factory):
+        raise ConfigError(
+            "env must be a class or function that makes the env, such as lambda: gym.make(...)."
+        )
+    module, name = (
+        getattr(factory, "__module__", "__main__"),
+        getattr(factory, "__qualname__", type(factory).__name__),
+    )
+    importable = module != "__main__" and name.isidentifier() and hasattr(factory, "__qualname__")
+    return f"{module}:{name}" if importable else FACTORY_ID + name.rpartition(".")[2].strip("<>")
+
+
+def _folder(path: str, flag: str) -> Path:
+    folder = Path(path).expanduser().resolve()
+    if not folder.is_dir():
+        raise ConfigError(f"{flag}: there is no folder {path}.")
+    return folder

@@ -1,0 +1,76 @@
+"""Changing the config of a run that exists."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatch
+from typing import Any
+
+import numpy as np
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from rltrain.config.checks import validate
+from rltrain.config.compose import with_absolute_paths
+from rltrain.config.keys import as_typed, flatten_keys, parse_override
+from rltrain.config.schema import Config
+from rltrain.errors import ConfigError, suggest
+
+# Keys that shape no stored state.
+RESUMABLE = (
+    *("train.*", "checkpoint.*", "device.*", "code_paths"),
+    *("eval.episodes", "eval.confirm_*", "eval.max_steps", "eval.video_every"),
+    *("agent.*lr", "agent.lr_*", "agent.tau", "agent.*_every", "agent.max_grad_norm", "agent.*_weight"),
+    *(
+        "agent.clip",
+        "agent.batch_size",
+        "agent.target_noise*",
+        "agent.action_penalty",
+        "agent.target_entropy",
+    ),
+    *("noise.epsilon_*", "noise.delta*", "noise.sigma*", "noise.theta", "buffer.beta*"),
+    *("env.id", "env.workers", "env.replay"),
+)
+
+
+def apply(data: dict[str, Any], overrides: Sequence[str]) -> Config:
+    """A stored config with `key=value` overrides."""
+    tree, known = OmegaConf.create(data), flatten_keys(data)
+    parsed = [parse_override(as_typed(override)) for override in overrides]
+    for override in parsed:
+        key = {"device": "device.name"}.get(override.key_or_group, override.key_or_group)
+        if override.is_sweep_override() or override.is_delete():
+            raise ConfigError(f"{override.input_line} must give one value.")
+        if key in ("agent", "env", "buffer", "noise", "preset"):
+            raise ConfigError(f"{key} cannot change in a run that exists. Start a new one with init_from.")
+        if key not in known and not key.startswith("env.kwargs"):
+            raise ConfigError(f"Unknown key {key}. {suggest(key, known)}")
+        try:
+            OmegaConf.update(tree, key, override.value())
+        except OmegaConfBaseException as error:
+            raise ConfigError(f"Cannot set {key}: {str(error).splitlines()[0]}") from None
+    given = {override.key_or_group for override in parsed}
+    if "train.epochs" in given and "train.total_steps" not in given:
+        tree.train.total_steps = None  # it would take the place of the epochs that were asked for
+    changed: Any = OmegaConf.to_container(tree)
+    return with_absolute_paths(validate(changed))
+
+
+def check_resumable(stored: Config, wanted: Config) -> None:
+    before, after = flatten_keys(stored.plain()), flatten_keys(wanted.plain())
+    for key in sorted(before.keys() | after.keys(), key=lambda key: key not in after):
+        adapts = key == "noise.sigma" and stored.noise.name == "parameter"
+        if before.get(key) != after.get(key) and (
+            adapts or not any(fnmatch(key, pattern) for pattern in RESUMABLE)
+        ):
+            raise ConfigError(
+                f"{key} cannot change on resume (from {before.get(key)} to {after.get(key)}). "
+                "Start a new run; init_from can give it this one's weights."
+            )
+
+
+def check_same_spaces(stored: Any, now: Any) -> None:
+    try:
+        np.testing.assert_equal(now, stored)
+    except AssertionError:
+        raise ConfigError(
+            "The env's observation or action space differs from the one that was trained on."
+        ) from None

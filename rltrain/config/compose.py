@@ -1,0 +1,161 @@
+"""Composing a config with Hydra, without its global state and with its errors in plain words."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra import version
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.core_plugins.file_config_source import FileConfigSource
+from hydra._internal.sources_registry import SourcesRegistry
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.utils import setup_globals
+from hydra.errors import HydraException, MissingConfigException
+from hydra.plugins.config_source import ConfigResult
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from rltrain.config.arguments import CONF, Arguments
+from rltrain.config.checks import validate
+from rltrain.config.keys import flatten_keys, parse_override
+from rltrain.config.schema import Config
+from rltrain.errors import ConfigError, suggest
+from rltrain.loading import absolute
+
+GROUPS = ("agent", "env", "buffer", "noise", "device", "preset")
+HYDRAS_RUN_DIR = "outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}"
+
+
+class UsersFiles(FileConfigSource):
+    """Reads the `# @package` header behind a byte-order mark too, and names a file that isn't UTF-8."""
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        file = Path(self.path, self._normalize_file_name(config_path))
+        try:
+            result = super().load_config(config_path)
+        except UnicodeError:
+            raise ConfigError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+        result.header = self._get_header_dict(file.read_text("utf-8-sig"))
+        return result
+
+
+def loader(arguments: Arguments) -> ConfigLoaderImpl:
+    version.setbase("1.3")
+    setup_globals()
+    search_path = create_config_search_path(str(arguments.primary_dir))
+    if arguments.user_dir:
+        search_path.prepend(
+            "command-line", f"file://{arguments.user_dir}", anchor=SearchPathQuery(provider="schema")
+        )
+    SourcesRegistry.instance().types["file"] = UsersFiles
+    return ConfigLoaderImpl(search_path)
+
+
+def compose(arguments: Arguments, mode: RunMode = RunMode.RUN) -> DictConfig:
+    """The composed config, with its `hydra` section."""
+    name = arguments.flags.config_name or "config"
+    for override in map(parse_override, arguments.overrides):
+        key = override.key_or_group
+        if override.is_sweep_override() and mode == RunMode.RUN:
+            raise ConfigError(f"{override.input_line} gives several values. Add -m to sweep over them.")
+        if key in GROUPS and isinstance(value := override.value(), str) and not override.is_delete():
+            _check_option(key, value, arguments)
+    with _in_plain_words(arguments):
+        return loader(arguments).load_configuration(name, arguments.overrides, mode, from_shell=False)
+
+
+def to_config(composed: DictConfig, arguments: Arguments) -> Config:
+    with _in_plain_words(arguments), _as_current(composed):
+        data: Any = OmegaConf.to_container(
+            OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"]),
+            resolve=True,
+            throw_on_missing=True,
+        )
+    config = with_absolute_paths(validate(data))
+    folders = [str(folder) for folder in (Path.cwd(), arguments.user_dir) if folder]
+    config.code_paths = list(dict.fromkeys(config.code_paths + folders))
+    return config
+
+
+def run_dir(composed: DictConfig, arguments: Arguments) -> Path | None:
+    """`hydra.run.dir`, if it was set."""
+    raw: Any = OmegaConf.to_container(composed.hydra.run)
+    if raw["dir"] == HYDRAS_RUN_DIR:
+        return None
+    with _in_plain_words(arguments), _as_current(composed):
+        return Path(composed.hydra.run.dir)
+
+
+def with_absolute_paths(config: Config) -> Config:
+    """So that the run resumes from any directory."""
+
+    def anchored(entry: Any) -> Any:
+        if isinstance(entry, dict) and "_target_" in entry:
+            return entry | {"_target_": absolute(str(entry["_target_"]))}
+        return absolute(entry) if isinstance(entry, str) else entry
+
+    for part in (config.agent, config.buffer, config.noise):
+        part.target = absolute(part.target)
+    config.agent.network = anchored(config.agent.network)
+    config.env.id = absolute(config.env.id)
+    config.env.wrappers = [anchored(wrapper) for wrapper in config.env.wrappers]
+    config.init_from = config.init_from and str(Path(config.init_from).expanduser().resolve())
+    return config
+
+
+def _check_option(group: str, name: str, arguments: Arguments) -> None:
+    options = arguments.options(group)
+    if name not in options:
+        if not options:
+            raise ConfigError(f"This config is already composed, so set its keys instead of {group}={name}.")
+        raise ConfigError(f"Unknown {group} {name}. {suggest(name, options)}")
+    folders = {CONF, arguments.user_dir or CONF} if arguments.primary_dir == CONF else set()
+    if sum((folder / group / f"{name}.yaml").exists() for folder in folders) > 1:
+        raise ConfigError(
+            f"{arguments.user_dir}/{group}/{name}.yaml has the name of a shipped file, which hides it. Rename it."
+        )
+
+
+@contextmanager
+def _as_current(composed: DictConfig) -> Iterator[None]:
+    """For `${hydra:...}`."""
+    current = HydraConfig.instance()
+    before = current.cfg
+    current.set_config(composed)
+    try:
+        yield
+    finally:
+        current.cfg = before
+
+
+@contextmanager
+def _in_plain_words(arguments: Arguments) -> Iterator[None]:
+    try:
+        yield
+    except MissingConfigException as error:
+        group, _, name = str(error.missing_cfg_file).rpartition("/")
+        hint = suggest(name, error.options) if error.options else ""
+        raise ConfigError(f"Unknown {group or 'config'} {name}. {hint}".strip()) from None
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        if match := re.match(r"Could not override '([^']+)'", str(error)):
+            raise ConfigError(f"Unknown key {match[1]}. {suggest(match[1], _keys(arguments))}") from None
+        if isinstance(error, MissingMandatoryValue):
+            raise ConfigError(f"{error.full_key} needs a value.") from None
+        lines = [
+            line.strip() for line in str(error).splitlines() if not re.match(r"\s*(object_type|$)", line)
+        ]
+        raise ConfigError(" ".join(lines[:4])) from None
+
+
+def _keys(arguments: Arguments) -> list[str]:
+    """Every key of the config that the chosen groups make."""
+    choices = [override for override in arguments.overrides if override.partition("=")[0] in GROUPS]
+    name = arguments.flags.config_name or "config"
+    data: Any = OmegaConf.to_container(loader(arguments).load_configuration(name, choices, RunMode.MULTIRUN))
+    return [key for key in (*flatten_keys(data), *GROUPS) if not key.startswith("tuned")]

@@ -1,0 +1,83 @@
+"""Both ways between an env's spaces and an agent's rows."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from rltrain.config.schema import EnvConfig
+from rltrain.envs.actions import action_codec
+from rltrain.envs.observations import ObservationCodec, push
+from rltrain.envs.spaces import Description, assemble, describe, leaves, member_space, pick, rebuild
+from rltrain.errors import ConfigError
+from rltrain.spec import Array, Spec
+
+
+class Codec:
+    """For a team env, what it encodes and decodes has a leading axis of members."""
+
+    def __init__(self, description: Description, config: EnvConfig) -> None:
+        self.config, self.team = config, config.team
+        self.observation_space, self.action_space = (
+            rebuild(description["obs"]),
+            rebuild(description["action"]),
+        )
+        own_spaces, self.members = (self.observation_space, self.action_space), 1
+        if self.team:
+            self.members = (leaves(self.action_space)[0][1].shape or (1,))[0]
+            own_spaces = (
+                member_space(own_spaces[0], self.members),
+                member_space(own_spaces[1], self.members),
+            )
+        self.observations = ObservationCodec(own_spaces[0])
+        self.actions = action_codec(own_spaces[1], config.action_bounds)
+        if config.action_mask and not self.actions.discrete:
+            raise ConfigError("env.action_mask=true needs discrete actions.")
+
+    @staticmethod
+    def describe(observation_space: Space, action_space: Space) -> Description:
+        return {"obs": describe(observation_space), "action": describe(action_space)}
+
+    def spec(self, waits: bool = False) -> Spec:
+        first, *rest = self.observations.shape
+        return Spec(
+            obs_shape=(first * self.config.frame_stack, *rest),
+            action_size=self.actions.size,
+            discrete=self.actions.discrete,
+            image_shape=self.observations.image_shape,
+            frame_stack=self.config.frame_stack,
+            num_envs=self.config.num_envs,
+            members=self.members,
+            masked=self.config.action_mask,
+            waits=waits,
+        )
+
+    def encode(self, obs: Any, before: Array | None = None) -> Array:
+        """`obs`, stacked onto the episode's encoded observation `before`."""
+        frame = self._encode_team(obs) if self.team else self.observations.encode(obs)
+        return push(before, frame, self.config.frame_stack, axis=self.team)
+
+    def decode(self, rows: Array) -> Any:
+        """The env's action, from a row for each member."""
+        if not self.team:
+            return self.actions.decode(rows[0])
+        space = self.action_space
+        if isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim == 1:
+            return (space.start + rows).astype(space.dtype, copy=False)
+        actions = [self.actions.decode(row) for row in rows]
+        columns = (
+            np.array([pick(action, path) for action in actions], leaf.dtype) for path, leaf in leaves(space)
+        )
+        return assemble(space, columns)
+
+    def members_of(self, value: Any, space: Space) -> list[Any]:
+        """Each member's part of a team's observation or action."""
+        columns = [pick(value, path) for path, _ in leaves(space)]
+        return [assemble(space, (column[member] for column in columns)) for member in range(self.members)]
+
+    def _encode_team(self, obs: Any) -> Array:
+        if self.observations.is_box:
+            return np.array(obs, np.float32).reshape(self.members, *self.observations.shape)
+        return np.array(
+            [self.observations.encode(row) for row in self.members_of(obs, self.observation_space)]
+        )

@@ -1,0 +1,122 @@
+"""From an env's config to a Gymnasium env."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rltrain.config.schema import FACTORY_ID, EnvConfig
+from rltrain.errors import ConfigError, install_hint, nearest, require
+from rltrain.loading import instantiate, is_file_target, locate
+
+Factory = Callable[..., Any]
+OLD_API = (
+    "This env uses the old Gym API. Subclass gymnasium.Env, let reset(seed=None, options=None) return "
+    "(obs, info), and let step return (obs, reward, terminated, truncated, info)."
+)
+
+
+def make_env(config: EnvConfig, factory: Factory | None = None, render_mode: str | None = None) -> gym.Env:
+    kwargs = config.kwargs | ({"game": config.game} if config.game else {})
+    kwargs |= {"render_mode": render_mode} if render_mode else {}
+    factory = factory or _factory(config.id)
+    if factory is None:
+        env = _make_registered(config, kwargs)
+    else:
+        env = _call(factory, kwargs, config)
+        if config.max_episode_steps:
+            env = gym.wrappers.TimeLimit(env, config.max_episode_steps)
+    if type(env.unwrapped).__module__ == "gymnasium.envs.box2d.bipedal_walker":
+        from rltrain.envs.walker import FreshWorld
+
+        env = FreshWorld(env)
+    for wrapper in config.wrappers:
+        try:
+            env = instantiate(wrapper, env)
+        except TypeError as error:
+            raise ConfigError(f"Cannot apply {wrapper} of env.wrappers: {error}") from None
+    return ActionRepeat(env, config.action_repeat) if config.action_repeat > 1 else env
+
+
+def _factory(env_id: str) -> Factory | None:
+    """The class or function that the id names, or None if Gymnasium's registry should know it."""
+    if env_id.startswith(FACTORY_ID):
+        raise ConfigError(
+            f"This run's env was a Python object ({env_id.removeprefix(FACTORY_ID)}) that cannot be imported. "
+            "Pass it again, as in rltrain.resume(run, env=...), or name its file with env.id=./file.py:Name."
+        )
+    module, _, name = env_id.rpartition(":")
+    if is_file_target(env_id):
+        return locate(env_id)
+    return getattr(locate(f"{module}:"), name, None) if module else None
+
+
+def _call(factory: Factory, kwargs: dict[str, Any], config: EnvConfig) -> gym.Env:
+    try:
+        inspect.signature(factory).bind(**kwargs)
+    except TypeError as error:
+        raise ConfigError(f"Cannot make {config.id} with env.kwargs {kwargs}: {error}.") from None
+    env = factory(**kwargs)
+    if not hasattr(env, "reset") or not hasattr(env, "step"):
+        raise ConfigError(f"{config.id} gave a {type(env).__name__}, which is no Gymnasium env.")
+    if not isinstance(env, gym.Env) or not _takes_seed(env.reset):
+        raise ConfigError(OLD_API)
+    for name in ("observation_space", "action_space"):
+        if not hasattr(env, name):
+            raise ConfigError(f"{config.id} has no {name}. Set self.{name} in its __init__.")
+    return env
+
+
+def _takes_seed(reset: Callable[..., Any]) -> bool:
+    return any(
+        p.name == "seed" or p.kind == p.VAR_KEYWORD for p in inspect.signature(reset).parameters.values()
+    )
+
+
+def _make_registered(config: EnvConfig, kwargs: dict[str, Any]) -> gym.Env:
+    if "ale_py" not in sys.modules and (config.id.startswith("ALE/") or "NoFrameskip" in config.id):
+        require("ale_py", "atari")  # registers its ids
+    try:
+        return gym.make(config.id, config.max_episode_steps, disable_env_checker=True, **kwargs)
+    except gym.error.DependencyNotInstalled as error:
+        hint = install_hint("mujoco") if "mujoco" in str(error).lower() else error
+        raise ConfigError(f"{config.id} needs a package that is not installed. {hint}") from None
+    except gym.error.UnregisteredEnv as error:
+        match = nearest(config.id, gym.registry)
+        hint = f"Did you mean {match}?" if match else "Run `rltrain list` to see the choices."
+        known = isinstance(error, gym.error.VersionNotFound)
+        raise ConfigError(str(error) if known else f"Unknown env {config.id}. {hint}") from None
+    except gym.error.Error as error:
+        raise ConfigError(f"Cannot make {config.id}: {error}") from None
+    except TypeError as error:
+        if "gymnasium.Env" in str(error):
+            raise ConfigError(OLD_API) from None
+        if "argument" not in str(error):
+            raise
+        raise ConfigError(
+            f"Cannot make {config.id} with env.kwargs {kwargs}: {str(error).split(' was raised')[0]}"
+        ) from None
+
+
+class ActionRepeat(gym.Wrapper):
+    """Takes each action several times, and sums the rewards."""
+
+    def __init__(self, env: gym.Env, repeats: int) -> None:
+        super().__init__(env)
+        self.repeats = repeats
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        total: Any = 0.0
+        shares: Any = 0.0
+        for _ in range(self.repeats):
+            obs, reward, terminated, truncated, info = self.env.step(action)
+            total = total + reward
+            if isinstance(info.get("reward"), np.ndarray):  # a team's, by member
+                shares = shares + info["reward"]
+                info = info | {"reward": shares}
+            if terminated or truncated:
+                break
+        return obs, total, terminated, truncated, info

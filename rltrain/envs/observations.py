@@ -1,0 +1,102 @@
+"""From an env's own observations to what agents see: flat float32, or uint8 [channels, height, width]."""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from rltrain.envs.spaces import Path, choices, leaves, pick
+from rltrain.spec import Array
+
+
+class ObservationCodec:
+    """Images come first, joined along their channels; then the other leaves in order, discrete ones one-hot."""
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        parts = leaves(space)
+        sides = next((image_shape(leaf)[1:] for _, leaf in parts if is_image(leaf)), None)
+        self.images = [
+            (path, leaf) for path, leaf in parts if is_image(leaf) and image_shape(leaf)[1:] == sides
+        ]
+        seen = [path for path, _ in self.images]
+        self.vectors = [Vector(path, leaf) for path, leaf in parts if path not in seen]
+        channels = sum(image_shape(leaf)[0] for _, leaf in self.images)
+        self.image_shape = (channels, *sides) if sides else None
+        self.pixels = math.prod(self.image_shape or (0,))
+        size = self.pixels + sum(vector.size for vector in self.vectors)
+        self.shape = self.image_shape if self.image_shape and not self.vectors else (size,)
+        self.is_box = isinstance(space, spaces.Box) and not is_image(space)
+
+    def encode(self, obs: Any) -> Array:
+        """Always a new array, since an env may go on to change its own."""
+        if self.is_box:
+            flat = np.array(obs, np.float32)
+            return flat if flat.shape == self.shape else flat.reshape(self.shape)
+        images = [channels_first(pick(obs, path), leaf) for path, leaf in self.images]
+        if not self.vectors:
+            return np.concatenate(images)
+        flat, start = np.zeros(self.shape, np.float32), self.pixels
+        if images:
+            flat[:start] = np.concatenate(images).ravel()
+        for vector in self.vectors:
+            vector.write(pick(obs, vector.path), flat[start : start + vector.size])
+            start += vector.size
+        return flat
+
+
+class Vector:
+    """A leaf that becomes `size` floats."""
+
+    def __init__(self, path: Path, leaf: Any) -> None:
+        self.path, self.leaf = path, leaf
+        self.scale = 1 / 255 if is_image(leaf) else 1.0
+        one_hot = isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete)
+        counts, starts = choices(leaf) if one_hot else (np.zeros(0, np.int64),) * 2
+        self.ranges = [range(start, start + count) for start, count in zip(starts, counts, strict=True)]
+        self.size = int(counts.sum()) if one_hot else math.prod(leaf.shape)
+
+    def write(self, value: Any, zeros: Array) -> None:
+        values = np.asarray(value).reshape(len(self.ranges) or self.size)
+        if not self.ranges:
+            zeros[:] = self.scale * values
+            return
+        start = 0
+        for element, allowed in zip(values.tolist(), self.ranges, strict=True):
+            if element not in allowed:
+                raise ValueError(f"{value} is not in {self.leaf}")
+            zeros[start + allowed.index(element)] = 1
+            start += len(allowed)
+
+
+def is_image(leaf: Any) -> bool:
+    """Bytes from 0 to 255: grey, with channels first or last, or a stack of those."""
+    is_bytes = isinstance(leaf, spaces.Box) and leaf.dtype == np.uint8 and leaf.high.max() == 255
+    return is_bytes and 2 <= len(leaf.shape) <= 4
+
+
+def has_channels_last(leaf: Any) -> bool:
+    return len(leaf.shape) > 2 and leaf.shape[-1] < leaf.shape[-3]
+
+
+def image_shape(leaf: Any) -> tuple[int, ...]:
+    return channels_first(leaf.low, leaf).shape
+
+
+def channels_first(image: Any, leaf: Any) -> Array:
+    pixels = np.asarray(image, np.uint8)
+    if pixels.shape != leaf.shape:
+        raise ValueError(f"an image of shape {pixels.shape} is not in {leaf}")
+    if has_channels_last(leaf):
+        pixels = np.moveaxis(pixels, -1, -3)
+    return pixels.reshape(-1, *pixels.shape[-2:])
+
+
+def push(stack: Array | None, frame: Array, depth: int, axis: int = 0) -> Array:
+    """The last `depth` frames, oldest first, joined along `axis`. A new stack repeats its first frame."""
+    if depth == 1:
+        return frame
+    if stack is None:
+        return np.concatenate([frame] * depth, axis)
+    return np.concatenate([stack[(slice(None),) * axis + (slice(frame.shape[axis], None),)], frame], axis)

@@ -1,0 +1,109 @@
+"""Gymnasium's spaces as plain data, and as their leaves."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from rltrain.errors import ConfigError
+
+Path = tuple[str | int, ...]
+Description = dict[str, Any]
+
+
+def describe(space: Space) -> Description:
+    """What a checkpoint stores, so that loading a policy needs no env."""
+    match space:
+        case spaces.Box():
+            return {"kind": "Box", "low": space.low, "high": space.high, "dtype": str(space.dtype)}
+        case spaces.Discrete():
+            return {
+                "kind": "Discrete",
+                "n": int(space.n),
+                "start": int(space.start),
+                "dtype": str(space.dtype),
+            }
+        case spaces.MultiDiscrete():
+            return {
+                "kind": "MultiDiscrete",
+                "nvec": space.nvec,
+                "start": space.start,
+                "dtype": str(space.dtype),
+            }
+        case spaces.MultiBinary():
+            return {"kind": "MultiBinary", "n": list(space.shape)}
+        case spaces.Tuple():
+            return {"kind": "Tuple", "parts": [describe(part) for part in space]}
+        case spaces.Dict():
+            return {"kind": "Dict", "parts": {key: describe(part) for key, part in space.items()}}
+    if type(space).__module__.startswith("gym."):
+        raise ConfigError("The env's spaces come from the old Gym. Use `import gymnasium as gym` instead.")
+    raise ConfigError(
+        f"No agent can serve a {type(space).__name__} space. Wrap the env (env.wrappers) so that it uses Box, "
+        "Discrete, MultiDiscrete, MultiBinary, or a Tuple or Dict of those."
+    )
+
+
+def rebuild(description: Description) -> Space:
+    arguments = dict(description)
+    kind = arguments.pop("kind")
+    if kind == "Tuple":
+        return spaces.Tuple(map(rebuild, arguments["parts"]))
+    if kind == "Dict":
+        return spaces.Dict([(key, rebuild(part)) for key, part in arguments["parts"].items()])
+    leaves = {
+        leaf.__name__: leaf
+        for leaf in (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+    }
+    return leaves[kind](**arguments)
+
+
+def leaves(space: Space, path: Path = ()) -> list[tuple[Path, Any]]:
+    if isinstance(space, spaces.Tuple | spaces.Dict):
+        parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+        return [leaf for key, part in parts for leaf in leaves(part, (*path, key))]
+    return [(path, space)]
+
+
+def pick(value: Any, path: Path) -> Any:
+    for key in path:
+        value = value[key]
+    return value
+
+
+def assemble(space: Space, values: Iterator[Any]) -> Any:
+    """An element of `space` from the values of its leaves."""
+    if isinstance(space, spaces.Tuple):
+        return tuple(assemble(part, values) for part in space)
+    if isinstance(space, spaces.Dict):
+        return {key: assemble(part, values) for key, part in space.items()}
+    return next(values)
+
+
+def choices(leaf: Any) -> tuple[np.ndarray, np.ndarray]:
+    """For each element of a discrete leaf, how many values it has, and the first."""
+    if isinstance(leaf, spaces.MultiBinary):
+        return np.full(leaf.shape, 2).ravel(), np.zeros(leaf.shape, np.int64).ravel()
+    counts = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
+    return np.ravel(counts).astype(np.int64), np.ravel(leaf.start).astype(np.int64)
+
+
+def member_space(space: Space, members: int) -> Space:
+    """One member's row of a team's space."""
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple([member_space(part, members) for part in space])
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, member_space(part, members)) for key, part in space.items()])
+    if not space.shape or space.shape[0] != members:
+        raise ConfigError(f"env.team=true needs a row for each of {members} members, which {space} lacks.")
+    description = describe(space)
+    rows = {key: value for key, value in description.items() if isinstance(value, np.ndarray)}
+    if any((value != value[0]).any() for value in rows.values()):
+        raise ConfigError(f"env.team=true needs the same space for every member, not {space}.")
+    if len(space.shape) == 1 and not isinstance(space, spaces.Box):
+        counts, starts = choices(space)
+        return spaces.Discrete(counts[0], start=starts[0])
+    if isinstance(space, spaces.MultiBinary):
+        return spaces.MultiBinary(space.shape[1:])
+    return rebuild(description | {key: np.asarray(value[0]) for key, value in rows.items()})

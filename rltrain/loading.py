@@ -1,0 +1,86 @@
+"""Importing the code that a config names: `package.module.Name`, `module:Name` or `file.py:Name`."""
+
+import hashlib
+import importlib
+import pkgutil
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from rltrain.config.schema import Config
+from rltrain.errors import ConfigError, suggest
+
+
+def is_file_target(target: str) -> bool:
+    return target.rpartition(":")[0].endswith(".py")
+
+
+def absolute(target: str) -> str:
+    """The same target, found from any working directory."""
+    if not is_file_target(target):
+        return target
+    file, _, name = target.rpartition(":")
+    return f"{Path(file).expanduser().resolve()}:{name}"
+
+
+def extend_path(folders: Iterable[str]) -> None:
+    sys.path.extend(folder for folder in folders if folder not in sys.path)
+    importlib.invalidate_caches()
+
+
+def locate(target: str) -> Any:
+    try:
+        if not is_file_target(target):
+            return pkgutil.resolve_name(target)
+        file, _, name = target.rpartition(":")
+        module = _import_file(Path(file))
+    except (ImportError, AttributeError, ValueError, SyntaxError) as error:
+        raise ConfigError(f"Cannot load {target}: {error}") from None
+    if not hasattr(module, name):
+        own = [
+            key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__
+        ]
+        raise ConfigError(f"{file} has no {name}. {suggest(name, own) if own else ''}")
+    return getattr(module, name)
+
+
+def instantiate(entry: str | dict[str, Any], *args: Any) -> Any:
+    """Call a target, or a mapping's `_target_` with the mapping's other keys, on `args`."""
+    kwargs = {"_target_": entry} if isinstance(entry, str) else dict(entry)
+    if "_target_" not in kwargs:
+        raise ConfigError(f"{entry} needs a _target_ that names a class or function.")
+    return locate(kwargs.pop("_target_"))(*args, **kwargs)
+
+
+def fingerprints(config: Config) -> dict[str, str]:
+    """A hash of each of the user's own files that the config names, once they are imported."""
+    named = [config.env.id, config.agent.target, config.buffer.target, config.noise.target]
+    named += [entry if isinstance(entry, str) else entry["_target_"] for entry in config.env.wrappers]
+    named += [config.agent.network["_target_"]] if config.agent.network else []
+    hashes = {}
+    for target in named:
+        owner = target.rpartition(":" if ":" in target else ".")[0]
+        file = owner if is_file_target(target) else getattr(sys.modules.get(owner), "__file__", None)
+        if file and Path(file).is_file() and not owner.startswith("rltrain."):
+            hashes[file] = hashlib.sha256(Path(file).read_bytes()).hexdigest()
+    return hashes
+
+
+_files: dict[tuple[Path, bytes], ModuleType] = {}
+
+
+def _import_file(path: Path) -> ModuleType:
+    """Once for each content of the file, so that a notebook sees an edit."""
+    if not path.is_file():
+        raise ConfigError(f"There is no file {path}.")
+    source = path.read_bytes()
+    if (path, source) not in _files:
+        extend_path([str(path.parent)])  # the file may import its neighbours
+        module = ModuleType(f"_rltrain_{path.stem}_{len(_files)}")
+        module.__file__ = str(path)
+        sys.modules[module.__name__] = module
+        exec(compile(source, path, "exec"), vars(module))
+        _files[path, source] = module
+    return _files[path, source]

@@ -1,0 +1,36 @@
+"""What the collector asks of a noise."""
+
+from typing import Any
+
+import numpy as np
+
+from rltrain.buffers import Buffer
+from rltrain.networks.policy import Policy
+from rltrain.spec import Array, Metrics, Progress, Spec
+from rltrain.state import Stateful
+
+Extras = dict[str, Array]
+
+
+class Noise(Stateful):
+    """Exploration. This base adds none: it draws from the policy's own distribution, if there is one."""
+
+    saved: tuple[str, ...] = ("rng",)
+    actions: tuple[str, ...] = ("continuous", "discrete")
+
+    def __init__(self, spec: Spec, config: Any, policy: Policy, rng: np.random.Generator) -> None:
+        self.spec, self.config, self.rng = spec, config, rng
+
+    def act(self, policy: Policy, obs: Array, mask: Array | None) -> tuple[Array, Extras]:
+        """An action for each stream, and columns to record beside it."""
+        return policy.sample(obs, mask, self.rng), {}
+
+    def on_reset(self, rows: Array) -> None:
+        """These streams begin a new episode."""
+
+    def on_cycle(self, policy: Policy, buffer: Buffer, progress: Progress) -> None:
+        """Called before each cycle."""
+
+    def metrics(self) -> Metrics:
+        """Logged under noise/ at each epoch's end."""
+        return {}

@@ -1,0 +1,36 @@
+"""Epsilon-greedy exploration."""
+
+import numpy as np
+
+from rltrain.buffers import Buffer
+from rltrain.config.schema import EpsilonConfig
+from rltrain.networks.policy import Policy, random_actions
+from rltrain.noise.base import Extras, Noise
+from rltrain.spec import Array, Metrics, Progress, linear
+
+
+class EpsilonGreedy(Noise):
+    config: EpsilonConfig
+    actions = ("discrete",)
+    epsilon = 1.0
+    saved = (*Noise.saved, "epsilon")
+
+    def act(self, policy: Policy, obs: Array, mask: Array | None) -> tuple[Array, Extras]:
+        action, draws = policy.act(obs, mask), self.rng.random(len(obs))
+        if min(draws.tolist()) < self.epsilon:
+            action = np.where(
+                draws < self.epsilon, random_actions(self.spec, len(obs), mask, self.rng), action
+            )
+        return action, {}
+
+    def on_cycle(self, policy: Policy, buffer: Buffer, progress: Progress) -> None:
+        config = self.config
+        if config.epsilon_episodes is None:
+            elapsed, duration = progress.env_steps, config.epsilon_steps
+        else:
+            elapsed, duration = progress.episodes, config.epsilon_episodes
+        scheduled = linear(config.epsilon_start, config.epsilon_end, elapsed, duration)
+        self.epsilon = scheduled + (1 - scheduled) * config.epsilon_extra
+
+    def metrics(self) -> Metrics:
+        return {"epsilon": self.epsilon}

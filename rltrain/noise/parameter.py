@@ -1,0 +1,83 @@
+"""Adaptive parameter-space noise (Plappert et al., 2017)."""
+
+import numpy as np
+import torch
+from torch import nn
+
+from rltrain.buffers import Buffer, Replay
+from rltrain.config.schema import ParameterNoiseConfig
+from rltrain.networks.policy import Policy
+from rltrain.noise.base import Extras, Noise
+from rltrain.spec import Array, Metrics, Progress, Spec
+
+
+class ParameterNoise(Noise):
+    """Acts with a copy of the policy whose weights carry N(0, sigma²).
+
+    Sigma adapts so that the copy's actions stay `delta` away from the policy's: in RMS difference, or for
+    discrete actions in the share that differ.
+    """
+
+    config: ParameterNoiseConfig
+    saved = (*Noise.saved, "sigma", "delta", "distance", "copies", "stale")
+
+    def __init__(
+        self, spec: Spec, config: ParameterNoiseConfig, policy: Policy, rng: np.random.Generator
+    ) -> None:
+        super().__init__(spec, config, policy, rng)
+        self.sigma, self.delta, self.distance = config.sigma, config.delta, 0.0
+        self.probe = policy.clone()  # perturbed each cycle
+        # Streams end their episodes at different times, so then each needs a copy of its own.
+        self.copies = [policy.clone() for _ in range(spec.streams if config.perturb == "episode" else 0)]
+        self.stale = np.ones(spec.streams, bool)
+        self.noisy = np.concatenate(
+            [
+                np.full(param.numel(), not isinstance(module, nn.LayerNorm), np.float32)
+                for module in policy.modules()
+                for param in module.parameters(recurse=False)
+            ]
+        )
+
+    def act(self, policy: Policy, obs: Array, mask: Array | None) -> tuple[Array, Extras]:
+        if not self.copies:
+            return self.probe.act(obs, mask), {}
+        actions = []
+        for row, noisy in enumerate(self.copies):
+            if self.stale[row]:
+                self.perturb(noisy, policy)
+                self.stale[row] = False
+            actions.append(noisy.act(obs[row : row + 1], None if mask is None else mask[row : row + 1]))
+        return np.concatenate(actions), {}
+
+    def on_reset(self, rows: Array) -> None:
+        self.stale[rows] = True
+
+    def on_cycle(self, policy: Policy, buffer: Buffer, progress: Progress) -> None:
+        config = self.config
+        decayed = config.delta * config.delta_decay**progress.learning_epochs
+        self.delta = max(decayed, min(config.delta_min, config.delta))
+        self.perturb(self.probe, policy)
+        if len(buffer):
+            size = config.batch_size
+            obs = (
+                buffer.observations(size, self.rng) if isinstance(buffer, Replay) else buffer.sample(size).obs
+            )
+            clean, noisy = policy.act(obs), self.probe.act(obs)
+            self.adapt(
+                np.mean(clean != noisy) if self.spec.discrete else np.sqrt(np.mean((clean - noisy) ** 2))
+            )
+
+    def adapt(self, distance: float) -> None:
+        self.distance = float(distance)
+        factor = self.config.sigma_factor
+        # Bounded, since a delta that cannot be reached would take sigma to infinity.
+        self.sigma = self.sigma / factor if distance > self.delta else min(self.sigma * factor, 1e3)
+
+    def perturb(self, noisy: Policy, policy: Policy) -> None:
+        noisy.copy_from(policy)
+        weights = noisy.tensors[0]
+        noise = self.rng.standard_normal(len(weights), np.float32) * self.noisy
+        weights.add_(torch.from_numpy(noise).to(weights.device), alpha=self.sigma)
+
+    def metrics(self) -> Metrics:
+        return {"sigma": self.sigma, "delta": self.delta, "distance": self.distance}

@@ -1,0 +1,82 @@
+"""Trees of arrays and plain data, in files that `torch.load(weights_only=True)` opens."""
+
+import io
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from rltrain.errors import RunError
+from rltrain.runs.files import atomic
+
+ARRAY, SCALAR = "__array__", "__scalar__"
+
+
+class Damaged(RunError):
+    """A file that is missing, cut short, or fails its checksums."""
+
+
+def write(path: Path, tree: Any) -> None:
+    # By way of memory, since torch turns a full disk into an error that names no cause.
+    content = io.BytesIO()
+    torch.save(_pack(tree, "state"), content)
+    with atomic(path) as file:
+        file.write(content.getbuffer())
+
+
+def read(path: Path) -> Any:
+    try:
+        content = io.BytesIO(path.read_bytes())
+        # Torch writes a CRC for each record, but never checks it.
+        if zipfile.ZipFile(content).testzip() is not None:
+            raise ValueError("a checksum is wrong")
+        content.seek(0)
+        return _unpack(torch.load(content, map_location="cpu", weights_only=True))
+    except FileNotFoundError:
+        raise Damaged(f"{path} is missing") from None
+    except (PermissionError, MemoryError):
+        raise
+    except Exception as error:  # damaged bytes fail in many ways
+        raise Damaged(f"{path} is damaged ({str(error).partition(chr(10))[0][:80]})") from None
+
+
+def all_finite(tree: Any) -> bool:
+    """Whether every tensor is free of NaN."""
+    if isinstance(tree, dict | list):
+        return all(map(all_finite, tree.values() if isinstance(tree, dict) else tree))
+    return not isinstance(tree, torch.Tensor) or not tree.isnan().any()
+
+
+def _pack(tree: Any, where: str) -> Any:
+    if isinstance(tree, np.ndarray | np.generic) and tree.dtype.kind in "biuf":
+        array = np.require(tree, requirements=["C", "W"])
+        return {ARRAY if isinstance(tree, np.ndarray) else SCALAR: torch.from_numpy(array)}
+    if isinstance(tree, torch.Tensor):
+        return tree.detach()
+    if isinstance(tree, dict):
+        return {_pack(_plain(key), where): _pack(value, f"{where}.{key}") for key, value in tree.items()}
+    if isinstance(tree, list | tuple):
+        items = [_pack(item, where) for item in tree]
+        return items if isinstance(tree, list) else tuple(items)
+    if tree is None or type(tree) in (bool, int, float, str):
+        return tree
+    raise RunError(
+        f"A checkpoint holds only numbers, text, arrays, tensors, lists and dicts, but {where} "
+        f"is a {type(tree).__name__}."
+    )
+
+
+def _plain(key: Any) -> Any:
+    return key.item() if isinstance(key, np.generic) else key
+
+
+def _unpack(tree: Any) -> Any:
+    if isinstance(tree, dict):
+        if ARRAY in tree or SCALAR in tree:
+            return tree[ARRAY].numpy() if ARRAY in tree else tree[SCALAR].numpy()[()]
+        return {key: _unpack(value) for key, value in tree.items()}
+    if isinstance(tree, list | tuple):
+        return type(tree)(map(_unpack, tree))
+    return tree

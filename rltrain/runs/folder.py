@@ -1,0 +1,130 @@
+"""A run's folder: its name, its lock, its config and its summary."""
+
+import itertools
+import json
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+from omegaconf import OmegaConf
+
+from rltrain.config.schema import Config
+from rltrain.errors import ConfigError
+from rltrain.runs.files import write_text
+
+OWN_FILES = ("config.yaml", "summary.json", "metrics.csv", "train.log", "checkpoints")
+EVENTS = "events.out.tfevents.*"
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self.config_file, self.summary_file, self.metrics_file, self.log_file, _ = (
+            self.path / name for name in OWN_FILES
+        )
+
+    @classmethod
+    def existing(cls, path: str | Path) -> "RunFolder":
+        folder = cls(path)
+        if (
+            not (folder.config_file.is_file() and folder.summary_file.is_file())
+            and not (folder.path / "checkpoints").is_dir()
+        ):
+            raise ConfigError(
+                f"{path} is not a run folder." if folder.path.exists() else f"There is no folder {path}."
+            )
+        return folder
+
+    @classmethod
+    @contextmanager
+    def create(cls, path: Path | None, config: Config) -> Iterator["RunFolder"]:
+        """A new, locked folder: at `path`, or with a name of its own. A `ConfigError` removes it again."""
+        wanted = (path or Path("runs", _name(config))).expanduser().absolute()
+        made = [folder for folder in (wanted, *wanted.parents) if not folder.exists()]
+        try:
+            if path:
+                wanted.mkdir(parents=True, exist_ok=True)
+            folder = cls(wanted if path else _make_unique(wanted))
+        except OSError as error:
+            raise ConfigError(f"Cannot make the run folder {wanted}: {error.strerror}.") from None
+        with folder.locked():
+            folder.check_unused()
+            try:
+                yield folder
+            except ConfigError:
+                folder._remove([folder.path, *made] if not path else made)
+                raise
+
+    def check_unused(self) -> None:
+        if self.summary_file.exists():
+            raise ConfigError(
+                f"{self.path} already holds a run. Continue it with `rltrain resume`, or choose another folder."
+            )
+        for file in self._own_files():
+            if file.exists():
+                raise ConfigError(f"A run would overwrite {file}. Choose another folder.")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system releases the lock however the process ends."""
+        lock = FileLock(self.path / ".lock")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise ConfigError(f"Another process is training in {self.path}.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def read_config(self) -> dict[str, Any]:
+        try:
+            data: Any = OmegaConf.to_container(OmegaConf.load(self.config_file))
+        except (OSError, UnicodeError, yaml.YAMLError) as error:
+            raise ConfigError(f"Cannot read {self.config_file}: {error}") from None
+        return data
+
+    def write_config(self, config: Config) -> None:
+        write_text(self.config_file, OmegaConf.to_yaml(config.plain()))
+
+    def read_summary(self) -> dict[str, Any]:
+        """Empty if there is none, or if a power cut took it."""
+        try:
+            return json.loads(self.summary_file.read_bytes())
+        except (FileNotFoundError, ValueError):
+            return {}
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        write_text(self.summary_file, json.dumps(summary, indent=2) + "\n", durable=False)
+
+    def _own_files(self) -> list[Path]:
+        return [*(self.path / name for name in OWN_FILES), *self.path.glob(EVENTS)]
+
+    def _remove(self, folders: list[Path]) -> None:
+        shutil.rmtree(self.path / "checkpoints", ignore_errors=True)
+        for file in (*self._own_files(), self.path / ".lock"):
+            file.unlink(missing_ok=True)
+        for folder in folders:
+            with suppress(OSError):  # another run is in it
+                folder.rmdir()
+
+
+def _name(config: Config) -> str:
+    name = f"{config.agent.name}_{config.env.label}_{datetime.now():%Y-%m-%d_%H-%M-%S}"
+    return re.sub(r"[^\w.-]+", "-", name)
+
+
+def _make_unique(path: Path) -> Path:
+    for number in itertools.count(1):
+        candidate = path.with_name(f"{path.name}_{number}") if number > 1 else path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            candidate.mkdir()
+            break
+    return candidate

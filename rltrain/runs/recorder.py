@@ -1,0 +1,203 @@
+"""Keeps a running loop's folder up to date: metrics, checkpoints, summary and display."""
+
+import platform
+import time
+import traceback
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import version
+
+from rltrain.errors import ConfigError, Interrupted, RunError
+from rltrain.jit import CompileWatch
+from rltrain.loading import fingerprints
+from rltrain.runs.checkpoints import Checkpoints
+from rltrain.runs.console import Display, Summary
+from rltrain.runs.folder import RunFolder
+from rltrain.runs.metrics import BEGINNING, MetricsLog
+from rltrain.runs.signals import Stop
+from rltrain.spec import Metrics
+from rltrain.state import State
+from rltrain.training.loop import Loop
+
+
+class Recorder:
+    """The loop's `Observer`."""
+
+    def __init__(
+        self,
+        loop: Loop,
+        folder: RunFolder,
+        checkpoints: Checkpoints,
+        display: Display,
+        stop: Stop,
+        began: float,
+    ) -> None:
+        self.loop, self.config, self.folder, self.checkpoints = loop, loop.config, folder, checkpoints
+        self.display, self.stop, self.began = display, stop, began
+        self.compiling = CompileWatch(
+            lambda: display.notice("Compiling kernels for this CPU. Later runs reuse them.")
+        )
+        self.sources = fingerprints(loop.config)
+        self.clocks = {"train_seconds": 0.0, "eval_seconds": 0.0, "save_seconds": 0.0}
+        self.written_best: State | None = None
+        self.said_cut = False
+
+    def run(self, threaded: bool, checkpoint: State | None = None) -> None:
+        """Train to the end, from `checkpoint` if the loop was restored from one."""
+        if checkpoint:
+            self.clocks |= checkpoint["clocks"]
+            self.began -= checkpoint["seconds"]
+        self.folder.write_summary(self.summary())
+        self.folder.write_config(self.config)
+        self.metrics = MetricsLog(
+            self.folder, self.config, checkpoint["metrics"] if checkpoint else BEGINNING
+        )
+        self._banner()
+        self.lap_began = self.saved_at = time.perf_counter()
+        self.first = (self.loop.progress.env_steps, self.lap_began)
+        self.epoch_began = (self.loop.progress.env_steps, self.clocks["train_seconds"])
+        ending: Summary = {"status": "finished"}
+        try:
+            with self.compiling.installed():
+                self._keep_best()
+                self.save()
+                self.loop.run(self, threaded)
+            if self.stop.signal and (self.loop.progress.cycle or not self.loop.finished):
+                raise Interrupted(self.stop.signal)
+        except KeyboardInterrupt:
+            ending = {"status": "interrupted"}
+            raise
+        except Exception as error:
+            ending = {"status": "failed", "error": str(error) if isinstance(error, RunError) else repr(error)}
+            self.display.log(traceback.format_exc())
+            if isinstance(error, OSError):
+                raise RunError(f"{error}. The last whole checkpoint is kept.") from None
+            ending = {} if isinstance(error, ConfigError) and not checkpoint else ending
+            raise
+        finally:
+            self._close(ending)
+
+    def stopping(self) -> bool:
+        return self.stop.signal is not None
+
+    def out_of_time(self) -> bool:
+        limit = self.config.train.max_seconds
+        return limit is not None and time.perf_counter() - self.began >= limit
+
+    def after_cycle(self) -> None:
+        self._lap("train_seconds")
+        if self.lap_began - self.saved_at >= self.config.checkpoint.every_seconds:
+            self.save()
+        if self.display.is_due():
+            self.display.refresh(self.summary(), self._rate())
+
+    def after_epoch(self, metrics: Metrics) -> None:
+        self._lap("eval_seconds")
+        progress, summary = self.loop.progress, self.summary()
+        (steps, seconds), self.epoch_began = (
+            self.epoch_began,
+            (progress.env_steps, self.clocks["train_seconds"]),
+        )
+        row = {name: summary[name] for name in ("epoch", "env_steps", "updates", "episodes", "seconds")}
+        row |= {name: float(value) for name, value in metrics.items()}
+        row["speed/steps_per_second"] = (progress.env_steps - steps) / max(
+            self.epoch_began[1] - seconds, 1e-9
+        )
+        self.metrics.add(row)
+        self._keep_best()
+        every = self.config.checkpoint.keep_every_epochs
+        if every and progress.epochs % every == 0:
+            self.checkpoints.write(self.checkpoints.folder / f"epoch-{progress.epochs}.pt", self._policy())
+        if self.loop.evaluator.was_cut and not self.said_cut:
+            self.said_cut = True
+            self.display.notice(
+                f"An evaluation episode was stopped at eval.max_steps={self.config.eval.max_steps}."
+            )
+        self.folder.write_summary(summary)
+        self.display.epoch(summary, row, self._rate())
+        self._lap("save_seconds")
+
+    def save(self) -> None:
+        self._lap("eval_seconds")
+        state = {"loop": self.loop.state_dict(), "metrics": self.metrics.mark(), "sources": self.sources}
+        state |= {"clocks": self.clocks, "seconds": time.perf_counter() - self.began}
+        self.checkpoints.save(self._policy() | state, self.loop.buffer.rings())
+        self.folder.write_summary(self.summary())
+        self._lap("save_seconds")
+        self.saved_at = self.lap_began
+
+    def summary(self) -> Summary:
+        loop, config, best = self.loop, self.config, self.loop.evaluator.best or {}
+        return {
+            "status": "running",
+            "agent": config.agent.name,
+            "env": config.env.label,
+            "seed": config.seed,
+            "epoch": loop.progress.epochs,
+            "env_steps": loop.progress.env_steps,
+            "total_steps": config.total_steps,
+            "updates": loop.agent.updates,
+            "episodes": loop.progress.episodes,
+            "best_return": best.get("return"),
+            "best_env_steps": best.get("env_steps"),
+            "best_episodes": len(best.get("returns", ())),
+            "final_return": loop.evaluator.last_return,
+            "seconds": time.perf_counter() - self.began,
+            **self.clocks,
+            "engine": loop.parts.engine,
+            "device": loop.agent.device.type,
+            "versions": _versions(),
+        }
+
+    def _policy(self) -> State:
+        """All that `load_policy` and `init_from` need."""
+        loop, parts = self.loop, self.loop.parts
+        about = {"config": self.config.plain(), "spaces": parts.spaces, "engine": parts.engine}
+        weights = {"policy": loop.judged.state_dict(), "weights": loop.agent.weights()}
+        return about | weights | {"env_steps": loop.progress.env_steps}
+
+    def _keep_best(self) -> None:
+        best = self.loop.evaluator.best
+        if best is None:
+            self.checkpoints.best.unlink(missing_ok=True)
+        elif best is not self.written_best:
+            self.checkpoints.write(self.checkpoints.best, self._policy() | best)
+        self.written_best = best
+
+    def _lap(self, clock: str) -> None:
+        """Book the time since the last lap. Compiling counts as start-up."""
+        now = time.perf_counter()
+        self.clocks[clock] += max(0.0, now - self.lap_began - self.compiling.seconds)
+        self.first = (self.first[0], self.first[1] + self.compiling.seconds)
+        self.lap_began, self.compiling.seconds = now, 0.0
+
+    def _rate(self) -> float:
+        """Steps a second on the wall clock, evaluation included, which is what the time left follows."""
+        steps, since = self.first
+        return (self.loop.progress.env_steps - steps) / max(time.perf_counter() - since, 1e-3)
+
+    def _banner(self) -> None:
+        config, parts = self.config, self.loop.parts
+        envs = f" x {config.env.num_envs}" if config.env.num_envs > 1 else ""
+        self.display.banner(
+            {
+                "agent": f"{config.agent.name}, noise={config.noise.name}, buffer={config.buffer.name}, seed={config.seed}",
+                "env": f"{config.env.label} ({config.env.id}){envs}",
+                "engine": f"{parts.engine} on {parts.agent.device.type} ({parts.engine_reason})",
+            }
+        )
+
+    def _close(self, ending: Summary) -> None:
+        summary = self.summary() | ending
+        with suppress(OSError):  # a full disk is already being reported
+            self.folder.write_summary(summary)
+        with suppress(OSError):
+            self.metrics.close()
+        self.display.refresh(summary, self._rate())
+        self.display.close(summary if ending else None)
+
+
+@cache
+def _versions() -> dict[str, str]:
+    libraries = ("rltrain", "torch", "gymnasium", "numpy", "numba", "hydra-core")
+    return {"python": platform.python_version()} | {name: version(name) for name in libraries}

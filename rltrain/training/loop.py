@@ -1,0 +1,141 @@
+"""The one loop: epochs of cycles, each a rollout and some train-steps."""
+
+import math
+from contextlib import suppress
+from typing import Protocol
+
+import torch
+
+from rltrain.errors import RunError
+from rltrain.networks.policy import Policy
+from rltrain.spec import Array, Metrics, Progress, Step
+from rltrain.state import State, Stateful, global_state, load_global_state
+from rltrain.training.evaluation import Abandoned
+from rltrain.training.overlap import Both, side_by_side
+from rltrain.training.parts import Parts
+from rltrain.training.stats import Means
+
+
+class Observer(Protocol):
+    """The world outside the loop: clocks, signals, files and the screen."""
+
+    def stopping(self) -> bool: ...
+    def out_of_time(self) -> bool: ...
+    def after_cycle(self) -> None: ...
+    def after_epoch(self, metrics: Metrics) -> None: ...
+    def save(self) -> None: ...
+
+
+class Loop(Stateful):
+    saved: tuple[str, ...] = (
+        "progress",
+        "stats",
+        "agent",
+        "buffer",
+        "noise",
+        "collector",
+        "evaluator",
+        "average",
+    )
+
+    def __init__(self, parts: Parts) -> None:
+        self.parts, self.config, self.policy = parts, parts.config, parts.policy
+        self.agent, self.buffer, self.noise = parts.agent, parts.buffer, parts.noise
+        self.collector, self.evaluator = parts.collector, parts.evaluator
+        self.progress, self.stats = Progress(), Means()
+        self.snapshot = self.policy.clone() if self.config.train.overlap else None
+        self.average = self.policy.clone() if self.config.eval.average_steps else None
+
+    def run(self, observer: Observer, threaded: bool) -> None:
+        with side_by_side(threaded and self.config.train.overlap) as both, suppress(Abandoned):
+            while True:
+                if self.progress.cycle >= self.config.train.cycles:
+                    self.end_epoch(observer)
+                if self.finished or observer.stopping() or observer.out_of_time():
+                    break
+                self.cycle(both)
+                observer.after_cycle()
+        observer.save()
+        # After the save, so that a run which is later extended never saw this evaluation.
+        if self.progress.cycle and not observer.stopping():
+            with suppress(Abandoned):
+                self.end_epoch(observer)
+
+    def cycle(self, both: Both) -> None:
+        progress, warmup_steps = self.progress, self.config.train.warmup_steps
+        learning = progress.env_steps >= warmup_steps
+        self.buffer.on_cycle(progress)
+        self.agent.on_cycle(self.buffer, progress)
+        self.noise.on_cycle(self.policy, self.buffer, progress)
+        if self.snapshot is None:
+            step = self.collector.collect(self.policy, progress)
+            self.buffer.add(step)
+            metrics = self.learn(learning)
+        else:
+            snapshot = self.snapshot
+            snapshot.copy_from(self.policy)
+            step, metrics = both(
+                lambda: self.collector.collect(snapshot, progress), lambda: self.learn(learning)
+            )
+            self.buffer.add(step)
+        self.check(metrics)
+        self.stats.add(metrics)
+        self.agent.observe(_decisions(step), warmup_over=progress.env_steps >= warmup_steps)
+        if self.average is not None:
+            share = self.config.cycle_steps / (self.config.eval.average_steps or 1)
+            self.average.move_towards(self.policy, min(1.0, share))
+        progress.cycle += 1
+
+    def learn(self, learning: bool) -> Metrics:
+        if not (learning and self.config.train.train_steps and len(self.buffer)):
+            return {}
+        return self.parts.learner.learn(self.buffer, self.config.train.train_steps)
+
+    def end_epoch(self, observer: Observer) -> None:
+        progress, metrics = self.progress, {}
+        if self.config.eval.episodes:
+            metrics = self.evaluator.evaluate(self.judged, progress.env_steps, observer.stopping)
+        progress.cycle = 0
+        progress.epochs += 1
+        progress.learning_epochs += progress.env_steps > self.config.train.warmup_steps
+        metrics |= self.collector.stats.take() | self.stats.take() | self.agent.epoch_metrics()
+        observer.after_epoch(
+            metrics | {f"noise/{name}": value for name, value in self.noise.metrics().items()}
+        )
+
+    @property
+    def judged(self) -> Policy:
+        """The policy that is evaluated and deployed."""
+        return self.policy if self.average is None else self.average
+
+    @property
+    def finished(self) -> bool:
+        target, best = self.config.train.target_return, self.evaluator.best_return
+        reached = target is not None and best is not None and best >= target
+        return reached or self.progress.env_steps >= self.config.total_steps
+
+    def check(self, metrics: Metrics) -> None:
+        if metrics:
+            for name, value in (
+                metrics | {"the policy's weights": self.policy.tensors[0].sum().item()}
+            ).items():
+                if not math.isfinite(value):
+                    raise RunError(
+                        f"Training diverged at step {self.progress.env_steps:,}: {name} became NaN or infinite. "
+                        "Try a lower learning rate, agent.max_grad_norm or env.reward_scale."
+                    )
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {"globals": global_state(), "torch": torch.get_rng_state()}
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        load_global_state(state["globals"])
+        torch.set_rng_state(state["torch"])
+        for index in self.collector.broken:
+            self.buffer.abandon(self.collector.rows[index])
+            self.noise.on_reset(self.collector.rows[index])
+
+
+def _decisions(step: Step) -> Array:
+    return step.obs[step.extras["active"]] if "active" in step.extras else step.obs

@@ -1,0 +1,39 @@
+"""Learning on a second core while the first simulates."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+Both = Callable[[Callable[[], Any], Callable[[], Any]], tuple[Any, Any]]
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def side_by_side(threaded: bool) -> Iterator[Both]:
+    """A function that runs two independent jobs. Whether the second gets a thread never changes a result."""
+    if not threaded:
+        yield lambda first, second: (first(), second())
+        return
+
+    def both(first: Callable[[], Any], second: Callable[[], Any]) -> tuple[Any, Any]:
+        future = pool.submit(second)
+        try:
+            result = first()
+        finally:
+            future.exception()  # waits
+        return result, future.result()
+
+    # The learner needs the GIL for a moment before its kernel starts, and would wait 5 ms for it.
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(5e-5)
+    try:
+        with ThreadPoolExecutor(1, "learner") as pool:
+            yield both
+    finally:
+        sys.setswitchinterval(interval)

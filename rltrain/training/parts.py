@@ -1,0 +1,34 @@
+"""What the registry builds, and the loop runs."""
+
+from dataclasses import dataclass
+
+from rltrain.agents import Agent
+from rltrain.agents.base import Learner
+from rltrain.buffers import Buffer
+from rltrain.config.schema import Config
+from rltrain.envs.spaces import Description
+from rltrain.networks.policy import Policy
+from rltrain.noise import Noise
+from rltrain.spec import Spec
+from rltrain.training.collector import Collector
+from rltrain.training.evaluation import Evaluator
+
+
+@dataclass
+class Parts:
+    config: Config
+    spec: Spec
+    spaces: Description
+    agent: Agent
+    policy: Policy
+    buffer: Buffer
+    noise: Noise
+    collector: Collector
+    evaluator: Evaluator
+    learner: Learner
+    engine: str
+    engine_reason: str
+
+    def close(self) -> None:
+        self.collector.envs.close()
+        self.evaluator.runner.env.close()
