@@ -55,7 +55,7 @@ class Codec:
     def encode(self, obs: Any, before: Array | None = None) -> Array:
         """`obs`, stacked onto the episode's encoded observation `before`."""
         frame = self._encode_team(obs) if self.team else self.observations.encode(obs)
-        return push(before, frame, self.config.frame_stack, axis=self.team)
+        return push(before, frame, self.config.frame_stack, axis=int(self.team))
 
     def decode(self, rows: Array) -> Any:
         """The env's action, from a row for each member."""
