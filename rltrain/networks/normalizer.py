@@ -63,6 +63,6 @@ class Normalizer(nn.Module):
     def forward(self, obs: Tensor) -> Tensor:
         if self.only_pixels:
             # Reordered while still bytes, into the layout in which convolutions are fastest.
-            image = obs.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
+            image = torch.stack(obs.unbind(1), dim=3).permute(0, 3, 1, 2)
             return image.to(torch.float32, copy=True).sub_(self.mean).mul_(self.scale)
         return ((obs - self.mean) * self.scale).clamp(-self.clip, self.clip)

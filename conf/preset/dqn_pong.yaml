@@ -1,0 +1,6 @@
+# @package _global_
+defaults: [dqn_atari, _self_]
+
+eval:
+  confirm_episodes: 6
+  confirm_above: 15
