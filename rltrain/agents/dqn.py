@@ -30,6 +30,7 @@ class DQN(Agent):
         self.target = frozen_copy(self.network)
         self.optimizer = Adam(self.network, config.lr, config.max_grad_norm)
         self.probes = np.zeros((0, *spec.obs_shape), spec.obs_dtype)  # fixed states, to log max Q on
+        self.probe_mask = np.ones((PROBES, spec.action_size), bool)
 
     def policy(self) -> Policy:
         return Policy(self.spec, self.normalizer, self.network)
@@ -65,14 +66,18 @@ class DQN(Agent):
     def on_cycle(self, buffer: Buffer, progress: Progress) -> None:
         super().on_cycle(buffer, progress)
         if self.updates and not len(self.probes) and isinstance(buffer, Replay) and len(buffer):
-            self.probes = buffer.observations(PROBES, self.rng)
+            self.probes, mask = buffer.observations(PROBES, self.rng)
+            if mask is not None:
+                # An episode's last state may allow nothing.
+                self.probe_mask = mask | ~mask.any(axis=1, keepdims=True)
 
     @torch.no_grad()
     def epoch_metrics(self) -> Metrics:
         if not len(self.probes):
             return {}
         q = self.q(self.network, self.normalizer(self.tensor(self.probes)))
-        return {"train/max_q": q.amax(dim=1).mean().item()}
+        allowed = q.masked_fill(~self.tensor(self.probe_mask), -math.inf)
+        return {"train/max_q": allowed.amax(dim=1).mean().item()}
 
 
 def _pick(q: Tensor, action: Tensor) -> Tensor:

@@ -53,9 +53,12 @@ class Replay(Buffer):
             rows[name] = self._observations(rows[name])
         return Batch(**rows, weight=weight, index=slots)
 
-    def observations(self, count: int, rng: np.random.Generator) -> Array:
-        """Uniformly drawn with the caller's generator, so that what is learned from stays the same."""
-        return self._observations(self.ring.columns["obs"][self._slots(rng.random(count))])
+    def observations(self, count: int, rng: np.random.Generator) -> tuple[Array, Array | None]:
+        """With their masks. Drawn with the caller's generator, so that what is learned from stays the same."""
+        columns, slots = self.ring.columns, self._slots(rng.random(count))
+        if self.spec.masked:  # only next observations have their masks stored
+            return self._observations(columns["next_obs"][slots]), columns["next_mask"][slots]
+        return self._observations(columns["obs"][slots]), None
 
     def abandon(self, streams: Array) -> None:
         self.n_step.abandon(streams)

@@ -8,6 +8,8 @@ from rltrain.networks.flat import flatten, views
 from rltrain.state import Stateful
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
+# A dead unit's moments decay into denormal numbers, on which a CPU is many times slower.
+NEGLIGIBLE, FLUSH_EVERY = 1e-25, 64
 
 
 class Adam(Stateful):
@@ -35,7 +37,7 @@ class Adam(Stateful):
         adam(
             *([self.flat], [self.grad], [self.mean], [self.square], [], [self.steps]),
             fused=True,
-            lr=self.lr if self.lr.is_cuda else self.lr.item(),
+            lr=self.lr,
             beta1=BETA1,
             beta2=BETA2,
             eps=EPSILON,
@@ -43,3 +45,6 @@ class Adam(Stateful):
             amsgrad=False,
             maximize=False,
         )
+        if self.steps.is_cpu and self.steps.numpy() % FLUSH_EVERY == 0:
+            for moment in (self.mean, self.square):
+                torch.hardshrink(moment, NEGLIGIBLE, out=moment)

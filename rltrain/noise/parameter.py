@@ -58,11 +58,11 @@ class ParameterNoise(Noise):
         self.delta = max(decayed, min(config.delta_min, config.delta))
         self.perturb(self.probe, policy)
         if len(buffer):
-            size = config.batch_size
-            obs = (
-                buffer.observations(size, self.rng) if isinstance(buffer, Replay) else buffer.sample(size).obs
-            )
-            clean, noisy = policy.act(obs), self.probe.act(obs)
+            if isinstance(buffer, Replay):
+                obs, mask = buffer.observations(config.batch_size, self.rng)
+            else:
+                obs, mask = buffer.sample(config.batch_size).obs, None
+            clean, noisy = policy.act(obs, mask), self.probe.act(obs, mask)
             self.adapt(
                 np.mean(clean != noisy) if self.spec.discrete else np.sqrt(np.mean((clean - noisy) ** 2))
             )
