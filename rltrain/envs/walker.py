@@ -11,6 +11,7 @@ from Box2D import b2Body, b2Contact, b2World
 from gymnasium.envs.box2d.bipedal_walker import FPS, BipedalWalker, ContactDetector
 from gymnasium.utils import EzPickle, RecordConstructorArgs
 
+from rltrain.envs.walker_step import ground_of, quick_step
 from rltrain.errors import ConfigError
 
 # Box2D collision category. The lidar sees only the ground's category, so it looks through balls.
@@ -85,7 +86,7 @@ class Walker(BipedalWalker):
         self._step = -1  # BipedalWalker's reset ends with a step of its own
         self._start = 0.0
         obs, _ = super().reset(seed=seed, options=options)
-        self._start = self.scroll
+        self._start, self._ground = self.scroll, ground_of(self)
         if self.ball_every:
             self._admit_balls()
         return obs, {"distance": 0.0, "speed": 0.0, "fell": False}
@@ -96,10 +97,14 @@ class Walker(BipedalWalker):
             self._update_balls(self.ball_every)
         # The camera's scroll follows the hull exactly, and is far cheaper to read than Box2D.
         before = self.scroll
-        obs, reward, terminated, truncated, _ = super().step(action)
+        # Only Gymnasium's own lidar sees obstacles, and only it is drawn.
+        if self._step and not (self.hardcore or self.render_mode) and _is_float32(action):
+            obs, reward, terminated = quick_step(self, self._ground, action)
+        else:
+            obs, reward, terminated, *_ = super().step(action)
         x = self.scroll
         info = {"distance": x - self._start, "speed": (x - before) * FPS, "fell": self.game_over}
-        return obs, reward, terminated, truncated, info
+        return obs, reward, terminated, False, info
 
     def _admit_balls(self) -> None:
         # Box2D holds no reference to its listener.
@@ -162,6 +167,10 @@ class _GroundContacts(ContactDetector):
     def EndContact(self, contact: b2Contact) -> None:
         if not _has_ball(contact):
             super().EndContact(contact)
+
+
+def _is_float32(action: Any) -> bool:
+    return isinstance(action, np.ndarray) and action.dtype == np.float32
 
 
 def _has_ball(contact: b2Contact) -> bool:

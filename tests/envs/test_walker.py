@@ -3,6 +3,7 @@ import pickle
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.envs.box2d.bipedal_walker import BipedalWalkerHeuristics
 
 import rltrain.envs  # noqa: F401
 from rltrain.envs.walker import BALL_COLOR, FreshWorld, Walker, WalkerBalls
@@ -39,6 +40,20 @@ def test_every_episode_is_that_of_a_new_bipedal_walker(make_used, original):
     used = make_used()
     for seed in range(5):
         np.testing.assert_array_equal(play(used, seed), play(gym.make(original), seed))
+
+
+def test_a_walk_over_the_hills_is_the_originals_bit_for_bit():
+    ours, original, gait = Walker(), gym.make("BipedalWalker-v3"), BipedalWalkerHeuristics()
+    obs, _ = ours.reset(seed=3)
+    original.reset(seed=3)
+    for _ in range(1200):
+        action = gait.step_heuristic(obs).astype(np.float32)
+        obs, reward, terminated, _, info = ours.step(action)
+        expected = original.step(action)
+        assert (obs.tolist(), reward, terminated) == (expected[0].tolist(), *expected[1:3])
+        if terminated:
+            break
+    assert info["distance"] > 15  # past the flat start
 
 
 def test_episodes_with_balls_depend_on_seed_and_actions_alone():
