@@ -1,12 +1,14 @@
 """A run's policy in a new env, whose settings may differ from those it was trained on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from rltrain import registry
-from rltrain.config import changes
+from rltrain.config import changes, compose
+from rltrain.config.arguments import parse
 from rltrain.config.schema import Config
 from rltrain.deploy import LoadedPolicy
 from rltrain.envs.runner import Runner
@@ -32,19 +34,36 @@ class Trial:
 
 @contextmanager
 def trial(
-    run: Path, checkpoint: str = "best", overrides: Sequence[str] = (), render_mode: str | None = None
+    run: Path,
+    checkpoint: str = "best",
+    overrides: Sequence[str] = (),
+    make_runner: Callable[[Config], Runner] = registry.make_runner,
 ) -> Iterator[Trial]:
-    for override in overrides:
+    settings = [override for override in overrides if not override.startswith("env=")]
+    for override in settings:
         if not override.lstrip("+").startswith(CHANGEABLE):
             raise ConfigError(
-                f"{override} cannot apply to a trained policy. These can: {', '.join(CHANGEABLE)}."
+                f"{override} cannot apply to a trained policy. These can: env, {', '.join(CHANGEABLE)}."
             )
     loaded = LoadedPolicy(run, checkpoint)
-    config = changes.apply(loaded.config.plain(), overrides)
-    runner = registry.make_runner(config, render_mode=render_mode)
+    stored = loaded.config.plain()
+    if len(settings) < len(overrides):
+        stored["env"] |= _other_env(overrides)
+        stored["code_paths"].append(str(Path.cwd()))
+    config = changes.apply(stored, settings)
+    runner = make_runner(config)
     with closing(runner.env), torch_threads(config.device.threads or 1):
-        if runner.codec.spec() != loaded.codec.spec():
+        if replace(runner.codec.spec(), masked=False) != replace(loaded.codec.spec(), masked=False):
             raise ConfigError(
                 "This env's observations or actions differ from those that the policy was trained on."
             )
         yield Trial(loaded, config, runner)
+
+
+def _other_env(overrides: Sequence[str]) -> dict[str, Any]:
+    """What `env=NAME` names. How the policy sees an env, through wrappers or stacked frames, stays."""
+    arguments = parse(
+        [*(text for text in overrides if text.startswith(("env=", "env.game="))), "preset=none"]
+    )
+    env = compose.to_config(compose.compose(arguments), arguments).env
+    return env.model_dump(include={"name", "id", "game", "kwargs"})

@@ -1,0 +1,32 @@
+"""rltrain export RUN --output FILE.onnx"""
+
+from pathlib import Path
+
+from rltrain.cli import Parser
+from rltrain.cli.outputs import output_file, size_of
+from rltrain.runs.console import shown
+from rltrain.runs.folder import RunFolder
+
+
+def main(argv: list[str]) -> None:
+    parser = Parser(
+        prog="rltrain export",
+        description="Write a policy as one ONNX file: raw observations in, the env's own actions out.",
+    )
+    parser.add_argument("run", help="a run folder")
+    parser.add_argument("--output", metavar="FILE.onnx", type=Path, required=True, help="the file to write")
+    parser.add_argument(
+        "--checkpoint", default="best", help="best (default), last, or a kept one such as epoch-20"
+    )
+    arguments = parser.parse_args(argv)
+    folder = RunFolder.existing(arguments.run)
+    output = output_file(arguments.output, ".onnx")
+
+    from rltrain.analysis.export import export
+
+    exported = export(folder.path, arguments.checkpoint, output)
+    for kind, entries in (("input", exported.inputs), ("output", exported.outputs)):
+        for entry in entries:
+            print(f"{kind:<8}{entry['name']}: {entry['dtype']} [{', '.join(map(str, entry['shape']))}]")
+    print(f"Checked against the policy with onnxruntime. {exported.agreement}")
+    print(f"Wrote {shown(output)} ({size_of(output)}).")

@@ -1,0 +1,59 @@
+"""rltrain play RUN [--video FILE]"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from rltrain.cli.evaluate import at_least, policy_parser
+from rltrain.cli.outputs import output_file, size_of
+from rltrain.errors import RunError
+from rltrain.runs.console import score, shown
+from rltrain.runs.files import atomic
+from rltrain.runs.folder import RunFolder
+
+
+def main(argv: list[str]) -> None:
+    parser = policy_parser("play", "Watch a policy in a window, or film it.", episodes=1)
+    parser.add_argument("--video", metavar="FILE", type=Path, help="a .gif or .mp4; needs no display")
+    parser.add_argument(
+        "--seconds", type=at_least(1), help="the most to show of an episode (default: 20 in a GIF, else all)"
+    )
+    parser.add_argument("--width", type=at_least(16), help="in pixels")
+    arguments = parser.parse_intermixed_args(argv)
+    folder = RunFolder.existing(arguments.run)
+    path = arguments.video and output_file(arguments.video, ".gif", ".mp4")
+    is_gif = path and path.suffix.lower() == ".gif"
+
+    from rltrain.analysis import video
+
+    if not path:
+        video.check_display()
+
+    from rltrain.analysis.camera import Camera, drawing_runner
+    from rltrain.analysis.trial import trial
+
+    with trial(folder.path, arguments.checkpoint, arguments.overrides, drawing_runner) as stage:
+        camera = Camera(stage.runner, stage.config, video.GIF_FPS if is_gif else video.SMOOTH_FPS)
+        seconds = arguments.seconds or (video.GIF_SECONDS if is_gif else None)
+
+        def episodes() -> Iterator[video.Picture]:
+            for seed in range(arguments.seed, arguments.seed + arguments.episodes):
+                yield from camera.film(stage.loaded.policy, seed, seconds)
+                score_so_far, steps = stage.runner.score, stage.runner.length
+                limit = "eval.max_steps" if steps == stage.config.eval.max_steps else f"--seconds {seconds}"
+                cut = "" if camera.ended else f", stopped at {limit}"
+                print(f"Seed {seed}: return {score(score_so_far)} in {steps:,} steps{cut}.")
+
+        pictures = video.sized(episodes(), arguments.width, video.GIF_WIDTH if is_gif else None)
+        if not path:
+            video.show(pictures, camera.fps, f"{stage.config.agent.name} on {stage.config.env.label}")
+            return
+        try:
+            if is_gif:
+                content = video.gif(pictures, camera.fps)
+                with atomic(path) as file:
+                    file.write(content)
+            else:
+                video.write_mp4(pictures, camera.fps, path)
+        except OSError as error:
+            raise RunError(f"Cannot write {path}: {error}") from None
+    print(f"Wrote {shown(path)} ({size_of(path)}).")

@@ -1,0 +1,45 @@
+"""rltrain report DIR..."""
+
+import json
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+from rltrain.cli import Parser
+from rltrain.errors import ConfigError, install_hint
+from rltrain.runs.console import shown
+
+
+def main(argv: list[str]) -> None:
+    parser = Parser(
+        prog="rltrain report", description="Compare runs, grouped by what differs apart from the seed."
+    )
+    parser.add_argument("dirs", nargs="+", metavar="DIR", help="a run, or a folder to search for runs")
+    parser.add_argument(
+        "--output", metavar="DIR", type=Path, help="for the page, the CSVs and the PNGs (default: report)"
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON, and write files only with --output")
+    arguments = parser.parse_intermixed_args(argv)
+
+    from rltrain.analysis import page
+    from rltrain.analysis.report import Report
+
+    report = Report(arguments.dirs)
+    if not report.comparisons:
+        raise ConfigError(f"There is no {'readable ' * bool(report.runs)}run in {', '.join(arguments.dirs)}.")
+    if arguments.json:
+        print(json.dumps(report.plain()))
+        if not arguments.output:
+            return
+    else:
+        report.print()
+    output = (arguments.output or Path("report")).expanduser()
+    with_curves = find_spec("matplotlib") is not None
+    try:
+        first, *others = page.write(report, output, with_curves)
+    except OSError as error:
+        raise ConfigError(f"Cannot write the report to {output}: {error.strerror}.") from None
+    if not arguments.json:
+        print(f"\nWrote {shown(first)}, and beside it {', '.join(file.name for file in others)}.")
+    if not with_curves:
+        print(f"Learning curves need the report extra. {install_hint('report')}", file=sys.stderr)
