@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from rltrain import registry
+from rltrain.analysis.clips import Clips
 from rltrain.config import changes
 from rltrain.config.checks import validate
 from rltrain.config.schema import Config
@@ -37,11 +38,10 @@ def start(
     began, cores, stop = time.perf_counter(), cores or overlap.cores(), Stop()
     if path:
         RunFolder(path).check_unused()
-    with _built(config, factory, cores, _initial(config)) as parts, stop.listening():  # noqa: SIM117
+    with _built(config, factory, cores, initial_weights(config)) as parts, stop.listening():  # noqa: SIM117
         with RunFolder.create(path, config) as folder:
-            Recorder(Loop(parts), folder, Checkpoints(folder.path), Display(folder, quiet), stop, began).run(
-                cores > 1
-            )
+            store, display = Checkpoints(folder.path), Display(folder, quiet)
+            Recorder(Loop(parts), folder, store, display, stop, began, _clips(config, factory)).run(cores > 1)
     return folder.path
 
 
@@ -54,12 +54,13 @@ def resume(
 ) -> Path:
     began, cores, stop = time.perf_counter(), cores or overlap.cores(), Stop()
     folder = RunFolder.existing(path)
-    config = changes.apply(folder.read_config(), overrides)
     display, store = Display(folder, quiet), Checkpoints(folder.path)
-    initial = None if store.candidates() else _initial(config)  # killed before its first save
+    store.check_format()
+    config = changes.apply(folder.read_config(), overrides)
+    initial = None if store.candidates() else initial_weights(config)  # killed before its first save
     with folder.locked(), _built(config, factory, cores, initial) as parts, stop.listening():
         loop = Loop(parts)
-        recorder = Recorder(loop, folder, store, display, stop, began)
+        recorder = Recorder(loop, folder, store, display, stop, began, _clips(config, factory))
         checkpoint = _restore(loop, store, display)
         if checkpoint and _is_complete(loop, folder, checkpoint):
             display.notice(
@@ -99,12 +100,16 @@ def _built(config: Config, factory: Factory | None, cores: int, initial: State |
         yield parts
 
 
-def _initial(config: Config) -> State | None:
+def initial_weights(config: Config) -> State | None:
     if config.init_from is None:
         return None
     return Checkpoints(RunFolder.existing(config.init_from).path).policy(
         "best", make_console(stderr=True).print
     )
+
+
+def _clips(config: Config, factory: Factory | None) -> Clips | None:
+    return Clips(config, factory) if config.eval.video_every else None
 
 
 def _restore(loop: Loop, store: Checkpoints, display: Display) -> State | None:

@@ -2,17 +2,26 @@
 
 from rltrain.cli import Parser
 from rltrain.runs.folder import RunFolder
+from rltrain.sweeps.folder import Sweep
 
 
-def main(argv: list[str]) -> None:
-    parser = Parser(prog="rltrain resume", description="Continue a run in place, exactly where it stopped.")
-    parser.add_argument("dir", help="a run folder")
+def main(argv: list[str]) -> int | None:
+    parser = Parser(
+        prog="rltrain resume",
+        description="Continue a run in place, exactly where it stopped, or every unfinished job of a sweep.",
+    )
+    parser.add_argument("dir", help="a run's or a sweep's folder")
     parser.add_argument(
         "overrides", nargs="*", metavar="key=value", default=[], help="such as train.total_steps=1e6"
     )
     arguments = parser.parse_args(argv)
+    if Sweep(arguments.dir).exists():
+        from rltrain.cli import sweep
+
+        return sweep.resume(Sweep(arguments.dir), arguments.overrides)
     folder = RunFolder.existing(arguments.dir)
 
     from rltrain import launch
 
     launch.resume(folder.path, arguments.overrides)
+    return None

@@ -20,6 +20,10 @@ def main(argv: list[str]) -> int | None:
     flags = arguments.flags
     if flags.cfg or flags.info or flags.hydra_help or flags.shell_completion:
         _inform(arguments)
+    elif flags.multirun:
+        from rltrain.cli import sweep
+
+        return sweep.start(arguments)
     else:
         train_once(arguments)
     return None
@@ -28,8 +32,12 @@ def main(argv: list[str]) -> int | None:
 def train_once(arguments: Arguments, factory: Callable[..., Any] | None = None) -> Path:
     if arguments.flags.multirun:
         raise ConfigError("rltrain.train runs one job. Call it in a loop, or sweep from the command line.")
+    if any(override.startswith("search=") for override in arguments.overrides):
+        raise ConfigError("A search runs many jobs. Add -m.")
     composed = compose.compose(arguments)
     config, path = compose.to_config(composed, arguments), compose.run_dir(composed, arguments)
+    if composed.hydra.mode == RunMode.MULTIRUN:
+        raise ConfigError("This config describes a sweep. Add -m.")
     if composed.hydra.job.chdir or composed.hydra.callbacks:
         raise ConfigError("A single run supports neither hydra.job.chdir nor hydra.callbacks.")
     with env_override({name: str(value) for name, value in composed.hydra.job.env_set.items()}):
@@ -39,9 +47,13 @@ def train_once(arguments: Arguments, factory: Callable[..., Any] | None = None) 
 
 
 def _inform(arguments: Arguments) -> None:
-    """Hydra's flags that print something instead of training."""
+    """Hydra's flags that print something instead of training. A sweep shows its first job."""
+    if arguments.flags.multirun:
+        from rltrain.sweeps.plan import first_job
+
+        arguments = first_job(arguments)
     flags, overrides, name = arguments.flags, arguments.overrides, arguments.flags.config_name or "config"
-    composed = compose.compose(arguments, RunMode.MULTIRUN if flags.multirun else RunMode.RUN)
+    composed = compose.compose(arguments)
     hydra = Hydra("rltrain", compose.loader(arguments))
     if flags.cfg == "job" and not flags.package:
         print(OmegaConf.to_yaml(compose.to_config(composed, arguments).plain()), end="")

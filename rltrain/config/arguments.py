@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from hydra._internal.utils import get_args_parser
 
-from rltrain.config.keys import as_typed, quoted
+from rltrain.config.keys import as_typed, parse_override, quoted
 from rltrain.config.schema import FACTORY_ID
 from rltrain.errors import ConfigError, nearest
 
@@ -37,6 +37,20 @@ class Arguments:
             {file.stem for folder in folders for file in (folder / group).glob("*.yaml")} - {"base"}
         )
 
+    def config_flags(self) -> list[str]:
+        """Those that find the same config files from any directory."""
+        flags = {
+            "--config-path": self.flags.config_path and self.primary_dir,
+            "--config-name": self.flags.config_name,
+            "--config-dir": self.user_dir,
+        }
+        return [f"{flag}={value}" for flag, value in flags.items() if value]
+
+    def for_job(self, overrides: Sequence[str]) -> "Arguments":
+        """These flags with one job's overrides, where `env=` may be any env."""
+        expanded = [_env(each[4:], self) if each.startswith("env=") else [each] for each in overrides]
+        return Arguments([override for each in expanded for override in each], self.flags)
+
 
 def parse(argv: Sequence[str], factory: Callable[..., Any] | None = None) -> Arguments:
     def refuse(message: str) -> NoReturn:
@@ -47,12 +61,10 @@ def parse(argv: Sequence[str], factory: Callable[..., Any] | None = None) -> Arg
     parser = get_args_parser()
     parser.error = refuse  # type: ignore[method-assign]
     flags = parser.parse_intermixed_args([str(argument) for argument in argv])
-    arguments = Arguments([], flags)
-    for override in flags.overrides:
-        key, _, value = override.partition("=")
-        arguments.overrides += (
-            _env(value, arguments) if key == "env" else [as_typed(override, flags.multirun)]
-        )
+    flags.multirun |= "hydra.mode=MULTIRUN" in flags.overrides
+    arguments = Arguments([as_typed(override, flags.multirun) for override in flags.overrides], flags)
+    if not flags.multirun:
+        arguments = arguments.for_job(arguments.overrides)
     if factory is not None:
         arguments.overrides = ["env=gym", *arguments.overrides, f"env.id={quoted(_factory_id(factory))}"]
     return arguments
@@ -60,7 +72,10 @@ def parse(argv: Sequence[str], factory: Callable[..., Any] | None = None) -> Arg
 
 def _env(value: str, arguments: Arguments) -> list[str]:
     """`env=` takes a shipped name, a Gymnasium id or a file."""
-    name, shipped = value.strip("'\""), arguments.options("env")
+    shipped, parsed = arguments.options("env"), parse_override(f"env={value}")
+    if parsed.is_sweep_override():
+        raise ConfigError(f"env={value} gives several values. Add -m to sweep over them.")
+    name = str(parsed.value())
     if name in shipped:
         return [f"env={name}"]
     if name.endswith(".py"):

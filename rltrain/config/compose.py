@@ -65,13 +65,13 @@ def compose(arguments: Arguments, mode: RunMode = RunMode.RUN) -> DictConfig:
         if override.is_sweep_override() and mode == RunMode.RUN:
             raise ConfigError(f"{override.input_line} gives several values. Add -m to sweep over them.")
         if key in GROUPS and isinstance(value := override.value(), str) and not override.is_delete():
-            _check_option(key, value, arguments)
+            check_option(key, value, arguments)
     with _in_plain_words(arguments):
         return loader(arguments).load_configuration(name, arguments.overrides, mode, from_shell=False)
 
 
 def to_config(composed: DictConfig, arguments: Arguments) -> Config:
-    with _in_plain_words(arguments), _as_current(composed):
+    with resolving(composed, arguments):
         data: Any = OmegaConf.to_container(
             OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"]),
             resolve=True,
@@ -88,7 +88,7 @@ def run_dir(composed: DictConfig, arguments: Arguments) -> Path | None:
     raw: Any = OmegaConf.to_container(composed.hydra.run)
     if raw["dir"] == HYDRAS_RUN_DIR:
         return None
-    with _in_plain_words(arguments), _as_current(composed):
+    with resolving(composed, arguments):
         return Path(composed.hydra.run.dir)
 
 
@@ -109,7 +109,7 @@ def with_absolute_paths(config: Config) -> Config:
     return config
 
 
-def _check_option(group: str, name: str, arguments: Arguments) -> None:
+def check_option(group: str, name: str, arguments: Arguments) -> None:
     options = arguments.options(group)
     if name not in options:
         if not options:
@@ -118,18 +118,20 @@ def _check_option(group: str, name: str, arguments: Arguments) -> None:
     folders = {CONF, arguments.user_dir or CONF} if arguments.primary_dir == CONF else set()
     if sum((folder / group / f"{name}.yaml").exists() for folder in folders) > 1:
         raise ConfigError(
-            f"{arguments.user_dir}/{group}/{name}.yaml has the name of a shipped file, which hides it. Rename it."
+            f"{arguments.user_dir}/{group}/{name}.yaml has the name of a shipped file, which hides it. "
+            "Rename it."
         )
 
 
 @contextmanager
-def _as_current(composed: DictConfig) -> Iterator[None]:
-    """For `${hydra:...}`."""
+def resolving(composed: DictConfig, arguments: Arguments) -> Iterator[None]:
+    """For reading values that may interpolate others, `${hydra:...}` too."""
     current = HydraConfig.instance()
     before = current.cfg
     current.set_config(composed)
     try:
-        yield
+        with _in_plain_words(arguments):
+            yield
     finally:
         current.cfg = before
 

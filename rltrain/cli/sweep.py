@@ -1,0 +1,25 @@
+"""rltrain -m [key=value,value ...], and rltrain resume SWEEP"""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+from rltrain.config.arguments import Arguments
+from rltrain.runs.console import is_live, make_console
+from rltrain.sweeps import plan, watch
+from rltrain.sweeps.folder import Sweep
+from rltrain.sweeps.reopen import reopen
+
+
+def start(arguments: Arguments) -> int:
+    console = make_console()
+    console.file = console.file  # the check redirects sys.stdout, to silence the user's env
+    with console.status("Checking every job") if is_live(console) else nullcontext():
+        sweep = plan.create(arguments)
+    with sweep.locked():
+        return watch.run(sweep)
+
+
+def resume(sweep: Sweep, overrides: Sequence[str]) -> int:
+    with sweep.locked():
+        reopen(sweep, overrides)
+        return watch.run(sweep)

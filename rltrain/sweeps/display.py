@@ -1,0 +1,185 @@
+"""What a person sees of a sweep: a live table, or a line for each job that starts or ends."""
+
+import shlex
+import time
+from collections import Counter
+from contextlib import suppress
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from rltrain.analysis.report import print_comparison
+from rltrain.errors import install_hint
+from rltrain.runs.console import Summary, duration, is_live, make_console, score, shown
+from rltrain.sweeps import launchers
+from rltrain.sweeps.folder import Job, Sweep
+from rltrain.sweeps.values import is_hydras, is_swept, key_of
+
+STYLES = {"running": "cyan", "failed": "red", "interrupted": "yellow", "waiting": "dim", "finished": "green"}
+LEADERS = 5  # trials shown at the end of a search
+
+
+class Display:
+    """Every line also goes to the sweep's log."""
+
+    def __init__(self, sweep: Sweep) -> None:
+        self.sweep, self.plan, self.jobs = sweep, sweep.plan(), sweep.jobs()
+        self.total = max(len(self.jobs), self.plan.search["n_trials"] if self.plan.search else 0)
+        self.summaries = {job.number: sweep.run(job).read_summary() for job in self.jobs}
+        self.console, self.began = make_console(), time.monotonic()
+        self.live = (
+            Live(console=self.console, auto_refresh=False, transient=True) if is_live(self.console) else None
+        )
+
+    def open(self) -> None:
+        launcher, search, path = self.plan.launcher, self.plan.search, shown(self.sweep.path)
+        together = search["n_jobs"] if search else self.total
+        cores, done = launchers.cores_each(launcher, together), self._counts()["finished"]
+        about = f"{self.total} ({done} finished)" if done else str(self.total)
+        about += f", {launchers.at_once(launcher, together)} at a time"
+        about += (
+            f" on {cores} {'core' if cores == 1 else 'cores'} each"
+            if cores
+            else f" on {launchers.kind(launcher)}"
+        )
+        self._facts(
+            {"trials" if search else "jobs": about, "folder": path, "watch": f"tensorboard --logdir {path}"}
+        )
+        if self.total > 1 and not launchers.is_installed(launchers.JOBLIB):
+            self.say(f"With the sweep extra, jobs run side by side. {install_hint('sweep')}", "yellow")
+        if search and any(
+            key_of(override) == "seed" and is_swept(override) for override in self.plan.overrides
+        ):
+            self.say(
+                "The seed is searched like any other key, so the best trial may be the luckiest.", "yellow"
+            )
+        if self.live:
+            self.live.start()
+
+    def update(self) -> None:
+        """Catch up with the folder."""
+        for job in self.sweep.jobs(len(self.jobs)):
+            self.jobs.append(Job(job.number, job.name, job.overrides))
+        for before in self.jobs:
+            if before.status in ("waiting", "running"):
+                job = self.jobs[before.number] = self.sweep.job(before.number)
+                if job.status != "waiting":
+                    self.summaries[job.number] = self.sweep.run(job).read_summary()
+                if job.status != before.status:
+                    self._announce(job)
+        if self.live:
+            with suppress(OSError):
+                self.live.update(self._panel(), refresh=True)
+
+    def stop(self) -> None:
+        if self.live:
+            with suppress(OSError):
+                self.live.stop()
+
+    def conclude(self, complete: bool) -> None:
+        path, counts = shown(self.sweep.path), self._counts()
+        with suppress(OSError, SystemExit):
+            if self.plan.search:
+                self._leaders()
+            elif counts["finished"]:
+                print_comparison([self.sweep.run(job).path for job in self.jobs])
+            self.console.print()
+        self.say(self._tally() + ".", "bold green" if complete else "bold yellow")
+        facts = {"report": f"rltrain report {path}"} if counts["finished"] else {}
+        if self.plan.search and not counts["waiting"] + counts["interrupted"]:
+            facts |= (
+                {"extend": f"rltrain resume {path} hydra.sweeper.n_trials={2 * self.total}"}
+                if complete
+                else {}
+            )
+        elif not complete:
+            facts |= {"resume": f"rltrain resume {path}"}
+        self._facts(facts)
+
+    def say(self, line: str | Text, style: str = "", to_screen: bool = True) -> None:
+        self.sweep.log(str(line))
+        # A closed terminal or pipe must not cost the sweep. Rich exits on a broken pipe.
+        with suppress(OSError, SystemExit):
+            if to_screen:
+                self.console.print(line, style=style)
+
+    def _announce(self, job: Job) -> None:
+        summary = self.summaries.get(job.number, {})
+        word = {"running": "started", "waiting": "requeued"}.get(job.status, job.status)
+        line = Text.assemble((f"{word:<12}", STYLES[job.status]), job.name)
+        if job.status == "failed":
+            output = self.sweep.output_file(job)
+            line.append(f"  {job.error}{f' See {shown(output)}' if output.exists() else ''}", "red")
+        elif job.status != "running" and summary:
+            steps, best = f"{summary['env_steps']:,}", score(summary["best_return"])
+            line.append(f"  best {best}  {steps} steps  {duration(summary['seconds'])}")
+        self.say(line, to_screen=not (self.live and job.status == "running"))
+
+    def _leaders(self) -> None:
+        scores = {
+            job.number: self.summaries[job.number].get("best_return")
+            for job in self.jobs
+            if job.status == "finished"
+        }
+        ranked = sorted(
+            (job for job in self.jobs if scores.get(job.number) is not None),
+            key=lambda job: -scores[job.number],
+        )
+        if not ranked:
+            return
+        swept = {key_of(override) for override in self.plan.overrides if is_swept(override)}
+        self.console.print()
+        for job in ranked[:LEADERS]:
+            chosen = " ".join(_brief(override) for override in job.overrides if key_of(override) in swept)
+            self.say(
+                Text.assemble(f"{job.name}  ", (f"{score(scores[job.number]):>8}", "bold"), f"  {chosen}")
+            )
+        own = [override for override in ranked[0].overrides if not is_hydras(override)]
+        self.console.print()
+        self.say("The best trial, which was picked on one seed. Confirm it by adding -m seed=1,2,3:")
+        self.say(shlex.join(["rltrain", *self.plan.flags, *own]), "bold")
+
+    def _panel(self) -> RenderableType:
+        running = [job for job in self.jobs if job.status == "running"]
+        room = max(1, self.console.height - 5)
+        table = Table.grid(padding=(0, 2))
+        for justify in ("left", "left", "right", "right"):
+            table.add_column(justify=justify, no_wrap=True)
+        for job in running[:room]:
+            table.add_row(*self._row(job, self.summaries.get(job.number, {})))
+        footer = Text(f"{self._tally()}  {duration(time.monotonic() - self.began)}", "bold")
+        return Group(Text(), table, footer)
+
+    def _row(self, job: Job, summary: Summary) -> list[RenderableType]:
+        name = Text(job.name)
+        name.truncate(max(10, self.console.width - 54), overflow="ellipsis")
+        if not summary:
+            return [name, Text("starting", "dim")]
+        done, total = summary["env_steps"], summary["total_steps"]
+        best = Text.assemble(("best ", "dim"), (score(summary["best_return"]), "bold green"))
+        return [name, ProgressBar(total, done, width=16), f"{done:,}/{total:,}", best]
+
+    def _counts(self) -> Counter[str]:
+        return Counter([job.status for job in self.jobs] + ["waiting"] * (self.total - len(self.jobs)))
+
+    def _tally(self) -> str:
+        counts = self._counts()
+        others = [
+            f", {counts[status]} {status}" for status in STYLES if counts[status] and status != "finished"
+        ]
+        return f"{counts['finished']} of {self.total} finished{''.join(others)}"
+
+    def _facts(self, facts: dict[str, str]) -> None:
+        for name, value in facts.items():
+            self.say(Text.assemble((f"{name:<8}", "dim"), value))
+
+
+def _brief(override: str) -> str:
+    key, _, value = override.partition("=")
+    try:
+        return override if value.isdigit() else f"{key}={float(value):.3g}"
+    except ValueError:
+        return override

@@ -1,0 +1,145 @@
+"""A sweep's folder, which is all that its processes share: on one machine, or across a cluster."""
+
+import itertools
+import json
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from filelock import FileLock, Timeout
+
+from rltrain.errors import ConfigError
+from rltrain.runs.files import write_text
+from rltrain.runs.folder import RunFolder
+
+FORMAT = 1
+Status = Literal["waiting", "running", "finished", "interrupted", "failed"]
+
+
+@dataclass
+class Plan:
+    overrides: list[str]  # as typed, and those of hydra.sweeper.params
+    flags: list[str]  # those that say where config files are
+    cwd: str
+    launcher: dict[str, Any]  # hydra.launcher
+    search: dict[str, Any] | None = None  # hydra.sweeper, if it is Optuna's
+    format: int = FORMAT
+
+
+@dataclass
+class Job:
+    number: int
+    name: str  # of its run folder
+    overrides: list[str]
+    config: dict[str, Any] = field(default_factory=dict)  # resolved, so that config files may change
+    environ: dict[str, str] = field(default_factory=dict)
+    status: Status = "waiting"
+    error: str = ""
+
+
+class Sweep:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self.plan_file, self.log_file = self.path / "sweep.json", self.path / "sweep.log"
+        self.records = self.path / ".jobs"
+
+    @classmethod
+    def create(cls, path: Path | None, plan: Plan, jobs: list[Job]) -> "Sweep":
+        """At `path`, or with a name of its own."""
+        stem = f"{'search' if plan.search else 'sweep'}_{datetime.now():%Y-%m-%d_%H-%M-%S}"
+        for number in itertools.count(1):
+            sweep = cls(path or Path("runs", f"{stem}_{number}" if number > 1 else stem))
+            for job in jobs if path else ():
+                sweep.run(job).check_unused()
+            try:
+                sweep.records.mkdir(parents=True)
+                break
+            except OSError as error:
+                if not sweep.records.is_dir():
+                    raise ConfigError(f"Cannot make the folder {sweep.path}: {error.strerror}.") from None
+                if path:
+                    sweep.refuse()
+        for job in jobs:
+            sweep.write(job)
+        sweep.write_plan(plan)
+        return sweep
+
+    def exists(self) -> bool:
+        return self.plan_file.is_file()
+
+    def refuse(self) -> None:
+        raise ConfigError(
+            f"{self.path} already holds a sweep. Continue it with `rltrain resume`, or choose another folder."
+        )
+
+    def plan(self) -> Plan:
+        data = _read(self.plan_file)
+        if data.get("format") != FORMAT:
+            raise ConfigError(f"{self.plan_file} is from a newer rltrain, or not from rltrain.")
+        return Plan(**data)
+
+    def write_plan(self, plan: Plan) -> None:
+        write_text(self.plan_file, json.dumps(asdict(plan), indent=2) + "\n")
+
+    def jobs(self, first: int = 0) -> list[Job]:
+        numbers = itertools.takewhile(lambda number: self._record(number).exists(), itertools.count(first))
+        return [self.job(number) for number in numbers]
+
+    def job(self, number: int) -> Job:
+        return Job(**_read(self._record(number)))
+
+    def write(self, job: Job) -> None:
+        write_text(self._record(job.number), json.dumps(asdict(job)))
+
+    def mark(self, job: Job, status: Status, error: str = "") -> None:
+        job.status, job.error = status, error
+        self.write(job)
+
+    def run(self, job: Job) -> RunFolder:
+        return RunFolder(self.path / job.name)
+
+    def output_file(self, job: Job) -> Path:
+        """For whatever the job's code prints."""
+        return self.path / job.name / "output.log"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        lock = FileLock(self.records / "lock")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise ConfigError(f"Another process is running the sweep in {self.path}.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @contextmanager
+    def permit(self) -> Iterator[Path]:
+        """A file without which jobs save and stop. Those that an earlier launch queued never start."""
+        for stale in self.records.glob("*.permit"):
+            stale.unlink()
+        permit = self.records / f"{uuid.uuid4().hex}.permit"
+        permit.touch()
+        try:
+            yield permit
+        finally:
+            permit.unlink(missing_ok=True)
+
+    def log(self, line: str) -> None:
+        with suppress(OSError), self.log_file.open("a", encoding="utf-8") as file:
+            file.write(f"{datetime.now():%Y-%m-%d %H:%M:%S}  {line}\n")
+
+    def _record(self, number: int) -> Path:
+        return self.records / f"{number}.json"
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        return json.loads(file.read_bytes())
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"Cannot read {file}: {error}") from None

@@ -1,0 +1,75 @@
+"""Getting a sweep that exists ready to go on."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from rltrain.config import changes, compose
+from rltrain.config.arguments import parse
+from rltrain.config.checks import validate
+from rltrain.config.keys import as_typed, parse_override
+from rltrain.errors import ConfigError, suggest
+from rltrain.sweeps import checks, launchers
+from rltrain.sweeps.folder import Job, Plan, Sweep
+from rltrain.sweeps.values import is_hydras, key_of
+
+
+def reopen(sweep: Sweep, overrides: Sequence[str]) -> None:
+    """Set every unfinished job waiting. Nothing is written unless every override suits every job."""
+    plan, jobs = sweep.plan(), sweep.jobs()
+    hydras = [as_typed(override) for override in overrides if is_hydras(override)]
+    own = [override for override in overrides if not is_hydras(override)]
+    _steer(plan, hydras)
+    if own and plan.search:
+        raise ConfigError(
+            f"{key_of(own[0])} cannot change within a search, whose trials must stay comparable."
+        )
+    with ExitStack() as locks:
+        for job in jobs:
+            if job.status == "running" and sweep.run(job).path.is_dir():
+                locks.enter_context(sweep.run(job).locked())  # refuses one that still trains, as on a cluster
+    for job in jobs if own else ():
+        with checks.naming(job.name):
+            _change(sweep, job, own)
+    sweep.write_plan(plan)
+    for job in jobs:
+        folder = sweep.run(job)
+        finished = folder.read_summary().get("status") == "finished"
+        # The study has its answer for a trial that ended.
+        if plan.search and job.status in ("finished", "failed"):
+            continue
+        if own or not (finished and job.status == "finished"):
+            sweep.mark(job, "waiting")
+        if own and folder.holds_run:
+            folder.write_config(validate(job.config))
+
+
+def _change(sweep: Sweep, job: Job, overrides: list[str]) -> None:
+    folder = sweep.run(job)
+    stored = folder.read_config() if folder.holds_run else job.config
+    config = changes.apply(stored, overrides)
+    changes.check_resumable(validate(stored), config)
+    job.config = config.plain()
+
+
+def _steer(plan: Plan, overrides: list[str]) -> None:
+    """Another launcher, other settings for it, or more trials."""
+    launchers.check_installed(overrides)
+    for override in sorted(overrides, key=lambda override: key_of(override) != "hydra/launcher"):
+        key, value = key_of(override), parse_override(override).value()
+        group, _, name = key.rpartition(".")
+        if key == "hydra/launcher":
+            plan.launcher = launchers.settings(compose.compose(parse([*plan.flags, override])))
+        elif group == "hydra.launcher":
+            if name not in plan.launcher:
+                known = [f"{group}.{name}" for name in plan.launcher]
+                raise ConfigError(f"Unknown key {key}. {suggest(key, known)}")
+            if type(plan.launcher[name]) is int and type(value) is not int:
+                raise ConfigError(f"{override} must be a whole number.")
+            plan.launcher[name] = value
+        elif plan.search and key in ("hydra.sweeper.n_trials", "hydra.sweeper.n_jobs"):
+            if type(value) is not int or value < 1:
+                raise ConfigError(f"{override} must be a whole number, 1 or more.")
+            plan.search[name] = value
+        else:
+            raise ConfigError(f"{key} cannot change on resume.")
+    launchers.check(plan.launcher)

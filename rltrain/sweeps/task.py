@@ -1,0 +1,183 @@
+"""One job, as a launcher runs it.
+
+It trains in a child process. So nothing of it stays in a worker that runs the next job, and a crash takes no
+other job along. On Linux the child is a fork, and the worker's imports serve every job.
+"""
+
+import faulthandler
+import importlib
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+
+import psutil
+from omegaconf import DictConfig
+
+from rltrain.config.checks import validate
+from rltrain.errors import ConfigError, Interrupted, RunError
+from rltrain.runs.signals import STOPS
+from rltrain.sweeps.folder import Job, Sweep
+
+PATIENCE = 0.2  # seconds between looks at whether to stop
+
+
+@dataclass
+class Task:
+    sweep: Sweep
+    permit: Path
+    cores: int | None
+    watcher: int | None  # the process with which jobs end; on a cluster they outlive it
+    requeues: bool  # whether submitit runs it
+
+    def __call__(self, ticket: DictConfig) -> None:
+        job = self.sweep.job(ticket.job)
+        if not self.may_run():
+            return
+        self.sweep.mark(job, "running")
+        importlib.import_module("rltrain.launch")
+        with self._signals() as heard:
+            code = self._supervise(job, heard)
+            # Slurm's SIGTERM only warns. Saved, the job goes on until it is requeued or killed.
+            while (
+                self.requeues
+                and code == 128 + signal.SIGTERM
+                and heard <= {signal.SIGTERM}
+                and self.may_run()
+            ):
+                heard.clear()
+                code = self._supervise(job, heard)
+            requeue = (
+                self.requeues and code > 128 and self.may_run() and signal.SIGUSR2 in {*heard, code - 128}
+            )
+            if requeue:
+                self.sweep.mark(job, "waiting")
+            else:
+                self._record(job, code)
+        if requeue:
+            signal.raise_signal(
+                signal.SIGUSR2
+            )  # to submitit's handler, which would not have waited for the save
+
+    def may_run(self) -> bool:
+        try:
+            orphaned = self.watcher and psutil.Process(self.watcher).status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            orphaned = True
+        return self.permit.exists() and not orphaned
+
+    def _supervise(self, job: Job, heard: set[int]) -> int:
+        """The child's exit code."""
+        multiprocessing.set_start_method(None, force=True)  # joblib's own would be passed on to env workers
+        context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+        child = context.Process(target=_work, args=(self.sweep, job, self.cores))  # type: ignore[attr-defined]
+        child.start()
+        while child.exitcode is None:
+            if heard or not self.may_run():
+                child.terminate()  # each time round, since a child that is just starting may not hear it
+            child.join(PATIENCE)
+        return child.exitcode
+
+    def _record(self, job: Job, code: int) -> None:
+        with suppress(OSError):
+            if not self.sweep.output_file(job).stat().st_size:
+                self.sweep.output_file(job).unlink()
+        if code == 0 and self.sweep.run(job).read_summary().get("status") == "finished":
+            self.sweep.mark(job, "finished")
+        elif code - 128 in STOPS or -code in STOPS:
+            self.sweep.mark(job, "interrupted")
+        else:
+            fail(self.sweep, job, self.sweep.job(job.number).error or _cause(code))
+
+    @contextmanager
+    def _signals(self) -> Iterator[set[int]]:
+        """Those that a scheduler sent. Elsewhere this process ignores them, and the permit decides."""
+        heard: set[int] = set()
+        numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2) if self.requeues else ()
+        before = {number: signal.signal(number, lambda number, _: heard.add(number)) for number in numbers}
+        try:
+            yield heard
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+
+def fail(sweep: Sweep, job: Job, error: str) -> None:
+    """Also in the run's own summary, where the job could not say it itself."""
+    folder = sweep.run(job)
+    with suppress(OSError):
+        if (summary := folder.read_summary()).get("status") == "running":
+            folder.write_summary(summary | {"status": "failed", "error": error})
+    sweep.mark(job, "failed", error)
+
+
+def _cause(code: int) -> str:
+    if code >= 0:
+        return f"Its process ended with exit code {code}."
+    hint = ", as when memory runs out" if -code == signal.SIGKILL else ""
+    return f"Its process was ended by {signal.Signals(-code).name}{hint}."
+
+
+def _work(sweep: Sweep, job: Job, cores: int | None) -> None:
+    try:
+        _handle_stops(_give_up)
+        os.environ.pop("PYTHONSAFEPATH", None)  # the sweep's own; an env's scripts may need their neighbours
+        os.environ.update(job.environ)
+        _redirect_output(sweep.output_file(job))
+        threading.Thread(target=_stop_with_parent, daemon=True).start()
+        try:
+            _train(sweep, job, cores)
+        finally:
+            _handle_stops(signal.SIG_IGN)
+    except KeyboardInterrupt as stop:
+        sys.exit(128 + (stop.signal if isinstance(stop, Interrupted) else signal.SIGINT))
+    except Exception as error:
+        if isinstance(error, ConfigError | RunError):
+            print(*getattr(error, "__notes__", ()), f"error: {error}", sep="\n", file=sys.stderr)
+        else:
+            traceback.print_exc()
+        sweep.mark(job, "running", str(error) if isinstance(error, ConfigError | RunError) else repr(error))
+        sys.exit(1)
+
+
+def _train(sweep: Sweep, job: Job, cores: int | None) -> None:
+    from rltrain import launch
+
+    folder = sweep.run(job)
+    if folder.holds_run:
+        launch.resume(folder.path, cores=cores, quiet=True)
+    else:
+        launch.start(validate(job.config), folder.path, cores=cores, quiet=True)
+
+
+def _handle_stops(handler: "signal._HANDLER") -> None:
+    for number in STOPS:
+        if number.name != "SIGHUP":  # whether a closed terminal matters is for the watcher to say
+            signal.signal(number, handler)
+
+
+def _give_up(number: int, frame: FrameType | None) -> None:
+    """Until the run listens for itself, it has nothing to save."""
+    _handle_stops(signal.SIG_IGN)
+    raise Interrupted(number)
+
+
+def _stop_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _redirect_output(file: Path) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with file.open("ab") as output:
+        for descriptor in (1, 2):
+            os.dup2(output.fileno(), descriptor)
+    faulthandler.enable()
