@@ -10,6 +10,7 @@ import torch
 from rltrain import registry
 from rltrain.config.checks import is_shipped, validate
 from rltrain.envs.codec import Codec
+from rltrain.envs.spaces import first_not_finite
 from rltrain.kernels.acting import accelerate
 from rltrain.loading import extend_path
 from rltrain.runs.checkpoints import Checkpoints
@@ -66,9 +67,12 @@ class LoadedPolicy:
 
     def _encode(self, obs: Any, stack: Array | None) -> Array:
         try:
-            return self.codec.encode(obs, stack)
+            encoded = self.codec.encode(obs, stack)
         except (ValueError, TypeError, LookupError) as error:
             raise ValueError(f"Expected one observation of {self.codec.observation_space}: {error}") from None
+        if not np.isfinite(encoded).all():
+            raise ValueError(f"Cannot act, since {first_not_finite(obs, self.codec.observation_space)}.")
+        return encoded
 
     def _rows(self, encoded: Array) -> Array:
         return encoded.reshape(-1, *self.policy.spec.obs_shape)

@@ -4,6 +4,7 @@ import hashlib
 import importlib
 import pkgutil
 import sys
+import traceback
 from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
@@ -30,14 +31,23 @@ def extend_path(folders: Iterable[str]) -> None:
     importlib.invalidate_caches()
 
 
+def import_owner(target: str) -> ModuleType:
+    """The module or file before the colon."""
+    return locate(target.rpartition(":")[0] + ":")
+
+
 def locate(target: str) -> Any:
     try:
         if not is_file_target(target):
             return pkgutil.resolve_name(target)
         file, _, name = target.rpartition(":")
         module = _import_file(Path(file))
-    except (ImportError, AttributeError, ValueError, SyntaxError) as error:
-        raise ConfigError(f"Cannot load {target}: {error}") from None
+    except ConfigError:
+        raise
+    except Exception as error:
+        raise ConfigError(f"Cannot load {target}: {_explain(error)}") from None
+    if not name:
+        return module
     if not hasattr(module, name):
         own = [
             key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__
@@ -66,6 +76,16 @@ def fingerprints(config: Config) -> dict[str, str]:
         if file and Path(file).is_file() and not owner.startswith("rltrain."):
             hashes[file] = hashlib.sha256(Path(file).read_bytes()).hexdigest()
     return hashes
+
+
+def _explain(error: Exception) -> str:
+    """With the line of the user's module that raised it, if any did."""
+    if isinstance(error, ModuleNotFoundError) and error.name == "gym":
+        return "it imports the old Gym. Use `import gymnasium as gym`, and Gymnasium's API."
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+    if not frames:
+        return str(error)
+    return f"{type(error).__name__}: {error} ({frames[0].filename}, line {frames[0].lineno})"
 
 
 _files: dict[tuple[Path, bytes], ModuleType] = {}

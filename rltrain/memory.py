@@ -30,6 +30,6 @@ def check_fits(capacity: int | None, needed: int) -> None:
     if capacity and needed > free:
         fits = int(float(f"{0.8 * capacity * max(free, 0) / needed:.2g}"))
         raise ConfigError(
-            f"buffer.capacity={capacity} needs {needed / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB is available. "
-            f"buffer.capacity={fits} would fit."
+            f"buffer.capacity={capacity} needs {needed / 1e9:.1f} GB of memory, "
+            f"and {free / 1e9:.1f} GB is available. buffer.capacity={fits} would fit."
         )

@@ -25,6 +25,10 @@ from rltrain.training.evaluation import Evaluator
 from rltrain.training.parts import Parts
 
 AGENTS = {"continuous": "ddpg, td3, sac, cacla or ppo", "discrete": "dqn or ppo"}
+SHAPING = (
+    *("name", "hidden", "activation", "layer_norm", "cnn", "network"),
+    *("critics", "critic_input", "dueling"),
+)
 NOISES = {"continuous": "parameter, gaussian, ou, pink or none", "discrete": "epsilon, parameter or none"}
 
 
@@ -44,13 +48,14 @@ def build(config: Config, factory: Factory | None = None, initial: State | None 
         rngs = [np.random.default_rng([config.seed, 0, part]) for part in range(4)]
         agent = build_agent(config, spec, engines.choose_device(config, spec), rngs[0])
         policy = agent.policy()
+        _ = policy.tensors  # lays the weights side by side, which it cannot once they have gradients
         if initial is not None:
             _adopt(agent, policy, initial, config)
         buffer = buffer_class(spec, config.buffer, config.agent, rngs[1])
         learner, engine, reason = engines.choose_engine(config, agent, policy, buffer)
         noise = noise_class(spec, config.noise, policy, rngs[2])
         collector = Collector(config, spec, envs, views, noise, rngs[3])
-        evaluator = Evaluator(config, agent, make_runner(config, factory))
+        evaluator = Evaluator(config, agent, _eval_runner(config, factory, envs))
         on_failure.pop_all()
     return Parts(
         config,
@@ -78,9 +83,17 @@ def make_runner(config: Config, factory: Factory | None = None, render_mode: str
     """An env of its own to evaluate on."""
     extend_path(config.code_paths)
     with globals_preserved():
-        return Runner(
-            make_env(config.env, factory, render_mode), config.env.model_copy(update={"replay": False})
-        )
+        env = make_env(config.env, factory, render_mode, config.seed)
+    return Runner(env, config.env.model_copy(update={"replay": False}))
+
+
+def _eval_runner(config: Config, factory: Factory | None, envs: EnvPool) -> Runner | None:
+    """None without evaluation, since real hardware may allow only one env."""
+    runner = make_runner(config, factory) if config.eval.episodes else None
+    made = [env.unwrapped for env in envs.local] + ([runner.env.unwrapped] if runner else [])
+    if len(set(map(id, made))) < len(made):
+        raise ConfigError(f"{config.env.id} gave the same env twice. It must make a new one at each call.")
+    return runner
 
 
 def _locate(part: Part, base: type) -> Any:
@@ -136,14 +149,15 @@ def _check_fit(config: Config, spec: Spec) -> tuple[type[Buffer], type[Noise]]:
 
 
 def _adopt(agent: Agent, policy: torch.nn.Module, checkpoint: State, config: Config) -> None:
+    theirs, mine = checkpoint["config"]["agent"], config.plain()["agent"]
     try:
+        if theirs["activation"] != mine["activation"]:
+            raise KeyError("activation")  # the weights would fit, and mean something else
         agent.adopt(checkpoint["weights"])
         policy.load_state_dict(checkpoint["policy"])
     except (KeyError, RuntimeError):
-        theirs, mine = checkpoint["config"]["agent"], config.plain()["agent"]
-        shaping = ("name", "hidden", "layer_norm", "cnn", "network", "critics", "critic_input", "dueling")
         fixes = [
-            f"agent.{key}={theirs[key]}" for key in shaping if key in theirs and theirs[key] != mine.get(key)
+            f"agent.{key}={theirs[key]}" for key in SHAPING if key in theirs and theirs[key] != mine.get(key)
         ]
         cause = (
             f"Set {fixes[0].replace('agent.name', 'agent').replace(' ', '')}."

@@ -5,6 +5,7 @@ from torch import nn
 
 from rltrain.agents.base import Agent
 from rltrain.config.schema import AgentConfig
+from rltrain.errors import ConfigError
 from rltrain.networks.policy import Policy, random_actions
 from rltrain.spec import Array, Metrics, Spec
 
@@ -46,6 +47,13 @@ class Rule(Baseline):
     actions = ("discrete",)
 
     def __init__(self, spec: Spec, config: AgentConfig, rng: np.random.Generator) -> None:
+        from rltrain.envs.elevator.layout import row_size
+
+        if spec.obs_shape != (row_size(spec.action_size // 2 - 1, spec.members),):
+            raise ConfigError(
+                "agent=rule dispatches only env=elevator, without wrappers or frame stacking. "
+                "For a baseline on any env, use agent=random."
+            )
         super().__init__(spec, config, rng)
 
     def policy(self) -> Policy:

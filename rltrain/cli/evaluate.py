@@ -75,8 +75,8 @@ def main(argv: list[str]) -> None:
         print(json.dumps(result))
         return
     print(
-        f"Mean return {score(statistics.fmean(returns))} ± {score(statistics.pstdev(returns))} over {len(returns)} episodes "
-        f"(from {score(min(returns))} to {score(max(returns))}); "
+        f"Mean return {score(statistics.fmean(returns))} ± {score(statistics.pstdev(returns))} "
+        f"over {len(returns)} episodes (from {score(min(returns))} to {score(max(returns))}); "
         f"{arguments.checkpoint} checkpoint, at step {stage.loaded.env_steps:,}."
     )
     if info:

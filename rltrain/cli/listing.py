@@ -6,6 +6,7 @@ from rich.table import Table
 
 from rltrain.cli import Parser
 from rltrain.config.arguments import CONF
+from rltrain.errors import ConfigError
 from rltrain.runs.console import make_console
 
 GROUPS = {"agent": "agents", "env": "envs", "buffer": "buffers", "noise": "noises", "preset": "presets"}
@@ -14,7 +15,10 @@ GROUPS = {"agent": "agents", "env": "envs", "buffer": "buffers", "noise": "noise
 def main(argv: list[str]) -> None:
     parser = Parser(prog="rltrain list", description="Show what there is, and what goes together.")
     parser.add_argument("--config-dir", type=Path, help="list your own YAML files too")
-    folders = [folder for folder in (CONF, parser.parse_args(argv).config_dir) if folder]
+    own = parser.parse_args(argv).config_dir
+    if own and not own.is_dir():
+        raise ConfigError(f"--config-dir: there is no folder {own}.")
+    folders = [CONF, own] if own else [CONF]
     options = {
         group: {
             file.stem: file
@@ -41,7 +45,8 @@ def main(argv: list[str]) -> None:
                 )
         console.print(table, "", sep="\n", soft_wrap=False)
     console.print(
-        "A tuned preset, <agent>_<env>, applies by itself. env= also takes a Gymnasium id, or ./file.py:Name.",
+        "A tuned preset, <agent>_<env>, applies by itself. "
+        "env= also takes a Gymnasium id, or ./file.py:Name.",
         soft_wrap=False,
     )
 

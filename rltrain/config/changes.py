@@ -33,6 +33,7 @@ RESUMABLE = (
 
 def apply(data: dict[str, Any], overrides: Sequence[str]) -> Config:
     """A stored config with `key=value` overrides."""
+    data = validate(data).plain()  # with the keys that were added since it was stored
     tree, known = OmegaConf.create(data), flatten_keys(data)
     parsed = [parse_override(as_typed(override)) for override in overrides]
     for override in parsed:

@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from rltrain.config.schema import PARTS, Config, Part, PrioritizedConfig, ReplayConfig, Section
+from rltrain.config.schema import CLASSES, PARTS, Config, Part, PrioritizedConfig, ReplayConfig, Section
 from rltrain.errors import ConfigError, suggest
 
 S = TypeVar("S", bound=Section)
@@ -12,15 +12,18 @@ S = TypeVar("S", bound=Section)
 
 def validate(data: dict[str, Any]) -> Config:
     data = dict(data)
-    _check_tuned(data.pop("tuned", {}))
+    _check_tuned(data.pop("tuned", None) or {})
     for group, (schemas, general) in PARTS.items():
         section = data.get(group)
         if not isinstance(section, dict):
             raise ConfigError(f"The config has no {group}. Run `rltrain list` to see the choices.")
-        part = data[group] = _parse(schemas.get(str(section.get("name")), general), section, group)
+        name = CLASSES.get(str(section.get("_target_")), str(section.get("name")))
+        part = data[group] = _parse(schemas.get(name, general), section, group)
         if part.model_extra and is_shipped(part):
             raise _unknown_key(type(part), group, next(iter(part.model_extra)))
     config = _parse(Config, data, "")
+    if config.env.name == "atari" and config.env.game is None:
+        raise ConfigError("env=atari needs a game, as in env.game=breakout.")
     low, high = config.env.reward_min, config.env.reward_max
     if low is not None and high is not None and low > high:
         raise ConfigError(f"env.reward_min={low} lies above env.reward_max={high}.")
@@ -30,7 +33,7 @@ def validate(data: dict[str, Any]) -> Config:
 
 
 def is_shipped(part: Part) -> bool:
-    return part.target.startswith("rltrain.")
+    return part.target.startswith("rltrain.") and ":" not in part.target
 
 
 def _check_tuned(tuned: dict[str, Any]) -> None:
@@ -38,6 +41,8 @@ def _check_tuned(tuned: dict[str, Any]) -> None:
     for name, values in tuned.items():
         if name not in schemas:
             raise ConfigError(f"Unknown key tuned.{name}. {suggest(name, schemas)}")
+        if not isinstance(values, dict):
+            raise ConfigError(f"tuned.{name} must be a mapping of keys to values.")
         for key in values.keys() - schemas[name].model_fields.keys():
             raise _unknown_key(schemas[name], f"tuned.{name}", key)
 

@@ -1,4 +1,7 @@
-"""The typed schema: every key's type and range. Defaults and comments stand in conf/."""
+"""The typed schema: every key's type and range. Defaults and comments stand in conf/.
+
+A default here serves only runs that were stored before the key existed: see runs/migrations.py.
+"""
 
 import math
 from typing import Annotated, Any, Literal
@@ -245,6 +248,22 @@ class Config(Section):
     def plain(self) -> dict[str, Any]:
         return self.model_dump(by_alias=True, mode="json")
 
+
+# The name whose schema a shipped class needs, whatever a user's YAML calls it.
+CLASSES = {
+    "rltrain.agents.DDPG": "ddpg",
+    "rltrain.agents.SAC": "sac",
+    "rltrain.agents.DQN": "dqn",
+    "rltrain.agents.CACLA": "cacla",
+    "rltrain.agents.PPO": "ppo",
+    "rltrain.buffers.Replay": "uniform",
+    "rltrain.buffers.PrioritizedReplay": "prioritized",
+    "rltrain.noise.ParameterNoise": "parameter",
+    "rltrain.noise.GaussianNoise": "gaussian",
+    "rltrain.noise.OUNoise": "ou",
+    "rltrain.noise.PinkNoise": "pink",
+    "rltrain.noise.EpsilonGreedy": "epsilon",
+}
 
 # The shipped parts by group and name, and the schema of any other name.
 PARTS: dict[str, tuple[dict[str, type[Part]], type[Part]]] = {

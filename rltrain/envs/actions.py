@@ -88,8 +88,8 @@ class ScaledActions(ActionCodec):
         # Some envs write "unbounded" as the largest float.
         for dimension in np.flatnonzero(np.maximum(np.abs(low), np.abs(high)).astype(float) > 1e30):
             raise ConfigError(
-                f"Dimension {dimension} of the action space is unbounded ({low[dimension]} to {high[dimension]}). "
-                "Set its range with env.action_bounds=[LOW,HIGH]."
+                f"Dimension {dimension} of the action space is unbounded "
+                f"({low[dimension]} to {high[dimension]}). Set its range with env.action_bounds=[LOW,HIGH]."
             )
         self.size = len(low)
         self.whole = np.concatenate(

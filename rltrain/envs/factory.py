@@ -1,6 +1,7 @@
 """From an env's config to a Gymnasium env."""
 
 import inspect
+import re
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +11,8 @@ import numpy as np
 
 from rltrain.config.schema import FACTORY_ID, EnvConfig
 from rltrain.errors import ConfigError, install_hint, nearest, require
-from rltrain.loading import instantiate, is_file_target, locate
+from rltrain.loading import import_owner, instantiate, is_file_target, locate
+from rltrain.state import derive_seed, seed_globals
 
 Factory = Callable[..., Any]
 OLD_API = (
@@ -19,10 +21,14 @@ OLD_API = (
 )
 
 
-def make_env(config: EnvConfig, factory: Factory | None = None, render_mode: str | None = None) -> gym.Env:
+def make_env(
+    config: EnvConfig, factory: Factory | None = None, render_mode: str | None = None, seed: int = 0
+) -> gym.Env:
+    """`seed` is the run's: an env that draws its layout from `np.random` gets the same one every time."""
     kwargs = config.kwargs | ({"game": config.game} if config.game else {})
     kwargs |= {"render_mode": render_mode} if render_mode else {}
     factory = factory or _factory(config.id)
+    seed_globals(derive_seed(seed))
     if factory is None:
         env = _make_registered(config, kwargs)
     else:
@@ -38,20 +44,25 @@ def make_env(config: EnvConfig, factory: Factory | None = None, render_mode: str
             env = instantiate(wrapper, env)
         except TypeError as error:
             raise ConfigError(f"Cannot apply {wrapper} of env.wrappers: {error}") from None
-    return ActionRepeat(env, config.action_repeat) if config.action_repeat > 1 else env
+    env = ActionRepeat(env, config.action_repeat) if config.action_repeat > 1 else env
+    # Gymnasium's wrappers pass `options` on.
+    if not _takes(env.unwrapped.reset, "seed", *(["options"] if env is not env.unwrapped else [])):
+        raise ConfigError(OLD_API)
+    return env
 
 
 def _factory(env_id: str) -> Factory | None:
     """The class or function that the id names, or None if Gymnasium's registry should know it."""
     if env_id.startswith(FACTORY_ID):
         raise ConfigError(
-            f"This run's env was a Python object ({env_id.removeprefix(FACTORY_ID)}) that cannot be imported. "
-            "Pass it again, as in rltrain.resume(run, env=...), or name its file with env.id=./file.py:Name."
+            f"This run's env was a Python object ({env_id.removeprefix(FACTORY_ID)}) that cannot be "
+            "imported. Pass it again, as in rltrain.resume(run, env=...), or name its file with "
+            "env.id=./file.py:Name."
         )
     module, _, name = env_id.rpartition(":")
-    if is_file_target(env_id):
+    if is_file_target(env_id) and not re.search(r"-v\d+$", name):
         return locate(env_id)
-    return getattr(locate(f"{module}:"), name, None) if module else None
+    return getattr(import_owner(env_id), name, None) if module else None
 
 
 def _call(factory: Factory, kwargs: dict[str, Any], config: EnvConfig) -> gym.Env:
@@ -62,7 +73,7 @@ def _call(factory: Factory, kwargs: dict[str, Any], config: EnvConfig) -> gym.En
     env = factory(**kwargs)
     if not hasattr(env, "reset") or not hasattr(env, "step"):
         raise ConfigError(f"{config.id} gave a {type(env).__name__}, which is no Gymnasium env.")
-    if not isinstance(env, gym.Env) or not _takes_seed(env.reset):
+    if not isinstance(env, gym.Env):
         raise ConfigError(OLD_API)
     for name in ("observation_space", "action_space"):
         if not hasattr(env, name):
@@ -70,22 +81,22 @@ def _call(factory: Factory, kwargs: dict[str, Any], config: EnvConfig) -> gym.En
     return env
 
 
-def _takes_seed(reset: Callable[..., Any]) -> bool:
-    return any(
-        p.name == "seed" or p.kind == p.VAR_KEYWORD for p in inspect.signature(reset).parameters.values()
-    )
+def _takes(function: Callable[..., Any], *names: str) -> bool:
+    parameters = inspect.signature(function).parameters
+    return parameters.keys() >= set(names) or any(p.kind == p.VAR_KEYWORD for p in parameters.values())
 
 
 def _make_registered(config: EnvConfig, kwargs: dict[str, Any]) -> gym.Env:
     if "ale_py" not in sys.modules and (config.id.startswith("ALE/") or "NoFrameskip" in config.id):
         require("ale_py", "atari")  # registers its ids
+    name = config.id.rpartition(":")[2]  # its module is already imported
     try:
-        return gym.make(config.id, config.max_episode_steps, disable_env_checker=True, **kwargs)
+        return gym.make(name, config.max_episode_steps, disable_env_checker=True, **kwargs)
     except gym.error.DependencyNotInstalled as error:
         hint = install_hint("mujoco") if "mujoco" in str(error).lower() else error
         raise ConfigError(f"{config.id} needs a package that is not installed. {hint}") from None
     except gym.error.UnregisteredEnv as error:
-        match = nearest(config.id, gym.registry)
+        match = nearest(name, gym.registry)
         hint = f"Did you mean {match}?" if match else "Run `rltrain list` to see the choices."
         known = isinstance(error, gym.error.VersionNotFound)
         raise ConfigError(str(error) if known else f"Unknown env {config.id}. {hint}") from None

@@ -11,7 +11,7 @@ from rltrain.spec import Array
 
 
 class ObservationCodec:
-    """Images come first, joined along their channels; then the other leaves in order, discrete ones one-hot."""
+    """Images first, joined along their channels; then the other leaves in order, discrete ones one-hot."""
 
     def __init__(self, space: Space) -> None:
         self.space = space
@@ -36,7 +36,7 @@ class ObservationCodec:
             return flat if flat.shape == self.shape else flat.reshape(self.shape)
         images = [channels_first(pick(obs, path), leaf) for path, leaf in self.images]
         if not self.vectors:
-            return np.concatenate(images)
+            return np.ascontiguousarray(np.concatenate(images))
         flat, start = np.zeros(self.shape, np.float32), self.pixels
         if images:
             flat[:start] = np.concatenate(images).ravel()
@@ -77,7 +77,13 @@ def is_image(leaf: Any) -> bool:
 
 
 def has_channels_last(leaf: Any) -> bool:
-    return len(leaf.shape) > 2 and leaf.shape[-1] < leaf.shape[-3]
+    """The channels are the odd one out of a square image, and else the shorter end."""
+    if len(leaf.shape) < 3:
+        return False
+    first, middle, last = leaf.shape[-3:]
+    if min(first, last) > 4 and (first == middle) != (middle == last):
+        return first == middle
+    return last < first
 
 
 def image_shape(leaf: Any) -> tuple[int, ...]:

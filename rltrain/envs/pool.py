@@ -14,7 +14,7 @@ from rltrain.envs.factory import Factory, make_env
 from rltrain.envs.runner import Outcome, Runner, View
 from rltrain.errors import ConfigError, RunError
 from rltrain.spec import Array
-from rltrain.state import State, derive_seed
+from rltrain.state import State, derive_seed, global_state, load_global_state
 
 
 class Ending(NamedTuple):
@@ -34,7 +34,7 @@ class TrainingEnv(gym.Wrapper):
     """Resets itself, since a vector env's autoreset passes no seed."""
 
     def __init__(self, config: EnvConfig, factory: Factory | None, seed: int, index: int) -> None:
-        super().__init__(make_env(config, factory))
+        super().__init__(make_env(config, factory, seed=seed))
         self.runner = Runner(self.env, config)
         self.config, self.run_seed, self.index, self.episode = config, seed, index, 0
         self.rows = slice(index * self.runner.codec.members, (index + 1) * self.runner.codec.members)
@@ -72,11 +72,16 @@ class TrainingEnv(gym.Wrapper):
         return outcome, None
 
     def snapshot(self) -> State:
-        return {"episode": self.episode, "runner": self.runner.state_dict()}
+        state = {"episode": self.episode, "runner": self.runner.state_dict()}
+        # A worker has global generators of its own.
+        return state | {"globals": global_state() if self.config.workers else None}
 
     def restore(self, states: list[State]) -> tuple[View, str | None]:
-        self.episode = states[self.index]["episode"]
-        reason = self.runner.restore(states[self.index]["runner"])
+        state = states[self.index]
+        self.episode = state["episode"]
+        reason = self.runner.restore(state["runner"])
+        if state["globals"]:
+            load_global_state(state["globals"])
         return self.begin() if reason else self.runner.view, reason
 
 

@@ -1,7 +1,6 @@
 """One env as the trainer sees it: encoded, checked, seeded for each episode, and restorable."""
 
 import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -10,6 +9,8 @@ import numpy as np
 from rltrain.config.schema import EnvConfig
 from rltrain.envs.codec import Codec
 from rltrain.envs.factory import OLD_API
+from rltrain.envs.layers import Layers
+from rltrain.envs.spaces import first_not_finite
 from rltrain.errors import ConfigError, RunError
 from rltrain.spec import Array
 from rltrain.state import State, seed_globals
@@ -39,8 +40,7 @@ class Runner:
         self.env, self.config = env, config
         self.description = Codec.describe(env.observation_space, env.action_space)
         self.codec = Codec(self.description, config)
-        self.layers = list(_layers(env))
-        self.saves_itself = hasattr(env.unwrapped, "state_dict")
+        self.layers = Layers(env)
         self.seed, self.length, self.score = 0, 0, 0.0
         self.reward, self.lost_life = 0.0, False  # of the last step
         self.lives: int | None = None
@@ -48,7 +48,7 @@ class Runner:
 
     def reset(self, seed: int) -> View:
         self.seed, self.length, self.score = seed, 0, 0.0
-        self.actions = bytearray() if self.config.replay and not self.saves_itself else None
+        self.actions = bytearray() if self.config.replay and not self.layers.complete else None
         seed_globals(seed)
         result = self.env.reset(seed=seed)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
@@ -59,7 +59,12 @@ class Runner:
 
     def step(self, action: Array) -> Outcome:
         """`action` has a row for each member."""
-        result = self.env.step(self.codec.decode(action))
+        try:
+            result = self.env.step(self.codec.decode(action))
+        except ValueError as error:
+            if "expected 5, got 4" in str(error):  # a wrapper unpacked it first
+                raise ConfigError(OLD_API) from None
+            raise
         if len(result) != 5:
             raise ConfigError(OLD_API)
         obs, reward, terminated, truncated, info = result
@@ -85,7 +90,7 @@ class Runner:
             raise RunError(f"the observation does not fit the observation space ({error!r})") from None
         # The dot product is the quickest test, but it can overflow.
         if obs.dtype.kind == "f" and not math.isfinite(np.vdot(obs, obs)) and not np.isfinite(obs).all():
-            raise RunError(f"the observation holds {obs[~np.isfinite(obs)][0]}")
+            raise RunError(first_not_finite(raw, self.codec.observation_space))
         active = np.array(info["active"], bool) if self.codec.team and "active" in info else None
         return View(obs, self._mask(info) if self.config.action_mask else None, active)
 
@@ -97,29 +102,28 @@ class Runner:
 
     def state_dict(self) -> State:
         state = {"seed": self.seed, "length": self.length, "score": self.score, "lives": self.lives}
-        state |= {"view": tuple(self.view), "actions": None, "layers": None}
-        if self.saves_itself:
-            state["layers"] = [_layer_state(layer) for layer in self.layers]
-        elif self.actions is not None:
-            state["actions"] = np.frombuffer(bytes(self.actions), np.uint8)
-        return state
+        actions = None if self.actions is None else np.frombuffer(bytes(self.actions), np.uint8)
+        return state | {"view": tuple(self.view), "actions": actions, "layers": self.layers.state_dict()}
 
     def restore(self, state: State) -> str | None:
         """Return to mid-episode, or say why that failed."""
-        view = View(*state["view"])
-        if state["layers"] is not None and self.saves_itself and len(state["layers"]) == len(self.layers):
+        reason = None
+        if self.layers.complete and self.layers.fit(state["layers"]):
             self.reset(state["seed"])
-            for layer, stored in zip(self.layers, state["layers"], strict=True):
-                _load_layer_state(layer, stored)
-            self.view, self.length, self.score = view, state["length"], state["score"]
         elif not self.config.replay:
-            return "env.replay is off"
+            reason = "env.replay is off"
         elif state["actions"] is None:
-            return f"its actions were not kept (episodes are replayed up to {LONGEST_REPLAY:,} steps)"
-        elif not self._replay(state) or not np.array_equal(self.view.obs, view.obs):
-            return "the same seed and actions led somewhere else (a state_dict method on the env would mend this)"
+            reason = f"its actions were not kept (episodes are replayed up to {LONGEST_REPLAY:,} steps)"
+        elif not self._replay(state):
+            reason = (
+                "the same seed and actions led somewhere else "
+                f"(state_dict and load_state_dict methods on {self.layers.lacking} would mend this)"
+            )
+        # Also after a replay, or before a new episode: it may hold what outlasts an episode.
+        self.layers.load_state_dict(state["layers"])
+        self.view, self.length, self.score = View(*state["view"]), state["length"], state["score"]
         self.lives = state["lives"]
-        return None
+        return reason
 
     def _replay(self, state: State) -> bool:
         self.reset(state["seed"])
@@ -129,31 +133,7 @@ class Runner:
             outcome = self.step(action)
             if outcome.terminated or outcome.truncated:
                 return False
-        return self.score == state["score"]
-
-
-def _layers(env: gym.Env) -> Iterator[gym.Env]:
-    yield env
-    if isinstance(env, gym.Wrapper):
-        yield from _layers(env.env)
-
-
-def _layer_state(layer: Any) -> State:
-    state = {"own": layer.state_dict()} if hasattr(layer, "state_dict") else {}
-    if isinstance(layer, gym.wrappers.TimeLimit):
-        state["elapsed"] = layer._elapsed_steps
-    if layer is layer.unwrapped:
-        state["rng"] = layer.np_random.bit_generator.state
-    return state
-
-
-def _load_layer_state(layer: Any, state: State) -> None:
-    if "own" in state:
-        layer.load_state_dict(state["own"])
-    if "elapsed" in state:
-        layer._elapsed_steps = state["elapsed"]
-    if "rng" in state:
-        layer.np_random.bit_generator.state = state["rng"]
+        return self.score == state["score"] and np.array_equal(self.view.obs, state["view"][0])
 
 
 def _scalar(reward: Any) -> float:
@@ -182,4 +162,6 @@ def _numbers(info: dict[str, Any], prefix: str = "") -> dict[str, float]:
                 numbers[f"{prefix}{key}"] = float(value)
         elif isinstance(value, dict):
             numbers |= _numbers(value, f"{prefix}{key}/")
+        elif isinstance(value, np.ndarray) and value.ndim == 0:
+            numbers |= _numbers({key: value.item()}, prefix)
     return numbers

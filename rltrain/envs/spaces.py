@@ -40,8 +40,8 @@ def describe(space: Space) -> Description:
     if type(space).__module__.startswith("gym."):
         raise ConfigError("The env's spaces come from the old Gym. Use `import gymnasium as gym` instead.")
     raise ConfigError(
-        f"No agent can serve a {type(space).__name__} space. Wrap the env (env.wrappers) so that it uses Box, "
-        "Discrete, MultiDiscrete, MultiBinary, or a Tuple or Dict of those."
+        f"No agent can serve a {type(space).__name__} space. Wrap the env (env.wrappers) so that it uses "
+        "Box, Discrete, MultiDiscrete, MultiBinary, or a Tuple or Dict of those."
     )
 
 
@@ -70,6 +70,16 @@ def pick(value: Any, path: Path) -> Any:
     for key in path:
         value = value[key]
     return value
+
+
+def first_not_finite(obs: Any, space: Space) -> str:
+    """Where an observation holds NaN, or more than float32 can."""
+    for path, _ in leaves(space):
+        values = np.asarray(pick(obs, path), float)
+        for index in np.argwhere(~(np.abs(values) <= np.finfo(np.float32).max)):
+            place = "".join(f"[{key!r}]" for key in (*path, *index.tolist()))
+            return f"the observation{place} is {values[tuple(index)]}"
+    return "the observation is not finite"
 
 
 def assemble(space: Space, values: Iterator[Any]) -> Any:

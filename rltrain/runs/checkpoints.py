@@ -1,15 +1,15 @@
 """A run's checkpoints/ folder. docs/runs.md describes the format."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from rltrain.buffers.ring import Ring
 from rltrain.errors import ConfigError, RunError
-from rltrain.runs import archive
+from rltrain.runs import archive, migrations
 from rltrain.runs.archive import Damaged
 from rltrain.state import State
 
-FORMAT = 1
 SEGMENT_BYTES = 64 << 20
 
 Segments = dict[str, list[tuple[int, int]]]  # for each ring, the row numbers that each file holds
@@ -36,7 +36,7 @@ class Checkpoints:
                 "Training diverged: the weights hold NaN, and were not saved. Try a lower learning rate."
             )
         self.folder.mkdir(exist_ok=True)
-        archive.write(path, {"format": FORMAT} | content)
+        archive.write(path, {"format": migrations.FORMAT} | content)
 
     def save(self, content: State, rings: dict[str, Ring]) -> None:
         segments = {name: self._write_new_rows(name, ring) for name, ring in rings.items()}
@@ -58,6 +58,13 @@ class Checkpoints:
     def candidates(self) -> list[Path]:
         """The whole states, newest first."""
         return [path for path in (self.last, self.previous) if path.exists()]
+
+    def check_format(self) -> None:
+        """Refuse a newer release's run as such, before its config is refused for an unknown key."""
+        for path in self.candidates():
+            with suppress(Damaged):
+                read(path)
+                return
 
     def fill(self, rings: dict[str, Ring], segments: Segments) -> None:
         for name, ring in rings.items():
@@ -111,8 +118,4 @@ def read(path: Path) -> State:
     content = archive.read(path)
     if not isinstance(content, dict) or "format" not in content:
         raise Damaged(f"{path} is no checkpoint of rltrain's")
-    if content["format"] > FORMAT:
-        raise ConfigError(
-            f"{path} has format version {content['format']}, and this rltrain reads up to {FORMAT}. Upgrade rltrain."
-        )
-    return content
+    return migrations.upgrade(content, path)

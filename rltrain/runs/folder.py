@@ -28,14 +28,18 @@ class RunFolder:
         self.config_file, self.summary_file, self.metrics_file, self.log_file, _ = (
             self.path / name for name in OWN_FILES
         )
+        self.lock_file = self.path / ".lock"
+
+    @property
+    def holds_run(self) -> bool:
+        """A run that was killed as it began has only its config and its lock."""
+        begun = self.config_file.is_file() and (self.summary_file.is_file() or self.lock_file.exists())
+        return begun or any(self.path.glob("checkpoints/*.pt"))
 
     @classmethod
     def existing(cls, path: str | Path) -> "RunFolder":
         folder = cls(path)
-        if (
-            not (folder.config_file.is_file() and folder.summary_file.is_file())
-            and not (folder.path / "checkpoints").is_dir()
-        ):
+        if not folder.holds_run:
             raise ConfigError(
                 f"{path} is not a run folder." if folder.path.exists() else f"There is no folder {path}."
             )
@@ -62,9 +66,10 @@ class RunFolder:
                 raise
 
     def check_unused(self) -> None:
-        if self.summary_file.exists():
+        if self.holds_run:
             raise ConfigError(
-                f"{self.path} already holds a run. Continue it with `rltrain resume`, or choose another folder."
+                f"{self.path} already holds a run. "
+                "Continue it with `rltrain resume`, or choose another folder."
             )
         for file in self._own_files():
             if file.exists():
@@ -73,7 +78,7 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """The system releases the lock however the process ends."""
-        lock = FileLock(self.path / ".lock")
+        lock = FileLock(self.lock_file)
         try:
             lock.acquire(timeout=0)
         except Timeout:
@@ -88,6 +93,8 @@ class RunFolder:
             data: Any = OmegaConf.to_container(OmegaConf.load(self.config_file))
         except (OSError, UnicodeError, yaml.YAMLError) as error:
             raise ConfigError(f"Cannot read {self.config_file}: {error}") from None
+        if not isinstance(data, dict):
+            raise ConfigError(f"{self.config_file} holds no config.")
         return data
 
     def write_config(self, config: Config) -> None:
@@ -108,7 +115,7 @@ class RunFolder:
 
     def _remove(self, folders: list[Path]) -> None:
         shutil.rmtree(self.path / "checkpoints", ignore_errors=True)
-        for file in (*self._own_files(), self.path / ".lock"):
+        for file in (*self._own_files(), self.lock_file):
             file.unlink(missing_ok=True)
         for folder in folders:
             with suppress(OSError):  # another run is in it

@@ -3,8 +3,11 @@
 import csv
 import io
 import os
+from contextlib import suppress
 from typing import Any
 
+from PIL import Image
+from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
@@ -45,6 +48,14 @@ class MetricsLog:
                 self.writer.add_scalar(tag, value, self.env_steps)
         self.writer.flush()
 
+    def add_video(self, gif: bytes) -> None:
+        """TensorBoard plays a GIF that it is given as an image."""
+        width, height = Image.open(io.BytesIO(gif)).size
+        image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=gif)
+        summary = Summary(value=[Summary.Value(tag="eval/video", image=image)])
+        self.writer._get_file_writer().add_summary(summary, self.env_steps)
+        self.writer.flush()
+
     def mark(self) -> State:
         """Everything so far, safely on disk."""
         self.writer.flush()
@@ -59,7 +70,8 @@ class MetricsLog:
         }
 
     def close(self) -> None:
-        self.writer.close()
+        with suppress(OSError):  # a full disk is already being reported
+            self.writer.close()
 
     def _read(self) -> list[dict[str, Any]]:
         if not self.folder.metrics_file.exists():
@@ -79,10 +91,11 @@ class MetricsLog:
 
     def _describe(self, config: Config) -> None:
         settings = {
-            key: value if isinstance(value, bool | int | float) else str(value)
+            key: value if type(value) in (int, float) else str(value)
             for key, value in flatten_keys(config.plain()).items()
             if value is not None and not key.endswith(("_target_", "code_paths"))
         }
+        settings |= {"agent": config.agent.name, "env": config.env.label}  # so that they sort first
         # Without an experiment's own list of columns, TensorBoard shows those of all runs together.
         _, session, _ = hparams(settings, {})
         self.writer._get_file_writer().add_summary(session, self.env_steps + 1)

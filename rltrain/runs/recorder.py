@@ -3,13 +3,15 @@
 import platform
 import time
 import traceback
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 from functools import cache
 from importlib.metadata import version
 
 from rltrain.errors import ConfigError, Interrupted, RunError
 from rltrain.jit import CompileWatch
 from rltrain.loading import fingerprints
+from rltrain.networks.policy import Policy
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.console import Display, Summary
 from rltrain.runs.folder import RunFolder
@@ -31,9 +33,10 @@ class Recorder:
         display: Display,
         stop: Stop,
         began: float,
+        film: Callable[[Policy, Callable[[], bool]], bytes] | None = None,
     ) -> None:
         self.loop, self.config, self.folder, self.checkpoints = loop, loop.config, folder, checkpoints
-        self.display, self.stop, self.began = display, stop, began
+        self.display, self.stop, self.began, self.film = display, stop, began, film
         self.compiling = CompileWatch(
             lambda: display.notice("Compiling kernels for this CPU. Later runs reuse them.")
         )
@@ -47,18 +50,18 @@ class Recorder:
         if checkpoint:
             self.clocks |= checkpoint["clocks"]
             self.began -= checkpoint["seconds"]
-        self.folder.write_summary(self.summary())
-        self.folder.write_config(self.config)
-        self.metrics = MetricsLog(
-            self.folder, self.config, checkpoint["metrics"] if checkpoint else BEGINNING
-        )
-        self._banner()
         self.lap_began = self.saved_at = time.perf_counter()
         self.first = (self.loop.progress.env_steps, self.lap_began)
         self.epoch_began = (self.loop.progress.env_steps, self.clocks["train_seconds"])
         ending: Summary = {"status": "finished"}
         try:
-            with self.compiling.installed():
+            self.folder.write_config(self.config)
+            self.folder.write_summary(self.summary())
+            self.metrics = MetricsLog(
+                self.folder, self.config, checkpoint["metrics"] if checkpoint else BEGINNING
+            )
+            self._banner()
+            with closing(self.metrics), self.compiling.installed():
                 self._keep_best()
                 self.save()
                 self.loop.run(self, threaded)
@@ -72,7 +75,11 @@ class Recorder:
             self.display.log(traceback.format_exc())
             if isinstance(error, OSError):
                 raise RunError(f"{error}. The last whole checkpoint is kept.") from None
-            ending = {} if isinstance(error, ConfigError) and not checkpoint else ending
+            if isinstance(error, ConfigError):
+                # It removes a new run's folder, which is right only while nothing would be lost.
+                if self.loop.progress.epochs or self.loop.progress.cycle:
+                    raise RunError(str(error)) from None
+                ending = ending if checkpoint else {}
             raise
         finally:
             self._close(ending)
@@ -116,6 +123,7 @@ class Recorder:
         self.folder.write_summary(summary)
         self.display.epoch(summary, row, self._rate())
         self._lap("save_seconds")
+        self._add_video()
 
     def save(self) -> None:
         self._lap("eval_seconds")
@@ -164,6 +172,18 @@ class Recorder:
             self.checkpoints.write(self.checkpoints.best, self._policy() | best)
         self.written_best = best
 
+    def _add_video(self) -> None:
+        every = self.config.eval.video_every
+        if not (self.film and every and self.loop.progress.epochs % every == 0):
+            return
+        try:
+            gif = self.film(self.loop.judged, self.stopping)
+        except Exception as error:  # no video is worth a run
+            self.display.notice(f"This epoch has no video: {error!r}")
+        else:
+            self.metrics.add_video(gif)
+        self._lap("eval_seconds")
+
     def _lap(self, clock: str) -> None:
         """Book the time since the last lap. Compiling counts as start-up."""
         now = time.perf_counter()
@@ -179,9 +199,10 @@ class Recorder:
     def _banner(self) -> None:
         config, parts = self.config, self.loop.parts
         envs = f" x {config.env.num_envs}" if config.env.num_envs > 1 else ""
+        groups = f"noise={config.noise.name}, buffer={config.buffer.name}"
         self.display.banner(
             {
-                "agent": f"{config.agent.name}, noise={config.noise.name}, buffer={config.buffer.name}, seed={config.seed}",
+                "agent": f"{config.agent.name}, {groups}, seed={config.seed}",
                 "env": f"{config.env.label} ({config.env.id}){envs}",
                 "engine": f"{parts.engine} on {parts.agent.device.type} ({parts.engine_reason})",
             }
@@ -191,8 +212,6 @@ class Recorder:
         summary = self.summary() | ending
         with suppress(OSError):  # a full disk is already being reported
             self.folder.write_summary(summary)
-        with suppress(OSError):
-            self.metrics.close()
         self.display.refresh(summary, self._rate())
         self.display.close(summary if ending else None)
 

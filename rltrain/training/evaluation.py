@@ -84,7 +84,7 @@ class Evaluator(Stateful):
 
     saved = ("best", "last_return")
 
-    def __init__(self, config: Config, agent: Agent, runner: Runner) -> None:
+    def __init__(self, config: Config, agent: Agent, runner: Runner | None) -> None:
         self.config, self.agent, self.runner = config, agent, runner
         self.best: State | None = None
         self.last_return: float | None = None
@@ -95,13 +95,14 @@ class Evaluator(Stateful):
         return self.best["return"] if self.best else None
 
     def evaluate(self, policy: Policy, env_steps: int, stopping: Callable[[], object]) -> Metrics:
-        config = self.config.eval
+        config, runner = self.config.eval, self.runner
+        assert runner is not None
         episodes: list[Episode] = []
 
         def extend_to(count: int) -> list[float]:
             with globals_preserved():
                 for i in range(len(episodes), count):
-                    episodes.append(play(policy, self.runner, config.seed + i, config, stopping))
+                    episodes.append(play(policy, runner, config.seed + i, config, stopping))
             return [episode.score for episode in episodes]
 
         scores = extend_to(config.episodes)

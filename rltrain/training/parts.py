@@ -31,4 +31,5 @@ class Parts:
 
     def close(self) -> None:
         self.collector.envs.close()
-        self.evaluator.runner.env.close()
+        if self.evaluator.runner:
+            self.evaluator.runner.env.close()

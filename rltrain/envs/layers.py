@@ -1,0 +1,55 @@
+"""The state that an env and its wrappers offer through `state_dict`."""
+
+from typing import Any
+
+import gymnasium as gym
+from gymnasium import wrappers
+
+from rltrain.envs.factory import ActionRepeat
+from rltrain.state import State
+
+# Wrappers that need no `state_dict`: they hold nothing, or only what `Layers` saves for them.
+UNDERSTOOD = (
+    *(wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker, ActionRepeat),
+    *(wrappers.TransformAction, wrappers.TransformObservation, wrappers.TransformReward),
+)
+
+
+class Layers:
+    """An env and its wrappers, innermost first."""
+
+    def __init__(self, env: gym.Env) -> None:
+        self.layers: list[Any] = [env]
+        while isinstance(self.layers[0], gym.Wrapper):
+            self.layers.insert(0, self.layers[0].env)
+        self.lacking = " and ".join(
+            type(layer).__name__
+            for layer in self.layers
+            if not (hasattr(layer, "state_dict") or isinstance(layer, UNDERSTOOD))
+        )
+        self.complete = not self.lacking  # so that the episode needs no replaying
+
+    def state_dict(self) -> list[State]:
+        return [_state(layer) for layer in self.layers]
+
+    def fit(self, states: list[State]) -> bool:
+        """False after an edit that added or removed a wrapper or a `state_dict`."""
+        return [hasattr(layer, "state_dict") for layer in self.layers] == ["own" in state for state in states]
+
+    def load_state_dict(self, states: list[State]) -> None:
+        for layer, state in zip(self.layers, states, strict=True) if self.fit(states) else ():
+            if "own" in state:
+                layer.load_state_dict(state["own"])
+            if "elapsed" in state:
+                layer._elapsed_steps = state["elapsed"]
+            if "rng" in state:
+                layer.np_random.bit_generator.state = state["rng"]
+
+
+def _state(layer: Any) -> State:
+    if isinstance(layer, wrappers.TimeLimit):
+        return {"elapsed": layer._elapsed_steps}
+    if not hasattr(layer, "state_dict"):
+        return {}
+    own = {"own": layer.state_dict()}
+    return own | {"rng": layer.np_random.bit_generator.state} if layer is layer.unwrapped else own
