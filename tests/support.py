@@ -1,20 +1,78 @@
 """What many tests need."""
 
+import csv
+import json
+import signal
+from contextlib import contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
 import numpy as np
+import pytest
 import torch
 
+import rltrain
 from rltrain import registry
 from rltrain.config import compose
 from rltrain.config.arguments import parse
+from rltrain.errors import Interrupted
+from rltrain.runs.recorder import Recorder
+
+# 96 steps in 2 epochs of 3 cycles, for any agent.
+TINY = (
+    "preset=none train.epochs=2 train.cycles=3 train.rollout_steps=16 train.train_steps=2 "
+    "train.warmup_steps=0 train.random_steps=0 agent.hidden=[8] agent.batch_size=8 "
+    "++tuned.replay.capacity=200 eval.episodes=1 eval.confirm_episodes=1 eval.max_steps=20 "
+    "device=cpu device.engine=torch device.threads=1"
+)
 
 
-def config_of(*overrides):
-    arguments = parse([word for text in overrides for word in text.split()])
+def words(*texts):
+    return [word for text in texts for word in text.split()]
+
+
+def train(*overrides, env=None):
+    """A tiny run under the working directory: use the `workdir` fixture."""
+    return rltrain.train(words(TINY, *overrides), env)
+
+
+def summary_of(run):
+    return json.loads((run / "summary.json").read_text())
+
+
+def rows_of(run):
+    with (run / "metrics.csv").open(encoding="utf-8", newline="") as file:
+        return [{name: float(cell) for name, cell in row.items() if cell} for row in csv.DictReader(file)]
+
+
+@contextmanager
+def after_step(step, action):
+    """Call `action` once a run's cycle ends on this step."""
+    after_cycle = Recorder.after_cycle
+
+    def hook(recorder):
+        after_cycle(recorder)
+        if recorder.loop.progress.env_steps == step:
+            action()
+
+    with patch.object(Recorder, "after_cycle", hook):
+        yield
+
+
+def interrupted(step, *overrides, env=None, folder="run"):
+    """A tiny run that SIGTERM stopped at this step."""
+    with after_step(step, lambda: signal.raise_signal(signal.SIGTERM)), pytest.raises(Interrupted):
+        train(*overrides, f"hydra.run.dir={folder}", env=env)
+    return Path(folder).absolute()
+
+
+def config_of(*overrides, env=None):
+    arguments = parse(words(*overrides), env)
     return compose.to_config(compose.compose(arguments), arguments)
 
 
 def parts_of(*overrides, env=None):
-    return registry.build(config_of(*overrides), env)
+    return registry.build(config_of(*overrides, env=env), env)
 
 
 def assert_same(a, b, where="state"):

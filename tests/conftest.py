@@ -1,0 +1,25 @@
+import sys
+
+import pytest
+
+from rltrain.cli import main
+
+
+@pytest.fixture
+def workdir(tmp_path, monkeypatch):
+    """An empty working directory. Runs add their code paths to `sys.path`, so that is restored too."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    return tmp_path
+
+
+@pytest.fixture
+def command(workdir, capsys):
+    """Runs the command line in this process, and gives its exit code, output and errors."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        code = main([str(argument) for argument in arguments])
+        return code, *capsys.readouterr()
+
+    return run

@@ -1,0 +1,181 @@
+"""Interrupted in mid-episode and resumed equals unbroken, for everything under conf/."""
+
+import signal
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import rltrain
+from rltrain import launch
+from rltrain.config.arguments import parse
+from rltrain.engines import KERNELS
+from rltrain.errors import ConfigError, Interrupted
+from rltrain.loading import locate
+from rltrain.runs import checkpoints
+from scripts.kill_test import differences
+from tests.support import TINY, after_step, config_of, interrupted, summary_of, train
+from tests.toys import Counter
+
+pytestmark = pytest.mark.usefixtures("workdir")
+
+# The ring wraps, episodes end before and after the stop, and the stop falls inside an epoch.
+SHORT = "train.epochs=3 env.max_episode_steps=13 ++tuned.replay.capacity=50"
+STOP = 64
+ENVS = {"continuous": ["pendulum"], "discrete": ["cartpole", "elevator"]}
+FITTED = {"normalizer", "moments"}  # all the weights of an agent that doesn't learn
+options = parse([]).options
+
+
+def shipped():
+    """For each case, the commands that might serve it."""
+    for name in options("agent"):
+        agent = locate(config_of(f"agent={name} preset=none").agent.target)
+        for kind in agent.actions:
+            for engine in ["torch", "fused"] if agent in KERNELS else ["torch"]:
+                commands = [f"agent={name} env={env} device.engine={engine}" for env in ENVS[kind]]
+                yield pytest.param(commands, id=f"{name}-{kind}-{engine}")
+    hosts = ["agent=ddpg env=pendulum", "agent=dqn env=cartpole", "agent=ppo env=cartpole"]
+    for group in ("buffer", "noise"):
+        for name in options(group):
+            yield pytest.param([f"{host} {group}={name}" for host in hosts], id=f"{group}={name}")
+
+
+def check_exact(*overrides, env=None, stop=STOP):
+    broken = interrupted(stop, SHORT, *overrides, env=env)
+    envs = checkpoints.read(broken / "checkpoints/last.pt")["loop"]["collector"]["envs"]
+    assert any(state["runner"]["length"] for state in envs)
+    rltrain.resume(broken, env=env)
+    assert "new episode" not in (broken / "train.log").read_text()
+    assert differences(train(SHORT, *overrides, env=env), broken) == []
+    assert summary_of(broken)["status"] == "finished"
+    return broken
+
+
+@pytest.mark.parametrize("commands", list(shipped()))
+def test_every_shipped_part(commands):
+    for command in commands:
+        try:
+            run = check_exact(command, "env.num_envs=2")
+        except ConfigError:
+            continue
+        learns = bool(checkpoints.read(run / "checkpoints/last.pt")["weights"].keys() - FITTED)
+        assert (summary_of(run)["updates"] > 0) == learns
+        return
+    pytest.fail(f"None of {commands} runs.")
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "env=walker_balls env.kwargs.ball_every=3 eval.average_steps=40 agent.lr_decay_steps=100",
+        "env=pendulum train.warmup_steps=96 train.random_steps=80 agent.normalize=warmup",
+        "env=pendulum env.frame_stack=3 env.action_repeat=2 noise.perturb=episode checkpoint.every_seconds=0",
+        "env=pendulum env.num_envs=2 env.workers=true",
+        "agent=dqn env=taxi env.action_mask=true",
+        "agent=dqn env=elevator env.max_episode_steps=50",
+        "agent=dqn env=elevator env.wrappers=[rltrain.envs.elevator.LearnerView] env.action_mask=true",
+    ],
+)
+def test_options(overrides):
+    check_exact("agent=ddpg", overrides)
+
+
+def test_atari():
+    pytest.importorskip("ale_py")
+    check_exact(
+        "agent=dqn env=pong buffer=prioritized env.kwargs.sticky_actions=0.25 env.max_episode_steps=90",
+        "train.epochs=1 train.cycles=6 train.train_steps=1 eval.confirm_episodes=0",
+    )
+
+
+def test_the_comparison_sees_another_seed():
+    wrong = differences(train("env=pendulum"), train("env=pendulum seed=1"))
+    assert {name.split("/")[1] for name in wrong} == {
+        "last",
+        "best",
+        "replay",
+        "metrics",
+        "curves",
+        "summary",
+    }
+
+
+@pytest.mark.parametrize("engine", ["torch", "fused"])
+def test_overlap_is_the_same_on_one_thread_or_two(engine, workdir):
+    config = config_of(TINY, SHORT, f"agent=ddpg env=pendulum train.overlap=true device.engine={engine}")
+    one = launch.start(config, workdir / "one", cores=1)
+    with after_step(STOP, lambda: signal.raise_signal(signal.SIGTERM)), pytest.raises(Interrupted):
+        launch.start(config, workdir / "two", cores=2)
+    assert differences(one, launch.resume(workdir / "two", cores=2)) == []
+
+
+def test_workers_give_the_same_as_one_process():
+    runs = [train("env=pendulum env.num_envs=2", SHORT, f"env.workers={flag}") for flag in (True, False)]
+    assert [name for name in differences(*runs) if "/globals" not in name] == []
+
+
+@pytest.mark.parametrize("steps", [48, 64], ids=["at an epoch's end", "inside an epoch"])
+def test_extending_a_finished_run(steps):
+    short = train("env=pendulum", SHORT, f"train.total_steps={steps}")
+    rltrain.resume(short, ["train.total_steps=160"])
+    assert differences(short, train("env=pendulum", SHORT, "train.total_steps=160")) == []
+
+
+def test_a_stop_during_evaluation_repeats_it():
+    class Stopping(Counter):
+        armed = True
+
+        def reset(self, *, seed=None, options=None):
+            if seed == 10_001 and Stopping.armed:
+                Stopping.armed = False
+                signal.raise_signal(signal.SIGTERM)
+            return super().reset(seed=seed)
+
+    with pytest.raises(Interrupted):
+        train("hydra.run.dir=run", env=Stopping)
+    assert differences(rltrain.resume("run", env=Stopping), train(env=Stopping)) == []
+
+
+class Drifting(Counter):
+    """Its seed and actions cannot restore it: it counts steps over all episodes."""
+
+    def observe(self):
+        return np.array([self.total + self.np_random.random() + np.random.random()], np.float32)
+
+    def reward(self):
+        return 0.0
+
+    def state_dict(self):
+        return {"t": self.t, "total": self.total}
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
+
+@pytest.mark.parametrize("overrides", ["env.replay=false", "env.workers=true"])
+def test_an_envs_own_state_dict(overrides):
+    check_exact(overrides, "env.kwargs.length=99", env=Drifting)
+
+
+def test_a_wrapper_without_state_dict_is_replayed():
+    class Saving(Counter):
+        def state_dict(self):
+            return {"t": self.t}
+
+        def load_state_dict(self, state):
+            self.t = state["t"]
+
+    check_exact(env=lambda: gym.wrappers.FrameStackObservation(Saving(), 3))
+
+
+def test_an_env_that_draws_from_the_global_generator():
+    class Careless(Counter):
+        def __init__(self):
+            super().__init__()
+            self.layout = np.random.random()
+
+        def observe(self):
+            return np.array([self.layout + np.random.random()], np.float32)
+
+    check_exact(env=Careless)
