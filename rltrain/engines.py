@@ -9,6 +9,8 @@ from rltrain.agents.base import Learner
 from rltrain.buffers import Buffer, PrioritizedReplay, Replay, Rollout
 from rltrain.config.schema import Config
 from rltrain.errors import ConfigError
+from rltrain.gpu.learners import PERIODS, ReplayLearner, RolloutLearner
+from rltrain.gpu.mirror import mirror_if_it_fits
 from rltrain.kernels.acting import accelerate
 from rltrain.kernels.views import ACTIVATIONS
 from rltrain.networks.policy import Policy
@@ -43,10 +45,33 @@ def choose_engine(config: Config, agent: Agent, policy: Policy, buffer: Buffer) 
     obstacle = _obstacle(config, agent, buffer)
     if obstacle and config.device.engine == "fused":
         raise ConfigError(f"device.engine=fused cannot run this: {obstacle}. Use device.engine=auto.")
+    if agent.device.type == "cuda":
+        return _on_cuda(agent, buffer, config.device.cuda_graphs)
+    if config.device.cuda_graphs:
+        raise ConfigError(
+            f"device.cuda_graphs=true needs CUDA, and this run's device is {agent.device.type}. "
+            "Use device=cuda, or device.cuda_graphs=false."
+        )
     if obstacle or config.device.engine == "torch":
         return agent, "torch", obstacle or "as asked"
     policy.accelerator = accelerate
     return pkgutil.resolve_name(KERNELS[type(agent)])(agent), "fused", "MLPs on a CPU"
+
+
+def _on_cuda(agent: Agent, buffer: Buffer, graphs: bool) -> tuple[Learner, str, str]:
+    how = ", CUDA graphs" if graphs else ""
+    if type(agent) is PPO and type(buffer) is Rollout:
+        return RolloutLearner(agent, graphs), "torch", f"rollouts on the GPU{how}"
+    if type(agent) in PERIODS and (type(buffer) is Replay or type(buffer) is PrioritizedReplay):
+        mirror = mirror_if_it_fits(buffer, agent.device)
+        where = "replay on the GPU" if mirror else "replay too large for the GPU"
+        return ReplayLearner(agent, mirror, graphs), "torch", f"{where}{how}"
+    if graphs:
+        raise ConfigError(
+            "device.cuda_graphs=true serves only ddpg, td3, sac, dqn and ppo with the shipped buffers, not "
+            f"{type(agent).__name__} with {type(buffer).__name__}. Use device.cuda_graphs=false."
+        )
+    return agent, "torch", "batches from the host"
 
 
 def _obstacle(config: Config, agent: Agent, buffer: Buffer) -> str | None:

@@ -1,8 +1,11 @@
 import sys
 
 import pytest
+import torch
 
 from rltrain.cli import main
+
+torch.set_num_threads(1)  # on a busy machine, more threads make tiny updates a hundred times slower
 
 
 @pytest.fixture

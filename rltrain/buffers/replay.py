@@ -54,7 +54,7 @@ class Replay(Buffer):
         return Batch(**rows, weight=weight, index=slots)
 
     def observations(self, count: int, rng: np.random.Generator) -> tuple[Array, Array | None]:
-        """With their masks. Drawn with the caller's generator, so that what is learned from stays the same."""
+        """With their masks. The caller's generator draws them, so the batches stay the same."""
         columns, slots = self.ring.columns, self._slots(rng.random(count))
         if self.spec.masked:  # only next observations have their masks stored
             return self._observations(columns["next_obs"][slots]), columns["next_mask"][slots]

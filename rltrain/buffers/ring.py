@@ -1,5 +1,7 @@
 """Columns that keep their newest rows."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from rltrain.spec import Array
@@ -25,13 +27,20 @@ class Ring:
     def append(self, rows: Columns) -> None:
         count = len(next(iter(rows.values())))
         done = max(0, count - self.capacity)
-        while done < count:
-            slot = (self.written + done) % self.capacity
-            size = min(count - done, self.capacity - slot)
+        for span in self.spans(self.written + done, self.written + count):
+            size = span.stop - span.start
             for name, column in self.columns.items():
-                column[slot : slot + size] = rows[name][done : done + size]
+                column[span] = rows[name][done : done + size]
             done += size
         self.written += count
+
+    def spans(self, start: int, stop: int) -> Iterator[slice]:
+        """The slots of these row numbers, cut where the ring wraps."""
+        while start < stop:
+            slot = start % self.capacity
+            size = min(stop - start, self.capacity - slot)
+            yield slice(slot, slot + size)
+            start += size
 
     def slots(self, start: int, stop: int) -> Array:
         return np.arange(start, stop) % self.capacity

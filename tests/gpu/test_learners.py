@@ -1,0 +1,175 @@
+"""The GPU's learners against the plain one: on the CPU with stand-ins for CUDA, and on a real GPU."""
+
+import copy
+from contextlib import contextmanager, nullcontext
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from rltrain import engines
+from rltrain.errors import ConfigError
+from rltrain.gpu.learners import ReplayLearner
+from rltrain.gpu.mirror import mirror_if_it_fits
+from rltrain.spec import Progress, Spec
+from tests.rigs import Rig, agent_of, buffer_of, changed, defaults, learner_of, random_steps
+from tests.support import assert_same
+
+BOX, MASKED = Spec((5,), 2, False), Spec((5,), 3, True, masked=True)
+PIXELS = Spec((2, 4, 4), 3, True, (1, 4, 4), frame_stack=2)
+CASES = {
+    "ddpg": (BOX, "prioritized", {"actor_every": 2}),
+    "td3": (BOX, "uniform", {"actor_every": 3, "max_grad_norm": 0.1}),
+    "sac": (BOX, "uniform", {"layer_norm": True}),
+    "dqn": (MASKED, "prioritized", {"target_every": 3}),
+    "dqn pixels": (PIXELS, "uniform", {"target_every": 3}),
+    "ppo": (BOX, "rollout", {}),
+    "ppo masked": (MASKED, "rollout", {}),
+}
+
+
+class Tape(TorchDispatchMode):
+    """A CUDA graph for the CPU: a replay runs the recorded operations on the same memory, and no Python."""
+
+    def __init__(self):
+        super().__init__()
+        self.operations, self.replays = [], 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        waits = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(operation.tags)
+        by_numbers = operation is torch.ops.aten.index.Tensor and args[1][0].dtype == torch.int64
+        assert by_numbers or not waits, f"{operation} makes the host wait, which a capture forbids"
+        result = operation(*args, **kwargs or {})
+        if not operation.is_view:
+            self.operations.append((operation, args, kwargs or {}, result))
+        return result
+
+    @torch.no_grad()
+    def replay(self):
+        self.replays += 1
+        for operation, args, kwargs, result in self.operations:
+            again = operation(*args, **kwargs)
+            for place, value in zip(tree_leaves(result), tree_leaves(again), strict=True):
+                if place is not None and place is not value:
+                    place.data.copy_(value)
+
+
+@pytest.fixture
+def cuda(monkeypatch):
+    """Stand-ins for `torch.cuda`. `.free` is the GPU's memory, and `.agent` the agent being captured."""
+
+    class StandIn:
+        free, agent, tapes = 10**9, None, []
+
+    @contextmanager
+    def capture(tape, **_):
+        before = copy.deepcopy(StandIn.agent.state_dict())
+        with tape:
+            yield
+        StandIn.agent.load_state_dict(before)  # a capture runs nothing
+        StandIn.tapes.append(tape)
+
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", Tape)
+    monkeypatch.setattr(torch.cuda, "graph", capture)
+    monkeypatch.setattr(torch.cuda, "Stream", object)
+    monkeypatch.setattr(torch.cuda, "stream", nullcontext)
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (StandIn.free, 10**9))
+    return StandIn
+
+
+def rig_of(case, device="cpu"):
+    spec, kind, keys = CASES[case]
+    agent = agent_of(case.split()[0], spec, device, hidden=[8], batch_size=8, lr_decay_steps=100, **keys)
+    return Rig(agent, buffer_of(spec, kind, capacity=None if kind == "rollout" else 50), agent)
+
+
+def train(rig):
+    """Cycles in which the ring wraps, the rates fall and the normaliser moves."""
+    rng, history = np.random.default_rng(0), []
+    for cycle in range(4):
+        step = random_steps(rig.agent.spec, 24 if rig.buffer.on_policy else (30, 15, 70, 1)[cycle], rng)
+        rig.buffer.add(step)
+        rig.agent.on_cycle(rig.buffer, Progress(env_steps=20 * cycle))
+        history.append(rig.learn(4))
+        rig.agent.observe(step.obs, warmup_over=True)
+    return {"metrics": history, "agent": rig.agent.state_dict(), "buffer": rig.buffer.state_dict()}
+
+
+@pytest.mark.parametrize(("fits", "graphs"), [(True, False), (True, True), (False, True)])
+@pytest.mark.parametrize("case", CASES)
+def test_the_same_results_as_the_plain_learner_bit_for_bit(cuda, case, fits, graphs):
+    rig = rig_of(case)
+    cuda.agent, cuda.free = rig.agent, 10**9 if fits else 100
+    learner, _, reason = engines._on_cuda(rig.agent, rig.buffer, graphs)
+    assert ("on the GPU" in reason) == (fits or "ppo" in case)
+    assert_same(train(rig._replace(learner=learner)), train(rig_of(case)))
+    assert (sum(tape.replays for tape in cuda.tapes) >= 10) == graphs
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if "ppo" not in case])
+def test_an_update_keeps_to_the_agents_device(cuda, monkeypatch, case):
+    """The meta device holds no data, so reading from it fails, and so does mixing in a tensor of the CPU."""
+    monkeypatch.setattr(torch, "_fused_adam_", lambda *_, **__: None)  # which that device lacks
+    agent, buffer, _ = rig_of(case, "meta")
+    buffer.add(random_steps(agent.spec, 20, np.random.default_rng(0)))
+    learner = ReplayLearner(agent, mirror_if_it_fits(buffer, agent.device), graphs=False)
+    learner.mirror.sync()
+    _, arguments = next(learner.draws(buffer, 1))
+    noise = agent.draw_noise()
+    metrics, td_error = learner.update(None if noise is None else agent.tensor(noise), *arguments)
+    assert {tensor.device.type for tensor in (td_error, *metrics.values())} == {"meta"}
+
+
+def test_only_new_rows_are_uploaded(cuda):
+    buffer, rng = buffer_of(BOX, capacity=5), np.random.default_rng(0)
+    mirror = mirror_if_it_fits(buffer, torch.device("cpu"))
+    buffer.add(random_steps(BOX, 4, rng))
+    mirror.sync()
+    mirror.columns["reward"].zero_()
+    buffer.add(random_steps(BOX, 2, rng))
+    mirror.sync()
+    assert mirror.columns["reward"].nonzero().ravel().tolist() == [0, 4]
+
+
+def test_graphs_are_refused_where_they_cannot_run(cuda):
+    buffer = buffer_of(BOX, capacity=5)
+    with pytest.raises(ConfigError, match="needs CUDA, and this run's device is cpu"):
+        learner_of(agent_of("ddpg", BOX), buffer, cuda_graphs=True)
+    agent = agent_of("cacla", BOX)
+    assert engines._on_cuda(agent, buffer, graphs=False)[0] is agent
+    with pytest.raises(ConfigError, match="not CACLA with Replay"):
+        engines._on_cuda(agent, buffer, graphs=True)
+
+
+@pytest.mark.parametrize(
+    ("spec", "hidden", "engine", "device"),
+    [
+        (BOX, [512, 512], "auto", "cpu"),
+        (BOX, [64, 1024], "auto", "cuda"),
+        (BOX, [64, 1024], "fused", "cpu"),
+        (PIXELS, [64], "auto", "cuda"),
+    ],
+)
+def test_auto_keeps_small_mlps_on_the_cpu(monkeypatch, spec, hidden, engine, device):
+    config = defaults("agent=ddpg")
+    sections = {
+        "agent": changed(config.agent, hidden=hidden),
+        "device": changed(config.device, engine=engine),
+    }
+    for available in (True, False):
+        monkeypatch.setattr(torch.cuda, "is_available", lambda available=available: available)
+        chosen = engines.choose_device(config.model_copy(update=sections), spec)
+        assert chosen.type == (device if available else "cpu")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("graphs", [False, True])
+@pytest.mark.parametrize("case", CASES)
+def test_on_a_real_gpu(case, graphs):
+    rig = rig_of(case, "cuda")
+    actual = train(rig._replace(learner=learner_of(rig.agent, rig.buffer, cuda_graphs=graphs)))
+    for ours, plain in zip(actual["metrics"], train(rig_of(case, "cuda"))["metrics"], strict=True):
+        assert ours == pytest.approx(plain, rel=1e-3, abs=1e-5)
