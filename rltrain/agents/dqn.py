@@ -14,7 +14,7 @@ from rltrain.networks import make_network
 from rltrain.networks.adam import Adam
 from rltrain.networks.flat import frozen_copy, soft_update
 from rltrain.networks.policy import Policy
-from rltrain.spec import Batch, Metrics, Progress, Spec
+from rltrain.spec import Array, Batch, Metrics, Progress, Spec
 
 PROBES = 64
 
@@ -29,7 +29,7 @@ class DQN(Agent):
         self.network = make_network(spec, config, spec.action_size + config.dueling, he=True)
         self.target = frozen_copy(self.network)
         self.optimizer = Adam(self.network, config.lr, config.max_grad_norm)
-        self.probes = np.zeros((0, *spec.obs_shape), spec.obs_dtype)  # fixed states, to log max Q on
+        self.probes: Array = np.zeros((0, *spec.obs_shape), spec.obs_dtype)  # fixed states, to log max Q on
         self.probe_mask = np.ones((PROBES, spec.action_size), bool)
 
     def policy(self) -> Policy:

@@ -32,7 +32,7 @@ class ReturnScale(Stateful):
 
     def __call__(self, reward: Array, done: Array) -> Array:
         self.moments.add(_running_sums(self.sums, reward, done, self.gamma))
-        deviation = float(np.sqrt(max(self.moments.variance, 0)))
+        deviation = max(float(self.moments.variance), 0.0) ** 0.5
         return (reward / (deviation if deviation > 1e-6 else 1)).clip(-10, 10)
 
 

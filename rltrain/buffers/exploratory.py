@@ -13,7 +13,7 @@ compiled = compiler("buffers/exploratory.py", _nrt=False)
 
 
 class Pool(NamedTuple):
-    index: Array  # a ring of transition numbers, oldest first
+    ring: Array  # the index: transition numbers, oldest first
     bounds: Array  # the index's first and next positions, and the queue's length
     queue: Array  # transition numbers
     deltas: Array  # their TD errors

@@ -5,98 +5,148 @@ import copy
 import numpy as np
 import pytest
 import torch
+from torch.nn.utils import parameters_to_vector
 
+from rltrain.kernels.acting import accelerate
 from rltrain.networks.adam import Adam
-from rltrain.spec import Progress
-from tests.support import assert_same, parts_of
+from rltrain.spec import Progress, Spec
+from tests.rigs import Rig, agent_of, buffer_of, learner_of, random_steps
+from tests.support import assert_same
 
-PENDULUM, CARTPOLE, TAXI = "env=pendulum", "env=cartpole", "env=taxi env.action_mask=true"
-WALKER = "env=walker env.max_episode_steps=20"
+BOX, LINE = Spec((7,), 3, False, num_envs=2), Spec((1,), 1, False)
+CHOICE, MASKED = Spec((4,), 2, True, num_envs=2), Spec((9,), 5, True, masked=True)
+
+# Each agent runs once with the first value of every key, and once with the second.
+NETWORKS = {
+    "hidden": ([32, 32], [17, 5, 9]),
+    "activation": ("relu", "tanh"),
+    "layer_norm": (False, True),
+    "normalize": ("running", "none"),
+    "batch_size": (64, 37),
+    "gamma": (0.99, 0.7),
+    "max_grad_norm": (None, 0.05),
+    "lr_decay_steps": (None, 100),
+    "lr_end_factor": (1, 0.3),
+}
+REPLAY = NETWORKS | {"n_step": (1, 3)}
+TWO_RATES = REPLAY | {"actor_lr": (1e-3, 3e-3), "critic_lr": (2e-3, 5e-4), "critics": (1, 2)}
+Q_CRITICS = TWO_RATES | {"tau": (0.01, 0.3), "actor_every": (1, 2), "critic_input": ("joined", "split")}
+OPTIONS = {
+    "ddpg": Q_CRITICS | {"target_noise": (0, 0.6), "target_noise_clip": (0, 0.4), "action_penalty": (0, 0.3)},
+    "sac": Q_CRITICS | {"temperature": (0.1, 1), "temperature_lr": (0, 0.01), "target_entropy": (-1, 0.9)},
+    "dqn": REPLAY
+    | {"lr": (1e-3, 3e-3), "loss": ("squared", "huber"), "double": (True, False), "dueling": (False, True)}
+    | {"target_network": (True, True), "target_every": (2, 1), "tau": (1, 0.1)},
+    "cacla": TWO_RATES
+    | {"mode": ("cacla", "td"), "target_every": (0, 2), "scale_rewards": (True, False), "td_scale": (1, 3)}
+    | {"standardize_td": (False, True)},
+    "ppo": NETWORKS
+    | {"lr": (1e-3, 0.03), "gae_lambda": (0.95, 0.5), "clip": (0.01, 0.03), "value_weight": (0.5, 2)}
+    | {"entropy_weight": (0, 0.1), "log_std": (-0.5, 0.3), "scale_rewards": (True, False)},
+}
+
+
+def case(name, column, spec, buffer, **keys):
+    label = "-".join([name, buffer, str(column), *(f"{key}={value}" for key, value in keys.items())])
+    keys = {key: values[column] for key, values in OPTIONS[name].items()} | keys
+    return pytest.param((name, spec, buffer, keys), id=label)
+
+
 CASES = [
-    f"agent=ddpg {WALKER} agent.actor_every=1",
-    f"agent=ddpg {WALKER} agent.actor_every=1 agent.critic_input=split agent.layer_norm=true agent.action_penalty=0.3",
-    f"agent=ddpg {PENDULUM} buffer=uniform agent.activation=tanh agent.hidden=[17,5,9] agent.batch_size=37",
-    f"agent=ddpg {PENDULUM} agent.hidden=[] agent.max_grad_norm=0.01 agent.normalize=none agent.n_step=1",
-    f"agent=td3 {WALKER} buffer=prioritized agent.target_noise=0.6 agent.batch_size=70",
-    f"agent=sac {WALKER}",
-    f"agent=sac {PENDULUM} buffer=prioritized agent.layer_norm=true agent.critic_input=split agent.actor_every=2",
-    f"agent=sac {WALKER} agent.critics=1 agent.activation=tanh agent.max_grad_norm=0.1 agent.batch_size=5",
-    f"agent=dqn {CARTPOLE} buffer=prioritized agent.target_every=2",
-    f"agent=dqn {CARTPOLE} agent.dueling=false agent.double=false agent.loss=huber agent.target_every=1 agent.tau=0.1",
-    f"agent=dqn {CARTPOLE} agent.target_network=false agent.layer_norm=true agent.max_grad_norm=0.1",
-    f"agent=dqn {TAXI} agent.loss=huber buffer=prioritized agent.batch_size=33",
-    f"agent=cacla {WALKER} agent.batch_size=16",
-    f"agent=cacla {WALKER} agent.batch_size=16 agent.mode=td agent.td_scale=3 buffer=prioritized noise.epsilon_start=0.5",
-    f"agent=cacla {WALKER} agent.batch_size=4 agent.mode=ptd agent.critic_lr=0.01 agent.critics=2 agent.target_every=2 "
-    "agent.standardize_td=false agent.scale_rewards=false",
-    f"agent=ppo {CARTPOLE} agent.entropy_weight=0.1 agent.batch_size=50 agent.clip=0.01",
-    f"agent=ppo {TAXI} agent.entropy_weight=0.1 agent.activation=relu agent.layer_norm=true",
-    f"agent=ppo {WALKER} agent.entropy_weight=0.1 agent.clip=0.01 agent.max_grad_norm=null agent.scale_rewards=false",
+    case("ddpg", 0, BOX, "prioritized"),
+    case("ddpg", 1, BOX, "uniform"),
+    case("ddpg", 0, LINE, "uniform", hidden=[], batch_size=1),
+    case("ddpg", 1, BOX, "prioritized", activation="relu", hidden=[6], batch_size=130),
+    case("sac", 0, BOX, "uniform"),
+    case("sac", 1, BOX, "prioritized"),
+    case("sac", 0, LINE, "prioritized", critics=2, activation="tanh", batch_size=5),
+    case("dqn", 0, CHOICE, "uniform"),
+    case("dqn", 1, MASKED, "prioritized"),
+    case("dqn", 0, MASKED, "prioritized", dueling=True, layer_norm=True),
+    case("dqn", 1, CHOICE, "uniform", target_network=False, double=True),
+    case("cacla", 0, BOX, "uniform", batch_size=16),
+    case("cacla", 1, BOX, "prioritized"),
+    case("cacla", 1, LINE, "uniform", mode="ptd", standardize_td=False, batch_size=4),
+    case("ppo", 0, CHOICE, "rollout"),
+    case("ppo", 1, MASKED, "rollout"),
+    case("ppo", 0, LINE, "rollout", batch_size=500),
+    case("ppo", 1, BOX, "rollout"),
 ]
 
 
-def twins(case):
-    """A torch and a fused run in one state, with networks and priorities far from their tidy beginnings."""
-    common = f"preset=none {case} train.rollout_steps=200 train.random_steps=0"
-    pair = [parts_of(common, f"device.engine={engine}") for engine in ("torch", "fused")]
-    pair[0].noise.on_cycle(pair[0].policy, pair[0].buffer, Progress())
-    step = pair[0].collector.collect(pair[0].policy, Progress())
-    for parts in pair:
-        parts.buffer.add(step)
-        parts.agent.observe(step.obs, warmup_over=False)
-        rng = np.random.default_rng(0)
-        parts.buffer.update_priorities(np.arange(100), rng.random(100, np.float32))
-        for module in vars(parts.agent).values():
-            for param in module.parameters() if isinstance(module, torch.nn.Module) else ():
-                param.data += torch.from_numpy(0.1 * rng.standard_normal(param.shape, np.float32))
-    return pair
+def rig_of(case, engine):
+    """In mid-run: the ring has wrapped, and weights, moments and priorities are untidy."""
+    name, spec, kind, keys = case
+    agent, rng = agent_of(name, spec, **keys), np.random.default_rng(0)
+    capacity = None if kind == "rollout" else 150
+    buffer = buffer_of(spec, kind, agent.config.n_step, agent.config.gamma, capacity=capacity)
+    step = random_steps(spec, 200, rng)
+    step.extras["exploratory"] = rng.random(200) < 0.7
+    buffer.add(step)
+    buffer.update_priorities(np.arange(100), rng.random(100, np.float32))
+    agent.observe(0.4 * step.obs + 0.5, warmup_over=False)
+    agent.on_cycle(buffer, Progress(env_steps=50))
+    for part in vars(agent).values():
+        for param in part.parameters() if isinstance(part, torch.nn.Module) else ():
+            param.data += torch.from_numpy(0.1 * rng.standard_normal(param.shape, np.float32))
+        if isinstance(part, Adam):
+            part.steps += 1000
+            part.square += 1e-5
+    return Rig(agent, buffer, learner_of(agent, buffer, engine))
 
 
 def assert_close(actual, expected, name):
+    """An element that is a small difference of large terms keeps their rounding."""
     scale = float(np.abs(np.asarray(expected)).max(initial=0))
     np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5 * scale + 1e-7, err_msg=name)
 
 
+@pytest.mark.parametrize("name", OPTIONS)
+def test_the_cases_vary_every_key(name):
+    cases = [param.values[0] for param in CASES]
+    configs = [agent_of(name, spec, **keys).config for agent, spec, _, keys in cases if agent == name]
+    constant = {key for key, value in configs[0] if all(getattr(other, key) == value for other in configs)}
+    assert constant == {"name", "target", "cnn", "network"} | ({"n_step"} if name == "ppo" else set())
+
+
 @pytest.mark.parametrize("case", CASES)
-def test_each_update_gives_the_same_losses_gradients_and_priorities(case):
-    plain, fused = twins(case)
-    assert (plain.engine, fused.engine) == ("torch", "fused")
+def test_each_update_gives_the_same_losses_gradients_weights_and_priorities(case):
+    plain, fused = rig_of(case, "torch"), rig_of(case, "fused")
+    assert plain.learner is plain.agent and fused.learner is not fused.agent
+    updates = 3 if case[0] == "ppo" else 1  # a rollout's first minibatch is never clipped
     seen = set()
-    for _ in range(12):
-        expected, actual = (parts.learner.learn(parts.buffer, 1) for parts in (plain, fused))
-        assert actual.keys() == expected.keys()
+    for _ in range(8):
+        expected, actual = plain.learn(updates), fused.learn(updates)
+        assert actual == pytest.approx(expected, rel=1e-4, abs=2e-6)
         seen |= actual.keys()
-        for name in expected:
-            assert actual[name] == pytest.approx(expected[name], rel=1e-4, abs=2e-6), name
         for name, part in vars(plain.agent).items():
+            twin = getattr(fused.agent, name)
             if isinstance(part, Adam):
-                assert_close(getattr(fused.agent, name).grad, part.grad, f"{name}'s gradient")
+                assert_close(twin.grad, part.grad, f"{name}'s gradient")
             elif isinstance(part, torch.nn.Module) and name != "normalizer":
-                weights = [
-                    torch.nn.utils.parameters_to_vector(m.parameters())
-                    for m in (getattr(fused.agent, name), part)
-                ]
-                # Adam's first steps magnify the rounding of a gradient near zero, so a few may differ.
-                assert ((weights[0] - weights[1]).abs() > 2e-6).float().mean() < 0.01, name
-        if hasattr(plain.buffer, "priorities"):
-            assert_close(fused.buffer.priorities**2, plain.buffer.priorities**2, "priorities")
+                assert_close(*(parameters_to_vector(m.parameters()).detach() for m in (twin, part)), name)
+        if case[2] == "prioritized":
+            assert_close(fused.buffer.priorities, plain.buffer.priorities, "priorities")
             fused.buffer.tree[:] = plain.buffer.tree
         fused.agent.load_state_dict(copy.deepcopy(plain.agent.state_dict()))
-    assert {"loss/critic"} <= seen and ("loss/actor" in seen or "dqn" in case)
+    assert "loss/critic" in seen and ("loss/actor" in seen or case[0] == "dqn")
 
 
-@pytest.mark.parametrize("case", [CASES[4], CASES[6], CASES[8], CASES[14]])
+@pytest.mark.parametrize("case", [param for param in CASES if "ppo" not in param.id])
 def test_a_cycle_in_one_call_is_its_updates_one_by_one(case):
-    whole, stepwise = twins(case)[1], twins(case)[1]
-    whole.learner.learn(whole.buffer, 6)
-    for _ in range(6):
-        stepwise.learner.learn(stepwise.buffer, 1)
+    whole, stepwise = rig_of(case, "fused"), rig_of(case, "fused")
+    metrics = whole.learn(6)
+    history = [stepwise.learn() for _ in range(6)]
     assert_same(whole.agent.state_dict(), stepwise.agent.state_dict())
+    for name, mean in metrics.items():
+        assert mean == pytest.approx(np.mean([each[name] for each in history if name in each]))
 
 
-@pytest.mark.parametrize("case", [CASES[1], CASES[2], CASES[16]])
-@pytest.mark.parametrize("rows", [1, 3, 150])
-def test_acting_gives_torchs_outputs(case, rows):
-    plain, fused = twins(case)
-    obs = 3 * np.random.default_rng(0).standard_normal((rows, *plain.spec.obs_shape), np.float32)
-    assert_close(fused.policy.outputs(obs), plain.policy.outputs(obs), "outputs")
+@pytest.mark.parametrize("case", CASES[:4] + CASES[-1:])
+def test_acting_gives_torchs_outputs(case):
+    agent = rig_of(case, "torch").agent
+    plain, fused = agent.policy().clone(), agent.policy().clone()
+    fused.accelerator = accelerate
+    for rows in (1, 3, 17, 150):
+        obs = 3 * np.random.default_rng(0).standard_normal((rows, *agent.spec.obs_shape), np.float32)
+        assert_close(fused.outputs(obs), plain.outputs(obs), f"{rows} rows")

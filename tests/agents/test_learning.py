@@ -1,0 +1,83 @@
+"""Every learning agent masters a toy whose reward comes a step late, so that it has to bootstrap."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from rltrain.training.evaluation import play
+from rltrain.training.loop import Loop
+from tests.support import parts_of
+
+
+class Echo(gym.Env):
+    """Shows one of three cues, then whether the answer fitted it, and only then pays: 1 at best.
+
+    Ignoring the cue scores about half of that at most.
+    """
+
+    def __init__(self, discrete=False, image=False):
+        self.discrete, self.image = discrete, image
+        self.action_space = gym.spaces.Discrete(8) if discrete else gym.spaces.Box(0, 10, (1,))
+        self.observation_space = (
+            gym.spaces.Box(0, 255, (1, 4, 4), np.uint8) if image else gym.spaces.Box(0, 1, (4,))
+        )
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.fit = self.np_random.integers(3), None
+        return self.show(self.cue, 1), {}
+
+    def step(self, action):
+        if self.fit is not None:
+            return self.show(3, 0), self.fit, True, False, {}
+        answer = (7, 2, 5)[self.cue]
+        miss = action != answer if self.discrete else abs(action[0] - answer) / 2.5
+        self.fit = 1 - float(miss)
+        return self.show(3, (self.fit + 3) / 4), 0.0, False, False, {}
+
+    def show(self, place, brightness):
+        row = brightness * np.eye(4, dtype=np.float32)[place]
+        return np.tile(255 * row, (1, 4, 1)).astype(np.uint8) if self.image else row
+
+
+SMALL = "preset=none device=cpu agent.hidden=[32,32] agent.n_step=1 agent.gamma=0.9 agent.batch_size=32"
+REPLAY = "train.rollout_steps=50 train.train_steps=50 train.warmup_steps=100"
+DISCRETE, IMAGE = "+env.kwargs.discrete=true", "+env.kwargs.discrete=true +env.kwargs.image=true"
+ROLLOUT = "agent=ppo train.rollout_steps=128 train.train_steps=16"
+CASES = {
+    "ddpg": (f"agent=ddpg {REPLAY} train.overlap=true", 3000),
+    "td3": (f"agent=td3 {REPLAY} noise=pink", 3000),
+    "sac": (f"agent=sac {REPLAY}", 3000),
+    "cacla": (f"agent=cacla {REPLAY} agent.mode=cacla", 3000),
+    "cacla td": (f"agent=cacla {REPLAY} agent.mode=td", 3000),
+    "cacla ptd": (f"agent=cacla {REPLAY} agent.mode=ptd agent.critics=2 agent.target_every=20", 3000),
+    "dqn": (f"agent=dqn {REPLAY} {DISCRETE} agent.target_every=20", 1000),
+    "dqn parameter noise": (
+        f"agent=dqn {REPLAY} {DISCRETE} agent.target_every=20 noise=parameter noise.perturb=episode "
+        "train.random_steps=0",
+        1000,
+    ),
+    "dqn images": (f"agent=dqn {REPLAY} {IMAGE} agent.target_every=20 env.frame_stack=2", 400),
+    "ppo discrete": (f"{ROLLOUT} {DISCRETE}", 2000),
+    "ppo continuous": (ROLLOUT, 5000),
+    "ppo images": (f"{ROLLOUT} {IMAGE}", 1000),
+}
+
+
+def scores_before_and_after(overrides, steps):
+    parts = parts_of(SMALL, overrides, env=Echo)
+    loop, runner = Loop(parts), parts.evaluator.runner
+
+    def score():
+        return np.mean([play(parts.policy, runner, seed, parts.config.eval).score for seed in range(20)])
+
+    before = score()
+    while loop.progress.env_steps < steps:
+        loop.cycle(lambda first, second: (first(), second()))
+    return before, score()
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_it_learns(case):
+    before, after = scores_before_and_after(*CASES[case])
+    assert before < 0.8 < after
