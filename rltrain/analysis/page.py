@@ -38,7 +38,8 @@ summary { cursor: pointer }
 """
 
 
-def write(report: Report, folder: Path, with_curves: bool) -> list[Path]:
+def write(report: Report, folder: Path, with_curves: bool) -> Path:
+    """Returns the page's path."""
     plain = report.plain()
     files = {"groups.csv": _csv(plain["groups"]), "runs.csv": _csv(plain["runs"])}
     sections = []
@@ -49,12 +50,12 @@ def write(report: Report, folder: Path, with_curves: bool) -> list[Path]:
             stem += "_"
         files |= {f"{stem}_{axis}.png": png for axis, png in pictures.items()}
         sections.append(_section(comparison, pictures))
-    files = {"report.html": _page(report, sections, with_curves).encode(errors="replace")} | files
+    files["report.html"] = _page(report, sections, with_curves).encode(errors="replace")
     folder.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
         with atomic(folder / name, durable=False) as file:
             file.write(content)
-    return [folder / name for name in files]
+    return folder / "report.html"
 
 
 def _pictures(comparison: Comparison) -> dict[str, bytes]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
@@ -14,9 +15,10 @@ from rltrain.analysis.verdict import judge
 from rltrain.runs.console import duration, make_console, score, shown
 
 HEADINGS = ("seeds", "mean", "IQM", "95% interval", "last", "steps", "time")
+UNWRAPPED = 1000  # columns
 LEGEND = (
     "Scores are those of each finished run's best checkpoint. IQM is their interquartile mean, with its "
-    "bootstrap interval; last is the mean of the final evaluations. Steps and time are for one run."
+    "bootstrap interval; last is the final epoch's shorter evaluation. Steps and time are for one run."
 )
 
 
@@ -43,15 +45,15 @@ class Report:
     def print(self) -> None:
         console = make_console()
         if not console.is_terminal:
-            console.width = 1000  # a line for each group, for grep
+            console.width = UNWRAPPED  # a line for each group, for grep
         for comparison in self.comparisons:
-            console.print("", _table(comparison), sep="\n", soft_wrap=False)
+            console.print("", _table(comparison, console), sep="\n", soft_wrap=False)
             if comparison.verdict:
                 console.print(Text(comparison.verdict, "bold green" if comparison.winner else "bold"))
         if notes := self.notes():
             console.print("", *(Text(note, "yellow") for note in notes), sep="\n")
         if self.comparisons:
-            console.print("", Text(LEGEND, "dim"), sep="\n", soft_wrap=False)
+            console.print("", Text(LEGEND, "dim"), sep="\n", soft_wrap=False, width=100)
 
     def notes(self) -> list[str]:
         """A line for each run that the statistics leave out or take differently."""
@@ -106,7 +108,8 @@ def left_out(group: Group) -> str:
     return ", ".join(f"{count} {standing}" for standing, count in sorted(group.left_out.items()))
 
 
-def _table(comparison: Comparison) -> Table:
+def _table(comparison: Comparison, console: Console) -> Table:
+    """A narrow terminal gives the labels the room of two columns."""
     table = Table(box=None, pad_edge=False, padding=(0, 0, 0, 2), header_style="bold cyan")
     table.add_column(Text(comparison.env), overflow="fold")
     for heading in HEADINGS:
@@ -116,6 +119,8 @@ def _table(comparison: Comparison) -> Table:
         if each.left_out:
             label.append(f" ({left_out(each)})", "yellow")
         table.add_row(label, *cells(each))
+    if console.measure(table, options=console.options.update_width(UNWRAPPED)).maximum > console.width:
+        table.columns = [column for column in table.columns if column.header not in ("last", "steps")]
     return table
 
 

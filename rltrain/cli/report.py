@@ -36,10 +36,10 @@ def main(argv: list[str]) -> None:
     output = (arguments.output or Path("report")).expanduser()
     with_curves = find_spec("matplotlib") is not None
     try:
-        first, *others = page.write(report, output, with_curves)
+        page_file = page.write(report, output, with_curves)
     except OSError as error:
         raise ConfigError(f"Cannot write the report to {output}: {error.strerror}.") from None
     if not arguments.json:
-        print(f"\nWrote {shown(first)}, and beside it {', '.join(file.name for file in others)}.")
+        print(f"\nWrote {shown(page_file)}, and beside it the CSVs{' and PNGs' * with_curves}.")
     if not with_curves:
         print(f"Learning curves need the report extra. {install_hint('report')}", file=sys.stderr)

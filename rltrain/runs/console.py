@@ -22,7 +22,8 @@ SPARKS = "▁▂▃▄▅▆▇█"
 
 def make_console(**options: Any) -> Console:
     """Users' text is never read as markup, and commands are never broken across lines."""
-    return Console(markup=False, highlight=False, emoji=False, soft_wrap=True, **options)
+    plain: dict[str, Any] = {"color_system": None} if os.environ.get("NO_COLOR") else {}  # nor bold
+    return Console(markup=False, highlight=False, emoji=False, soft_wrap=True, **plain | options)
 
 
 def is_live(console: Console) -> bool:
@@ -73,7 +74,7 @@ class Display:
 
     def epoch(self, summary: Summary, row: dict[str, Any], rate: float) -> None:
         last = row.get("eval/return", row.get("train/return"))
-        self.returns = [*self.returns[-39:], last] if last is not None else self.returns
+        self.returns = [*self.returns[-23:], last] if last is not None else self.returns
         line = (
             f"epoch {row['epoch']}  steps {summary['env_steps']:,}/{summary['total_steps']:,}  "
             f"train {score(row.get('train/return'))}  eval {score(row.get('eval/return'))}  "
@@ -93,7 +94,8 @@ class Display:
         path, status = shown(self.folder.path), summary["status"]
         outcome = (
             f"{status.capitalize()} after {summary['env_steps']:,} steps in {duration(summary['seconds'])}. "
-            f"Best return {score(summary['best_return'])}, last {score(summary['final_return'])}."
+            f"Best return {score(summary['best_return'])}{_over(summary)}, "
+            f"last {score(summary['final_return'])}."
         )
         self._say(Text(outcome, {"finished": "bold green", "failed": "bold red"}.get(status, "bold yellow")))
         if status == "finished":
@@ -132,9 +134,16 @@ class Display:
             (score(self.returns[-1] if self.returns else summary["final_return"]), "bold"),
             ("  best ", "dim"),
             (score(summary["best_return"]), "bold green"),
+            (_over(summary), "dim"),
             (f"  {sparkline(self.returns)}", "cyan"),
         )
         return Group(Text(), top, returns, Text())
+
+
+def _over(summary: Summary) -> str:
+    """A best is confirmed on more episodes than the last evaluation had, so it can be the lower one."""
+    episodes = summary.get("best_episodes", 0)
+    return f" (over {episodes} episodes)" if episodes > 1 else ""
 
 
 def sparkline(values: list[float]) -> str:
