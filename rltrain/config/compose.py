@@ -33,7 +33,7 @@ HYDRAS_RUN_DIR = "outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}"
 
 
 class UsersFiles(FileConfigSource):
-    """Reads the `# @package` header behind a byte-order mark too, and names a file that isn't UTF-8."""
+    """Reads the `# @package` header behind a byte-order mark or a comment too."""
 
     def load_config(self, config_path: str) -> ConfigResult:
         file = Path(self.path, self._normalize_file_name(config_path))
@@ -41,8 +41,17 @@ class UsersFiles(FileConfigSource):
             result = super().load_config(config_path)
         except UnicodeError:
             raise ConfigError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
-        result.header = self._get_header_dict(file.read_text("utf-8-sig"))
+        text = re.sub(r"(?m)^\s*(#(?!\s*@).*|---\s*)$", "", file.read_text("utf-8-sig"))
+        result.header = self._get_header_dict(text)
+        if result.header["package"] is None and _lacks_header(file, result.config):
+            raise ConfigError(f"{file} needs `# @package _global_` as its first line.")
         return result
+
+
+def _lacks_header(file: Path, content: Any) -> bool:
+    """Without one, its sections would land inside its group's."""
+    sections = any(section in content for section in (*GROUPS, "train", "eval"))
+    return sections and file.parent.name in GROUPS
 
 
 def loader(arguments: Arguments) -> ConfigLoaderImpl:
@@ -67,7 +76,10 @@ def compose(arguments: Arguments, mode: RunMode = RunMode.RUN) -> DictConfig:
         if key in GROUPS and isinstance(value := override.value(), str) and not override.is_delete():
             check_option(key, value, arguments)
     with _in_plain_words(arguments):
-        return loader(arguments).load_configuration(name, arguments.overrides, mode, from_shell=False)
+        composed = loader(arguments).load_configuration(name, arguments.overrides, mode, from_shell=False)
+    for group in GROUPS:
+        _check_not_hidden(group, composed.hydra.runtime.choices.get(group), arguments)
+    return composed
 
 
 def to_config(composed: DictConfig, arguments: Arguments) -> Config:
@@ -115,6 +127,9 @@ def check_option(group: str, name: str, arguments: Arguments) -> None:
         if not options:
             raise ConfigError(f"This config is already composed, so set its keys instead of {group}={name}.")
         raise ConfigError(f"Unknown {group} {name}. {suggest(name, options)}")
+
+
+def _check_not_hidden(group: str, name: str | None, arguments: Arguments) -> None:
     folders = {CONF, arguments.user_dir or CONF} if arguments.primary_dir == CONF else set()
     if sum((folder / group / f"{name}.yaml").exists() for folder in folders) > 1:
         raise ConfigError(
@@ -157,7 +172,8 @@ def _in_plain_words(arguments: Arguments) -> Iterator[None]:
 
 def _keys(arguments: Arguments) -> list[str]:
     """Every key of the config that the chosen groups make."""
-    choices = [override for override in arguments.overrides if override.partition("=")[0] in GROUPS]
+    groups = (*GROUPS, "hydra/launcher", "hydra/sweeper")
+    choices = [override for override in arguments.overrides if override.partition("=")[0] in groups]
     name = arguments.flags.config_name or "config"
     data: Any = OmegaConf.to_container(loader(arguments).load_configuration(name, choices, RunMode.MULTIRUN))
     return [key for key in (*flatten_keys(data), *GROUPS) if not key.startswith("tuned")]

@@ -119,24 +119,20 @@ class Display:
         self.say(line, to_screen=not (self.live and job.status == "running"))
 
     def _leaders(self) -> None:
+        finished = [job for job in self.jobs if job.status == "finished"]
         scores = {
-            job.number: self.summaries[job.number].get("best_return")
-            for job in self.jobs
-            if job.status == "finished"
+            job.name: best
+            for job in finished
+            if (best := self.summaries[job.number].get("best_return")) is not None
         }
-        ranked = sorted(
-            (job for job in self.jobs if scores.get(job.number) is not None),
-            key=lambda job: -scores[job.number],
-        )
+        ranked = sorted((job for job in finished if job.name in scores), key=lambda job: -scores[job.name])
         if not ranked:
             return
         swept = {key_of(override) for override in self.plan.overrides if is_swept(override)}
         self.console.print()
         for job in ranked[:LEADERS]:
             chosen = " ".join(_brief(override) for override in job.overrides if key_of(override) in swept)
-            self.say(
-                Text.assemble(f"{job.name}  ", (f"{score(scores[job.number]):>8}", "bold"), f"  {chosen}")
-            )
+            self.say(Text.assemble(f"{job.name}  ", (f"{score(scores[job.name]):>8}", "bold"), f"  {chosen}"))
         own = [override for override in ranked[0].overrides if not is_hydras(override)]
         self.console.print()
         self.say("The best trial, which was picked on one seed. Confirm it by adding -m seed=1,2,3:")

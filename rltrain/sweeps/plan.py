@@ -12,7 +12,7 @@ from rltrain.config.keys import as_typed, parse_override
 from rltrain.errors import ConfigError
 from rltrain.sweeps import checks, launchers
 from rltrain.sweeps.folder import Job, Plan, Sweep
-from rltrain.sweeps.values import choices, is_swept, key_of, latest, names
+from rltrain.sweeps.values import choices, is_swept, key_of, latest, names, spelled_out
 
 HYDRAS_SWEEP = {"dir": "multirun/${now:%Y-%m-%d}/${now:%H-%M-%S}", "subdir": "${hydra.job.num}"}
 LARGEST_ROUND = 8  # trials that are chosen together learn nothing from each other
@@ -111,7 +111,8 @@ def _overrides(composed: DictConfig, arguments: Arguments) -> list[str]:
         if not (space and key.startswith("noise.")) or key.removeprefix("noise.") in composed.noise
     ]
     given = set(map(key_of, overrides))
-    return [*overrides, *(override for override in params if key_of(override) not in given)]
+    overrides += [override for override in params if key_of(override) not in given]
+    return [spelled_out(override, arguments) for override in overrides]
 
 
 def _without_search(arguments: Arguments) -> tuple[list[str], list[str]]:

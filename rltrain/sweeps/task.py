@@ -42,7 +42,7 @@ class Task:
         if not self.may_run():
             return
         self.sweep.mark(job, "running")
-        importlib.import_module("rltrain.launch")
+        _preload()
         with self._signals() as heard:
             code = self._supervise(job, heard)
             # Slurm's SIGTERM only warns. Saved, the job goes on until it is requeued or killed.
@@ -116,6 +116,14 @@ def fail(sweep: Sweep, job: Job, error: str) -> None:
         if (summary := folder.read_summary()).get("status") == "running":
             folder.write_summary(summary | {"status": "failed", "error": error})
     sweep.mark(job, "failed", error)
+
+
+def _preload() -> None:
+    """What each job would otherwise spend its first seconds on."""
+    from numba.core.registry import cpu_target
+
+    importlib.import_module("rltrain.launch")
+    cpu_target.target_context.refresh()
 
 
 def _cause(code: int) -> str:

@@ -38,7 +38,7 @@ def choices(override: str, arguments: Arguments) -> list[str]:
         return [override]
     if is_hydras(override):
         raise ConfigError(f"{override}: Hydra's own settings take one value for a whole sweep.")
-    parsed = OverridesParser.create(compose.loader(arguments)).parse_override(override)
+    parsed = OverridesParser.create(compose.loader(arguments)).parse_overrides([override])[0]
     sweep = parsed.value()
     values = [sweep.start, sweep.end] if isinstance(sweep, IntervalSweep) else parsed.sweep_string_iterator()
     singles = [f"{parsed.get_key_element()}={value}" for value in values]
@@ -47,6 +47,14 @@ def choices(override: str, arguments: Arguments) -> list[str]:
     if not singles:
         raise ConfigError(f"{override} gives no values.")
     return singles
+
+
+def spelled_out(override: str, arguments: Arguments) -> str:
+    """A glob as the list that it matches today."""
+    if not isinstance(parse_override(override).value(), Glob):
+        return override
+    values = [single.partition("=")[2] for single in choices(override, arguments)]
+    return f"{override.partition('=')[0]}={','.join(values)}"
 
 
 def names(varied: Sequence[Sequence[str]]) -> list[str]:

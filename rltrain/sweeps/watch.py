@@ -49,7 +49,7 @@ def run(sweep: Sweep) -> int:
 
 
 def _start_driver(sweep: Sweep, permit: Path, log: Path) -> subprocess.Popen[bytes]:
-    command = [sys.executable, "-m", "rltrain.sweeps.driver", sweep.path, permit, str(os.getpid())]
+    command = [sys.executable, "-m", "rltrain.sweeps.driver", *map(str, (sweep.path, permit, os.getpid()))]
     environ = os.environ | {"PYTHONSAFEPATH": "1"}  # or a user's random.py would hide Python's from workers
     with log.open("wb") as output:
         return subprocess.Popen(command, env=environ, stdin=subprocess.DEVNULL, stdout=output, stderr=output)

@@ -1,0 +1,193 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import joblib
+import pytest
+from rich.console import Console
+
+from rltrain import memory
+from rltrain.config.arguments import parse
+from rltrain.sweeps import display, launchers, plan
+from rltrain.sweeps.values import names
+from tests.support import TINY, summary_of, train, words
+from tests.sweeps.common import TROUBLE, assert_same_run, setting
+from tests.sweeps.trouble import wait_until
+
+
+def test_failures_show_at_once_and_the_rest_finish(command, workdir):
+    shutil.copy(TROUBLE, "my [é] envs.py")
+    own = [f"./my [é] envs.py:{name}" for name in ("Patient", "Raises", "Crashes")]
+    envs = ",".join([*own, "pendulum", "MountainCarContinuous-v0"])
+    code, out, _ = command("-m", f"env={envs}", *words(TINY, "device.threads=null hydra.launcher.n_jobs=2"))
+
+    (sweep,) = workdir.glob("runs/sweep_*")
+    assert code == 1
+    assert {run.name: summary_of(run)["status"] for run in sweep.glob("env=*")} == {
+        "env=Patient": "finished",
+        "env=Raises": "failed",
+        "env=Crashes": "failed",
+        "env=pendulum": "finished",
+        "env=MountainCarContinuous-v0": "finished",
+    }
+    for text in (out, (sweep / "sweep.log").read_text()):
+        assert (
+            text.index("the [red]arm fell off")
+            < text.index("SIGKILL")
+            < text.index("finished    env=Patient")
+        )
+    printed = (sweep / "env=Raises/output.log").read_text()
+    assert "chatter" in printed and "in disturb" in printed
+    assert "chatter" not in out and "\x1b" not in out
+    assert "IQM" in out and "3 of 5 finished, 2 failed." in out
+    assert setting(sweep / "env=Patient", "device.threads") == max(1, joblib.cpu_count() // 2)
+
+
+def test_ctrl_c_saves_every_job_and_resume_finishes_them_from_anywhere(command, workdir, monkeypatch):
+    Path("random.py").write_text("raise SystemExit('hides the standard library')")
+    arguments = words(f"-m env.kwargs.tag=0,1,2,3 {TINY} hydra.launcher.n_jobs=2 hydra.sweep.dir=sweep")
+    with subprocess.Popen(
+        [sys.executable, "-P", "-m", "rltrain", f"env={TROUBLE}:Stalls", *arguments],
+        stdout=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as process:
+        try:
+            wait_until(lambda: len(list(workdir.glob("stalled-*"))) == 2 or process.poll() is not None)
+            refused = command("resume", "sweep")
+        finally:
+            os.killpg(process.pid, signal.SIGINT)
+        out = process.communicate(timeout=60)[0]
+    assert refused[0] == 2 and "Another process" in refused[2]
+    assert process.returncode == 130
+    assert "1 of 4 finished, 2 interrupted, 1 waiting.\n" in out and "rltrain resume sweep\n" in out
+    assert [summary_of(run)["env_steps"] for run in sorted(workdir.glob("sweep/env*"))] == [96, 48, 48]
+
+    moved = Path("sweep").rename("moved é").absolute()
+    done = (moved / "env.kwargs.tag=0/train.log").read_text()
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    code, out, _ = command("resume", moved, "hydra.launcher.n_jobs=1")
+    assert code == 0 and "4 of 4 finished." in out
+    assert (moved / "env.kwargs.tag=0/train.log").read_text() == done
+    assert "Resuming at step 48" in (moved / "env.kwargs.tag=1/train.log").read_text()
+    alone = train(f"env={TROUBLE}:Drift")
+    for tag in range(4):
+        assert_same_run(moved / f"env.kwargs.tag={tag}", alone)
+
+
+def test_without_the_extra_jobs_take_turns_and_leave_nothing_to_the_next(command, workdir, monkeypatch):
+    monkeypatch.setattr(launchers, "is_installed", lambda plugin: False)
+    for needy in ("search=ddpg", "hydra/launcher=slurm", "hydra.launcher.n_jobs=2"):
+        code, _, err = command("-m", needy)
+        assert code == 2 and f"{needy} needs the sweep extra" in err
+
+    # Planned for one epoch and never started, and then resumed with two.
+    arguments = words(f"-m env.kwargs.tag=0,1 {TINY} train.epochs=1 hydra.sweep.dir=sweep")
+    plan.create(parse([f"env={TROUBLE}:Leaky", *arguments]))
+    code, _, err = command("resume", "sweep", "agent.hidden=[4]")
+    assert code == 2 and "agent.hidden cannot change" in err
+    code, out, _ = command("resume", "sweep", "train.epochs=2")
+    assert code == 0 and "1 at a time" in out and 'pip install ".[sweep]"' in out
+    assert summary_of(workdir / "sweep/env.kwargs.tag=1")["env_steps"] == 96
+    assert_same_run(workdir / "sweep/env.kwargs.tag=0", workdir / "sweep/env.kwargs.tag=1")
+
+    code, _, err = command(f"env={TROUBLE}:Leaky", *arguments)
+    assert code == 2 and "already holds a sweep" in err
+    record = workdir / "sweep/sweep.json"
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 2}))
+    code, _, err = command("resume", "sweep")
+    assert code == 2 and "newer rltrain" in err
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        ("agent.gamma=0,99", "agent.gamma=99 must be a number from 0 to 1"),
+        ("env=pendulum,pendulun", "Did you mean pendulum?"),
+        ("env=pendulum,Pendulun-v1", "Did you mean Pendulum-v1?"),
+        ("agent.gamma=interval(0,1)", "Add hydra/sweeper=optuna"),
+        ("seed=range(0,0)", "gives no values"),
+        ("seed=0,1 hydra.sweep.subdir=same", "a folder of its own"),
+        ("agent=glob(d*)", "agent=dqn cannot serve the continuous actions"),
+        ("hydra.launcher.n_job=2", "Did you mean hydra.launcher.n_jobs?"),
+        ("hydra.run.dir=here", "hydra.sweep.dir"),
+        ("hydra.launcher.n_jobs=1,2", "one value for a whole sweep"),
+    ],
+)
+def test_every_job_is_checked_before_the_first_starts(command, workdir, mistake, message):
+    code, out, err = command("-m", *words("env=pendulum", TINY, mistake))
+    assert (code, out) == (2, "")
+    assert message in err and err.count("\n") == 1
+    assert not list(workdir.iterdir())
+
+
+def test_buffers_that_fit_only_one_at_a_time_are_refused(command, monkeypatch):
+    monkeypatch.setattr(memory, "available", lambda: 6_000_000)
+    arguments = "-m env=pendulum seed=0,1 buffer=uniform buffer.capacity=1e5 hydra.launcher.n_jobs=2"
+    code, _, err = command(*words(TINY, arguments))
+    assert code == 2 and "2 jobs at once" in err and "hydra.launcher.n_jobs to 1" in err
+
+
+def test_a_config_file_can_hold_the_sweep_and_is_read_once(workdir):
+    Path("mine/experiment").mkdir(parents=True)
+    Path("mine/experiment/seeds.yaml").write_text(
+        "# @package _global_\n"
+        "hydra:\n  sweeper:\n    params:\n      seed: 1,2\n      agent.tau: 0.1,0.2\n"
+        "  sweep:\n    subdir: ${agent.name}/${seed}-${hydra.job.num}\n"
+        "  job:\n    env_set:\n      SLOT: ${hydra.job.num}\n"
+    )
+    sweep = plan.create(
+        parse(words("-m --config-dir mine +experiment=seeds env=pendulum agent.tau=0.3", TINY))
+    )
+    shutil.rmtree("mine")
+    jobs = [(job.name, job.config["agent"]["tau"], job.environ) for job in sweep.jobs()]
+    assert jobs == [("ddpg/1-0", 0.3, {"SLOT": "0"}), ("ddpg/2-1", 0.3, {"SLOT": "1"})]
+
+
+def test_the_live_table_fits_a_narrow_terminal(workdir, monkeypatch):
+    sweep = plan.create(parse(words("-m env=pendulum seed=0,1,2", TINY)))
+    console = Console(force_terminal=True, color_system=None, width=60, record=True, _environ={})
+    monkeypatch.setattr(display, "make_console", lambda: console)
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    table, (first, second, _) = display.Display(sweep), sweep.jobs()
+    sweep.run(first).path.mkdir()
+    sweep.run(first).write_summary({"env_steps": 150_000, "total_steps": 300_000, "best_return": -123.45})
+    sweep.mark(first, "running")
+    sweep.mark(second, "running")
+    table.update()
+    console.print(table.live.renderable, soft_wrap=False)
+    rows = [line.split() for line in console.export_text().splitlines() if line.strip()]
+    assert rows[0] == ["seed=0", "━" * 8, "150,000/300,000", "best", "-123.5"]
+    assert rows[1] == ["seed=1", "starting"]
+    assert " ".join(rows[2]).startswith("0 of 3 finished, 2 running, 1 waiting")
+
+
+def test_folder_names_are_readable_and_distinct():
+    varied = [
+        ["agent.hidden=[64,64]", "++env.kwargs.g=-9.8"],
+        ["env='./a/x.py:Arm'"],
+        ["env=./b/x.py:arm"],
+        ["env.kwargs.file='../up'"],
+    ]
+    assert names(varied) == [
+        "agent.hidden=64-64_env.kwargs.g=-9.8",
+        "env=Arm",
+        "env=arm_2",
+        "env.kwargs.file=..-up",
+    ]
+    long = names([["key=" + "é" * 300 + "a"], ["key=" + "é" * 300 + "b"]])
+    assert len(set(long)) == 2 and all(len(name.encode()) < 255 for name in long)
+
+
+@pytest.mark.parametrize(
+    ("n_jobs", "jobs", "cores"), [(-1, 3, 5), (-1, 40, 1), (4, 40, 4), (32, 40, 1), (-1, 1, 16)]
+)
+def test_jobs_share_out_the_cores(monkeypatch, n_jobs, jobs, cores):
+    for owner in (joblib, joblib._parallel_backends):
+        monkeypatch.setattr(owner, "cpu_count", lambda: 16)
+    assert launchers.cores_each({"_target_": "plugin.JoblibLauncher", "n_jobs": n_jobs}, jobs) == cores
