@@ -39,9 +39,8 @@ class ActorCritic(Agent):
         td_error = batch.reward + batch.discount * next_value - q
         loss = (batch.weight * td_error**2).mean(dim=1).sum()
         self.critic_optimizer.minimize(loss)
-        return {"loss/critic": loss.detach(), "train/q": q[0].detach().mean()}, td_error.detach().abs().mean(
-            dim=0
-        )
+        metrics = {"loss/critic": loss.detach(), "train/q": q[0].detach().mean()}
+        return metrics, td_error.detach().abs().mean(dim=0)
 
     def q_value(self, obs: Tensor, action: Tensor) -> Tensor:
         return self.critics(self.normalizer(obs), action).amin(dim=0)

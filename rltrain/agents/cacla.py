@@ -44,11 +44,8 @@ class CACLA(Agent):
 
     def learn(self, buffer: Replay, train_steps: int) -> Metrics:
         pool, size, history = self.index.sync(buffer), self.config.batch_size, []
-        numbers, slots, deltas = (
-            np.empty(size, np.int64),
-            np.empty(size, np.int64),
-            np.empty(size, np.float32),
-        )
+        numbers, slots = np.empty((2, size), np.int64)
+        deltas = np.empty(size, np.float32)
         for _ in range(train_steps):
             self.updates += 1
             batches = [buffer.sample(size) for _ in self.critics]

@@ -49,9 +49,8 @@ class Normalizer(nn.Module):
         self.register_buffer("clip", torch.tensor([math.inf]))
         if spec.only_pixels:
             for name in ("mean", "scale"):
-                setattr(
-                    self, name, getattr(self, name)[None].contiguous(memory_format=torch.channels_last)[0]
-                )
+                batch = getattr(self, name)[None].contiguous(memory_format=torch.channels_last)
+                setattr(self, name, batch[0])
 
     def fit(self, moments: Moments) -> None:
         deviation = np.sqrt(np.maximum(moments.variance, 0))

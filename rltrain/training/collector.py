@@ -29,14 +29,8 @@ class Collector(Stateful):
         noise: Noise,
         rng: np.random.Generator,
     ) -> None:
-        self.config, self.spec, self.envs, self.views, self.noise, self.rng = (
-            config,
-            spec,
-            envs,
-            views,
-            noise,
-            rng,
-        )
+        self.config, self.spec, self.rng = config, spec, rng
+        self.envs, self.views, self.noise = envs, views, noise
         self.stats = Means()
         self.rows = np.arange(spec.streams).reshape(spec.num_envs, spec.members)
         self.idle = (

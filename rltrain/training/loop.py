@@ -115,15 +115,15 @@ class Loop(Stateful):
         return reached or self.progress.env_steps >= self.config.total_steps
 
     def check(self, metrics: Metrics) -> None:
-        if metrics:
-            for name, value in (
-                metrics | {"the policy's weights": self.policy.tensors[0].sum().item()}
-            ).items():
-                if not math.isfinite(value):
-                    raise RunError(
-                        f"Training diverged at step {self.progress.env_steps:,}: {name} became NaN or infinite. "
-                        "Try a lower learning rate, agent.max_grad_norm or env.reward_scale."
-                    )
+        if not metrics:
+            return
+        weights = {"the policy's weights": self.policy.tensors[0].sum().item()}
+        for name, value in (metrics | weights).items():
+            if not math.isfinite(value):
+                raise RunError(
+                    f"Training diverged at step {self.progress.env_steps:,}: {name} became NaN or infinite. "
+                    "Try a lower learning rate, agent.max_grad_norm or env.reward_scale."
+                )
 
     def state_dict(self) -> State:
         return super().state_dict() | {"globals": global_state(), "torch": torch.get_rng_state()}

@@ -1,0 +1,7 @@
+# @package _global_
+# For agent=cacla: the classic settings, in which fewer and fewer steps explore.
+agent:
+  standardize_td: false
+
+tuned:
+  gaussian: {epsilon_end: 0.2}
