@@ -3,6 +3,8 @@
 import itertools
 import math
 import os
+import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from ctypes.util import find_library
@@ -102,4 +104,14 @@ def _drawing(env: gym.Env) -> Iterator[None]:
     except Exception as error:  # each OpenGL driver fails in its own way
         if not is_mujoco:
             raise
-        raise ConfigError(NO_OPENGL.format(str(error).strip().partition("\n")[0])) from None
+        _discard_quietly(error)
+        raise ConfigError(NO_OPENGL.format(str(error).strip().partition("\n")[0].rstrip("."))) from None
+
+
+def _discard_quietly(error: Exception) -> None:
+    """The traceback holds MuJoCo's half-made viewer, whose destructor would print tracebacks of its own."""
+    hook, sys.unraisablehook = sys.unraisablehook, lambda _: None
+    try:
+        traceback.clear_frames(error.__traceback__)
+    finally:
+        sys.unraisablehook = hook

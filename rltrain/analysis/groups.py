@@ -83,7 +83,7 @@ class Group:
 
 def group(runs: list[Result]) -> list[Group]:
     """One env's runs as labelled groups, the highest interquartile mean first."""
-    groups = []
+    groups: list[Group] = []
     for alike in split(runs, lambda run: _fingerprint(run, INCIDENTAL)):
         exact = split(alike, _fingerprint)
         seeds = [seed for part in exact for seed in {run.seed for run in part}]

@@ -32,9 +32,9 @@ th:first-child, td:first-child { text-align: left; white-space: normal; min-widt
 .caution { color: #9a5b00 }
 .quiet, summary { color: #59636e; font-size: .9rem }
 .curves { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(26rem, 100%), 1fr));
-          gap: 1rem; margin: 1.2rem 0 .5rem }
+          gap: 1rem; margin: 1rem 0 }
 img { width: 100% }
-summary { cursor: pointer }
+summary { cursor: pointer; margin-top: .6rem }
 """
 
 
@@ -110,8 +110,8 @@ def _section(comparison: Comparison, pictures: dict[str, bytes]) -> str:
     runs = (row for group in comparison.groups for row in _run_rows(group))
     return f"""<h2>{escape(comparison.env)}</h2>
 <p>{escape(comparison.verdict)}</p>
-{_table(("group", *HEADINGS), rows)}
 <div class="curves">{images}</div>
+{_table(("group", *HEADINGS), rows)}
 <details><summary>Each run</summary>
 {_table(("run", "seed", "status", "score", "last", "steps", "time"), runs)}
 </details>

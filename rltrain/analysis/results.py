@@ -80,7 +80,7 @@ class Result:
 def find(folders: Iterable[str | Path]) -> list[Result]:
     """The runs in and under `folders`, each once."""
     seen: set[Path] = set()
-    results = []
+    results: list[Result] = []
     for folder in folders:
         path = Path(folder).expanduser()
         if not path.is_dir():

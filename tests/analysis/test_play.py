@@ -1,3 +1,4 @@
+import gc
 import json
 import sys
 from ctypes.util import find_library
@@ -92,6 +93,16 @@ def test_shipped_envs_film_without_a_display(env, command):
     assert command("play", run, "--video", "a.gif", "eval.max_steps=10", *small)[0] == 0
     (first, _), *_, (last, _) = gif_frames("a.gif")
     assert first.std() > 10 and (first != last).any()
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_mujoco_without_opengl_says_what_to_install(command, monkeypatch):
+    pytest.importorskip("mujoco")
+    run = train(BASELINE, "env=hopper")
+    monkeypatch.setenv("MUJOCO_GL", "missing")
+    code, _, error = command("play", run, "--video", "a.gif")
+    gc.collect()
+    assert code == 2 and "apt install libegl1" in error
 
 
 def test_balls_can_be_thrown_at_a_walker_trained_without_them(command):
