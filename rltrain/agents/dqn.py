@@ -1,4 +1,4 @@
-"""DQN (Mnih et al., 2015), with double Q (van Hasselt et al., 2016) and a dueling head (Wang et al., 2016)."""
+"""DQN (Mnih et al., 2015), with double Q (van Hasselt et al., 2016) and dueling (Wang et al., 2016)."""
 
 import math
 

@@ -25,7 +25,7 @@ class Frames(Stateful):
         # A transition's frames are at most this much older than those of any transition before it.
         self.disorder = self.reach + (n_step + 1) * most_per_step
         self.ring = Ring(
-            math.ceil(capacity * SPARE) + 3 * self.disorder, {"frame": (spec.image_shape, np.uint8)}
+            math.ceil(capacity * SPARE) + 2 * self.disorder, {"frame": (spec.image_shape, np.uint8)}
         )
         self.latest = np.full((spec.streams, spec.frame_stack), -1)
         self._known: dict[int, dict[bytes, int]] = {}

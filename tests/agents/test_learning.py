@@ -12,7 +12,7 @@ from tests.support import parts_of
 class Echo(gym.Env):
     """Shows one of three cues, then whether the answer fitted it, and only then pays: 1 at best.
 
-    Ignoring the cue scores about half of that at most.
+    A policy that ignores the cue stays well under 0.8.
     """
 
     def __init__(self, discrete=False, image=False):
@@ -43,14 +43,15 @@ class Echo(gym.Env):
 SMALL = "preset=none device=cpu agent.hidden=[32,32] agent.n_step=1 agent.gamma=0.9 agent.batch_size=32"
 REPLAY = "train.rollout_steps=50 train.train_steps=50 train.warmup_steps=100"
 DISCRETE, IMAGE = "+env.kwargs.discrete=true", "+env.kwargs.discrete=true +env.kwargs.image=true"
+CACLA = f"agent=cacla {REPLAY} agent.lr_decay_steps=3000"
 ROLLOUT = "agent=ppo train.rollout_steps=128 train.train_steps=16"
 CASES = {
     "ddpg": (f"agent=ddpg {REPLAY} train.overlap=true", 3000),
     "td3": (f"agent=td3 {REPLAY} noise=pink", 3000),
     "sac": (f"agent=sac {REPLAY}", 3000),
-    "cacla": (f"agent=cacla {REPLAY} agent.mode=cacla", 3000),
-    "cacla td": (f"agent=cacla {REPLAY} agent.mode=td", 3000),
-    "cacla ptd": (f"agent=cacla {REPLAY} agent.mode=ptd agent.critics=2 agent.target_every=20", 3000),
+    "cacla": (f"{CACLA} agent.mode=cacla", 3000),
+    "cacla td": (f"{CACLA} agent.mode=td", 3000),
+    "cacla ptd": (f"{CACLA} agent.mode=ptd agent.critics=2 agent.target_every=20", 3000),
     "dqn": (f"agent=dqn {REPLAY} {DISCRETE} agent.target_every=20", 1000),
     "dqn parameter noise": (
         f"agent=dqn {REPLAY} {DISCRETE} agent.target_every=20 noise=parameter noise.perturb=episode "
