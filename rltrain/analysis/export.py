@@ -1,11 +1,12 @@
 """A trained policy as one ONNX file, checked before it is written."""
 
+import io
 import json
 import logging
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -100,7 +101,9 @@ def _convert(graph: RawPolicy, feed: Feed) -> Any:
             )
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise RunError(f"PyTorch cannot export this policy's network: {cause}") from None
+        raise RunError(
+            f"PyTorch cannot export this policy's network. Does it branch on a tensor's values? {cause}"
+        ) from None
     assert program is not None
     return program.model_proto
 
@@ -108,10 +111,10 @@ def _convert(graph: RawPolicy, feed: Feed) -> Any:
 @contextmanager
 def _quiet() -> Iterator[None]:
     """The exporter talks of its own insides."""
-    before = logging.root.manager.disable
+    before, unread = logging.root.manager.disable, io.StringIO()
     logging.disable(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(unread), redirect_stderr(unread):
             yield
     finally:
         logging.disable(before)
