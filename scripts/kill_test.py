@@ -35,7 +35,7 @@ RUN = (
     "train.random_steps=500 buffer.capacity=2000 env.max_episode_steps=170 eval.episodes=1 "
     "eval.confirm_episodes=1 eval.max_steps=60 eval.average_steps=300 checkpoint.every_seconds=0"
 )
-EPOCHS_PER_KILL = 2  # more than an attempt gets through, so that every kill finds the run unfinished
+MOST_MARKS = 12  # an attempt averages under an epoch, so that every kill finds the run unfinished
 
 
 def outcome(run: Path) -> dict[str, Any]:
@@ -103,8 +103,8 @@ def finish(run: Path, overrides: list[str]) -> None:
             rltrain.train([*overrides, f"hydra.run.dir={run}"])
 
 
-def attempt(run: Path, overrides: list[str], saves: int, delay: float) -> str:
-    """Kill an attempt `delay` seconds after its save number `saves` begins. Returns what it was doing."""
+def attempt(run: Path, overrides: list[str], marks: int, delay: float) -> str:
+    """Kill an attempt `delay` seconds after so many starts and ends of saves. Returns what it was doing."""
     reader, writer = os.pipe()
     if (child := os.fork()) == 0:
         _announce_saves(writer)
@@ -116,7 +116,7 @@ def attempt(run: Path, overrides: list[str], saves: int, delay: float) -> str:
     os.close(writer)
     with os.fdopen(reader, "rb", buffering=0) as pipe:
         heard = b""
-        while heard.count(b"(") < saves and (mark := pipe.read(1)):
+        while len(heard) < marks and (mark := pipe.read(1)):
             heard += mark
         time.sleep(delay)
         os.kill(child, signal.SIGKILL)
@@ -143,18 +143,20 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0, help="for the moments")
     arguments = parser.parse_args(argv)
-    rng, epochs = random.Random(arguments.seed), EPOCHS_PER_KILL * arguments.kills
+    rng, epochs = random.Random(arguments.seed), arguments.kills + 8
     overrides = [*RUN.split(), f"train.epochs={epochs}", *arguments.overrides]
 
     with tempfile.TemporaryDirectory() as folder:
         unbroken, killed = Path(folder, "unbroken"), Path(folder, "killed")
         finish(unbroken, overrides)
         summary = RunFolder(unbroken).read_summary()
-        cycle = sum(summary[f"{part}_seconds"] for part in ("train", "eval", "save")) / (4 * epochs)
+        between = (summary["train_seconds"] + summary["eval_seconds"]) / (4 * epochs)
+        saving = summary["save_seconds"] / (4 * epochs)
         moments: Counter[str] = Counter()
         for _ in range(arguments.kills):
-            saves = rng.randrange(8)
-            moments[attempt(killed, overrides, saves, rng.uniform(0, cycle if saves else 0.2))] += 1
+            marks = rng.randint(0, MOST_MARKS)
+            longest = saving if marks % 2 else between if marks else 0.2
+            moments[attempt(killed, overrides, marks, rng.uniform(0, longest))] += 1
         reached = RunFolder(killed).read_summary().get("env_steps", 0)
         finish(killed, overrides)
         wrong, compared = differences(unbroken, killed), len(outcome(unbroken))

@@ -43,15 +43,16 @@ class UsersFiles(FileConfigSource):
             raise ConfigError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
         text = re.sub(r"(?m)^\s*(#(?!\s*@).*|---\s*)$", "", file.read_text("utf-8-sig"))
         result.header = self._get_header_dict(text)
-        if result.header["package"] is None and _lacks_header(file, result.config):
+        content = OmegaConf.to_container(result.config)
+        if file.parent.name in GROUPS and not isinstance(content, dict):
+            raise ConfigError(f"{file} must hold keys and values, not a list.")
+        if file.parent.name in GROUPS and result.header["package"] is None and _has_sections(content):
             raise ConfigError(f"{file} needs `# @package _global_` as its first line.")
         return result
 
 
-def _lacks_header(file: Path, content: Any) -> bool:
-    """Without one, its sections would land inside its group's."""
-    sections = any(section in content for section in (*GROUPS, "train", "eval"))
-    return sections and file.parent.name in GROUPS
+def _has_sections(content: Any) -> bool:
+    return any(isinstance(content.get(section), dict) for section in (*GROUPS, "train", "eval"))
 
 
 def loader(arguments: Arguments) -> ConfigLoaderImpl:

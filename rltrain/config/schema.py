@@ -4,6 +4,7 @@ A default here serves only runs that were stored before the key existed: see run
 """
 
 import math
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SerializeAsAny
@@ -13,6 +14,9 @@ FACTORY_ID = "factory:"  # begins the id of an env that `rltrain.train` was give
 
 def _number(allowed: str, low: float = -math.inf, high: float = math.inf, whole: bool = False) -> Any:
     def check(value: Any) -> Any:
+        if isinstance(value, str):  # quoted, or from ${oc.env:...}
+            with suppress(ValueError):
+                value = float(value)
         numeric = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
         if not numeric or not low <= value <= high or (whole and value != int(value)):
             raise ValueError(f"must be {allowed}")
@@ -160,8 +164,9 @@ class EnvConfig(Section):
     name: str
     id: str
     game: str | None
-    kwargs: dict[str, Any]
-    wrappers: list[str | dict[str, Any]]
+    # A YAML key with nothing under it is null.
+    kwargs: Annotated[dict[str, Any], BeforeValidator(lambda value: value or {})]
+    wrappers: Annotated[list[str | dict[str, Any]], BeforeValidator(lambda value: value or [])]
     num_envs: Size
     workers: bool
     max_episode_steps: Size | None

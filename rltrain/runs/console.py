@@ -105,7 +105,7 @@ class Display:
             self._facts({"resume": f"rltrain resume {path}"})
 
     def log(self, line: str) -> None:
-        with suppress(OSError), self.folder.log_file.open("a", encoding="utf-8") as file:
+        with suppress(OSError), self.folder.log_file.open("a", encoding="utf-8", errors="replace") as file:
             file.write(f"{datetime.now():%Y-%m-%d %H:%M:%S}  {line}\n")
 
     def _facts(self, facts: dict[str, str]) -> None:

@@ -1,0 +1,100 @@
+"""--help, list and eval, and a real process's signals."""
+
+import json
+import os
+import signal
+import statistics
+import subprocess
+import sys
+
+import gymnasium as gym
+import pytest
+
+import rltrain
+from rltrain.config.arguments import parse
+from tests.support import TINY, summary_of, words
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return rltrain.train([*words(TINY), "env=pendulum", f"hydra.run.dir={tmp_path_factory.mktemp('run')}"])
+
+
+def test_help_lists_and_mistakes_need_no_torch(workdir):
+    script = (
+        "import sys; from rltrain.cli import main\n"
+        "codes = [main(line.split()) for line in ('--help', 'list', '--cfg job', 'agent.gamma=7')]\n"
+        "print(codes, 'torch' in sys.modules); main(['eval', '--help'])"
+    )
+    output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert "rltrain agent=ddpg env=walker" in output
+    assert "[0, 0, 0, 2] False" in output
+    assert "--episodes" in output
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="process groups")
+def test_sigterm_to_a_process_and_its_workers(workdir):
+    arguments = words(TINY, "env=pendulum env.workers=true train.epochs=1e6 hydra.run.dir=é")
+    with subprocess.Popen(
+        [sys.executable, "-m", "rltrain", *arguments],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        env=os.environ | {"PYTHONIOENCODING": "ascii"},
+        start_new_session=True,
+    ) as process:
+        assert any(line.startswith("epoch 1") for line in process.stdout)
+        os.killpg(process.pid, signal.SIGTERM)
+        rest = process.stdout.read()
+    assert process.returncode == 143
+    assert rest.endswith("rltrain resume 'é'\n")
+    assert rltrain.load_policy("é", "last").env_steps == summary_of(workdir / "é")["env_steps"] >= 48
+
+
+def test_list_shows_every_choice_and_the_users_own(command, workdir):
+    (workdir / "env").mkdir()
+    (workdir / "env/mine.yaml").write_text("# [bold]Café\n", "utf-8-sig")
+    _, output, _ = command("list", "--config-dir", ".")
+    named = {line.split()[0] for line in output.splitlines() if line.strip()}
+    assert named >= {
+        name for group in ("agent", "env", "buffer", "noise") for name in parse([]).options(group)
+    }
+    assert "[bold]Café" in output
+    assert "Tuned for" in output
+
+
+def test_eval_equals_a_plain_gymnasium_loop(run, command):
+    _, output, _ = command("eval", run, "--episodes", 2, "--seed", 5, "--json", "eval.max_steps=999")
+    result, policy, env = json.loads(output), rltrain.load_policy(run), gym.make("Pendulum-v1")
+    returns = []
+    for seed in (5, 6):
+        obs, total = env.reset(seed=seed)[0], 0.0
+        for _ in range(200):
+            obs, reward, *_ = env.step(policy(obs))
+            total += float(reward)
+        returns.append(total)
+    assert (result["returns"], result["mean_return"]) == (returns, statistics.fmean(returns))
+
+
+def test_eval_in_words_and_with_another_setting(run, command):
+    code, output, errors = command("eval", run, "--checkpoint", "last")
+    assert code == 0
+    assert "over 10 episodes" in output
+    assert "last checkpoint, at step 96" in output
+    assert "10 episodes were stopped at eval.max_steps=20" in errors
+    assert command("eval", run, "--checkpoint", "last", "env.kwargs.g=1")[1] != output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--episodes 0", "must be a whole number, 1 or more"),
+        ("--checkpoint bets", "Choose from: best, last"),
+        ("agent.gamma=0.5", "cannot apply to a trained policy"),
+        ("env.id=CartPole-v1", "differ from those that the policy was trained on"),
+    ],
+)
+def test_mistakes_in_eval(arguments, message, run, command):
+    code, _, errors = command("eval", run, *arguments.split())
+    assert code == 2
+    assert message in errors

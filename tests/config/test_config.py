@@ -1,0 +1,164 @@
+"""What people type, and the YAML that they save."""
+
+import re
+import sys
+
+import pytest
+import torch
+import yaml
+
+from rltrain import memory
+from rltrain.config.arguments import parse
+from rltrain.errors import ConfigError
+from tests.support import TINY, config_of, parts_of, words
+
+pytestmark = pytest.mark.usefixtures("workdir")
+
+
+def test_a_count_in_scientific_notation():
+    steps = config_of("train.total_steps=1e6").train.total_steps
+    assert (steps, type(steps)) == (1_000_000, int)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("train.total_steps=1.5", "train.total_steps=1.5 must be a whole number, 1 or more."),
+        ("agent.gamma=7", "agent.gamma=7 must be a number from 0 to 1."),
+        ("agent.gamma=nan", "agent.gamma=nan must be a number from 0 to 1."),
+        ("agent.gamma=0,99", "agent.gamma=0,99 gives several values. Add -m"),
+        ("-m agent.gamma=0,99", "agent.gamma=99 must be a number from 0 to 1."),
+        ("agent.gama=0.9", "Unknown key agent.gama. Did you mean agent.gamma?"),
+        ("+agent.gama=0.9", "Unknown key agent.gama. Did you mean agent.gamma?"),
+        ("+train.epoch=3", "Unknown key train.epoch. Did you mean train.epochs?"),
+        ("+tuned.ou.sigm=3", "Did you mean tuned.ou.sigma?"),
+        ("agent=DDGP", "Unknown agent DDGP. Did you mean ddpg?"),
+        ("preset=ddpg_wakler", "Unknown preset ddpg_wakler. Did you mean ddpg_walker?"),
+        ("preset=typo", "Unknown preset typo."),
+        ("env=wakler", "Unknown env wakler. Did you mean walker?"),
+        ("env=Acrobt-v1", "Did you mean Acrobot-v1?"),
+        ("agent=dqn env=atari", "env=atari needs a game"),
+        ("agent=dqn env=walker", "continuous actions of walker. Use agent=ddpg, td3, sac, cacla or ppo."),
+        ("agent=ddpg env=cartpole", "Use agent=dqn or ppo."),
+        ("agent=rule env=cartpole", "agent=rule dispatches only env=elevator"),
+        ("agent=rule env=walker", "agent=rule"),
+        ("agent=dqn env=cartpole noise=ou", "Use noise=epsilon, parameter or none."),
+        ("agent=ppo env=cartpole train.overlap=true", "needs train.overlap=false"),
+        ("agent=ppo env=cartpole buffer=uniform", "Use buffer=rollout."),
+        ("agent.activation=gelu device.engine=fused", "gelu has no kernel"),
+        ("agent._target_=pathlib.Path", "must be a subclass of"),
+        ("device=cuda", "finds no such device here. Use device=cpu."),
+        ("agent=dqn env=pong", 'pip install ".[atari]"'),
+        ("evl runs/x", "Unknown command evl. Did you mean eval?"),
+        ("eval nowhere", "There is no folder nowhere."),
+        ("resume .", "is not a run folder"),
+        ("list --config-dir nowhere", "there is no folder nowhere"),
+        ("--sweep", "Unrecognized arguments: --sweep"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_leaves_nothing(arguments, message, command, workdir, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setitem(sys.modules, "ale_py", None)
+    code, output, errors = command(*arguments.split())
+    assert (code, output, errors.count("\n")) == (2, "", 1)
+    assert message in errors
+    assert list(workdir.iterdir()) == []
+
+
+def test_every_shipped_env_composes():
+    for name in set(parse([]).options("env")) - {"gym", "atari"}:
+        assert config_of(f"env={name} agent=random").env.name == name
+
+
+def test_atari_composes():
+    pong, other = config_of("env=pong preset=none"), config_of("env=atari env.game=breakout preset=none")
+    assert (pong.env.game, other.env.game) == ("pong", "breakout")
+    assert (pong.env.frame_stack, pong.env.reward_max, pong.eval.max_steps) == (4, 1, 27_000)
+    assert pong.eval == other.eval
+
+
+def test_a_presets_values_for_one_noise_leave_another_alone():
+    tuned = "preset=none ++tuned.parameter.sigma=0.77"
+    assert config_of(tuned, "noise=parameter").noise.sigma == 0.77
+    assert config_of(tuned, "noise=ou").noise == config_of("preset=none noise=ou").noise
+
+
+def test_a_buffer_beyond_the_containers_memory(workdir, monkeypatch):
+    (workdir / "job").mkdir()
+    (workdir / "membership").write_text("0::/job/step\n")
+    (workdir / "memory.max").write_text("max\n")
+    used = memory.psutil.Process().memory_info().rss
+    (workdir / "job/memory.max").write_text(f"{used + 100_000_000}\n")
+    monkeypatch.setattr(memory, "CGROUPS", workdir)
+    monkeypatch.setattr(memory, "MEMBERSHIP", workdir / "membership")
+    with pytest.raises(ConfigError, match=r"needs 0\.4 GB of memory, and 0\.1 GB is available") as refusal:
+        parts_of(TINY, "env=pendulum buffer=uniform buffer.capacity=1e7")
+    fits = re.search(r"(buffer.capacity=\d+) would fit", str(refusal.value))[1]
+    assert parts_of(TINY, "env=pendulum buffer=uniform", fits).buffer.ring.capacity > 1e6
+
+
+OWN = "# @package _global_\n# Café\ndefaults: [ddpg, _self_]\nagent:\n  name: à moi\n  tau: 2.5e-1\n"
+
+
+@pytest.fixture
+def own(workdir, command):
+    """Composes with these bytes as the user's agent/own.yaml, or another file."""
+
+    def compose(content, *arguments, name="agent/own.yaml"):
+        file = workdir / "my [cönf]" / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content)
+        return command("--config-dir", file.parents[1], "--cfg", "job", *(arguments or ["agent=own"]))
+
+    return compose
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        OWN.replace("\n", "\r\n").encode("utf-8-sig"),
+        f"# A note first\n\n{OWN}".encode(),
+        f"---\n{OWN}".encode(),
+        OWN.replace("2.5e-1", "'0.25'").encode(),
+        f"{OWN}env:\n  kwargs:\n  wrappers:\n".encode(),
+    ],
+    ids=["BOM and CRLF", "comment", "document marker", "quoted number", "empty keys"],
+)
+def test_a_users_yaml_as_editors_save_it(content, own):
+    clean = own(OWN.encode())
+    agent = yaml.safe_load(clean[1])["agent"]
+    assert (agent["name"], agent["tau"], agent["_target_"]) == ("à moi", 0.25, "rltrain.agents.DDPG")
+    assert own(content) == clean
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (OWN.encode("cp1252"), "own.yaml is not UTF-8 text"),
+        (OWN.partition("\n")[2].encode(), "own.yaml needs `# @package _global_`"),
+        (OWN.replace("  tau", "\ttau").encode(), 'own.yaml", line 6'),
+        (OWN.replace("tau", "tua").encode(), "Did you mean agent.tau?"),
+        (OWN.replace("2.5e-1", "0,25").encode(), "agent.tau=0,25 must be a number from 0 to 1"),
+        (b"- a list\n", "own.yaml"),
+    ],
+    ids=["encoding", "header", "tab", "typo", "decimal comma", "list"],
+)
+def test_mistakes_in_a_users_yaml(content, message, own):
+    code, _, errors = own(content)
+    assert (code, errors.count("\n")) == (2, 1)
+    assert message in errors
+
+
+def test_a_users_preset_applies_by_itself_unless_a_shipped_one_hides_it(own):
+    preset = b"# @package _global_\nagent: {gamma: 0.5}\n"
+    _, output, _ = own(preset, "agent=sac", "env=taxi", name="preset/sac_taxi.yaml")
+    assert yaml.safe_load(output)["agent"]["gamma"] == 0.5
+    _, _, errors = own(preset, "agent=ddpg", "env=walker", name="preset/ddpg_walker.yaml")
+    assert "has the name of a shipped file" in errors
+
+
+@pytest.mark.parametrize("text", ["a b", "é", "[x] y", "it's", "a=b", "(1)", "007"])
+def test_paths_need_no_quotes(text, command, workdir):
+    _, output, _ = command("--cfg", "job", *words(TINY), f"init_from={text}", f"env=./{text}.py:Env")
+    config = yaml.safe_load(output)
+    assert (config["init_from"], config["env"]["id"]) == (str(workdir / text), f"{workdir / text}.py:Env")
