@@ -28,6 +28,7 @@ rltrain: train a reinforcement-learning agent.
   rltrain agent=sac env=./reach.py:Reach   an env of your own
   rltrain agent=ppo env=cartpole seed=3 train.total_steps=2e5 agent.lr=1e-3
   rltrain -m agent=ddpg,td3 env=pendulum seed=0,1,2    a sweep, and a comparison
+  rltrain -m search=sac env=pendulum                   a search for better settings
 
 Commands (each has its own --help):
   resume DIR [key=value ...]   continue a run or a sweep, exactly where it stopped

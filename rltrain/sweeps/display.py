@@ -66,7 +66,7 @@ class Display:
         for before in self.jobs:
             if before.status in ("waiting", "running"):
                 job = self.jobs[before.number] = self.sweep.job(before.number)
-                if job.status != "waiting":
+                if job.status == "running" or job.status != before.status:
                     self.summaries[job.number] = self.sweep.run(job).read_summary()
                 if job.status != before.status:
                     self._announce(job)

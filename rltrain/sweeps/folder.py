@@ -59,10 +59,8 @@ class Sweep:
                 sweep.records.mkdir(parents=True)
                 break
             except OSError as error:
-                if not sweep.records.is_dir():
-                    raise ConfigError(f"Cannot make the folder {sweep.path}: {error.strerror}.") from None
-                if path:
-                    sweep.refuse()
+                if path or not sweep.records.is_dir():
+                    raise ConfigError(f"Cannot make the folder {sweep.records}: {error.strerror}.") from None
         for job in jobs:
             sweep.write(job)
         sweep.write_plan(plan)
@@ -71,10 +69,12 @@ class Sweep:
     def exists(self) -> bool:
         return self.plan_file.is_file()
 
-    def refuse(self) -> None:
-        raise ConfigError(
-            f"{self.path} already holds a sweep. Continue it with `rltrain resume`, or choose another folder."
-        )
+    def check_unused(self) -> None:
+        if self.exists() or RunFolder(self.path).holds_run:
+            raise ConfigError(
+                f"{self.path} already holds a {'sweep' if self.exists() else 'run'}. "
+                "Continue it with `rltrain resume`, or choose another folder."
+            )
 
     def plan(self) -> Plan:
         data = _read(self.plan_file)

@@ -29,8 +29,8 @@ def create(arguments: Arguments) -> Sweep:
         overrides = _overrides(composed, arguments)
         plan = Plan(overrides, arguments.config_flags(), str(Path.cwd()), launchers.settings(composed))
         plan.search = _search(composed, plan)
-    if path and Sweep(path).exists():
-        Sweep(path).refuse()
+    if path:
+        Sweep(path).check_unused()
     launchers.check(plan.launcher)
     jobs = _extremes(plan, arguments) if plan.search else _grid(plan, arguments)
     checks.check_all(jobs, plan)
@@ -136,6 +136,8 @@ def _search(composed: DictConfig, plan: Plan) -> dict[str, Any] | None:
         raise ConfigError("hydra/sweeper must be basic or optuna.")
     if sweeper["search_space"] or sweeper["custom_search_space"]:
         raise ConfigError("Give the search space as overrides, in hydra.sweeper.params or with search=NAME.")
+    if sweeper["sampler"]["_target_"].endswith("GridSampler"):
+        raise ConfigError("A grid needs no Optuna: -m alone runs every combination.")
     if not any(map(is_swept, plan.overrides)):
         raise ConfigError(
             "There is nothing to search. Add search=AGENT, or a range: 'agent.gamma=interval(0.9,0.999)'."

@@ -28,7 +28,7 @@ class Stopped(Exception):
 def run(driver: "Driver") -> None:
     """Add trials until there are `n_trials`. The driver has run those that were left over."""
     sweep, settings = driver.sweep, dict(driver.plan.search or {})
-    settings["storage"] = settings["storage"] or f"sqlite:///{sweep.path / 'study.db'}"
+    settings["storage"] = settings["storage"] or f"sqlite:///{(sweep.path / 'study.db').as_uri()}?uri=true"
     settings["study_name"] = settings["study_name"] or "rltrain"
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     study = optuna.create_study(

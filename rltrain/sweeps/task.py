@@ -5,6 +5,7 @@ other job along. On Linux the child is a fork, and the worker's imports serve ev
 """
 
 import faulthandler
+import gc
 import importlib
 import multiprocessing
 import os
@@ -15,6 +16,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from types import FrameType
 
@@ -118,12 +120,14 @@ def fail(sweep: Sweep, job: Job, error: str) -> None:
     sweep.mark(job, "failed", error)
 
 
+@cache
 def _preload() -> None:
     """What each job would otherwise spend its first seconds on."""
-    from numba.core.registry import cpu_target
-
+    gc.disable()  # modules live for good, and searching them for garbage slows the start, forks and the exit
     importlib.import_module("rltrain.launch")
-    cpu_target.target_context.refresh()
+    importlib.import_module("numba.core.registry").cpu_target.target_context.refresh()
+    gc.freeze()
+    gc.enable()
 
 
 def _cause(code: int) -> str:

@@ -71,7 +71,8 @@ def _kill(driver: subprocess.Popen[bytes]) -> None:
         top = psutil.Process(driver.pid)
         for process in (top, *top.children(recursive=True)):
             with suppress(psutil.NoSuchProcess):
-                process.kill()
+                if "resource_tracker" not in " ".join(process.cmdline()):  # it tidies up after the others
+                    process.kill()
     driver.wait()
 
 

@@ -17,20 +17,20 @@ def test_a_study_survives_a_diverged_trial_and_a_restart(command, workdir):
     steering = "hydra.launcher.n_jobs=1 hydra.sweeper.n_trials=3 hydra.sweeper.sampler.seed=0"
     steering += " eval.confirm_episodes=0"  # so that only the training env lives long enough to act
     arguments = words(f"-m search=td3 env.kwargs.tag={os.getpid()} agent.n_step=2 {TINY} {steering}")
-    code, out, _ = command(*arguments, f"env={TROUBLE}:Unlucky", "hydra.sweep.dir=my search")
+    code, out, _ = command(*arguments, f"env={TROUBLE}:Unlucky", "hydra.sweep.dir=why [50%]?")
     assert code == 143 and "1 of 3 finished, 1 failed, 1 interrupted." in out
 
-    code, _, err = command("resume", "my search", "train.epochs=9")
+    code, _, err = command("resume", "why [50%]?", "train.epochs=9")
     assert code == 2 and "comparable" in err
-    code, out, _ = command("resume", "my search", "hydra.sweeper.n_trials=5")
+    code, out, _ = command("resume", "why [50%]?", "hydra.sweeper.n_trials=5")
     assert code == 0 and "4 of 5 finished, 1 failed." in out
-    trials = sorted(workdir.glob("my search/trial=*"))
+    trials = sorted((workdir / "why [50%]?").glob("trial=*"))
     assert "Resuming at step 48" in (trials[2] / "train.log").read_text()
     assert len({setting(trial, "agent.actor_lr") for trial in trials}) == 5
     assert {setting(trial, "agent.n_step") for trial in trials} == {2}
 
     scores = [summary_of(trial)["best_return"] for trial in trials[1:]]
-    with closing(sqlite3.connect(workdir / "my search/study.db")) as study:
+    with closing(sqlite3.connect(workdir / "why [50%]?/study.db")) as study:
         query = "SELECT state, value FROM trials LEFT JOIN trial_values USING (trial_id) ORDER BY number"
         assert study.execute(query).fetchall() == [("FAIL", None), *(("COMPLETE", score) for score in scores)]
         assert study.execute("SELECT direction FROM study_directions").fetchall() == [("MAXIMIZE",)]

@@ -13,6 +13,8 @@ from rich.console import Console
 from rltrain import memory
 from rltrain.config.arguments import parse
 from rltrain.sweeps import display, launchers, plan
+from rltrain.sweeps.folder import Sweep
+from rltrain.sweeps.reopen import reopen
 from rltrain.sweeps.values import names
 from tests.support import TINY, summary_of, train, words
 from tests.sweeps.common import TROUBLE, assert_same_run, setting
@@ -86,14 +88,15 @@ def test_without_the_extra_jobs_take_turns_and_leave_nothing_to_the_next(command
         code, _, err = command("-m", needy)
         assert code == 2 and f"{needy} needs the sweep extra" in err
 
-    # Planned for one epoch and never started, and then resumed with two.
     arguments = words(f"-m env.kwargs.tag=0,1 {TINY} train.epochs=1 hydra.sweep.dir=sweep")
-    plan.create(parse([f"env={TROUBLE}:Leaky", *arguments]))
+    code, out, _ = command(f"env={TROUBLE}:Leaky", *arguments)
+    assert code == 0 and "1 at a time" in out and 'pip install ".[sweep]"' in out
     code, _, err = command("resume", "sweep", "agent.hidden=[4]")
     assert code == 2 and "agent.hidden cannot change" in err
-    code, out, _ = command("resume", "sweep", "train.epochs=2")
-    assert code == 0 and "1 at a time" in out and 'pip install ".[sweep]"' in out
-    assert summary_of(workdir / "sweep/env.kwargs.tag=1")["env_steps"] == 96
+    sweep = Sweep("sweep")
+    reopen(sweep, ["train.epochs=2"])
+    for job in sweep.jobs():
+        assert (job.status, setting(sweep.run(job).path, "train.epochs")) == ("waiting", 2)
     assert_same_run(workdir / "sweep/env.kwargs.tag=0", workdir / "sweep/env.kwargs.tag=1")
 
     code, _, err = command(f"env={TROUBLE}:Leaky", *arguments)
