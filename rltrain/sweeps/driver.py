@@ -69,9 +69,7 @@ class Driver:
             launcher = Plugins.instance().instantiate_launcher(self.context, self.task, config)
             with cluster.followed(self.task, jobs) if self.task.requeues else nullcontext():
                 for result in launcher.launch([[f"+job={job.number}"] for job in jobs], 0):
-                    _ = (
-                        result.return_value
-                    )  # raises what went wrong around a job; its own faults are recorded
+                    _ = result.return_value  # raises a fault around a job; its own are only recorded
 
 
 def main(folder: str, permit: str, watcher: str) -> None:

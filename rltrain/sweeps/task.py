@@ -45,28 +45,10 @@ class Task:
             return
         self.sweep.mark(job, "running")
         _preload()
-        with self._signals() as heard:
-            code = self._supervise(job, heard)
-            # Slurm's SIGTERM only warns. Saved, the job goes on until it is requeued or killed.
-            while (
-                self.requeues
-                and code == 128 + signal.SIGTERM
-                and heard <= {signal.SIGTERM}
-                and self.may_run()
-            ):
-                heard.clear()
-                code = self._supervise(job, heard)
-            requeue = (
-                self.requeues and code > 128 and self.may_run() and signal.SIGUSR2 in {*heard, code - 128}
-            )
-            if requeue:
-                self.sweep.mark(job, "waiting")
-            else:
-                self._record(job, code)
-        if requeue:
-            signal.raise_signal(
-                signal.SIGUSR2
-            )  # to submitit's handler, which would not have waited for the save
+        if self.requeues:
+            self._serve_scheduler(job)
+        else:
+            self._record(job, self._supervise(job, set()))
 
     def may_run(self) -> bool:
         try:
@@ -74,6 +56,19 @@ class Task:
         except psutil.NoSuchProcess:
             orphaned = True
         return self.permit.exists() and not orphaned
+
+    def _serve_scheduler(self, job: Job) -> None:
+        with _hearing(signal.SIGINT, signal.SIGTERM, signal.SIGUSR2) as heard:
+            code = self._supervise(job, heard)
+            # Slurm's SIGTERM only warns. Saved, the job goes on until it is requeued or killed.
+            while code == 128 + signal.SIGTERM and heard <= {signal.SIGTERM} and self.may_run():
+                heard.clear()
+                code = self._supervise(job, heard)
+        if code > 128 and signal.SIGUSR2 in {*heard, code - 128} and self.may_run():
+            self.sweep.mark(job, "waiting")
+            signal.raise_signal(signal.SIGUSR2)  # submitit's handler requeues, and waits for no save
+        else:
+            self._record(job, code)
 
     def _supervise(self, job: Job, heard: set[int]) -> int:
         """The child's exit code."""
@@ -98,17 +93,17 @@ class Task:
         else:
             fail(self.sweep, job, self.sweep.job(job.number).error or _cause(code))
 
-    @contextmanager
-    def _signals(self) -> Iterator[set[int]]:
-        """Those that a scheduler sent. Elsewhere this process ignores them, and the permit decides."""
-        heard: set[int] = set()
-        numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2) if self.requeues else ()
-        before = {number: signal.signal(number, lambda number, _: heard.add(number)) for number in numbers}
-        try:
-            yield heard
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
+
+@contextmanager
+def _hearing(*numbers: int) -> Iterator[set[int]]:
+    """Collects these signals instead of acting on them."""
+    heard: set[int] = set()
+    before = {number: signal.signal(number, lambda number, _: heard.add(number)) for number in numbers}
+    try:
+        yield heard
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def fail(sweep: Sweep, job: Job, error: str) -> None:
