@@ -120,6 +120,8 @@ class Evaluator(Stateful):
         return metrics | {"eval/best_return": self.best_return}
 
     def _worth_confirming(self, scores: list[float]) -> bool:
+        if self.best and len(self.best["returns"]) > len(scores):
+            return True  # or a few lucky episodes would displace a confirmed best
         floor, target = self.config.eval.confirm_above, self.config.train.target_return
         return floor is None or statistics.fmean(scores) >= (floor if target is None else min(floor, target))
 
