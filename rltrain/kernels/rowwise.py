@@ -11,7 +11,7 @@ NORM_EPSILON = np.float32(1e-5)
 
 
 def _tanh_fraction(depth: int) -> tuple[tuple[np.float32, ...], ...]:
-    """Lambert's tanh x = x / (1 + x² / (3 + x² / (5 + ...))), as x * top(x²) / bottom(x²), highest power first."""
+    """Lambert's tanh x = x / (1 + x² / (3 + ...)), as x * top(x²) / bottom(x²), highest power first."""
     top, bottom = np.zeros(1), np.ones(1)
     for odd in range(2 * depth - 1, 0, -2):
         top, bottom = bottom, np.polyadd(odd * bottom, np.append(top, 0))
