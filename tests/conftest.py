@@ -1,3 +1,4 @@
+import gc
 import sys
 
 import pytest
@@ -6,6 +7,10 @@ import torch
 from rltrain.cli import main
 
 torch.set_num_threads(1)  # on a busy machine, more threads make tiny updates a hundred times slower
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all that torch imported
 
 
 @pytest.fixture

@@ -59,9 +59,15 @@ def after_step(step, action):
         yield
 
 
+@contextmanager
+def sigterm_at(step):
+    with after_step(step, lambda: signal.raise_signal(signal.SIGTERM)), pytest.raises(Interrupted):
+        yield
+
+
 def interrupted(step, *overrides, env=None, folder="run"):
     """A tiny run that SIGTERM stopped at this step."""
-    with after_step(step, lambda: signal.raise_signal(signal.SIGTERM)), pytest.raises(Interrupted):
+    with sigterm_at(step):
         train(*overrides, f"hydra.run.dir={folder}", env=env)
     return Path(folder).absolute()
 

@@ -37,7 +37,8 @@ def is_shipped(part: Part) -> bool:
 
 
 def _check_tuned(tuned: dict[str, Any]) -> None:
-    schemas = {"replay": ReplayConfig, "prioritized": PrioritizedConfig} | PARTS["noise"][0]
+    schemas: dict[str, type[Part]] = {"replay": ReplayConfig, "prioritized": PrioritizedConfig}
+    schemas |= PARTS["noise"][0]
     for name, values in tuned.items():
         if name not in schemas:
             raise ConfigError(f"Unknown key tuned.{name}. {suggest(name, schemas)}")

@@ -1,5 +1,6 @@
 """Dotted keys, and the overrides that set them."""
 
+from functools import lru_cache
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -12,7 +13,7 @@ PATH_KEYS = ("hydra.run.dir", "hydra.sweep.dir", "init_from", "env.id")
 
 
 def flatten_keys(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in tree.items():
         nested = isinstance(value, dict) and value
         flat |= flatten_keys(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
@@ -38,6 +39,7 @@ def as_typed(override: str, sweep: bool = False) -> str:
     return f"{key}{equals}{value}"
 
 
+@lru_cache(1024)  # a sweep parses the same ones for every job
 def parse_override(override: str) -> Override:
     try:
         return OverridesParser.create().parse_overrides([override])[0]

@@ -127,8 +127,8 @@ class Recorder:
 
     def save(self) -> None:
         self._lap("eval_seconds")
-        state = {"loop": self.loop.state_dict(), "metrics": self.metrics.mark(), "sources": self.sources}
-        state |= {"clocks": self.clocks, "seconds": time.perf_counter() - self.began}
+        state: State = {"loop": self.loop.state_dict(), "metrics": self.metrics.mark()}
+        state |= {"sources": self.sources, "clocks": self.clocks, "seconds": time.perf_counter() - self.began}
         self.checkpoints.save(self._policy() | state, self.loop.buffer.rings())
         self.folder.write_summary(self.summary())
         self._lap("save_seconds")

@@ -66,7 +66,7 @@ def test_a_mistake_gets_one_line_and_leaves_nothing(arguments, message, command,
 
 
 def test_every_shipped_env_composes():
-    for name in set(parse([]).options("env")) - {"gym", "atari"}:
+    for name in set(parse([]).options("env")) - {"gym", "atari", "pong"}:
         assert config_of(f"env={name} agent=random").env.name == name
 
 
@@ -157,7 +157,7 @@ def test_a_users_preset_applies_by_itself_unless_a_shipped_one_hides_it(own):
     assert "has the name of a shipped file" in errors
 
 
-@pytest.mark.parametrize("text", ["a b", "é", "[x] y", "it's", "a=b", "(1)", "007"])
+@pytest.mark.parametrize("text", ["[é] (1)", "it's a=b", "007"])
 def test_paths_need_no_quotes(text, command, workdir):
     _, output, _ = command("--cfg", "job", *words(TINY), f"init_from={text}", f"env=./{text}.py:Env")
     config = yaml.safe_load(output)

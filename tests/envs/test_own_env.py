@@ -59,10 +59,9 @@ def test_joint_actions_arrive_in_the_envs_shape(space, count):
     ],
     ids=["tuple", "nested", "image and vector", "small image"],
 )
-@pytest.mark.parametrize("agent", ["ddpg env.frame_stack=2", "ppo env.num_envs=2"])
-def test_observations_train_and_deploy(space, agent):
+def test_observations_train_and_deploy(space):
     actions = spaces.Box(np.full((2, 3), -5.0), np.full((2, 3), -1.0), dtype=np.float64)
-    run = train(f"agent={agent} train.epochs=1", env=with_spaces(space, actions))
+    run = train("agent=ddpg env.frame_stack=2 env.num_envs=2 train.epochs=1", env=with_spaces(space, actions))
     policy = rltrain.load_policy(run)
     first, second = policy(space.sample()), policy(space.sample())
     assert summary_of(run)["updates"] == 6

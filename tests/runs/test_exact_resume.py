@@ -1,6 +1,7 @@
 """Interrupted in mid-episode and resumed equals unbroken, for everything under conf/."""
 
 import signal
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -14,7 +15,7 @@ from rltrain.errors import ConfigError, Interrupted
 from rltrain.loading import locate
 from rltrain.runs import checkpoints
 from scripts.kill_test import differences
-from tests.support import TINY, after_step, config_of, interrupted, summary_of, train
+from tests.support import TINY, config_of, sigterm_at, summary_of, train
 from tests.toys import Counter
 
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -41,13 +42,15 @@ def shipped():
             yield pytest.param([f"{host} {group}={name}" for host in hosts], id=f"{group}={name}")
 
 
-def check_exact(*overrides, env=None, stop=STOP):
-    broken = interrupted(stop, SHORT, *overrides, env=env)
+def check_exact(*overrides, env=None):
+    config, broken = config_of(TINY, SHORT, *overrides, env=env), Path("broken")
+    with sigterm_at(STOP):
+        launch.start(config, broken, env)
     envs = checkpoints.read(broken / "checkpoints/last.pt")["loop"]["collector"]["envs"]
     assert any(state["runner"]["length"] for state in envs)
     rltrain.resume(broken, env=env)
     assert "new episode" not in (broken / "train.log").read_text()
-    assert differences(train(SHORT, *overrides, env=env), broken) == []
+    assert differences(launch.start(config, None, env), broken) == []
     assert summary_of(broken)["status"] == "finished"
     return broken
 
@@ -73,7 +76,7 @@ def test_every_shipped_part(commands):
         "env=pendulum env.frame_stack=3 env.action_repeat=2 noise.perturb=episode checkpoint.every_seconds=0",
         "env=pendulum env.num_envs=2 env.workers=true",
         "agent=dqn env=taxi env.action_mask=true",
-        "agent=dqn env=elevator env.max_episode_steps=50",
+        "agent=dqn env=elevator",
         "agent=dqn env=elevator env.wrappers=[rltrain.envs.elevator.LearnerView] env.action_mask=true",
     ],
 )
@@ -85,7 +88,7 @@ def test_atari():
     pytest.importorskip("ale_py")
     check_exact(
         "agent=dqn env=pong buffer=prioritized env.kwargs.sticky_actions=0.25 env.max_episode_steps=90",
-        "train.epochs=1 train.cycles=6 train.train_steps=1 eval.confirm_episodes=0",
+        "train.epochs=1 train.cycles=6 train.train_steps=1 eval.episodes=0",
     )
 
 
@@ -105,7 +108,7 @@ def test_the_comparison_sees_another_seed():
 def test_overlap_is_the_same_on_one_thread_or_two(engine, workdir):
     config = config_of(TINY, SHORT, f"agent=ddpg env=pendulum train.overlap=true device.engine={engine}")
     one = launch.start(config, workdir / "one", cores=1)
-    with after_step(STOP, lambda: signal.raise_signal(signal.SIGTERM)), pytest.raises(Interrupted):
+    with sigterm_at(STOP):
         launch.start(config, workdir / "two", cores=2)
     assert differences(one, launch.resume(workdir / "two", cores=2)) == []
 

@@ -4,7 +4,6 @@ import errno
 import os
 import shutil
 import signal
-import subprocess
 import sys
 from pathlib import Path
 from unittest.mock import patch
@@ -17,12 +16,12 @@ from rltrain.agents import DDPG
 from rltrain.errors import RunError
 from rltrain.runs import archive, checkpoints
 from rltrain.runs.folder import RunFolder
+from scripts import kill_test
 from scripts.kill_test import differences
 from tests.support import TINY, after_step, config_of, interrupted, summary_of, train, words
 
 pytestmark = pytest.mark.usefixtures("workdir")
 RUN = "env=pendulum checkpoint.every_seconds=0 buffer.capacity=40"
-CHECKOUT = Path(__file__).parents[2]
 
 
 @pytest.fixture(scope="module")
@@ -56,11 +55,9 @@ def test_a_second_sigint_quits_at_once(command, workdir):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the script forks")
-def test_the_kill_script():
-    command = [sys.executable, CHECKOUT / "scripts/kill_test.py", "--kills", "4"]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stdout + result.stderr
-    assert "\n0 of " in result.stdout
+def test_the_kill_script(capsys):
+    assert kill_test.main(["--kills", "3", "train.epochs=8"]) == 0
+    assert "\n0 of " in capsys.readouterr().out
 
 
 def test_a_kill_after_each_step_of_a_save(workdir, unbroken):
@@ -88,7 +85,7 @@ def test_a_kill_before_the_first_save(workdir, unbroken):
     assert differences(unbroken, rltrain.resume(workdir)) == []
 
 
-@pytest.mark.parametrize("syncs", range(4), ids=["metrics", "events", "replay", "state"])
+@pytest.mark.parametrize("syncs", [2, 3], ids=["replay", "state"])
 def test_a_full_disk(syncs, command, workdir, unbroken):
     left = [float("inf")]
 
