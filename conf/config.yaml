@@ -27,6 +27,7 @@ eval:
   episodes: 5           # each epoch; 0 turns evaluation off, and best then means last
   confirm_episodes: 10  # further ones that a would-be best must play
   confirm_above: null   # under this return, a best needs no confirming
+  confirm_margin: 0     # confirming goes on only while it leads the best by this much
   max_steps: 10000      # an episode that lasts longer is stopped
   seed: 10000           # episode i resets with seed + i
   epsilon: 0            # the share of random actions

@@ -1,13 +1,17 @@
 # @package _global_
 agent:
+  normalize: none  # standardised observations gave gaits that fell more often
   gamma: 0.98
-  lr_decay_steps: 300000
+  actor_lr: 1e-3
+  critic_lr: 2e-3
+  action_penalty: 0.04  # also saves torque, which the score counts
+  lr_decay_steps: 250000
 
 env:
-  reward_min: -5
+  reward_min: -10  # a fall's -100 would swamp the critic
 
 train:
-  epochs: 30
+  epochs: 25
   cycles: 200
   warmup_steps: 5000
   random_steps: 5000
@@ -15,6 +19,7 @@ train:
 
 eval:
   episodes: 2
-  confirm_episodes: 28
+  confirm_episodes: 58  # a gait that falls once in twenty looks perfect over a few
   confirm_above: 295
+  confirm_margin: 4
   average_steps: 3000

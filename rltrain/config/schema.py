@@ -207,6 +207,7 @@ class EvalConfig(Section):
     episodes: Count
     confirm_episodes: Count
     confirm_above: Number | None
+    confirm_margin: Amount = 0
     max_steps: Size
     seed: Count
     epsilon: Fraction

@@ -130,4 +130,6 @@ class Evaluator(Stateful):
         if self.best is None:
             return True
         same_seeds = statistics.fmean(self.best["returns"][: len(scores)])
-        return statistics.fmean(scores) > min(self.best["return"], same_seeds)
+        bar, target = min(self.best["return"], same_seeds), self.config.train.target_return
+        raised = bar + self.config.eval.confirm_margin
+        return statistics.fmean(scores) > (raised if target is None else min(raised, target))

@@ -1,0 +1,11 @@
+# @package _global_
+agent:
+  lr_decay_steps: 50000
+
+train:
+  epochs: 10
+
+eval:
+  confirm_episodes: 95  # a perfect score is never displaced, so it has to be earned
+  confirm_above: 490
+  average_steps: 1000

@@ -1,0 +1,11 @@
+# @package _global_
+agent:
+  lr_decay_steps: 100000
+
+train:
+  epochs: 12
+  cycles: 8
+
+eval:
+  confirm_episodes: 95  # a perfect score is never displaced, so it has to be earned
+  confirm_above: 490

@@ -1,0 +1,2 @@
+# @package _global_
+defaults: [ddpg_pendulum, _self_]

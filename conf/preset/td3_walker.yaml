@@ -1,0 +1,5 @@
+# @package _global_
+defaults: [ddpg_walker, _self_]
+
+tuned:
+  gaussian: {sigma: 0.3}
