@@ -1,0 +1,100 @@
+"""Train the tuned presets, score their best checkpoints on unseen episodes, and write the table of scores."""
+
+import argparse
+import json
+import re
+import statistics
+import sys
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from scoreboard_rows import FIRST_EPISODE_SEED, FIRST_SEED, ROWS, Row
+
+import rltrain
+from rltrain.analysis.trial import trial
+from rltrain.config import compose
+from rltrain.config.arguments import parse
+from rltrain.runs.folder import RunFolder
+
+ROOT = Path(__file__).parent.parent
+HEADER = (
+    "| `rltrain` with | median | each seed ± its episodes' deviation | episodes | steps | seconds | published |\n"
+    "|---|---|---|---|---|---|---|\n"
+)
+
+
+def trained(arguments: list[str], folder: Path) -> None:
+    """Leave a finished run in `folder`, reusing whatever is there."""
+    if not folder.exists():
+        rltrain.train([*arguments, f"hydra.run.dir='{folder}'"])
+        return
+    parsed, run = parse(arguments), RunFolder.existing(folder)
+    wanted, stored = compose.to_config(compose.compose(parsed), parsed).plain(), run.read_config()
+    for group in ("agent", "env", "buffer", "noise", "train", "eval"):
+        for key, value in stored[group].items():
+            if wanted[group].get(key) != value:
+                sys.exit(f"{folder} was trained with another {group}.{key}. Remove it to train anew.")
+    if run.read_summary()["status"] != "finished":
+        rltrain.resume(folder)
+
+
+def scored(row: Row, seed: int, folder: Path) -> dict[str, Any]:
+    trained([*row.arguments.split(), f"seed={seed}"], folder)
+    file = folder / f"score-{row.episodes}.json"
+    if not file.exists():
+        with trial(folder, "best", row.scored_on) as policy:
+            episodes = [policy.play(FIRST_EPISODE_SEED + i) for i in range(row.episodes)]
+        scores = [episode.score for episode in episodes]
+        info = {key: statistics.fmean(episode.info[key] for episode in episodes) for key in episodes[0].info}
+        file.write_text(
+            json.dumps({"mean": statistics.fmean(scores), "std": statistics.pstdev(scores)} | info)
+        )
+    return RunFolder.existing(folder).read_summary() | json.loads(file.read_text())
+
+
+def line(row: Row, results: list[dict[str, Any]]) -> str:
+    cells = ["unmeasured", "", "", "", ""]
+    if results:
+        score, steps, seconds = (
+            statistics.median(result[key] for result in results) for key in ("mean", "env_steps", "seconds")
+        )
+        digits = 3 if abs(score) < 1 else 2 if abs(score) < 10 else 1 if abs(score) < 1000 else 0
+        seeds = [
+            f"{result['mean']:,.{digits}f} ± {result['std']:.{max(0, digits - 1)}f}"
+            + (f" ({row.remark} {result[row.remark]:.0%})" if row.remark else "")
+            for result in results
+        ]
+        cells = [f"**{score:,.{digits}f}**", "; ".join(seeds), f"{row.episodes:,}"]
+        cells += [f"{steps:,.0f}", f"{seconds:,.0f}"]
+    return f"| `{row.arguments}` | {' | '.join(cells)} | {row.published} |\n"
+
+
+def rewrite(page: Path, row: Row, results: list[dict[str, Any]]) -> None:
+    """Replace one line of the page's table, and keep the others."""
+    before, after = page.read_text("utf-8").split(HEADER)
+    table, rest = after.split("\n\n", 1)
+    lines = {match[1]: match[0] + "\n" for match in re.finditer(r"^\| `(.*?)` .*", table, re.MULTILINE)}
+    lines[row.arguments] = line(row, results)
+    table = "".join(lines.get(each.arguments, line(each, [])) for each in ROWS.values())
+    page.write_text(f"{before}{HEADER}{table}\n{rest}", "utf-8")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(ROWS)} (default: all)")
+    parser.add_argument("--runs", type=Path, default=ROOT / "runs/scoreboard", help="where runs are kept")
+    parser.add_argument("--page", type=Path, default=ROOT / "docs/scores.md", help="the page with the table")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.rows) - set(ROWS):
+        parser.error(f"unknown row {unknown.pop()}")
+    for name in arguments.rows or ROWS:
+        row, seeds = ROWS[name], range(FIRST_SEED, FIRST_SEED + ROWS[name].seeds)
+        results = [scored(row, seed, arguments.runs / name / str(seed)) for seed in seeds]
+        print(line(row, results), end="", flush=True)
+        with FileLock(arguments.runs / "page.lock"):  # rows may run side by side
+            rewrite(arguments.page, row, results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,50 @@
+"""What the scoreboard runs. Nothing is tuned on these training seeds or episode seeds."""
+
+from dataclasses import dataclass
+
+FIRST_SEED, FIRST_EPISODE_SEED = 201, 1_000_000
+
+
+@dataclass(frozen=True)
+class Row:
+    arguments: str
+    published: str = ""
+    seeds: int = 3
+    episodes: int = 100
+    remark: str = ""  # the key of an episode's last `info` whose mean is shown beside the score
+
+    @property
+    def scored_on(self) -> list[str]:
+        """The walker is scored on Gymnasium's own class."""
+        return ["env.id=BipedalWalker-v3"] if "env=walker" in self.arguments.split() else []
+
+
+def pendulum(arguments: str, published: str = "") -> Row:
+    return Row(f"{arguments} env=pendulum", published, episodes=1000)
+
+
+ROWS = {
+    "ddpg_walker": Row("agent=ddpg env=walker", "197 at 1M", seeds=5),
+    "ddpg_walker_balls": Row("agent=ddpg env=walker_balls"),
+    "ddpg_pendulum": pendulum("agent=ddpg"),
+    "td3_walker": Row("agent=td3 env=walker", "306 at 1M"),
+    "td3_pendulum": pendulum("agent=td3", "-152 at 20k"),
+    "sac_walker": Row("agent=sac env=walker", "298 at 500k"),
+    "sac_walker2d": Row("agent=sac env=walker2d", "3,863 at 1M", seeds=1),
+    "sac_pendulum": pendulum("agent=sac"),
+    "cacla_walker": Row("agent=cacla env=walker"),
+    "cacla_pendulum": pendulum("agent=cacla"),
+    "cacla_td_pendulum": pendulum("agent=cacla agent.mode=td"),
+    "cacla_ptd_pendulum": pendulum("agent=cacla agent.mode=ptd"),
+    "ppo_cartpole": Row("agent=ppo env=cartpole", "500 at 100k"),
+    "ppo_lunarlander": Row("agent=ppo env=lunarlander", "242 at 1M"),
+    "ppo_walker": Row("agent=ppo env=walker", "288 at 5M", seeds=1),
+    "dqn_cartpole": Row("agent=dqn env=cartpole", "500 at 50k"),
+    "dqn_lunarlander": Row("agent=dqn env=lunarlander", "154 at 100k"),
+    "dqn_taxi": Row("agent=dqn env=taxi", "optimum about 7.9", episodes=2000),
+    "dqn_blackjack": Row("agent=dqn env=blackjack", "optimum about -0.045", episodes=100_000),
+    "dqn_gridworld": Row("agent=dqn env=gridworld", remark="is_success"),
+    "dqn_pong": Row("agent=dqn env=pong", "classic DQN: 20 at about 3M", seeds=1, episodes=10),
+    "dqn_elevator": Row("agent=dqn env=elevator"),
+    "rule_elevator": Row("agent=rule env=elevator", "LiftSim's rule: -0.68", seeds=1),
+}
