@@ -66,18 +66,19 @@ def run_rltrain(work: Work, threads: int) -> list[tuple[int, float]]:
 
     overrides = f"""
         agent={work.agent} env={"pong" if work.pixels else work.env} preset=none device=cpu eval.episodes=0
-        agent.hidden={json.dumps(work.hidden, separators=",:")} agent.batch_size={work.batch} agent.n_step=1
+        agent.hidden=[{",".join(map(str, work.hidden))}] agent.batch_size={work.batch} agent.n_step=1
         env.num_envs={work.envs} train.rollout_steps={work.rollout} train.train_steps={work.updates}
         train.epochs={WINDOWS} train.cycles={work.cycles["rltrain"]} train.overlap={threads > 1}
         agent.layer_norm=false agent.cnn=nature
     """
     if work.agent != "ppo":
-        overrides += f"buffer=uniform buffer.capacity={CAPACITY} train.warmup_steps={WARMUP} train.random_steps={WARMUP} "
+        overrides += f"buffer=uniform buffer.capacity={CAPACITY} "
+        overrides += f"train.warmup_steps={WARMUP} train.random_steps={WARMUP} "
     overrides += {
         "ddpg": "noise=gaussian noise.sigma=0.1 agent.actor_every=1",
         "sac": "agent.actor_every=1",
-        "dqn": "agent.double=false agent.dueling=false agent.loss=huber agent.max_grad_norm=10 agent.normalize=none "
-        "noise.epsilon_start=0.05 noise.epsilon_end=0.05",
+        "dqn": "agent.double=false agent.dueling=false agent.loss=huber agent.max_grad_norm=10 "
+        "agent.normalize=none noise.epsilon_start=0.05 noise.epsilon_end=0.05",
     }.get(work.agent, "")
     with tempfile.TemporaryDirectory() as folder:
         run = rltrain.train([*overrides.split(), f"hydra.run.dir={folder}/run"])

@@ -19,7 +19,8 @@ from rltrain.runs.folder import RunFolder
 
 ROOT = Path(__file__).parent.parent
 HEADER = (
-    "| `rltrain` with | median | each seed ± its episodes' deviation | episodes | steps | seconds | published |\n"
+    "| `rltrain` with | median | each seed ± its episodes' deviation "
+    "| episodes | steps | seconds | published |\n"
     "|---|---|---|---|---|---|---|\n"
 )
 

@@ -68,16 +68,17 @@ def main(argv: list[str]) -> None:
         "seed": arguments.seed,
     }
     if cut := sum(episode.cut for episode in episodes):
-        print(
-            f"{cut} episodes were stopped at eval.max_steps={stage.config.eval.max_steps}.", file=sys.stderr
-        )
+        limit = stage.config.eval.max_steps
+        print(f"eval.max_steps={limit} stopped {cut} of the episodes.", file=sys.stderr)
     if arguments.json:
         print(json.dumps(result))
         return
-    print(
+    outcome = (
         f"Mean return {score(statistics.fmean(returns))} ± {score(statistics.pstdev(returns))} "
-        f"over {len(returns)} episodes (from {score(min(returns))} to {score(max(returns))}); "
-        f"{arguments.checkpoint} checkpoint, at step {stage.loaded.env_steps:,}."
+        f"over {len(returns)} episodes (from {score(min(returns))} to {score(max(returns))})"
+        if len(returns) > 1
+        else f"Return {score(returns[0])} in one episode"
     )
+    print(f"{outcome}; {arguments.checkpoint} checkpoint, at step {stage.loaded.env_steps:,}.")
     if info:
         print("At an episode's end: " + ", ".join(f"{name} {score(value)}" for name, value in info.items()))

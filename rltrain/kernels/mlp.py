@@ -1,5 +1,7 @@
 """An MLP's forward and backward passes over a batch."""
 
+from typing import Any
+
 import numpy as np
 
 from rltrain.kernels import kernel, rowwise
@@ -8,7 +10,8 @@ from rltrain.kernels.views import RELU, TANH, Net
 from rltrain.spec import Array
 
 # Typed, since Numba would compile `product` again for each plain constant.
-NEXT, NO_BIAS = np.int64(1), np.int64(-1)
+NEXT: Any = np.int64(1)
+NO_BIAS: Any = np.int64(-1)
 
 
 @kernel

@@ -10,8 +10,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
+intrinsic: Any = numba.extending.intrinsic  # its stubs keep the `typing` argument, which callers leave out
 _settings: Any = numba.config
 _features = get_host_cpu_features() if _settings.CPU_FEATURES is None else _settings.CPU_FEATURES
 # Floats in a register, and registers in a vector: four vectors of sums must leave some registers free.

@@ -14,7 +14,7 @@ def empty() -> Array:
 
 
 @kernel
-def add(tally: Array, metric: np.int64, value: float) -> None:
+def add(tally: Array, metric: np.int64, value: float | np.floating) -> None:
     tally[metric, 0] += value
     tally[metric, 1] += 1
 

@@ -65,7 +65,7 @@ class Collector(Stateful):
         spec, views = self.spec, self.views
         if spec.waits and not any(view.active is None or True in view.active.tolist() for view in views):
             return self.idle, {}
-        mask = np.concatenate([view.mask for view in views]) if spec.masked else None  # type: ignore[misc]
+        mask = np.concatenate([view.mask for view in views]) if spec.masked else None
         if progress.env_steps < self.config.train.random_steps:
             return random_actions(spec, spec.streams, mask, self.rng), {}
         action, extras = self.noise.act(policy, self._observations(views), mask)
@@ -100,7 +100,7 @@ class Collector(Stateful):
         reward = np.array(rewards).ravel()
         self.stats.add({"train/reward": reward.sum() / len(reward)})
         if env.reward_min is not None or env.reward_max is not None:
-            reward = reward.clip(env.reward_min, env.reward_max)
+            reward = np.clip(reward, env.reward_min, env.reward_max)
 
         columns = {}
         # Steps on which the noise recorded nothing, such as random ones, get ones.
@@ -109,7 +109,7 @@ class Collector(Stateful):
             columns[name] = np.concatenate([extra.get(name, ones) for extra in extras])
         for prefix, seen in (("", views), ("next_", next_views)):
             if spec.masked:
-                columns[f"{prefix}mask"] = np.concatenate([view.mask for view in seen])  # type: ignore[misc]
+                columns[f"{prefix}mask"] = np.concatenate([view.mask for view in seen])
             if spec.waits:
                 everyone = np.ones(spec.members, bool)
                 columns[f"{prefix}active"] = np.concatenate(

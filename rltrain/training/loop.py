@@ -13,7 +13,7 @@ from rltrain.state import State, Stateful, global_state, load_global_state
 from rltrain.training.evaluation import Abandoned
 from rltrain.training.overlap import Both, side_by_side
 from rltrain.training.parts import Parts
-from rltrain.training.stats import Means
+from rltrain.training.stats import Means, RecentLoss
 
 
 class Observer(Protocol):
@@ -30,6 +30,7 @@ class Loop(Stateful):
     saved: tuple[str, ...] = (
         "progress",
         "stats",
+        "recent",
         "agent",
         "buffer",
         "noise",
@@ -42,7 +43,7 @@ class Loop(Stateful):
         self.parts, self.config, self.policy = parts, parts.config, parts.policy
         self.agent, self.buffer, self.noise = parts.agent, parts.buffer, parts.noise
         self.collector, self.evaluator = parts.collector, parts.evaluator
-        self.progress, self.stats = Progress(), Means()
+        self.progress, self.stats, self.recent = Progress(), Means(), RecentLoss()
         self.snapshot = self.policy.clone() if self.config.train.overlap else None
         self.average = self.policy.clone() if self.config.eval.average_steps else None
 
@@ -80,6 +81,7 @@ class Loop(Stateful):
             self.buffer.add(step)
         self.check(metrics)
         self.stats.add(metrics)
+        self.recent.add(metrics, self.config.train.train_steps)
         self.agent.observe(_decisions(step), warmup_over=progress.env_steps >= warmup_steps)
         if self.average is not None:
             share = self.config.cycle_steps / (self.config.eval.average_steps or 1)
@@ -98,7 +100,8 @@ class Loop(Stateful):
         progress.cycle = 0
         progress.epochs += 1
         progress.learning_epochs += progress.env_steps > self.config.train.warmup_steps
-        metrics |= self.collector.stats.take() | self.stats.take() | self.agent.epoch_metrics()
+        metrics |= self.collector.stats.take() | self.stats.take() | self.recent.metrics()
+        metrics |= self.agent.epoch_metrics()
         observer.after_epoch(
             metrics | {f"noise/{name}": value for name, value in self.noise.metrics().items()}
         )

@@ -1,4 +1,7 @@
-"""Means over an epoch."""
+"""Means over an epoch, and over the latest updates."""
+
+import math
+import statistics
 
 from rltrain.spec import Metrics
 from rltrain.state import Stateful
@@ -21,3 +24,20 @@ class Means(Stateful):
         means = {name: total / self.counts[name] for name, total in self.sums.items()}
         self.sums, self.counts = {}, {}
         return means
+
+
+class RecentLoss(Stateful):
+    """The critic's loss over the last 1,000 updates, rounded up to whole cycles."""
+
+    saved = ("losses",)
+
+    def __init__(self) -> None:
+        self.losses: list[float] = []
+
+    def add(self, metrics: Metrics, updates: int) -> None:
+        if "loss/critic" in metrics:
+            self.losses.append(float(metrics["loss/critic"]))
+            del self.losses[: -math.ceil(1000 / updates)]
+
+    def metrics(self) -> Metrics:
+        return {"loss/critic_recent": statistics.fmean(self.losses)} if self.losses else {}

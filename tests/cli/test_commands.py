@@ -81,7 +81,7 @@ def test_eval_in_words_and_with_another_setting(run, command):
     assert code == 0
     assert "over 10 episodes" in output
     assert "last checkpoint, at step 96" in output
-    assert "10 episodes were stopped at eval.max_steps=20" in errors
+    assert "eval.max_steps=20 stopped 10 of the episodes" in errors
     assert command("eval", run, "--checkpoint", "last", "env.kwargs.g=1")[1] != output
 
 

@@ -70,6 +70,18 @@ def test_every_shipped_env_composes():
         assert config_of(f"env={name} agent=random").env.name == name
 
 
+@pytest.mark.parametrize("preset", sorted(set(parse([]).options("preset")) - {"none"}))
+def test_every_preset_applies(preset):
+    classic = {"ddpg": "ddpg_walker", "cacla": "cacla_walker"}
+    agent, env = preset.split("_", 1)
+    if agent == "classic":
+        agent, env = classic.get(env, f"dqn_{env}").split("_")
+    pair = f"agent={agent} env={env}" + " env.game=breakout" * (env == "atari")
+    tuned = config_of(pair, f"preset={preset}")
+    assert tuned != config_of(pair, "preset=none")
+    assert (tuned == config_of(pair)) == (not preset.startswith("classic"))
+
+
 def test_atari_composes():
     pong, other = config_of("env=pong preset=none"), config_of("env=atari env.game=breakout preset=none")
     assert (pong.env.game, other.env.game) == ("pong", "breakout")

@@ -83,6 +83,7 @@ eval:
   episodes: 1
   confirm_episodes: 1
   confirm_above: null
+  confirm_margin: 0.0
   max_steps: 10000
   seed: 10000
   epsilon: 0.0

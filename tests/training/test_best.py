@@ -1,0 +1,62 @@
+"""Which policy the evaluator keeps, and how many episodes it spends on each."""
+
+from unittest.mock import patch
+
+import pytest
+
+from rltrain.training import evaluation
+from rltrain.training.stats import RecentLoss
+from tests.support import TINY, parts_of
+
+SCREEN = "agent=ddpg env=pendulum eval.episodes=2 eval.confirm_episodes=4 eval.seed=0"
+
+
+def judge(overrides, *epochs):
+    """An epoch is its episodes' scores. Gives the best epoch, its score, and each one's episodes played."""
+    parts, played = parts_of(TINY, SCREEN, overrides), []
+    for epoch, scores in enumerate(epochs):
+        with patch.object(evaluation, "play") as play:
+            play.side_effect = [evaluation.Episode(score, 1, False, {}) for score in scores]
+            parts.evaluator.evaluate(parts.policy, epoch, lambda: False)
+        played.append(play.call_count)
+    return parts.evaluator.best["env_steps"], parts.evaluator.best_return, played
+
+
+def test_a_lucky_start_is_found_out_early():
+    assert judge("", [10] * 6, [20, 20, -9, -9, 99, 99]) == (0, 10, [6, 4])
+
+
+def test_a_better_policy_is_confirmed_and_kept():
+    assert judge("", [10] * 6, [20, 20, 10, 10, 6, 6]) == (1, 12, [6, 6])
+
+
+def test_hard_first_seeds_do_not_hide_a_better_policy():
+    assert judge("", [0, 0, 15, 15, 15, 15], [3, 3, 30, 30, 30, 30]) == (1, 21, [6, 6])
+
+
+def test_under_the_floor_nothing_is_confirmed():
+    assert judge("eval.confirm_above=50", [10] * 6, [20] * 6) == (1, 20, [2, 2])
+
+
+def test_an_unconfirmed_score_never_displaces_a_confirmed_one():
+    assert judge("eval.confirm_above=50", [60, 60, 0, 0, 0, 0], [40, 40, 0, 0, 0, 0]) == (0, 20, [6, 4])
+
+
+@pytest.mark.parametrize(
+    ("overrides", "outcome"),
+    [
+        ("eval.confirm_margin=3", (0, 10, [6, 2])),
+        ("eval.confirm_margin=1", (1, 12, [6, 6])),
+        ("eval.confirm_margin=3 train.target_return=11", (1, 12, [6, 6])),
+    ],
+)
+def test_the_margin_spares_confirming_unless_the_target_is_in_reach(overrides, outcome):
+    assert judge(overrides, [10] * 6, [12] * 6) == outcome
+
+
+def test_the_recent_loss_covers_a_thousand_updates():
+    recent = RecentLoss()
+    assert recent.metrics() == {}
+    for loss in (100, 1, 2, 3, 6):
+        recent.add({"loss/critic": loss}, updates=250)
+    assert recent.metrics() == {"loss/critic_recent": 3}
