@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+import rltrain
 from rltrain.agents.dispatch import dispatch
 from rltrain.envs.elevator import Elevator, LearnerView
 from rltrain.envs.elevator.env import REWARD_SCALE
@@ -45,6 +46,11 @@ def baselines(seed: int) -> dict[str, Policy]:
         "view, always slot 1": lambda _, info: info["action_mask"][:, 1].astype(np.int64),
         "view, random": lambda _, info: (rng.random((4, 4)) * info["action_mask"]).argmax(axis=1),
     }
+
+
+def learned(run: str) -> Policy:
+    policy = rltrain.load_policy(run)
+    return lambda obs, info: policy(obs, info["action_mask"])
 
 
 def measure(env: gym.Env, policy: Policy, steps: int, seed: int) -> tuple[list[float], str]:
@@ -93,6 +99,7 @@ def cells(values: Any) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", nargs="*", help="runs of `rltrain agent=dqn env=elevator` to measure too")
     parser.add_argument("--hours", type=int, default=48, help="simulated hours for each row")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
@@ -101,9 +108,9 @@ def main() -> None:
 
     print(f"| traffic | policy | {' | '.join(COLUMNS)} | mean wait | p95 wait | decisions |")
     print("|---" * (len(COLUMNS) + 5) + "|")
-    gaps = []
+    gaps, learners = [], {f"view, {run}": learned(run) for run in args.runs}
     for traffic in ("uniform", "day"):
-        for name, policy in baselines(args.seed).items():
+        for name, policy in (baselines(args.seed) | learners).items():
             values, remark = measure(build(traffic, name), policy, args.hours * STEPS_PER_HOUR, args.seed)
             print(f"| {traffic} | {name} | {cells(values)} | {remark} |", flush=True)
             if original := ORIGINAL.get((traffic, name)):

@@ -1,5 +1,5 @@
 # @package _global_
-# For agent=ddpg: the classic settings for the walker. Slower to learn than the tuned preset.
+# For agent=ddpg: the classic settings for the walker.
 agent:
   hidden: [64, 32]
   critic_input: split

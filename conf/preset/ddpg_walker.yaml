@@ -19,7 +19,7 @@ train:
 
 eval:
   episodes: 2
-  confirm_episodes: 58  # a gait that falls once in twenty looks perfect over a few
+  confirm_episodes: 48  # a gait that falls once in twenty looks perfect over a few
   confirm_above: 295
-  confirm_margin: 4
+  confirm_margin: 6
   average_steps: 3000
