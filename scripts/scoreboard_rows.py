@@ -48,3 +48,17 @@ ROWS = {
     "dqn_elevator": Row("agent=dqn env=elevator"),
     "rule_elevator": Row("agent=rule env=elevator", "LiftSim's rule: -0.68", seeds=1),
 }
+
+# Envs without a preset, for each agent's general defaults. Beside each is Gymnasium's threshold for solving it.
+UNTUNED = {
+    "InvertedPendulum-v5": ("solved at 950", ["ddpg", "td3", "sac", "cacla", "ppo"]),
+    "LunarLanderContinuous-v3": ("solved at 200", ["ddpg", "td3", "sac"]),
+    "Reacher-v5": ("solved at -3.75", ["cacla"]),
+    "Acrobot-v1": ("solved at -100", ["dqn", "ppo"]),
+    "FrozenLake-v1": ("solved at 0.7", ["dqn"]),
+}
+ROWS |= {
+    f"{agent}_{env}": Row(f"agent={agent} env={env}", solved)
+    for env, (solved, agents) in UNTUNED.items()
+    for agent in agents
+}
