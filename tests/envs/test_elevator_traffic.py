@@ -55,6 +55,45 @@ def test_a_traffic_file_as_windows_saves_it(tmp_path, encoding):
 
 
 @pytest.mark.parametrize(
+    ("opening", "item", "closing"),
+    [
+        ("[", "{people:03},", "]"),  # which YAML takes for octal
+        ("[", "'{people}',", "]"),
+        ("", "{people}, ", ""),
+        ("", "{people};", ""),
+        ("", "{people}\t", ""),
+        ("", "\n  {people}", ""),
+        ("", "\n\t- {people}", ""),
+        ("", "\n  {hour}: {people}", ""),
+        ("", "\n  {hour:02}: {people}", ""),
+        ("", "\n  {hour}:00: {people}  # people", ""),
+    ],
+)
+def test_hourly_figures_as_people_type_them(tmp_path, opening, item, closing):
+    path = tmp_path / "office.yaml"
+    row = "".join(item.format(hour=hour, people=10 * hour) for hour in range(24))
+    path.write_text(f"arrivals: {opening}{row}{closing}")
+    assert read_traffic(path, 10).arrivals.tolist() == list(range(0, 240, 10))
+
+
+@pytest.mark.parametrize(
+    ("typed", "share"), [("45%", 0.45), ("45 %", 0.45), ("0.5%", 0.005), ("45 %, " * 24, 0.45), (0, 0)]
+)
+def test_percentages_may_carry_their_sign(typed, share):
+    traffic = read_traffic({"arrivals": 9, "percent_from_lobby": typed, "percent_to_lobby": 0}, 10)
+    assert traffic.from_lobby.tolist() == [share] * 24
+
+
+def test_a_tower_needs_no_percentages():
+    assert read_traffic({"arrivals": 9}, 200).from_lobby[0] == 0.005
+
+
+@pytest.mark.parametrize(("typed", "hour"), [("08", 8), ("8:30", 8.5), ("17:15", 17.25)])
+def test_the_start_hour_as_a_clock_shows_it(typed, hour):
+    assert Elevator(start_hour=typed).start_hour == hour
+
+
+@pytest.mark.parametrize(
     ("content", "cause"),
     [
         (b"", "needs arrivals"),
@@ -62,6 +101,16 @@ def test_a_traffic_file_as_windows_saves_it(tmp_path, encoding):
         (b"arrivals: [1, 2", "line 1"),
         (b"arrivals: 1\narrivals: 2", "duplicate key"),
         (b"arrivals: 1,5", "not '1,5'"),
+        (b"arrivals: 1,200", "not '1,200'"),
+        (b"arrivals: 10%", "not '10%'"),
+        (b"arrivals: 1, 2, 3", "has 3"),
+        (b"arrivals: {7: 900, 8: 1200}", "lacks 0, 1, 2, 3, 4, 5, 6, 9,"),
+        (b"arrivals: {7: 900, 07:00: 1200}", "cannot take 07:00"),
+        (b"arrivals: {7:30: 900}", "cannot take 7:30"),
+        (b"arrivals: {24: 900}", "cannot take 24"),
+        (b"arrivals: {7am: 900}", "an hour must be .* not '7am'"),
+        (b"arrivals: 9\npercent_from_lobby: 0.45\npercent_to_lobby: 0.4", "look like fractions"),
+        (b"floors: 12\narrivals: 9", "env.kwargs.floors"),
         (OFFICE.encode("cp1252"), "Save it as UTF-8"),
     ],
 )

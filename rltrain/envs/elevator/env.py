@@ -10,10 +10,10 @@ from rltrain.errors import ConfigError
 
 from .core import advance, observe
 from .layout import clear_action, row_size
-from .options import number, read_weights, whole_number
+from .options import HOURS, hour_of_day, read_weights, whole_number
 from .render import draw
 from .state import Building
-from .traffic import HOURS, Arrivals, TrafficOption, read_traffic
+from .traffic import Arrivals, TrafficOption, read_traffic
 
 REWARD_SCALE = 1e-4
 STATISTICS = ("arrived", "delivered", "gave_up", "mean_wait", "p95_wait", "person_seconds", "energy")
@@ -29,7 +29,7 @@ class Elevator(gym.Env[np.ndarray, np.ndarray]):
         floors: int = 10,
         cars: int = 4,
         traffic: TrafficOption = "uniform",
-        start_hour: float | None = None,
+        start_hour: float | str | None = None,
         weights: str | Mapping[str, float] = "default",
         render_mode: str | None = None,
     ) -> None:
@@ -39,7 +39,7 @@ class Elevator(gym.Env[np.ndarray, np.ndarray]):
         self.floors = whole_number("floors", floors, 2, 200)
         self.cars = whole_number("cars", cars, 1, 64)
         self.traffic = read_traffic(traffic, self.floors)
-        self.start_hour = None if start_hour is None else number("start_hour", start_hour, 0, HOURS)
+        self.start_hour = None if start_hour is None else hour_of_day("start_hour", start_hour)
         self.weights = read_weights(weights)
 
         self._obs_shape = (self.cars, row_size(self.floors, self.cars))

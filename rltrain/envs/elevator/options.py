@@ -1,14 +1,21 @@
 """Checks on the simulator's options, and the reward's weights."""
 
 import math
+import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from numbers import Real
 from typing import Any, NamedTuple
 
 from rltrain.errors import ConfigError, suggest
 
+HOURS = 24
+
 
 def number(name: str, value: Any, low: float, high: float = math.inf) -> float:
+    if isinstance(value, str):  # from a traffic file, or with a leading zero on the command line
+        with suppress(ValueError):
+            value = float(value)
     numeric = isinstance(value, Real) and not isinstance(value, bool)
     if not (numeric and low <= value <= high and math.isfinite(value)):
         bounds = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
@@ -20,6 +27,13 @@ def whole_number(name: str, value: Any, low: int, high: float = math.inf) -> int
     if not number(name, value, low, high).is_integer():
         raise ConfigError(f"{name} must be a whole number, not {value!r}.")
     return int(value)
+
+
+def hour_of_day(name: str, value: Any) -> float:
+    """From 8.5 or 08:30."""
+    if clock := re.fullmatch(r"(\d\d?):([0-5]\d)", str(value)):
+        value = int(clock[1]) + int(clock[2]) / 60
+    return number(name, value, 0, HOURS)
 
 
 def check_keys(name: str, mapping: Mapping[Any, Any], valid: Collection[str]) -> None:

@@ -1,25 +1,22 @@
 """Who arrives when: the shipped traffic, a building's own, and the passengers drawn from either."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
 from rltrain.errors import ConfigError, nearest
 
-from .options import check_keys, number
+from .options import HOURS, check_keys
 from .state import HEAVIEST, LIGHTEST, STEPS_PER_HOUR
+from .tables import hourly, read_yaml
 
 TrafficOption = str | PathLike[str] | Mapping[str, Any]
 Passenger = tuple[int, int, int, float]  # step, origin, destination, mass
 
-HOURS = 24
 MAX_ARRIVALS = 100_000  # an hour; beyond any building, so a typing mistake
 KEYS = ("name", "arrivals", "percent_from_lobby", "percent_to_lobby")
 
@@ -64,19 +61,16 @@ def read_file(path: Path) -> Mapping[Any, Any]:
         match = nearest(str(path), ("uniform", "day"))
         hint = f" Did you mean {match}?" if match else ""
         raise ConfigError(f"traffic must be uniform, day or a YAML file, and there is no file {path}.{hint}")
-    try:
-        with path.open("rb") as file:  # as bytes, YAML itself recognises UTF-8 and UTF-16
-            table = OmegaConf.to_container(OmegaConf.load(file))
-    except yaml.reader.ReaderError as error:
-        raise ConfigError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from None
-    except (OSError, yaml.YAMLError, OmegaConfBaseException) as error:
-        raise ConfigError(f"Cannot read the traffic in {path}: {' '.join(str(error).split())}") from None
+    table = read_yaml(path) or {}
     if not isinstance(table, Mapping):
         raise ConfigError(f"{path} must hold a mapping with the keys {', '.join(KEYS)}.")
     return table
 
 
 def from_table(source: str, table: Mapping[Any, Any], floors: int, uniform_mass: bool = False) -> Traffic:
+    for key in ("floors", "cars", "start_hour", "weights"):
+        if key in table:
+            raise ConfigError(f"{source}: {key} is not part of the traffic. Set it as env.kwargs.{key}.")
     check_keys(source, table, KEYS)
     if "arrivals" not in table:
         raise ConfigError(f"{source} needs arrivals: people an hour, one number or {HOURS}.")
@@ -84,21 +78,19 @@ def from_table(source: str, table: Mapping[Any, Any], floors: int, uniform_mass:
         raise ConfigError(f"{source} needs both percent_from_lobby and percent_to_lobby, or neither.")
     arrivals = hourly(f"{source}: arrivals", table["arrivals"], MAX_ARRIVALS)
     # By default the lobby is a floor like any other.
-    from_lobby, to_lobby = (hourly(f"{source}: {key}", table.get(key, 100 / floors), 100) for key in KEYS[2:])
+    typed = {key: table.get(key, f"{100 / floors}%") for key in KEYS[2:]}
+    from_lobby, to_lobby = (hourly(f"{source}: {key}", value, 100, "%") for key, value in typed.items())
+    if 0 < max(*from_lobby, *to_lobby) <= 1 and "%" not in str(typed):
+        raise ConfigError(
+            f"{source}: the lobby's percentages look like fractions. "
+            "Write 45 for 45%, or add the % sign if they really are this small."
+        )
     for hour, total in enumerate(from_lobby + to_lobby):
         if total > 100 + 1e-9:
             raise ConfigError(
                 f"{source}: the lobby's percentages add up to {total:g} at hour {hour}, over 100."
             )
     return Traffic(arrivals, from_lobby / 100, to_lobby / 100, uniform_mass)
-
-
-def hourly(name: str, values: Any, high: float) -> np.ndarray:
-    if isinstance(values, str) or not isinstance(values, Sequence | np.ndarray):
-        return np.full(HOURS, number(f"{name} (unless a list of {HOURS})", values, 0, high))
-    if len(values) != HOURS:
-        raise ConfigError(f"{name} needs {HOURS} numbers, for hours 0 to 23, but has {len(values)}.")
-    return np.array([number(f"{name} at hour {hour}", value, 0, high) for hour, value in enumerate(values)])
 
 
 class Arrivals:

@@ -81,7 +81,8 @@ class LearnerView(
             weight * number("reward_scale", reward_scale, 0) for weight in elevator.weights
         )
         joules_per_metre = step_energy(TYPICAL_MASS, 0.0, 1.0, False) - STANDBY_POWER * DT
-        per_metre = number("refund", refund, 0, 1) * (time / MAX_SPEED + energy * joules_per_metre)
+        refund = number("refund", refund, 0, 1)
+        per_metre = refund * (time / MAX_SPEED + energy * joules_per_metre)
         self._prices = (time, energy, gave_up, per_metre, refund * time * RIDE_OVERHEAD)
 
         self._obs_shape = (cars, OWN_FEATURES + self._slots * CALL_FEATURES + (cars - 1) * RIVAL_FEATURES)
