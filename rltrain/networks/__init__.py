@@ -4,9 +4,9 @@ from torch import nn
 
 from rltrain.config.schema import AgentConfig
 from rltrain.errors import ConfigError
-from rltrain.loading import instantiate
 from rltrain.networks.cnn import CNN, Seeing
 from rltrain.networks.mlp import MLP, SplitMLP
+from rltrain.networks.own import own_network
 from rltrain.spec import Spec
 
 
@@ -25,7 +25,7 @@ def make_network(
     Its last layer starts within `last_bound` of zero; `he` gives the others He's initialisation.
     """
     if config.network is not None:
-        return instantiate(config.network, spec, action_size, outputs)
+        return own_network(config.network, spec, action_size, outputs)
     if split and not config.hidden:
         raise ConfigError("agent.critic_input=split needs at least one layer in agent.hidden.")
     cnn = CNN(spec, config.cnn) if spec.image_shape else None

@@ -31,7 +31,7 @@ class Adam(Stateful):
     def minimize(self, loss: Tensor) -> None:
         """One step down `loss`. Other modules in its graph get no gradient."""
         self.grad.zero_()
-        loss.backward(inputs=self.params)
+        loss.backward(inputs=[param for param in self.params if param.requires_grad])
         if self.max_grad_norm is not None:
             self.grad.mul_((self.max_grad_norm / (self.grad.norm() + 1e-6)).clamp(max=1))
         adam(

@@ -1,0 +1,59 @@
+"""A user's own network."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from rltrain.errors import ConfigError
+from rltrain.spec import Spec
+from tests.rigs import agent_of, buffer_of, random_steps
+
+CHOICE = Spec((3,), 2, True)
+KINDS = {
+    "dropout": lambda outputs: nn.Sequential(nn.Linear(3, outputs), nn.Dropout(0.1)),
+    "batch_norm": lambda outputs: nn.Sequential(nn.Linear(3, outputs), nn.BatchNorm1d(outputs)),
+    "too_wide": lambda outputs: nn.Linear(3, outputs + 1),
+    "recurrent": lambda outputs: nn.GRU(3, outputs),
+    "nothing": lambda outputs: None,
+    "frozen": lambda outputs: nn.Linear(3, outputs).requires_grad_(False),
+    "half_frozen": lambda outputs: nn.Sequential(
+        nn.Linear(3, 4).requires_grad_(False), nn.Linear(4, outputs)
+    ),
+    "lazy": lambda outputs: nn.Sequential(nn.LazyLinear(4), nn.LazyLinear(outputs)),
+}
+
+
+def network(spec, action_size, outputs, kind):
+    return KINDS[kind](outputs)
+
+
+def dqn(**keys):
+    return agent_of("dqn", CHOICE, network={"_target_": f"{__file__}:network", **keys})
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"knd": "lazy"}, "unexpected keyword argument 'knd'"),
+        ({"kind": "dropout"}, "holds Dropout"),
+        ({"kind": "batch_norm"}, "holds BatchNorm1d"),
+        ({"kind": "too_wide"}, r"shape \(2, 3\), not \(2, 4\)"),
+        ({"kind": "recurrent"}, "not a tuple"),
+        ({"kind": "nothing"}, "must give a torch.nn.Module"),
+        ({"kind": "frozen"}, "parameters to learn"),
+    ],
+)
+def test_a_network_that_cannot_serve_is_refused(keys, cause):
+    with pytest.raises(ConfigError, match=cause):
+        dqn(**keys)
+
+
+@pytest.mark.parametrize(("kind", "first_moves"), [("half_frozen", False), ("lazy", True)])
+def test_frozen_layers_stay_and_lazy_ones_learn(kind, first_moves):
+    agent, buffer = dqn(kind=kind), buffer_of(CHOICE, capacity=20)
+    buffer.add(random_steps(CHOICE, 20, np.random.default_rng(0)))
+    before = [layer.weight.clone() for layer in agent.network]
+    agent.learn(buffer, 2)
+    moved = [not torch.equal(layer.weight, old) for layer, old in zip(agent.network, before, strict=True)]
+    assert moved == [first_moves, True]
