@@ -64,6 +64,9 @@ class PPO(Agent):
         """A rollout with its advantages. `outputs` and `values` run the two networks on arrays."""
         config = self.config
         mask = step.extras.get("mask", np.ones((len(step.obs), self.spec.action_size), bool))
+        if not (choosable := mask.any(axis=1)).all():
+            mask = mask.copy()
+            mask[~choosable, step.action[~choosable]] = True  # where nothing was allowed, there was no choice
         log_prob, _ = self.assess(*map(self.tensor, (outputs(step.obs), step.action, mask)))
         done = step.terminated | step.truncated
         reward = self.return_scale(step.reward, done) if config.scale_rewards else step.reward

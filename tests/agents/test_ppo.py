@@ -70,6 +70,16 @@ def test_a_forbidden_action_has_no_probability_entropy_or_gradient():
     assert gradient_table(agent.actor.network)[0] == pytest.approx(np.array([-1, 0, 1]) * 0.5**0.5 / 4, 1e-4)
 
 
+def test_a_state_that_allows_nothing_counts_as_no_choice():
+    agent, obs, ends = ppo(), np.eye(5, dtype=np.float32)[:2], np.zeros(2, bool)
+    mask = np.array([[False, False, False], [True, False, True]])
+    step = Step(np.arange(2), obs, np.array([0, 2]), np.ones(2, np.float32), obs, ends, ends, {"mask": mask})
+    experience = agent.prepare(step, agent.policy().outputs, agent.values)
+    assert experience.log_prob == pytest.approx([0, math.log(0.5)])
+    agent.improve(Experience(*map(torch.as_tensor, experience)))
+    assert gradient_table(agent.actor.network)[:2].any(axis=1).tolist() == [False, True]
+
+
 def test_rewards_are_scaled_by_the_deviation_of_each_streams_discounted_sum():
     scale, reward = ReturnScale(2, 0.5), np.array([2, 4, 2, 4], np.float32)
     scale(reward, np.array([False, True, False, False]))
