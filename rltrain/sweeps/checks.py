@@ -5,6 +5,8 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, redirect_stderr, redirect_stdout
 
+from hydra.core.utils import env_override
+
 from rltrain.config.checks import validate
 from rltrain.errors import ConfigError
 from rltrain.sweeps import launchers
@@ -55,6 +57,7 @@ def _build(job: Job, here: bool) -> int:
         light.buffer.capacity = min(light.buffer.capacity, 10_000)
     try:
         with (
+            env_override(job.environ),
             redirect_stdout(io.StringIO()),
             redirect_stderr(io.StringIO()),
             launch.torch_threads(1),

@@ -39,6 +39,7 @@ class Job:
     environ: dict[str, str] = field(default_factory=dict)
     status: Status = "waiting"
     error: str = ""
+    changes: list[str] = field(default_factory=list)  # overrides for its run's next resume
 
 
 class Sweep:
@@ -131,7 +132,7 @@ class Sweep:
             permit.unlink(missing_ok=True)
 
     def log(self, line: str) -> None:
-        with suppress(OSError), self.log_file.open("a", encoding="utf-8") as file:
+        with suppress(OSError), self.log_file.open("a", encoding="utf-8", errors="replace") as file:
             file.write(f"{datetime.now():%Y-%m-%d %H:%M:%S}  {line}\n")
 
     def _record(self, number: int) -> Path:

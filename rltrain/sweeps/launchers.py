@@ -12,6 +12,8 @@ from rltrain.training.overlap import cores
 
 Launcher = dict[str, Any]  # hydra.launcher
 JOBLIB, SUBMITIT, OPTUNA = "hydra_joblib_launcher", "hydra_submitit_launcher", "hydra_optuna_sweeper"
+LARGEST_ROUND = 8  # trials that are chosen together learn nothing from each other
+PLUGINS_ROUND = 2  # the default of hydra.sweeper.n_jobs
 NEEDS = {
     "hydra.launcher.n_jobs=": JOBLIB,
     "hydra/launcher=joblib": JOBLIB,
@@ -67,6 +69,11 @@ def at_once(launcher: Launcher, jobs: int) -> int:
 
         return min(jobs, joblib.effective_n_jobs(launcher["n_jobs"]))
     return 1 if kind(launcher) == "basic" else min(jobs, launcher.get("array_parallelism", jobs))
+
+
+def round_size(launcher: Launcher) -> int:
+    """How many trials a search runs together, unless it is told."""
+    return at_once(launcher, LARGEST_ROUND) if kind(launcher) in ("basic", "joblib") else PLUGINS_ROUND
 
 
 def is_here(launcher: Launcher) -> bool:

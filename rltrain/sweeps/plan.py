@@ -15,7 +15,6 @@ from rltrain.sweeps.folder import Job, Plan, Sweep
 from rltrain.sweeps.values import choices, is_swept, key_of, latest, names, spelled_out
 
 HYDRAS_SWEEP = {"dir": "multirun/${now:%Y-%m-%d}/${now:%H-%M-%S}", "subdir": "${hydra.job.num}"}
-LARGEST_ROUND = 8  # trials that are chosen together learn nothing from each other
 
 
 def create(arguments: Arguments) -> Sweep:
@@ -149,9 +148,9 @@ def _search(composed: DictConfig, plan: Plan) -> dict[str, Any] | None:
     for key in ("n_trials", "n_jobs"):
         if sweeper[key] < 1:
             raise ConfigError(f"hydra.sweeper.{key}={sweeper[key]} must be 1 or more.")
-    unset = sweeper["n_jobs"] == 2 and "hydra.sweeper.n_jobs" not in map(key_of, plan.overrides)
-    if unset and launchers.kind(plan.launcher) in ("basic", "joblib"):
-        sweeper["n_jobs"] = launchers.at_once(plan.launcher, LARGEST_ROUND)
+    chosen = "hydra.sweeper.n_jobs" in map(key_of, plan.overrides)
+    if sweeper["n_jobs"] == launchers.PLUGINS_ROUND and not chosen:
+        sweeper["n_jobs"] = launchers.round_size(plan.launcher)
     return sweeper | {"params": None, "max_failure_rate": sweeper["max_failure_rate"] or 1.0}
 
 

@@ -1,12 +1,13 @@
 """Getting a sweep that exists ready to go on."""
 
+import json
 from collections.abc import Sequence
 from contextlib import ExitStack
 
 from rltrain.config import changes, compose
 from rltrain.config.arguments import parse
-from rltrain.config.checks import validate
-from rltrain.config.keys import as_typed, parse_override
+from rltrain.config.keys import as_typed, flatten_keys, parse_override
+from rltrain.config.schema import Config
 from rltrain.errors import ConfigError, suggest
 from rltrain.sweeps import checks, launchers
 from rltrain.sweeps.folder import Job, Plan, Sweep
@@ -32,28 +33,36 @@ def reopen(sweep: Sweep, overrides: Sequence[str]) -> None:
             _change(sweep, job, own)
     sweep.write_plan(plan)
     for job in jobs:
-        folder = sweep.run(job)
-        finished = folder.read_summary().get("status") == "finished"
+        finished = sweep.run(job).read_summary().get("status") == "finished"
         # The study has its answer for a trial that ended.
         if plan.search and job.status in ("finished", "failed"):
             continue
         if own or not (finished and job.status == "finished"):
             sweep.mark(job, "waiting")
-        if own and folder.holds_run:
-            folder.write_config(validate(job.config))
 
 
 def _change(sweep: Sweep, job: Job, overrides: list[str]) -> None:
+    """A run's own config changes only when it trains on, or a report would credit it with the new one."""
     folder = sweep.run(job)
-    stored = folder.read_config() if folder.holds_run else job.config
-    config = changes.apply(stored, overrides)
-    changes.check_resumable(validate(stored), config)
-    job.config = config.plain()
+    stored = changes.apply(folder.read_config() if folder.holds_run else job.config, [])
+    config = changes.apply(changes.apply(stored.plain(), job.changes).plain(), overrides)
+    changes.check_resumable(stored, config)
+    job.config, job.changes = config.plain(), _overrides_between(stored, config) if folder.holds_run else []
+
+
+def _overrides_between(stored: Config, wanted: Config) -> list[str]:
+    """Unlike those that were typed, they mean the same in any directory."""
+    before, after = flatten_keys(stored.plain()), flatten_keys(wanted.plain())
+    keys = {key for key in after if after[key] != before.get(key)}
+    if "train.epochs" in keys:
+        keys.add("train.total_steps")  # which train.epochs alone would unset
+    return [f"{key}={json.dumps(after[key], ensure_ascii=False)}" for key in sorted(keys)]
 
 
 def _steer(plan: Plan, overrides: list[str]) -> None:
     """Another launcher, other settings for it, or more trials."""
     launchers.check_installed(overrides)
+    usual_round = launchers.round_size(plan.launcher)
     for override in sorted(overrides, key=lambda override: key_of(override) != "hydra/launcher"):
         key, value = key_of(override), parse_override(override).value()
         group, _, name = key.rpartition(".")
@@ -73,3 +82,6 @@ def _steer(plan: Plan, overrides: list[str]) -> None:
         else:
             raise ConfigError(f"{key} cannot change on resume.")
     launchers.check(plan.launcher)
+    chosen = "hydra.sweeper.n_jobs" in map(key_of, [*plan.overrides, *overrides])
+    if plan.search and plan.search["n_jobs"] == usual_round and not chosen:
+        plan.search["n_jobs"] = launchers.round_size(plan.launcher)  # or more workers would stand idle

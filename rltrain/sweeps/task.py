@@ -23,8 +23,12 @@ from types import FrameType
 import psutil
 from omegaconf import DictConfig
 
+from rltrain.config import changes
 from rltrain.config.checks import validate
+from rltrain.config.schema import Config
 from rltrain.errors import ConfigError, Interrupted, RunError
+from rltrain.runs.console import Summary
+from rltrain.runs.folder import RunFolder
 from rltrain.runs.signals import STOPS
 from rltrain.sweeps.folder import Job, Sweep
 
@@ -87,6 +91,7 @@ class Task:
             if not self.sweep.output_file(job).stat().st_size:
                 self.sweep.output_file(job).unlink()
         if code == 0 and self.sweep.run(job).read_summary().get("status") == "finished":
+            job.changes = []
             self.sweep.mark(job, "finished")
         elif code - 128 in STOPS or -code in STOPS:
             self.sweep.mark(job, "interrupted")
@@ -109,10 +114,23 @@ def _hearing(*numbers: int) -> Iterator[set[int]]:
 def fail(sweep: Sweep, job: Job, error: str) -> None:
     """Also in the run's own summary, where the job could not say it itself."""
     folder = sweep.run(job)
-    with suppress(OSError):
-        if (summary := folder.read_summary()).get("status") == "running":
+    with suppress(OSError, ConfigError):
+        summary = folder.read_summary() or _begin_run(folder, validate(job.config))
+        if summary.get("status") in ("running", "failed"):
             folder.write_summary(summary | {"status": "failed", "error": error})
     sweep.mark(job, "failed", error)
+
+
+def _begin_run(folder: RunFolder, config: Config) -> Summary:
+    """For a job that failed before its first step, which a report would otherwise never hear of."""
+    if not folder.holds_run:
+        folder.check_unused()
+        folder.path.mkdir(parents=True, exist_ok=True)
+        folder.write_config(config)
+    about = {"status": "failed", "agent": config.agent.name, "env": config.env.label, "seed": config.seed}
+    nothing = dict.fromkeys(("env_steps", "updates", "seconds", "train_seconds"), 0)
+    unknown = dict.fromkeys(("best_return", "final_return", "engine"))
+    return about | nothing | unknown | {"total_steps": config.total_steps}
 
 
 @cache
@@ -159,9 +177,9 @@ def _train(sweep: Sweep, job: Job, cores: int | None) -> None:
 
     folder = sweep.run(job)
     if folder.holds_run:
-        launch.resume(folder.path, cores=cores, quiet=True)
-    else:
-        launch.start(validate(job.config), folder.path, cores=cores, quiet=True)
+        launch.resume(folder.path, job.changes, cores=cores, quiet=True)
+    else:  # read as a resume reads it, which finds code that has moved since
+        launch.start(changes.apply(job.config, []), folder.path, cores=cores, quiet=True)
 
 
 def _handle_stops(handler: "signal._HANDLER") -> None:

@@ -7,6 +7,7 @@ import pytest
 
 from rltrain.config.arguments import CONF, parse
 from rltrain.sweeps import plan
+from rltrain.sweeps.reopen import reopen
 from tests.support import TINY, summary_of, words
 from tests.sweeps.common import TROUBLE, assert_same_run, setting
 
@@ -38,6 +39,14 @@ def test_a_study_survives_a_diverged_trial_and_a_restart(command, workdir):
     (pasted,) = [shlex.split(line)[1:] for line in out.splitlines() if line.startswith("rltrain ")]
     assert command(*pasted, "hydra.run.dir=again")[0] == 0
     assert_same_run(workdir / "again", trials[1 + scores.index(max(scores))])
+
+
+@pytest.mark.parametrize(("chosen", "expected"), [("", 4), ("hydra.sweeper.n_jobs=1", 1)])
+def test_a_round_grows_with_the_launcher_unless_its_size_was_chosen(workdir, chosen, expected):
+    arguments = "-m hydra/sweeper=optuna env=pendulum agent.tau=0.1,0.2 hydra.launcher.n_jobs=1"
+    sweep = plan.create(parse(words(arguments, TINY, chosen)))
+    reopen(sweep, ["hydra.launcher.n_jobs=4"])
+    assert sweep.plan().search["n_jobs"] == expected
 
 
 @pytest.mark.parametrize("agent", LEARNERS)

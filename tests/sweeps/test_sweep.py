@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -12,7 +13,7 @@ from rich.console import Console
 
 from rltrain import memory
 from rltrain.config.arguments import parse
-from rltrain.sweeps import display, launchers, plan
+from rltrain.sweeps import display, launchers, plan, task
 from rltrain.sweeps.folder import Sweep
 from rltrain.sweeps.reopen import reopen
 from rltrain.sweeps.values import names
@@ -23,7 +24,7 @@ from tests.sweeps.trouble import wait_until
 
 def test_failures_show_at_once_and_the_rest_finish(command, workdir):
     shutil.copy(TROUBLE, "my [é] envs.py")
-    own = [f"./my [é] envs.py:{name}" for name in ("Patient", "Raises", "Crashes")]
+    own = [f"./my [é] envs.py:{name}" for name in ("Patient", "Unborn", "Raises", "Crashes")]
     envs = ",".join([*own, "pendulum", "MountainCarContinuous-v0"])
     code, out, _ = command("-m", f"env={envs}", *words(TINY, "device.threads=null hydra.launcher.n_jobs=2"))
 
@@ -31,6 +32,7 @@ def test_failures_show_at_once_and_the_rest_finish(command, workdir):
     assert code == 1
     assert {run.name: summary_of(run)["status"] for run in sweep.glob("env=*")} == {
         "env=Patient": "finished",
+        "env=Unborn": "failed",
         "env=Raises": "failed",
         "env=Crashes": "failed",
         "env=pendulum": "finished",
@@ -45,7 +47,8 @@ def test_failures_show_at_once_and_the_rest_finish(command, workdir):
     printed = (sweep / "env=Raises/output.log").read_text()
     assert "chatter" in printed and "in disturb" in printed
     assert "chatter" not in out and "\x1b" not in out
-    assert "IQM" in out and "3 of 5 finished, 2 failed." in out
+    assert "IQM" in out and "3 of 6 finished, 3 failed." in out
+    assert re.search(r"env=Unborn: failed at step 0 of 96\. .*no licence", out)
     assert setting(sweep / "env=Patient", "device.threads") == max(1, joblib.cpu_count() // 2)
 
 
@@ -93,10 +96,6 @@ def test_without_the_extra_jobs_take_turns_and_leave_nothing_to_the_next(command
     assert code == 0 and "1 at a time" in out and 'pip install ".[sweep]"' in out
     code, _, err = command("resume", "sweep", "agent.hidden=[4]")
     assert code == 2 and "agent.hidden cannot change" in err
-    sweep = Sweep("sweep")
-    reopen(sweep, ["train.epochs=2"])
-    for job in sweep.jobs():
-        assert (job.status, setting(sweep.run(job).path, "train.epochs")) == ("waiting", 2)
     assert_same_run(workdir / "sweep/env.kwargs.tag=0", workdir / "sweep/env.kwargs.tag=1")
 
     code, _, err = command(f"env={TROUBLE}:Leaky", *arguments)
@@ -105,6 +104,61 @@ def test_without_the_extra_jobs_take_turns_and_leave_nothing_to_the_next(command
     record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 2}))
     code, _, err = command("resume", "sweep")
     assert code == 2 and "newer rltrain" in err
+
+
+def test_a_run_keeps_its_config_until_it_trains_with_another(workdir):
+    sweep = plan.create(parse(words("-m env=pendulum", TINY, "train.total_steps=48 agent.tau=0.5")))
+    run = sweep.run(sweep.job(0)).path
+
+    def work():
+        job = sweep.job(0)
+        task._train(sweep, job, cores=1)
+        task.Task(sweep, workdir, 1, None, False)._record(job, 0)
+        return summary_of(run)["env_steps"], setting(run, "agent.tau")
+
+    task.fail(sweep, sweep.job(0), "before its first step")
+    assert work() == (48, 0.5)
+    reopen(sweep, ["agent.tau=0.1"])
+    assert work() == (48, 0.5)
+    reopen(sweep, ["train.total_steps=999", "agent.actor_lr=1e-5"])  # and stopped before the job's turn
+    assert (sweep.job(0).status, setting(run, "train.total_steps")) == ("waiting", 48)
+    reopen(sweep, ["train.epochs=2"])
+    assert work() == (96, 0.5)
+    assert setting(run, "agent.actor_lr") == 1e-5
+
+
+def test_a_job_that_never_started_finds_its_env_in_a_project_that_moved(workdir, monkeypatch):
+    Path("old").mkdir()
+    shutil.copy(TROUBLE, "old/own.py")
+    monkeypatch.chdir("old")
+    plan.create(parse(words("-m env=./own.py:Drift hydra.sweep.dir=sweep", TINY, "train.total_steps=16")))
+    monkeypatch.chdir((workdir / "old").rename(workdir / "new"))
+    sweep = Sweep("sweep")
+    task._train(sweep, sweep.job(0), cores=1)
+    assert summary_of(sweep.run(sweep.job(0)).path)["status"] == "finished"
+
+
+def test_a_failure_leaves_a_users_files_alone(workdir):
+    sweep = plan.create(parse(words("-m env=pendulum", TINY)))
+    folder = sweep.run(sweep.job(0))
+    folder.path.mkdir()
+    folder.config_file.write_text("mine")
+    task.fail(sweep, sweep.job(0), "in the way")
+    assert (sweep.job(0).status, folder.config_file.read_text()) == ("failed", "mine")
+
+
+def test_the_check_sees_the_jobs_environment_variables(workdir):
+    Path("port.py").write_text(
+        "import os\nfrom tests.sweeps.trouble import Drift\nPORT = os.environ['SIM_PORT']\n"
+    )
+    sweep = plan.create(parse(words("-m env=./port.py:Drift +hydra.job.env_set.SIM_PORT=7", TINY)))
+    assert sweep.job(0).environ == {"SIM_PORT": "7"} and "SIM_PORT" not in os.environ
+
+
+def test_the_log_takes_a_folder_name_that_is_not_utf8(workdir):
+    sweep = Sweep(workdir)
+    sweep.log("folder  caf\udce9")
+    assert sweep.log_file.read_text().endswith("folder  caf?\n")
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Envs that get in a sweep's way. Their files are in the directory that the sweep was started from."""
 
+import multiprocessing
 import os
 import signal
 import time
@@ -58,13 +59,22 @@ class Raises(Drift):
         raise ValueError("the [red]arm fell off")
 
 
+class Unborn(Drift):
+    """Fails before its run has a folder, but not in the sweep's check."""
+
+    def __init__(self):
+        super().__init__()
+        if multiprocessing.parent_process():
+            raise RuntimeError("no licence is free")
+
+
 class Crashes(Drift):
     def disturb(self):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
 class Patient(Drift):
-    """Shows images, and goes on only once the sweep has reported two failures."""
+    """Shows images, and goes on only once the sweep has reported three failures."""
 
     observation_space = spaces.Box(0, 255, (8, 8, 3), np.uint8)
 
@@ -72,7 +82,7 @@ class Patient(Drift):
         return np.full((8, 8, 3), self.t, np.uint8)
 
     def disturb(self):
-        wait_until(lambda: next(Path().glob("runs/*/sweep.log")).read_text().count("failed  ") == 2)
+        wait_until(lambda: next(Path().glob("runs/*/sweep.log")).read_text().count("failed  ") == 3)
 
 
 class Leaky(Drift):
