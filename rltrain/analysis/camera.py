@@ -20,7 +20,7 @@ from rltrain.analysis.video import has_display
 from rltrain.config.schema import Config
 from rltrain.envs.factory import Factory
 from rltrain.envs.runner import Runner
-from rltrain.errors import ConfigError
+from rltrain.errors import ConfigError, RunError
 from rltrain.networks.policy import Policy
 from rltrain.training.evaluation import steps
 
@@ -45,7 +45,15 @@ class Camera:
     def film(self, policy: Policy, seed: int, seconds: float | None = None) -> Iterator[Image.Image]:
         self.ended = False
         count = None if seconds is None else math.ceil(seconds * self.fps)
-        return itertools.islice(self._pictures(policy, seed), count)
+        try:
+            yield from itertools.islice(self._pictures(policy, seed), count)
+        except ConfigError:
+            raise
+        except (Exception, SystemExit) as cause:
+            error = cause if isinstance(cause, RunError) else RunError(f"it raised {cause!r}")
+            if error is not cause:
+                error.add_note(traceback.format_exc())
+            raise error.within(f"The env failed in the episode with seed {seed}") from None
 
     def _pictures(self, policy: Policy, seed: int) -> Iterator[Image.Image]:
         for step, outcome in enumerate(steps(policy, self.runner, seed, self.config.eval), 1):

@@ -20,7 +20,7 @@ from rltrain.analysis.graph import MASK, RawPolicy
 from rltrain.deploy import LoadedPolicy
 from rltrain.envs.spaces import assemble, pick
 from rltrain.errors import ConfigError, RunError, require
-from rltrain.runs.files import atomic
+from rltrain.launch import torch_threads
 from rltrain.spec import Array
 
 OPSET = 18
@@ -32,12 +32,13 @@ Feed = dict[str, Array]
 
 
 class Exported(NamedTuple):
+    content: bytes
     inputs: list[dict[str, Any]]
     outputs: list[dict[str, Any]]
     agreement: str
 
 
-def export(run: Path, checkpoint: str, output: Path) -> Exported:
+def export(run: Path, checkpoint: str) -> Exported:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     runtime = require("onnxruntime", "export")
     require("onnxscript", "export")
@@ -55,10 +56,9 @@ def export(run: Path, checkpoint: str, output: Path) -> Exported:
         actions = session.run(None, feed)
     except Exception as error:  # onnxruntime's errors share no base class
         raise RunError(f"onnxruntime cannot run this policy, so nothing was written: {error}") from None
-    agreement = _compare(graph, actions, _expected(loaded, graph, feed))
-    with atomic(output) as file:
-        file.write(content)
-    return Exported(inputs, outputs, agreement)
+    with torch_threads(1):  # on a busy machine, more threads only wait for each other
+        expected = _expected(loaded, graph, feed)
+    return Exported(content, inputs, outputs, _compare(graph, actions, expected))
 
 
 def _probes(graph: RawPolicy) -> Feed:

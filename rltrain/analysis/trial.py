@@ -20,6 +20,12 @@ CHANGEABLE = (
     *("env.id", "env.game", "env.kwargs", "env.wrappers", "env.max_episode_steps", "env.action_repeat"),
     *("env.action_mask", "eval.max_steps", "eval.epsilon"),
 )
+# What people type by analogy with training, and the flag that they mean.
+FLAGS = {
+    **dict.fromkeys(("seed", "eval.seed"), "--seed S"),
+    **dict.fromkeys(("episodes", "eval.episodes"), "--episodes N"),
+    "checkpoint": "--checkpoint NAME",
+}
 
 
 @dataclass
@@ -41,6 +47,11 @@ def trial(
 ) -> Iterator[Trial]:
     settings = [override for override in overrides if not override.startswith("env=")]
     for override in settings:
+        key, equals, _ = override.lstrip("+").partition("=")
+        if not equals:
+            raise ConfigError(f"Expected key=value after one run folder, not {override}.")
+        if key in FLAGS:
+            raise ConfigError(f"In place of {override}, use {FLAGS[key]}.")
         if not override.lstrip("+").startswith(CHANGEABLE):
             raise ConfigError(
                 f"{override} cannot apply to a trained policy. These can: env, {', '.join(CHANGEABLE)}."

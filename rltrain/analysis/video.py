@@ -46,6 +46,7 @@ def write_mp4(pictures: Pictures, fps: float, path: Path) -> None:
     remaining = iter(pictures)
     first = next(remaining)
     options = ["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-crf", "23", "-movflags", "+faststart"]
+    path.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=path.parent) as folder:
         partial = Path(folder, "video.mp4")
         writer = ffmpeg.write_frames(

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from rltrain.cli import Parser
-from rltrain.cli.outputs import output_file, size_of
+from rltrain.cli.outputs import output_file, size_of, write
 from rltrain.runs.console import shown
 from rltrain.runs.folder import RunFolder
 
@@ -24,7 +24,8 @@ def main(argv: list[str]) -> None:
 
     from rltrain.analysis.export import export
 
-    exported = export(folder.path, arguments.checkpoint, output)
+    exported = export(folder.path, arguments.checkpoint)
+    write(output, exported.content)
     for kind, entries in (("input", exported.inputs), ("output", exported.outputs)):
         for entry in entries:
             print(f"{kind:<8}{entry['name']}: {entry['dtype']} [{', '.join(map(str, entry['shape']))}]")

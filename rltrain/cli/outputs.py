@@ -2,12 +2,15 @@
 
 import errno
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryFile
 
 from rich.filesize import decimal
 
-from rltrain.errors import ConfigError
+from rltrain.errors import ConfigError, RunError
+from rltrain.runs.files import atomic
 
 
 def output_file(path: Path, *suffixes: str) -> Path:
@@ -18,11 +21,25 @@ def output_file(path: Path, *suffixes: str) -> Path:
     try:
         if path.is_dir():
             raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
-        path.parent.mkdir(parents=True, exist_ok=True)
-        TemporaryFile(dir=path.parent).close()
+        TemporaryFile(dir=next(folder for folder in path.parents if folder.exists())).close()
     except OSError as error:
         raise ConfigError(f"Cannot write {path}: {error.strerror}.") from None
     return path
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RunError(f"Cannot write {path}: {error.strerror or error}.") from None
+
+
+def write(path: Path, content: bytes) -> None:
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with atomic(path) as file:
+            file.write(content)
 
 
 def size_of(path: Path) -> str:

@@ -4,10 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rltrain.cli.evaluate import at_least, policy_parser
-from rltrain.cli.outputs import output_file, size_of
-from rltrain.errors import RunError
+from rltrain.cli.outputs import output_file, size_of, write, writing
 from rltrain.runs.console import score, shown
-from rltrain.runs.files import atomic
 from rltrain.runs.folder import RunFolder
 
 
@@ -47,13 +45,9 @@ def main(argv: list[str]) -> None:
         if not path:
             video.show(pictures, camera.fps, f"{stage.config.agent.name} on {stage.config.env.label}")
             return
-        try:
-            if is_gif:
-                content = video.gif(pictures, camera.fps)
-                with atomic(path) as file:
-                    file.write(content)
-            else:
+        if is_gif:
+            write(path, video.gif(pictures, camera.fps))
+        else:
+            with writing(path):
                 video.write_mp4(pictures, camera.fps, path)
-        except OSError as error:
-            raise RunError(f"Cannot write {path}: {error}") from None
     print(f"Wrote {shown(path)} ({size_of(path)}).")

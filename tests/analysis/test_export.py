@@ -1,4 +1,6 @@
+import errno
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -7,6 +9,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 import rltrain
+from rltrain.analysis import export
 from rltrain.analysis.graph import ports
 from rltrain.envs.spaces import assemble, pick
 from rltrain.networks.policy import Policy
@@ -122,6 +125,18 @@ def test_a_model_that_acts_otherwise_is_not_written(command, session, monkeypatc
     assert Path("policy.onnx").read_text() == "the one before"
 
 
+def test_a_full_disk_gets_a_message(command, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    run = train("agent=random env=pendulum")
+    monkeypatch.setattr(export, "export", lambda *arguments: export.Exported(b"model", [], [], ""))
+    monkeypatch.setattr(os, "fsync", full)
+    code, _, error = command("export", run, "--output", "policy.onnx")
+    assert code == 1 and error.endswith("policy.onnx: No space left on device.\n")
+    assert not list(Path().glob("policy*"))
+
+
 def test_mistakes(command, session, monkeypatch):
     run = train("agent=random env=pendulum")
     Path("folder.onnx").mkdir()
@@ -129,6 +144,7 @@ def test_mistakes(command, session, monkeypatch):
         "policy.onnx": "agent=random learns nothing",
         run / "config.yaml": "config.yaml must end in .onnx",
         "folder.onnx": "Is a directory",
+        run / "config.yaml/new/policy.onnx": "Not a directory",
     }.items():
         code, _, error = command("export", run, "--output", output)
         assert code == 2 and message in error

@@ -25,6 +25,11 @@ class Fading(Counter):
         return np.full((201, 321, 3), 10 * self.t % 250, np.uint8)
 
 
+class Spriteless(Fading):
+    def render(self):
+        return super().render() if self.t < 4 else Image.open("sprite.png")
+
+
 @pytest.fixture(autouse=True)
 def no_display(monkeypatch):
     for name in ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER", "MUJOCO_GL"):
@@ -120,6 +125,17 @@ def test_balls_can_be_thrown_at_a_walker_trained_without_them(command):
     assert has_ball(*balls) and not has_ball()
 
 
+@pytest.mark.parametrize("name", ["a.gif", "a.mp4"])
+def test_a_fault_in_the_env_is_not_blamed_on_the_file_which_stays_as_it_was(name, command, workdir):
+    if name == "a.mp4":
+        pytest.importorskip("imageio_ffmpeg")
+    Path(name).write_text("the one before")
+    code, _, error = command("play", train(BASELINE, env=Spriteless), "--video", name, "--seed=5")
+    assert code == 1 and "in render" in error and "The env failed in the episode with seed 5" in error
+    assert Path(name).read_text() == "the one before"
+    assert {path.name for path in workdir.iterdir()} == {name, "runs"}
+
+
 def test_play_and_eval_agree(command):
     run = train("agent=dqn env=gridworld")
     (expected,) = json.loads(command("eval", run, "--json", "--episodes=1", "--seed=3")[1])["returns"]
@@ -131,9 +147,11 @@ def test_play_and_eval_agree(command):
     [
         pytest.param([], "no display", marks=pytest.mark.skipif(sys.platform != "linux", reason="has one")),
         (["--video=a.avi"], "a.avi must end in .gif or .mp4"),
-        (["--video=a.gif"], "draws no pictures"),
-        (["--video=a.mp4"], "draws no pictures"),
+        (["--video=new/a.gif"], "draws no pictures"),
+        (["--video=new/a.mp4"], "draws no pictures"),
         (["--video=a.gif", "agent.gamma=0.5"], "cannot apply to a trained policy"),
+        (["--video=a.gif", "seed=3"], "In place of seed=3, use --seed S."),
+        (["--video=a.gif", "runs/other"], "after one run folder, not runs/other"),
         (["--video=a.gif", "env=cartpole"], "observations or actions differ"),
         (["--video=a.gif", "env=cartpol"], "Did you mean cartpole?"),
     ],
