@@ -17,6 +17,7 @@ from rltrain.analysis.report import Comparison
 AXES = {"env_steps": "env steps", "seconds": "seconds"}
 COLORS = [colormaps["tab10"](index) for index in range(10)]
 POINTS = 400
+BASELINES = ("random", "rule")
 STYLE = {
     "text.parse_math": False,  # a user's $ is a dollar sign
     "axes.spines.top": False,
@@ -81,7 +82,8 @@ def _draw(axes: Axes, group: Group, x: str, color: tuple[float, ...], zorder: in
 
 def _is_flat(group: Group) -> bool:
     """A baseline, which is a level to beat rather than a curve."""
-    return bool(group.counted) and group.settings.get("train.train_steps") == 0
+    idle = group.settings["agent.name"] in BASELINES or group.settings.get("train.train_steps") == 0
+    return bool(group.counted) and idle
 
 
 def _legend(group: Group) -> str:

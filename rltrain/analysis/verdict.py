@@ -7,7 +7,7 @@ from rltrain.analysis.groups import Group, differing
 FEWEST_SEEDS = 3
 SIGNIFICANCE = 0.05
 # Keys that change what a return measures.
-TASK = ("env.id", "env.kwargs", "env.wrappers", "env.max_episode_steps", "eval.max_steps")
+TASK = ("env.id", "env.kwargs", "env.wrappers", "env.max_episode_steps", "eval.max_steps", "eval.seed")
 
 
 def judge(groups: list[Group]) -> tuple[Group | None, str]:

@@ -27,19 +27,20 @@ def main(argv: list[str]) -> None:
     report = Report(arguments.dirs)
     if not report.comparisons:
         raise ConfigError(f"There is no {'readable ' * bool(report.runs)}run in {', '.join(arguments.dirs)}.")
-    if arguments.json:
+    if arguments.json and not arguments.output:
         print(json.dumps(report.plain()))
-        if not arguments.output:
-            return
-    else:
-        report.print()
+        return
+    # The files come first, since a reader such as `head` may end the command as it prints.
     output = (arguments.output or Path("report")).expanduser()
     with_curves = find_spec("matplotlib") is not None
     try:
         page_file = page.write(report, output, with_curves)
     except OSError as error:
         raise ConfigError(f"Cannot write the report to {output}: {error.strerror}.") from None
-    if not arguments.json:
+    if arguments.json:
+        print(json.dumps(report.plain()))
+    else:
+        report.print()
         print(f"\nWrote {shown(page_file)}, and beside it the CSVs{' and PNGs' * with_curves}.")
     if not with_curves:
         print(f"Learning curves need the report extra. {install_hint('report')}", file=sys.stderr)

@@ -13,7 +13,7 @@ import pytest
 import yaml
 from PIL import Image
 
-from rltrain.analysis.plots import band
+from rltrain.analysis.plots import _is_flat, band
 from rltrain.analysis.report import Report, print_comparison
 from tests.support import summary_of, train
 
@@ -198,6 +198,18 @@ def test_a_curve_holds_the_last_value_of_a_run_that_ended_early(workdir):
     assert returns.tolist() == [[0, 10, 10], [2, 4, 6]]
 
 
+def test_a_baseline_is_a_level_even_in_a_sweep_that_sets_train_steps(workdir):
+    made_up("a", 2, train__train_steps=50)
+    made_up("b", 1, train__train_steps=50, agent__name="random")
+    assert [_is_flat(group) for group in Report(["runs"]).comparisons[0].groups] == [False, True]
+
+
+def test_a_verdict_warns_when_the_evaluation_episodes_differ(command):
+    seeds("a", [100, 101, 102], eval__seed=1)
+    seeds("b", [1, 2, 3], eval__seed=2)
+    assert "eval.seed differs" in report(command)["verdicts"][0]["text"]
+
+
 def test_a_narrow_terminal_keeps_labels_whole(workdir, capsys, monkeypatch):
     monkeypatch.setenv("TTY_COMPATIBLE", "1")
     monkeypatch.setenv("TERM", "xterm")
@@ -214,8 +226,8 @@ def test_mistakes(command):
     made_up("a", 1)
     assert command("report", "nowhere") == (2, "", "error: There is no folder nowhere.\n")
     assert command("report", "empty") == (2, "", "error: There is no run in empty.\n")
-    code, _, error = command("report", "runs", "--output", "file")
-    assert code == 2 and "Cannot write the report to file" in error
+    code, output, error = command("report", "runs", "--output", "file")
+    assert (code, output) == (2, "") and "Cannot write the report to file" in error
 
 
 def test_the_table_and_csvs_need_neither_torch_nor_matplotlib(workdir):
