@@ -9,6 +9,7 @@ import torch
 
 from rltrain import registry
 from rltrain.config.checks import is_shipped, validate
+from rltrain.config.paths import after_a_move
 from rltrain.envs.codec import Codec
 from rltrain.envs.spaces import first_not_finite
 from rltrain.kernels.acting import accelerate
@@ -24,7 +25,7 @@ class LoadedPolicy:
     def __init__(self, run: str | Path, checkpoint: str = "best") -> None:
         content = Checkpoints(RunFolder.existing(run).path).policy(checkpoint, warnings.warn)
         self.config, self.spaces, self.env_steps = (
-            validate(content["config"]),
+            after_a_move(validate(content["config"])),
             content["spaces"],
             content["env_steps"],
         )

@@ -4,26 +4,23 @@ import hashlib
 import importlib
 import pkgutil
 import sys
+import sysconfig
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from rltrain.config.schema import Config
-from rltrain.errors import ConfigError, suggest
+from rltrain.errors import ConfigError, RunError, suggest
+
+LIBRARIES = [Path(__file__).parent, *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib"))]
 
 
 def is_file_target(target: str) -> bool:
     return target.rpartition(":")[0].endswith(".py")
-
-
-def absolute(target: str) -> str:
-    """The same target, found from any working directory."""
-    if not is_file_target(target):
-        return target
-    file, _, name = target.rpartition(":")
-    return f"{Path(file).expanduser().resolve()}:{name}"
 
 
 def extend_path(folders: Iterable[str]) -> None:
@@ -44,16 +41,18 @@ def locate(target: str) -> Any:
         module = _import_file(Path(file))
     except ConfigError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise ConfigError(f"Cannot load {target}: {_explain(error)}") from None
     if not name:
         return module
     if not hasattr(module, name):
-        own = [
-            key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__
-        ]
-        raise ConfigError(f"{file} has no {name}. {suggest(name, own) if own else ''}")
+        raise lacking(file, module, name)
     return getattr(module, name)
+
+
+def lacking(label: str, module: ModuleType, name: str) -> ConfigError:
+    own = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
+    return ConfigError(f"{label} has no {name}. {suggest(name, own) if own else ''}".strip())
 
 
 def instantiate(entry: str | dict[str, Any], *args: Any) -> Any:
@@ -61,7 +60,28 @@ def instantiate(entry: str | dict[str, Any], *args: Any) -> Any:
     kwargs = {"_target_": entry} if isinstance(entry, str) else dict(entry)
     if "_target_" not in kwargs:
         raise ConfigError(f"{entry} needs a _target_ that names a class or function.")
-    return locate(kwargs.pop("_target_"))(*args, **kwargs)
+    target = kwargs.pop("_target_")
+    with making(target):
+        return locate(target)(*args, **kwargs)
+
+
+@contextmanager
+def making(name: str) -> Iterator[None]:
+    """A library that refuses its arguments means a mistake in the config. Users' code gets its traceback."""
+    try:
+        yield
+    except (ConfigError, RunError):
+        raise
+    except (Exception, SystemExit) as cause:
+        message = f"Cannot make {name}: {type(cause).__name__}: {' '.join(str(cause).split())}"
+        files = [frame.filename for frame in traceback.extract_tb(cause.__traceback__)]
+        if all(
+            file.startswith("<frozen") or any(map(Path(file).is_relative_to, LIBRARIES)) for file in files
+        ):
+            raise ConfigError(message) from None
+        error = RunError(message)
+        error.add_note(traceback.format_exc())
+        raise error from None
 
 
 def fingerprints(config: Config) -> dict[str, str]:
@@ -78,10 +98,12 @@ def fingerprints(config: Config) -> dict[str, str]:
     return hashes
 
 
-def _explain(error: Exception) -> str:
+def _explain(error: BaseException) -> str:
     """With the line of the user's module that raised it, if any did."""
     if isinstance(error, ModuleNotFoundError) and error.name == "gym":
         return "it imports the old Gym. Use `import gymnasium as gym`, and Gymnasium's API."
+    if isinstance(error, SystemExit):
+        return 'it exits when it is imported. Put its script under `if __name__ == "__main__":`.'
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
     if not frames:
         return str(error)
@@ -100,6 +122,9 @@ def _import_file(path: Path) -> ModuleType:
         extend_path([str(path.parent)])  # the file may import its neighbours
         module = ModuleType(f"_rltrain_{path.stem}_{len(_files)}")
         module.__file__ = str(path)
+        if packages := list(takewhile(lambda folder: (folder / "__init__.py").is_file(), path.parents)):
+            extend_path([str(packages[-1].parent)])
+            module.__package__ = ".".join(folder.name for folder in reversed(packages))
         sys.modules[module.__name__] = module
         exec(compile(source, path, "exec"), vars(module))
         _files[path, source] = module

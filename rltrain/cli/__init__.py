@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import importlib.metadata
 import io
 import os
 import signal
@@ -42,6 +43,7 @@ Flags:
   --cfg job                    print the config, with every key, instead of training
   --config-dir DIR             look for your own agent/, env/, ... YAML files there too
   hydra.run.dir=DIR            the run folder (default: a new one under runs/)
+  --version                    rltrain's version
   --hydra-help                 Hydra's other flags
 
 Exit codes: 0 finished, 1 failed, 2 a mistake in the command, 128+N stopped by signal N.
@@ -74,6 +76,9 @@ def _dispatch(arguments: list[str]) -> int | None:
         return importlib.import_module(f"rltrain.cli.{COMMANDS[first]}").main(arguments[1:])
     if first == "help" or {"-h", "--help"} & set(arguments):
         print(HELP, end="")
+        return 0
+    if "--version" in arguments:
+        print(f"rltrain {importlib.metadata.version('rltrain')}")
         return 0
     if first == "train":
         arguments = arguments[1:]

@@ -5,8 +5,7 @@ from pathlib import Path
 from rich.table import Table
 
 from rltrain.cli import Parser
-from rltrain.config.arguments import CONF
-from rltrain.errors import ConfigError
+from rltrain.config.arguments import CONF, own_folder
 from rltrain.runs.console import make_console
 
 GROUPS = {"agent": "agents", "env": "envs", "buffer": "buffers", "noise": "noises", "preset": "presets"}
@@ -14,11 +13,9 @@ GROUPS = {"agent": "agents", "env": "envs", "buffer": "buffers", "noise": "noise
 
 def main(argv: list[str]) -> None:
     parser = Parser(prog="rltrain list", description="Show what there is, and what goes together.")
-    parser.add_argument("--config-dir", type=Path, help="list your own YAML files too")
+    parser.add_argument("--config-dir", help="list your own YAML files too")
     own = parser.parse_args(argv).config_dir
-    if own and not own.is_dir():
-        raise ConfigError(f"--config-dir: there is no folder {own}.")
-    folders = [CONF, own] if own else [CONF]
+    folders = [CONF, own_folder(own)] if own else [CONF]
     options = {
         group: {
             file.stem: file

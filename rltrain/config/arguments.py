@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from hydra._internal.utils import get_args_parser
 
-from rltrain.config.keys import as_typed, parse_override, quoted
+from rltrain.config.keys import GROUPS, as_typed, parse_override, quoted
 from rltrain.config.schema import FACTORY_ID
 from rltrain.errors import ConfigError, nearest
 
@@ -29,7 +29,7 @@ class Arguments:
 
     @property
     def user_dir(self) -> Path | None:
-        return _folder(self.flags.config_dir, "--config-dir") if self.flags.config_dir else None
+        return own_folder(self.flags.config_dir) if self.flags.config_dir else None
 
     def options(self, group: str) -> list[str]:
         folders = filter(None, (self.primary_dir, self.user_dir))
@@ -48,13 +48,17 @@ class Arguments:
 
     def for_job(self, overrides: Sequence[str]) -> "Arguments":
         """These flags with one job's overrides, where `env=` may be any env."""
+        keys = {override.partition("=")[0] for override in overrides}
+        if "env.id" in keys and "env" not in keys and not (self.flags.config_path or self.flags.config_name):
+            overrides = ["env=gym", *overrides]  # or it would get the default env's name and preset
         expanded = [_env(each[4:], self) if each.startswith("env=") else [each] for each in overrides]
         return Arguments([override for each in expanded for override in each], self.flags)
 
 
 def parse(argv: Sequence[str], factory: Callable[..., Any] | None = None) -> Arguments:
     def refuse(message: str) -> NoReturn:
-        raise ConfigError(f"{message[0].upper()}{message[1:]}. See `rltrain --help`.")
+        hint = "Settings have no dashes, as in seed=1. " if message.startswith("unrecognized") else ""
+        raise ConfigError(f"{message[0].upper()}{message[1:]}. {hint}See `rltrain --help`.")
 
     if isinstance(argv, str):
         raise ConfigError(f"Give the arguments as a list, as in {argv.split()}.")
@@ -70,6 +74,12 @@ def parse(argv: Sequence[str], factory: Callable[..., Any] | None = None) -> Arg
     return arguments
 
 
+def check_not_a_file(group: str, name: str) -> None:
+    if name.endswith((".yaml", ".yml")):
+        stem = Path(name).stem
+        raise ConfigError(f"Save it as DIR/{group}/{stem}.yaml, and give --config-dir DIR {group}={stem}.")
+
+
 def _env(value: str, arguments: Arguments) -> list[str]:
     """`env=` takes a shipped name, a Gymnasium id or a file."""
     shipped, parsed = arguments.options("env"), parse_override(f"env={value}")
@@ -78,6 +88,7 @@ def _env(value: str, arguments: Arguments) -> list[str]:
     name = str(parsed.value())
     if name in shipped:
         return [f"env={name}"]
+    check_not_a_file("env", name)
     if name.endswith(".py"):
         raise ConfigError(f"Name the class or function in the file too, as in env={name}:MyEnv.")
     if not re.search(r"[:/]|-v\d+$", name) and (match := nearest(name, shipped, cutoff=0.7)):
@@ -96,6 +107,14 @@ def _factory_id(factory: Callable[..., Any]) -> str:
     )
     importable = module != "__main__" and name.isidentifier() and hasattr(factory, "__qualname__")
     return f"{module}:{name}" if importable else FACTORY_ID + name.rpartition(".")[2].strip("<>")
+
+
+def own_folder(path: str) -> Path:
+    """What `--config-dir` names."""
+    folder = _folder(path, "--config-dir")
+    for file in (file for group in GROUPS for file in (folder / group).glob("*.yml")):
+        raise ConfigError(f"Rename {file} to {file.stem}.yaml, since Hydra reads no .yml files.")
+    return folder
 
 
 def _folder(path: str, flag: str) -> Path:

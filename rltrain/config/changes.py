@@ -9,10 +9,11 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rltrain.config.checks import validate
-from rltrain.config.compose import with_absolute_paths
-from rltrain.config.keys import as_typed, flatten_keys, parse_override
+from rltrain.config.compose import prefer_epochs
+from rltrain.config.keys import as_typed, flatten_keys, parse_override, unknown_key
+from rltrain.config.paths import after_a_move, with_absolute_paths
 from rltrain.config.schema import Config
-from rltrain.errors import ConfigError, suggest
+from rltrain.errors import ConfigError
 
 # Keys that shape no stored state.
 RESUMABLE = (
@@ -33,37 +34,36 @@ RESUMABLE = (
 
 def apply(data: dict[str, Any], overrides: Sequence[str]) -> Config:
     """A stored config with `key=value` overrides."""
-    data = validate(data).plain()  # with the keys that were added since it was stored
+    data = after_a_move(validate(data)).plain()  # with the keys that were added since it was stored
     tree, known = OmegaConf.create(data), flatten_keys(data)
-    parsed = [parse_override(as_typed(override)) for override in overrides]
-    for override in parsed:
+    overrides = [as_typed(override) for override in overrides]
+    for override in map(parse_override, overrides):
         key = {"device": "device.name"}.get(override.key_or_group, override.key_or_group)
         if override.is_sweep_override() or override.is_delete():
             raise ConfigError(f"{override.input_line} must give one value.")
         if key in ("agent", "env", "buffer", "noise", "preset"):
             raise ConfigError(f"{key} cannot change in a run that exists. Start a new one with init_from.")
         if key not in known and not key.startswith("env.kwargs"):
-            raise ConfigError(f"Unknown key {key}. {suggest(key, known)}")
+            raise unknown_key(key, known)
         try:
             OmegaConf.update(tree, key, override.value())
         except OmegaConfBaseException as error:
             raise ConfigError(f"Cannot set {key}: {str(error).splitlines()[0]}") from None
-    given = {override.key_or_group for override in parsed}
-    if "train.epochs" in given and "train.total_steps" not in given:
-        tree.train.total_steps = None  # it would take the place of the epochs that were asked for
     changed: Any = OmegaConf.to_container(tree)
-    return with_absolute_paths(validate(changed))
+    config = with_absolute_paths(validate(changed))
+    prefer_epochs(config, overrides)
+    return config
 
 
 def check_resumable(stored: Config, wanted: Config) -> None:
-    before, after = flatten_keys(stored.plain()), flatten_keys(wanted.plain())
+    before, after = flatten_keys(after_a_move(stored).plain()), flatten_keys(wanted.plain())
     for key in sorted(before.keys() | after.keys(), key=lambda key: key not in after):
         adapts = key == "noise.sigma" and stored.noise.name == "parameter"
-        if before.get(key) != after.get(key) and (
-            adapts or not any(fnmatch(key, pattern) for pattern in RESUMABLE)
-        ):
+        old, new = before.get(key), after.get(key)
+        same = old == new or repr(old) == repr(new)  # NaN differs from itself
+        if not same and (adapts or not any(fnmatch(key, pattern) for pattern in RESUMABLE)):
             raise ConfigError(
-                f"{key} cannot change on resume (from {before.get(key)} to {after.get(key)}). "
+                f"{key} cannot change on resume (from {old} to {new}). "
                 "Start a new run; init_from can give it this one's weights."
             )
 

@@ -36,7 +36,9 @@ def is_shipped(part: Part) -> bool:
     return part.target.startswith("rltrain.") and ":" not in part.target
 
 
-def _check_tuned(tuned: dict[str, Any]) -> None:
+def _check_tuned(tuned: Any) -> None:
+    if not isinstance(tuned, dict):
+        raise ConfigError("tuned must be a mapping of names to their values.")
     schemas: dict[str, type[Part]] = {"replay": ReplayConfig, "prioritized": PrioritizedConfig}
     schemas |= PARTS["noise"][0]
     for name, values in tuned.items():
@@ -60,7 +62,11 @@ def _parse(schema: type[S], data: dict[str, Any], prefix: str) -> S:
         raise _unknown_key(owner, _join(prefix, *path[:-1]), path[-1])
     key = _join(prefix, *path)
     if error["type"] == "missing":
-        raise ConfigError(f"{key} is missing from the config.")
+        baseless = key in ("env.name", "env.game", "agent.hidden", "agent.activation")
+        hint = " A file of your own needs `defaults: [base, _self_]`." if baseless else ""
+        raise ConfigError(f"{key} is missing from the config.{hint}")
+    if error["type"] == "list_type":
+        raise ConfigError(f"{key} must be a list, as in {key}=[{error['input']}].")
     reason = error["msg"].removeprefix("Value error, ").replace("Input should", "must")
     raise ConfigError(f"{key}={error['input']} {reason}.")
 

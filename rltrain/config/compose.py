@@ -1,7 +1,7 @@
 """Composing a config with Hydra, without its global state and with its errors in plain words."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -21,14 +21,14 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from rltrain.config.arguments import CONF, Arguments
+from rltrain.config.arguments import CONF, Arguments, check_not_a_file
 from rltrain.config.checks import validate
-from rltrain.config.keys import flatten_keys, parse_override
+from rltrain.config.keys import GROUPS, LIST_KEYS, flatten_keys, parse_override, unknown_key
+from rltrain.config.paths import with_absolute_paths
 from rltrain.config.schema import Config
 from rltrain.errors import ConfigError, suggest
-from rltrain.loading import absolute
 
-GROUPS = ("agent", "env", "buffer", "noise", "device", "preset")
+MEANT = {"gpu": "cuda", "None": "none"}  # no near spelling would find these
 HYDRAS_RUN_DIR = "outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}"
 
 
@@ -73,9 +73,11 @@ def compose(arguments: Arguments, mode: RunMode = RunMode.RUN) -> DictConfig:
     for override in map(parse_override, arguments.overrides):
         key = override.key_or_group
         if override.is_sweep_override() and mode == RunMode.RUN:
-            raise ConfigError(f"{override.input_line} gives several values. Add -m to sweep over them.")
-        if key in GROUPS and isinstance(value := override.value(), str) and not override.is_delete():
-            check_option(key, value, arguments)
+            hint = ", or put a list in [brackets]" if key in LIST_KEYS else ""
+            raise ConfigError(f"{override.input_line} gives several values. Add -m to sweep over them{hint}.")
+        chooses = key in GROUPS and not (override.is_sweep_override() or override.is_delete())
+        if chooses and not isinstance(value := override.value(), dict):  # a mapping sets the section's keys
+            check_option(key, str(value), arguments)
     with _in_plain_words(arguments):
         composed = loader(arguments).load_configuration(name, arguments.overrides, mode, from_shell=False)
     for group in GROUPS:
@@ -91,9 +93,17 @@ def to_config(composed: DictConfig, arguments: Arguments) -> Config:
             throw_on_missing=True,
         )
     config = with_absolute_paths(validate(data))
+    prefer_epochs(config, arguments.overrides)
     folders = [str(folder) for folder in (Path.cwd(), arguments.user_dir) if folder]
     config.code_paths = list(dict.fromkeys(config.code_paths + folders))
     return config
+
+
+def prefer_epochs(config: Config, overrides: Sequence[str]) -> None:
+    """A `total_steps` from a file must not take the place of the epochs that a command asks for."""
+    given = {parse_override(override).key_or_group for override in overrides}
+    if "train.epochs" in given and "train.total_steps" not in given:
+        config.train.total_steps = None
 
 
 def run_dir(composed: DictConfig, arguments: Arguments) -> Path | None:
@@ -105,29 +115,13 @@ def run_dir(composed: DictConfig, arguments: Arguments) -> Path | None:
         return Path(composed.hydra.run.dir)
 
 
-def with_absolute_paths(config: Config) -> Config:
-    """So that the run resumes from any directory."""
-
-    def anchored(entry: Any) -> Any:
-        if isinstance(entry, dict) and "_target_" in entry:
-            return entry | {"_target_": absolute(str(entry["_target_"]))}
-        return absolute(entry) if isinstance(entry, str) else entry
-
-    for part in (config.agent, config.buffer, config.noise):
-        part.target = absolute(part.target)
-    config.agent.network = anchored(config.agent.network)
-    config.env.id = absolute(config.env.id)
-    config.env.wrappers = [anchored(wrapper) for wrapper in config.env.wrappers]
-    config.init_from = config.init_from and str(Path(config.init_from).expanduser().resolve())
-    return config
-
-
 def check_option(group: str, name: str, arguments: Arguments) -> None:
     options = arguments.options(group)
     if name not in options:
         if not options:
             raise ConfigError(f"This config is already composed, so set its keys instead of {group}={name}.")
-        raise ConfigError(f"Unknown {group} {name}. {suggest(name, options)}")
+        check_not_a_file(group, name)
+        raise ConfigError(f"Unknown {group} {name}. {suggest(MEANT.get(name, name), options)}")
 
 
 def _check_not_hidden(group: str, name: str | None, arguments: Arguments) -> None:
@@ -159,10 +153,12 @@ def _in_plain_words(arguments: Arguments) -> Iterator[None]:
     except MissingConfigException as error:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
         hint = suggest(name, error.options) if error.options else ""
+        if arguments.flags.config_path and (CONF / f"{error.missing_cfg_file}.yaml").exists():
+            hint = "--config-path replaces the shipped files; --config-dir adds to them."
         raise ConfigError(f"Unknown {group or 'config'} {name}. {hint}".strip()) from None
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         if match := re.match(r"Could not override '([^']+)'", str(error)):
-            raise ConfigError(f"Unknown key {match[1]}. {suggest(match[1], _keys(arguments))}") from None
+            raise unknown_key(match[1], _keys(arguments)) from None
         if isinstance(error, MissingMandatoryValue):
             raise ConfigError(f"{error.full_key} needs a value.") from None
         lines = [

@@ -1,5 +1,6 @@
 """Dotted keys, and the overrides that set them."""
 
+from collections.abc import Collection
 from functools import lru_cache
 from typing import Any
 
@@ -7,9 +8,12 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 
-from rltrain.errors import ConfigError
+from rltrain.errors import ConfigError, nearest
 
 PATH_KEYS = ("hydra.run.dir", "hydra.sweep.dir", "init_from", "env.id")
+GROUPS = ("agent", "env", "buffer", "noise", "device", "preset")
+LIST_KEYS = ("agent.hidden", "env.wrappers", "env.action_bounds", "code_paths")
+OPEN_KEYS = ("env.kwargs", "agent.network.")  # any name may follow
 
 
 def flatten_keys(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -18,6 +22,17 @@ def flatten_keys(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
         nested = isinstance(value, dict) and value
         flat |= flatten_keys(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
     return flat
+
+
+def unknown_key(key: str, valid: Collection[str]) -> ConfigError:
+    """Offers the keys that end in the same name, as for `lr`, or else the nearest."""
+    name = key.rpartition(".")[2]
+    matches = [each for each in valid if each.endswith((f".{name}", f"_{name}")) and "hydra." not in each]
+    nearby = [each for each in matches if each.startswith(key.removesuffix(name))]
+    match = " or ".join(nearby or matches) or nearest(key, valid)
+    return ConfigError(
+        f"Unknown key {key}. " + (f"Did you mean {match}?" if match else "`--cfg job` prints every key.")
+    )
 
 
 def quoted(text: str) -> str:
@@ -30,8 +45,11 @@ def as_typed(override: str, sweep: bool = False) -> str:
     """Mend what Hydra's grammar would refuse: spaces, accents and brackets in a path, and new env.kwargs."""
     key, equals, value = override.partition("=")
     if not equals and not key.startswith("~"):
-        raise ConfigError(f"Expected key=value, not {override}. See `rltrain --help`.")
-    key = f"++{key}" if key.startswith("env.kwargs") else key
+        hint = "Write lists and mappings without spaces" if key.endswith(("]", "}", ",")) else None
+        raise ConfigError(f"Expected key=value, not {override}. {hint or 'See `rltrain --help`'}.")
+    if not value and key in (*PATH_KEYS, *GROUPS):  # as from a shell variable that is not set
+        raise ConfigError(f"{key} needs a value.")
+    key = f"++{key}" if key.startswith(OPEN_KEYS) else key
     if equals and (not _parses(f"{key}={value}") or (key in PATH_KEYS and value != "null")):
         listed = sweep and not key.startswith("hydra.") and value[:1] not in ("'", '"')
         if key in PATH_KEYS or value[:1] not in ("[", "{"):

@@ -7,7 +7,7 @@ import math
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SerializeAsAny
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, SerializeAsAny
 
 FACTORY_ID = "factory:"  # begins the id of an env that `rltrain.train` was given, and that cannot be imported
 
@@ -51,7 +51,10 @@ class AgentConfig(Part):
     activation: Literal["relu", "tanh", "elu", "gelu", "silu", "leaky_relu"]
     layer_norm: bool
     cnn: Literal["small", "nature"]
-    network: dict[str, Any] | None
+    network: Annotated[
+        dict[str, Any] | None,
+        BeforeValidator(lambda value: {"_target_": value} if isinstance(value, str) else value),
+    ]
     normalize: Literal["none", "warmup", "running"]
     batch_size: Size
     gamma: Fraction
@@ -172,7 +175,7 @@ class EnvConfig(Section):
     max_episode_steps: Size | None
     frame_stack: Size
     action_repeat: Size
-    action_bounds: tuple[Number, Number] | None
+    action_bounds: Annotated[tuple[Number, Number], PlainSerializer(list)] | None
     action_mask: bool
     team: bool
     reward_scale: Positive
@@ -252,7 +255,8 @@ class Config(Section):
         return math.ceil(self.train.total_steps / self.cycle_steps) * self.cycle_steps
 
     def plain(self) -> dict[str, Any]:
-        return self.model_dump(by_alias=True, mode="json")
+        # Not as JSON, which would turn the infinities and whole-number keys of env.kwargs into others.
+        return self.model_dump(by_alias=True)
 
 
 # The name whose schema a shipped class needs, whatever a user's YAML calls it.

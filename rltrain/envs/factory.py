@@ -11,7 +11,7 @@ import numpy as np
 
 from rltrain.config.schema import FACTORY_ID, EnvConfig
 from rltrain.errors import ConfigError, install_hint, nearest, require
-from rltrain.loading import import_owner, instantiate, is_file_target, locate
+from rltrain.loading import import_owner, instantiate, is_file_target, lacking, locate, making
 from rltrain.state import derive_seed, seed_globals
 
 Factory = Callable[..., Any]
@@ -29,21 +29,21 @@ def make_env(
     kwargs |= {"render_mode": render_mode} if render_mode else {}
     factory = factory or _factory(config.id)
     seed_globals(derive_seed(seed))
-    if factory is None:
-        env = _make_registered(config, kwargs)
-    else:
-        env = _call(factory, kwargs, config)
-        if config.max_episode_steps:
-            env = gym.wrappers.TimeLimit(env, config.max_episode_steps)
+    with making(f"{config.id} with env.kwargs {kwargs}" if kwargs else config.id):
+        env = _call(factory, kwargs, config) if factory else _make_registered(config, kwargs)
+    if factory and config.max_episode_steps:
+        env = gym.wrappers.TimeLimit(env, config.max_episode_steps)
+    inner = env.unwrapped
+    for owner in (inner, getattr(inner, "observation_space", None), getattr(inner, "action_space", None)):
+        _seed_through_globals(owner)
     if type(env.unwrapped).__module__ == "gymnasium.envs.box2d.bipedal_walker":
         from rltrain.envs.walker import FreshWorld
 
         env = FreshWorld(env)
     for wrapper in config.wrappers:
-        try:
-            env = instantiate(wrapper, env)
-        except TypeError as error:
-            raise ConfigError(f"Cannot apply {wrapper} of env.wrappers: {error}") from None
+        env = instantiate(wrapper, env)
+        if not isinstance(env, gym.Env):
+            raise ConfigError(f"{wrapper} of env.wrappers gave a {type(env).__name__}, not the wrapped env.")
     env = ActionRepeat(env, config.action_repeat) if config.action_repeat > 1 else env
     # Gymnasium's wrappers pass `options` on.
     if not _takes(env.unwrapped.reset, "seed", *(["options"] if env is not env.unwrapped else [])):
@@ -62,10 +62,30 @@ def _factory(env_id: str) -> Factory | None:
     module, _, name = env_id.rpartition(":")
     if is_file_target(env_id) and not re.search(r"-v\d+$", name):
         return locate(env_id)
-    return getattr(import_owner(env_id), name, None) if module else None
+    if not module:
+        return None
+    owner = import_owner(env_id)
+    known = {each.partition("-v")[0] for each in gym.registry}  # an id may leave its version out
+    if not hasattr(owner, name) and "-v" not in name and name not in known:
+        raise lacking(module, owner, name)
+    return getattr(owner, name, None)
+
+
+def _seed_through_globals(owner: Any) -> None:
+    """For an env that samples its own spaces, or whose `reset` ignores its seed.
+
+    Gymnasium would seed those generators from the system. `np.random`'s is seeded at each reset, and saved.
+    """
+    if getattr(owner, "_np_random", False) is None:
+        owner._np_random = np.random.Generator(np.random.mtrand.get_bit_generator())
+    if isinstance(owner, gym.spaces.Dict | gym.spaces.Tuple):
+        for part in owner.values() if isinstance(owner, gym.spaces.Dict) else owner:
+            _seed_through_globals(part)
 
 
 def _call(factory: Factory, kwargs: dict[str, Any], config: EnvConfig) -> gym.Env:
+    if not callable(factory):
+        raise ConfigError(f"{config.id} must be a class or function that makes a new env at each call.")
     try:
         inspect.signature(factory).bind(**kwargs)
     except TypeError as error:
@@ -98,6 +118,8 @@ def _make_registered(config: EnvConfig, kwargs: dict[str, Any]) -> gym.Env:
     except gym.error.UnregisteredEnv as error:
         match = nearest(name, gym.registry)
         hint = f"Did you mean {match}?" if match else "Run `rltrain list` to see the choices."
+        if "." in name:
+            hint = "For a class or function in a module, write {}:{}.".format(*name.rsplit(".", 1))
         known = isinstance(error, gym.error.VersionNotFound)
         raise ConfigError(str(error) if known else f"Unknown env {config.id}. {hint}") from None
     except gym.error.Error as error:

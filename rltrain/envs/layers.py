@@ -25,7 +25,7 @@ class Layers:
         self.lacking = " and ".join(
             type(layer).__name__
             for layer in self.layers
-            if not (hasattr(layer, "state_dict") or isinstance(layer, UNDERSTOOD))
+            if not (_saves(layer) or isinstance(layer, UNDERSTOOD))
         )
         self.complete = not self.lacking  # so that the episode needs no replaying
 
@@ -34,7 +34,7 @@ class Layers:
 
     def fit(self, states: list[State]) -> bool:
         """False after an edit that added or removed a wrapper or a `state_dict`."""
-        return [hasattr(layer, "state_dict") for layer in self.layers] == ["own" in state for state in states]
+        return [_saves(layer) for layer in self.layers] == ["own" in state for state in states]
 
     def load_state_dict(self, states: list[State]) -> None:
         for layer, state in zip(self.layers, states, strict=True) if self.fit(states) else ():
@@ -46,10 +46,14 @@ class Layers:
                 layer.np_random.bit_generator.state = state["rng"]
 
 
+def _saves(layer: Any) -> bool:
+    return hasattr(layer, "state_dict") and hasattr(layer, "load_state_dict")
+
+
 def _state(layer: Any) -> State:
     if isinstance(layer, wrappers.TimeLimit):
         return {"elapsed": layer._elapsed_steps}
-    if not hasattr(layer, "state_dict"):
+    if not _saves(layer):
         return {}
     own = {"own": layer.state_dict()}
     return own | {"rng": layer.np_random.bit_generator.state} if layer is layer.unwrapped else own

@@ -44,7 +44,7 @@ class TrainingEnv(gym.Wrapper):
             return getattr(self, method)(*args)
         except (ConfigError, RunError) as error:
             return Failure(error, "")
-        except Exception as error:
+        except (Exception, SystemExit) as error:  # as when its window is closed
             return Failure(RunError(f"it raised {error!r}"), traceback.format_exc())
 
     def ignore_signals(self) -> None:

@@ -65,7 +65,7 @@ class Runner:
             if "expected 5, got 4" in str(error):  # a wrapper unpacked it first
                 raise ConfigError(OLD_API) from None
             raise
-        if len(result) != 5:
+        if result is None or len(result) != 5:
             raise ConfigError(OLD_API)
         obs, reward, terminated, truncated, info = result
         self.length += 1

@@ -12,7 +12,7 @@ from rltrain.errors import RunError
 from rltrain.networks.policy import Policy, random_actions
 from rltrain.noise import Noise
 from rltrain.noise.base import Extras
-from rltrain.spec import Array, Progress, Spec, Step
+from rltrain.spec import Array, Metrics, Progress, Spec, Step
 from rltrain.state import State, Stateful
 from rltrain.training.stats import Means
 
@@ -60,6 +60,13 @@ class Collector(Stateful):
                     self._end_episode(index, outcome, ending, progress)
         self._note_info(outcomes)
         return self._assemble(views, actions, extras, outcomes)
+
+    def take_metrics(self) -> Metrics:
+        """The means since the last call."""
+        counts = self.stats.counts
+        if "train/success_rate" in counts:  # an env may give `is_success` only when it is true
+            counts["train/success_rate"] = counts["train/return"]
+        return self.stats.take()
 
     def _act(self, policy: Policy, progress: Progress) -> tuple[Array, Extras]:
         spec, views = self.spec, self.views
@@ -131,6 +138,9 @@ class Collector(Stateful):
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
-        results: list[Any] = self.envs.call("restore", state["envs"])
+        try:
+            results: list[Any] = self.envs.call("restore", state["envs"])
+        except RunError as error:
+            raise error.within("The env failed while it was being restored") from None
         self.views = [view for view, _ in results]
         self.broken = {index: reason for index, (_, reason) in enumerate(results) if reason}

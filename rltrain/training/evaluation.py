@@ -59,7 +59,7 @@ def play(
                 raise Abandoned
     except (Abandoned, ConfigError):
         raise
-    except Exception as cause:
+    except (Exception, SystemExit) as cause:
         error = cause if isinstance(cause, RunError) else RunError(f"it raised {cause!r}")
         if error is not cause:
             error.add_note(traceback.format_exc())

@@ -100,7 +100,7 @@ class Loop(Stateful):
         progress.cycle = 0
         progress.epochs += 1
         progress.learning_epochs += progress.env_steps > self.config.train.warmup_steps
-        metrics |= self.collector.stats.take() | self.stats.take() | self.recent.metrics()
+        metrics |= self.collector.take_metrics() | self.stats.take() | self.recent.metrics()
         metrics |= self.agent.epoch_metrics()
         observer.after_epoch(
             metrics | {f"noise/{name}": value for name, value in self.noise.metrics().items()}

@@ -6,6 +6,7 @@ import signal
 import statistics
 import subprocess
 import sys
+from importlib.metadata import version
 
 import gymnasium as gym
 import pytest
@@ -98,3 +99,7 @@ def test_mistakes_in_eval(arguments, message, run, command):
     code, _, errors = command("eval", run, *arguments.split())
     assert code == 2
     assert message in errors
+
+
+def test_the_version_is_rltrains_own(command):
+    assert command("--version")[:2] == (0, f"rltrain {version('rltrain')}\n")

@@ -53,7 +53,25 @@ def test_a_count_in_scientific_notation():
         ("eval nowhere", "There is no folder nowhere."),
         ("resume .", "is not a run folder"),
         ("list --config-dir nowhere", "there is no folder nowhere"),
-        ("--sweep", "Unrecognized arguments: --sweep"),
+        ("--seed 3", "Unrecognized arguments: --seed. Settings have no dashes"),
+        ("lr=1", "Did you mean agent.actor_lr or agent.critic_lr?"),
+        ("zzz=1", "Unknown key zzz. `--cfg job` prints every key."),
+        ("noise=null", "Did you mean none?"),
+        ("agent=1", "Unknown agent 1."),
+        ("device=gpu", "Did you mean cuda?"),
+        ("tuned=3", "tuned must be a mapping"),
+        ("hydra.run.dir=", "hydra.run.dir needs a value."),
+        ("agent.hidden=64", "as in agent.hidden=[64]."),
+        ("agent.hidden=64,64", "or put a list in [brackets]"),
+        ("agent.hidden=[64, 64]", "without spaces"),
+        ("env=my/reach.yaml", "--config-dir DIR env=reach."),
+        ("agent=mine.yaml", "--config-dir DIR agent=mine."),
+        ("env=my.module.Thing", "write my.module:Thing."),
+        ("env=tests.toys:Countre", "tests.toys has no Countre. Did you mean Counter?"),
+        ("agent=dqn env=FrozenLake-v1 env.kwargs.map_name=9x9", "{'map_name': '9x9'}: KeyError"),
+        ("env=pendulum env.wrappers=[gymnasium.wrappers.GrayscaleObservation]", "requires an image"),
+        ("env=pendulum env.wrappers=[builtins.str]", "gave a str, not the wrapped env"),
+        ("env=pendulum agent.network={_target_:torch.nn.Linear,x:1}", "Cannot make torch.nn.Linear"),
     ],
 )
 def test_a_mistake_gets_one_line_and_leaves_nothing(arguments, message, command, workdir, monkeypatch):
@@ -63,6 +81,16 @@ def test_a_mistake_gets_one_line_and_leaves_nothing(arguments, message, command,
     assert (code, output, errors.count("\n")) == (2, "", 1)
     assert message in errors
     assert list(workdir.iterdir()) == []
+
+
+def test_an_env_id_alone_gets_neither_the_name_nor_the_preset_of_the_default_env():
+    assert config_of("env.id=Pendulum-v1") == config_of("env=Pendulum-v1")
+    assert config_of("env=walker env.id=BipedalWalker-v3").env.name == "walker"
+
+
+@pytest.mark.parametrize("override", ["agent.network=own.Net", "agent.network._target_=own.Net"])
+def test_a_network_is_named_as_the_other_parts_are(override):
+    assert config_of(override).agent.network == {"_target_": "own.Net"}
 
 
 def test_every_shipped_env_composes():
@@ -167,6 +195,29 @@ def test_a_users_preset_applies_by_itself_unless_a_shipped_one_hides_it(own):
     assert yaml.safe_load(output)["agent"]["gamma"] == 0.5
     _, _, errors = own(preset, "agent=ddpg", "env=walker", name="preset/ddpg_walker.yaml")
     assert "has the name of a shipped file" in errors
+
+
+def test_epochs_on_the_command_line_replace_a_files_total_steps(own):
+    content = f"{OWN}train: {{total_steps: 7}}".encode()
+    assert yaml.safe_load(own(content)[1])["train"]["total_steps"] == 7
+    assert yaml.safe_load(own(content, "agent=own", "train.epochs=3")[1])["train"]["total_steps"] is None
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("env/own.yaml", "needs `defaults: [base, _self_]`"), ("preset/ddpg_own.yml", "to ddpg_own.yaml")],
+)
+def test_a_file_without_its_base_or_with_another_suffix(name, message, own):
+    code, _, errors = own(b"id: Pendulum-v1", "env=own", name=name)
+    assert code == 2
+    assert message in errors
+
+
+def test_a_whole_experiment_in_one_file(command, workdir):
+    (workdir / "mine.yaml").write_text("defaults: [config, override agent: sac, _self_]\nseed: 4")
+    config = yaml.safe_load(command("--config-dir", ".", "--config-name", "mine", "--cfg", "job")[1])
+    assert (config["agent"]["name"], config["seed"]) == ("sac", 4)
+    assert "--config-dir adds to them" in command("--config-path", ".", "--config-name", "mine")[2]
 
 
 @pytest.mark.parametrize("text", ["[é] (1)", "it's a=b", "007"])

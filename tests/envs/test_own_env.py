@@ -144,6 +144,14 @@ def test_numbers_in_info_are_logged():
     assert all(name[0].isalpha() for name in row)  # none is a spreadsheet's formula
 
 
+def test_is_success_may_be_given_only_when_true():
+    class Terse(Counter):
+        def info(self):
+            return {"is_success": True} if self.total == 10 else {}
+
+    assert rows_of(train("train.epochs=1", env=Terse))[0]["train/success_rate"] == 0.25
+
+
 class OldReset(Counter):
     def reset(self):
         return self.observe()
@@ -204,6 +212,7 @@ class Faulty(Counter):
         ("obs = np.zeros(2)", "the observation does not fit", False),
         ("1 / 0", 'faulty.py", line 8, in step', False),
         ("1 / 0", 'faulty.py", line 8, in step', True),
+        ("raise SystemExit(0)", "it raised SystemExit(0)", False),
         ("__import__('os')._exit(3)", "its worker process died", True),
     ],
 )
@@ -288,6 +297,8 @@ def test_ways_to_name_an_env(name, workdir, monkeypatch):
         ("def (", "env=./own.py:Reach", "own.py, line 1)"),
         ("raise ModuleNotFoundError(name='gym')", "env=./own.py:Reach", "imports the old Gym"),
         ("from tests.toys import Counter", "env=./own.py:Counter env.kwargs.size=3", "argument 'size'"),
+        ("raise SystemExit", "env=./own.py:Reach", 'under `if __name__ == "__main__":`'),
+        ("from tests.toys import *; env = Counter()", "env=./own.py:env", "must be a class or function"),
     ],
 )
 def test_mistakes_in_naming_an_env(source, override, message, command, workdir):
@@ -295,3 +306,24 @@ def test_mistakes_in_naming_an_env(source, override, message, command, workdir):
     code, _, errors = command(*words(TINY, override))
     assert (code, errors.count("\n")) == (2, 1)
     assert message in errors
+
+
+def test_a_registered_env_whose_package_is_missing(monkeypatch):
+    monkeypatch.setitem(gym.registry, "Gone-v0", gym.envs.registration.EnvSpec("Gone-v0", "gone_away:Env"))
+    with pytest.raises(ConfigError, match="No module named 'gone_away'"):
+        train("env=Gone-v0")
+
+
+def test_a_fault_in_the_constructor_shows_the_users_traceback(command, workdir):
+    (workdir / "own.py").write_text("def make():\n    1 / 0")
+    code, _, errors = command(*words(TINY), "env=./own.py:make")
+    assert code == 1
+    assert 'own.py", line 2, in make' in errors
+
+
+def test_a_file_inside_a_package_imports_its_neighbours(workdir):
+    (workdir / "src/robots").mkdir(parents=True)
+    (workdir / "src/robots/__init__.py").touch()
+    (workdir / "src/robots/base.py").write_text("from tests.toys import Counter")
+    (workdir / "src/robots/arm.py").write_text("from .base import Counter")
+    assert parts_of(TINY, "env=./src/robots/arm.py:Counter").spec.obs_shape == (1,)

@@ -182,3 +182,23 @@ def test_an_env_that_draws_from_the_global_generator():
             return np.array([self.layout + np.random.random()], np.float32)
 
     check_exact(env=Careless)
+
+
+def test_an_env_that_ignores_its_seed_and_samples_its_spaces():
+    class Unseeded(Counter):
+        def __init__(self):
+            super().__init__()
+            self.observation_space = gym.spaces.Dict(at=gym.spaces.Box(0, 1, (2,)))
+
+        def reset(self, *, seed=None, options=None):
+            self.t = 0
+            return self.observe(), {}
+
+        def observe(self):
+            return {"at": self.observation_space.sample()["at"] * self.np_random.random()}
+
+    check_exact(env=Unseeded)
+
+
+def test_a_state_dict_that_cannot_be_loaded_is_passed_over():
+    check_exact(env=type("Half", (Counter,), {"state_dict": lambda self: {"t": self.t}}))

@@ -1,0 +1,48 @@
+"""The paths to a user's code that a config holds."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from rltrain.config.schema import Config
+from rltrain.loading import is_file_target
+
+
+def with_absolute_paths(config: Config) -> Config:
+    """So that the run resumes from any directory."""
+    config.init_from = config.init_from and str(_absolute(Path(config.init_from)))
+    return _mapped(config, _absolute)
+
+
+def after_a_move(config: Config) -> Config:
+    """Code that is gone from where a stored config says is looked for under the working directory."""
+    # The shortest is the directory that the run was started from, or holds it.
+    roots = sorted(map(Path, config.code_paths), key=lambda root: len(root.parts))
+
+    def found(path: Path) -> Path:
+        here = (Path.cwd() / path.relative_to(root) for root in roots if path.is_relative_to(root))
+        return next((candidate for candidate in (path, *here) if candidate.exists()), path)
+
+    return _mapped(config, found)
+
+
+def _absolute(path: Path) -> Path:
+    return path.expanduser().resolve()
+
+
+def _mapped(config: Config, change: Callable[[Path], Path]) -> Config:
+    def target(entry: Any) -> Any:
+        if isinstance(entry, dict) and "_target_" in entry:
+            return entry | {"_target_": target(str(entry["_target_"]))}
+        if not (isinstance(entry, str) and is_file_target(entry)):
+            return entry
+        file, _, name = entry.rpartition(":")
+        return f"{change(Path(file))}:{name}"
+
+    for part in (config.agent, config.buffer, config.noise):
+        part.target = target(part.target)
+    config.agent.network = target(config.agent.network)
+    config.env.id = target(config.env.id)
+    config.env.wrappers = [target(wrapper) for wrapper in config.env.wrappers]
+    config.code_paths = [str(change(Path(folder))) for folder in config.code_paths]
+    return config
