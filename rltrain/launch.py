@@ -62,16 +62,18 @@ def resume(
         loop = Loop(parts)
         recorder = Recorder(loop, folder, store, display, stop, began, _clips(config, factory))
         checkpoint = _restore(loop, store, display)
-        if checkpoint and _is_complete(loop, folder, checkpoint):
-            display.notice(
-                f"{shown(folder.path)} is finished. To extend it, raise what ended it, "
-                f"as in train.total_steps={2 * loop.progress.env_steps}."
-            )
-            return folder.path
         if checkpoint:
+            recorder.take_up_clocks(checkpoint)
+            if _is_complete(loop, folder, checkpoint):
+                display.notice(f"{shown(folder.path)} is finished. To extend it, add {recorder.extension()}.")
+                return folder.path
             display.notice(f"Resuming at step {loop.progress.env_steps:,}.")
             for file, digest in recorder.sources.items():
-                if checkpoint["sources"].get(file, digest) != digest:
+                # By name too, since the file may have moved.
+                before = {
+                    then for old, then in checkpoint["sources"].items() if Path(old).name == Path(file).name
+                }
+                if before and digest not in before:
                     display.notice(
                         f"{file} was edited since the checkpoint; the run goes on with the new code."
                     )

@@ -84,7 +84,7 @@ class Display:
         self._say(Text(line), to_screen=self.live is None)
         self.refresh(summary, rate)
 
-    def close(self, summary: Summary | None) -> None:
+    def close(self, summary: Summary | None, extension: str) -> None:
         """Without a summary, the run never really began."""
         if self.live:
             with suppress(OSError):
@@ -99,7 +99,7 @@ class Display:
         )
         self._say(Text(outcome, {"finished": "bold green", "failed": "bold red"}.get(status, "bold yellow")))
         if status == "finished":
-            longer = f"rltrain resume {path} train.total_steps={2 * summary['total_steps']}"
+            longer = f"rltrain resume {path} {extension}"
             self._facts({"score": f"rltrain eval {path}", "watch": f"rltrain play {path}", "extend": longer})
         else:
             self._facts({"resume": f"rltrain resume {path}"})

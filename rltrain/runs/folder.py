@@ -39,11 +39,14 @@ class RunFolder:
     @classmethod
     def existing(cls, path: str | Path) -> "RunFolder":
         folder = cls(path)
-        if not folder.holds_run:
-            raise ConfigError(
-                f"{path} is not a run folder." if folder.path.exists() else f"There is no folder {path}."
-            )
-        return folder
+        if folder.holds_run:
+            return folder
+        if not folder.path.exists():
+            raise ConfigError(f"There is no folder {path}.")
+        inside = sorted(Path(path).glob("*/summary.json"), key=lambda file: -file.stat().st_mtime)
+        nearby = [*Path(path).parents[:2], *(file.parent for file in inside)]
+        hint = next((f" Did you mean {other}?" for other in nearby if cls(other).holds_run), "")
+        raise ConfigError(f"{path} is not a run folder.{hint}")
 
     @classmethod
     @contextmanager

@@ -1,5 +1,6 @@
 """Keeps a running loop's folder up to date: metrics, checkpoints, summary and display."""
 
+import math
 import platform
 import time
 import traceback
@@ -45,11 +46,12 @@ class Recorder:
         self.written_best: State | None = None
         self.said_cut = False
 
+    def take_up_clocks(self, checkpoint: State) -> None:
+        self.clocks |= checkpoint["clocks"]
+        self.began -= checkpoint["seconds"]
+
     def run(self, threaded: bool, checkpoint: State | None = None) -> None:
         """Train to the end, from `checkpoint` if the loop was restored from one."""
-        if checkpoint:
-            self.clocks |= checkpoint["clocks"]
-            self.began -= checkpoint["seconds"]
         self.lap_began = self.saved_at = time.perf_counter()
         self.first = (self.loop.progress.env_steps, self.lap_began)
         self.epoch_began = (self.loop.progress.env_steps, self.clocks["train_seconds"])
@@ -61,7 +63,7 @@ class Recorder:
                 self.folder, self.config, checkpoint["metrics"] if checkpoint else BEGINNING
             )
             self._banner()
-            with closing(self.metrics), self.compiling.installed():
+            with closing(self.metrics), self.compiling.installed(), self.stop.announced(self.display.notice):
                 self._keep_best()
                 self.save()
                 self.loop.run(self, threaded)
@@ -70,11 +72,13 @@ class Recorder:
         except KeyboardInterrupt:
             ending = {"status": "interrupted"}
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             ending = {"status": "failed", "error": str(error) if isinstance(error, RunError) else repr(error)}
             self.display.log(traceback.format_exc())
             if isinstance(error, OSError):
                 raise RunError(f"{error}. The last whole checkpoint is kept.") from None
+            if isinstance(error, SystemExit):
+                raise RunError(f"The run's code raised {error!r}. train.log has the traceback.") from None
             if isinstance(error, ConfigError):
                 # It removes a new run's folder, which is right only while nothing would be lost.
                 if self.loop.progress.epochs or self.loop.progress.cycle:
@@ -157,6 +161,18 @@ class Recorder:
             "versions": _versions(),
         }
 
+    def extension(self) -> str:
+        """The overrides that let a finished run go on: each limit that it has reached, raised."""
+        train, steps, best = self.config.train, self.loop.progress.env_steps, self.loop.evaluator.best_return
+        seconds, overrides = time.perf_counter() - self.began, []
+        if steps >= self.config.total_steps:
+            overrides.append(f"train.total_steps={2 * steps}")
+        if train.target_return is not None and best is not None and best >= train.target_return:
+            overrides.append("train.target_return=null")
+        if train.max_seconds is not None and seconds >= train.max_seconds:
+            overrides.append(f"train.max_seconds={math.ceil(2 * seconds)}")
+        return " ".join(overrides)
+
     def _policy(self) -> State:
         """All that `load_policy` and `init_from` need."""
         loop, parts = self.loop, self.loop.parts
@@ -207,13 +223,17 @@ class Recorder:
                 "engine": f"{parts.engine} on {parts.agent.device.type} ({parts.engine_reason})",
             }
         )
+        if config.train.train_steps and config.total_steps - config.cycle_steps < config.train.warmup_steps:
+            self.display.notice(
+                f"This run ends within train.warmup_steps={config.train.warmup_steps}, so it learns nothing."
+            )
 
     def _close(self, ending: Summary) -> None:
         summary = self.summary() | ending
         with suppress(OSError):  # a full disk is already being reported
             self.folder.write_summary(summary)
         self.display.refresh(summary, self._rate())
-        self.display.close(summary if ending else None)
+        self.display.close(summary if ending else None, self.extension())
 
 
 @cache

@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
@@ -10,15 +10,30 @@ from types import FrameType
 STOPS = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR2") if hasattr(signal, name)
 ]
+PATIENCE = 1.0  # seconds that a stop may take without a word
 
 
 class Stop:
     signal: int | None = None
+    reminder: threading.Timer | None = None
 
     def request(self, number: int, frame: FrameType | None = None) -> None:
         if self.signal is not None and number == signal.SIGINT:
             raise KeyboardInterrupt
-        self.signal = self.signal or number
+        first, self.signal = self.signal is None, self.signal or number
+        if first and number == signal.SIGINT and self.reminder:
+            self.reminder.start()
+
+    @contextmanager
+    def announced(self, notice: Callable[[str], None]) -> Iterator[None]:
+        """With a slow env Ctrl-C would seem unheard, and the second one costs what is not yet saved."""
+        message = "Stopping at the end of this cycle, to save. Ctrl-C again quits at once."
+        self.reminder = reminder = threading.Timer(PATIENCE, notice, [message])
+        try:
+            yield
+        finally:
+            self.reminder = None
+            reminder.cancel()
 
     @contextmanager
     def listening(self) -> Iterator[None]:

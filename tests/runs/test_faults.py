@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import sys
+import threading
 from pathlib import Path
 from unittest.mock import patch
 
@@ -14,7 +15,8 @@ import torch
 import rltrain
 from rltrain.agents import DDPG
 from rltrain.errors import RunError
-from rltrain.runs import archive, checkpoints
+from rltrain.runs import archive, checkpoints, signals
+from rltrain.runs.console import Display
 from rltrain.runs.folder import RunFolder
 from scripts import kill_test
 from scripts.kill_test import differences
@@ -187,3 +189,19 @@ def test_a_save_writes_only_new_rows_and_keeps_few(workdir):
         run = train(RUN, "train.epochs=6 agent.n_step=1")
     assert (sum(written), max(written)) == (288, 16)
     assert sum(len(archive.read(file)["reward"]) for file in run.glob("checkpoints/replay/*")) == 48
+
+
+def test_a_ctrl_c_that_takes_a_while_is_answered(monkeypatch):
+    notices, answered = [], threading.Event()
+    monkeypatch.setattr(signals, "PATIENCE", 0)
+    monkeypatch.setattr(Display, "notice", lambda self, text: (notices.append(text), answered.set()))
+    slow = after_step(16, lambda: (signal.raise_signal(signal.SIGINT), answered.wait(60)))
+    with slow, pytest.raises(KeyboardInterrupt):
+        train("env=pendulum")
+    assert notices == ["Stopping at the end of this cycle, to save. Ctrl-C again quits at once."]
+
+
+def test_code_that_exits_has_not_finished_the_run(workdir):
+    with after_step(16, sys.exit), pytest.raises(rltrain.RunError, match="SystemExit"):
+        train("env=pendulum hydra.run.dir=run")
+    assert summary_of(workdir / "run")["status"] == "failed"

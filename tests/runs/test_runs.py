@@ -3,11 +3,13 @@
 import json
 import shutil
 from datetime import datetime
+from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
+import yaml
 
 import rltrain
 from rltrain.errors import ConfigError
@@ -186,6 +188,56 @@ def test_resume_from_elsewhere_after_a_move_and_an_edit(command, workdir, monkey
     assert code == 0
     assert f"{source} was edited" in output
     assert differences(unbroken, moved) == []
+
+
+def test_a_project_that_moves_takes_its_code_along(command, workdir, monkeypatch):
+    (workdir / "old/src").mkdir(parents=True)
+    monkeypatch.chdir(workdir / "old")
+    Path("own.py").write_text("from rltrain.agents import DDPG\nfrom tests.toys import Counter")
+    run = interrupted(32, "env=./own.py:Counter agent._target_=./own.py:DDPG code_paths=[src]")
+    assert yaml.safe_load((run / "config.yaml").read_text())["code_paths"][0] == str(workdir / "old/src")
+    monkeypatch.chdir(workdir)
+    monkeypatch.chdir(Path("old").rename("new"))
+    assert rltrain.load_policy("run").env_steps == 32
+    Path("own.py").write_text(Path("own.py").read_text() + "  # edited")
+    code, output, _ = command("resume", "run")
+    assert code == 0
+    assert f"{workdir / 'new/own.py'} was edited" in output
+    assert str(workdir / "old") not in Path("run/config.yaml").read_text()
+
+
+def test_kwargs_come_back_as_they_were_given():
+    given = []
+
+    def make(**kwargs):
+        given.append(repr(kwargs))
+        return Counter()
+
+    run = interrupted(32, "env.kwargs={far:inf,unknown:nan,prices:{1:2}}", env=make)
+    rltrain.resume(run, env=make)
+    assert set(given) == {"{'far': inf, 'unknown': nan, 'prices': {1: 2}}"}
+    assert repr(rltrain.load_policy(run).config.env.kwargs) == given[0]
+
+
+@pytest.mark.parametrize("limit", ["train.target_return=10", "train.max_seconds=1e-9"])
+def test_the_command_offered_to_extend_a_run_does(limit, command):
+    _, output, _ = command(*words(TINY, limit, "env=tests.toys:Counter hydra.run.dir=run"))
+    offered = output.splitlines()[-1].split()[2:]
+    assert offered[-1].partition("=")[0] == limit.partition("=")[0]
+    assert f"add {limit.partition('=')[0]}=" in command("resume", "run")[1]
+    assert "Resuming at step" in command(*offered)[1]
+
+
+def test_a_run_too_short_to_learn_says_so(capsys):
+    for warmup, updates in ((80, 2), (81, 0)):
+        assert summary_of(train(f"train.warmup_steps={warmup}", env=Counter))["updates"] == updates
+        assert ("learns nothing" in capsys.readouterr().out) == (updates == 0)
+
+
+def test_a_path_near_a_run_is_answered_with_the_run(command):
+    train("hydra.run.dir=runs/one train.epochs=1", env=Counter)
+    for path in ("runs", "runs/one/checkpoints/last.pt"):
+        assert f"is not a run folder. Did you mean {Path('runs/one')}?" in command("resume", path)[2]
 
 
 def test_a_run_from_a_gpu(command):
