@@ -1,7 +1,6 @@
 # @package _global_
 agent:
   gamma: 0.97
-  n_step: 3
   actor_lr: 2e-3
   critic_lr: 2e-3
   scale_rewards: false
@@ -12,9 +11,15 @@ env:
 
 train:
   epochs: 10
+  train_steps: 50
 
 eval:
-  episodes: 10
-  confirm_episodes: 60
+  episodes: 20
+  confirm_episodes: 130
   confirm_above: -400
   average_steps: 1000
+
+# The critic values the policy that fills the buffer: rare, bold moves and a short memory keep that near the actor.
+tuned:
+  replay: {capacity: 4000}
+  gaussian: {sigma: 2.5, epsilon_end: 0.2, epsilon_steps: 15000}
