@@ -112,8 +112,10 @@ def _factory_id(factory: Callable[..., Any]) -> str:
 def own_folder(path: str) -> Path:
     """What `--config-dir` names."""
     folder = _folder(path, "--config-dir")
-    for file in (file for group in GROUPS for file in (folder / group).glob("*.yml")):
-        raise ConfigError(f"Rename {file} to {file.stem}.yaml, since Hydra reads no .yml files.")
+    for file in (file for group in GROUPS for file in (folder / group).glob("*")):
+        match = re.fullmatch(r"(.+?)\.ya?ml(\.txt)?", file.name, re.IGNORECASE)
+        if match and file.suffix != ".yaml":
+            raise ConfigError(f"Rename {file} to {match[1]}.yaml, since Hydra reads no other suffix.")
     return folder
 
 

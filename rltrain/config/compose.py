@@ -28,12 +28,13 @@ from rltrain.config.paths import with_absolute_paths
 from rltrain.config.schema import Config
 from rltrain.errors import ConfigError, suggest
 
+SECTIONS = (*GROUPS, "train", "eval", "checkpoint", "tuned")
 MEANT = {"gpu": "cuda", "None": "none"}  # no near spelling would find these
 HYDRAS_RUN_DIR = "outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}"
 
 
 class UsersFiles(FileConfigSource):
-    """Reads the `# @package` header behind a byte-order mark or a comment too."""
+    """Reads the `# @package` header behind a byte-order mark or a comment too, and skips empty sections."""
 
     def load_config(self, config_path: str) -> ConfigResult:
         file = Path(self.path, self._normalize_file_name(config_path))
@@ -44,15 +45,18 @@ class UsersFiles(FileConfigSource):
         text = re.sub(r"(?m)^\s*(#(?!\s*@).*|---\s*)$", "", file.read_text("utf-8-sig"))
         result.header = self._get_header_dict(text)
         content = OmegaConf.to_container(result.config)
-        if file.parent.name in GROUPS and not isinstance(content, dict):
-            raise ConfigError(f"{file} must hold keys and values, not a list.")
-        if file.parent.name in GROUPS and result.header["package"] is None and _has_sections(content):
+        group = file.parent.name
+        if not isinstance(content, dict):
+            if group in GROUPS:
+                raise ConfigError(f"{file} must hold keys and values, not a list.")
+            return result
+        has_sections = any(isinstance(content.get(section), dict) for section in SECTIONS)
+        if group in GROUPS and result.header["package"] is None and (has_sections or group == "preset"):
             raise ConfigError(f"{file} needs `# @package _global_` as its first line.")
+        for section in SECTIONS:
+            if content.get(section, {}) is None:  # all its keys are commented out, and null would replace it
+                del result.config[section]
         return result
-
-
-def _has_sections(content: Any) -> bool:
-    return any(isinstance(content.get(section), dict) for section in (*GROUPS, "train", "eval"))
 
 
 def loader(arguments: Arguments) -> ConfigLoaderImpl:

@@ -31,7 +31,8 @@ def unknown_key(key: str, valid: Collection[str]) -> ConfigError:
     nearby = [each for each in matches if each.startswith(key.removesuffix(name))]
     match = " or ".join(nearby or matches) or nearest(key, valid)
     return ConfigError(
-        f"Unknown key {key}. " + (f"Did you mean {match}?" if match else "`--cfg job` prints every key.")
+        f"Unknown key {key}. "
+        + (f"Did you mean {match}?" if match else "`rltrain --cfg job` prints every key.")
     )
 
 

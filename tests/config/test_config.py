@@ -55,7 +55,7 @@ def test_a_count_in_scientific_notation():
         ("list --config-dir nowhere", "there is no folder nowhere"),
         ("--seed 3", "Unrecognized arguments: --seed. Settings have no dashes"),
         ("lr=1", "Did you mean agent.actor_lr or agent.critic_lr?"),
-        ("zzz=1", "Unknown key zzz. `--cfg job` prints every key."),
+        ("zzz=1", "Unknown key zzz. `rltrain --cfg job` prints every key."),
         ("noise=null", "Did you mean none?"),
         ("agent=1", "Unknown agent 1."),
         ("device=gpu", "Did you mean cuda?"),
@@ -161,8 +161,9 @@ def own(workdir, command):
         f"---\n{OWN}".encode(),
         OWN.replace("2.5e-1", "'0.25'").encode(),
         f"{OWN}env:\n  kwargs:\n  wrappers:\n".encode(),
+        f"{OWN}train:\n  # epochs: 3\n".encode(),
     ],
-    ids=["BOM and CRLF", "comment", "document marker", "quoted number", "empty keys"],
+    ids=["BOM and CRLF", "comment", "document marker", "quoted number", "empty keys", "empty section"],
 )
 def test_a_users_yaml_as_editors_save_it(content, own):
     clean = own(OWN.encode())
@@ -193,6 +194,7 @@ def test_a_users_preset_applies_by_itself_unless_a_shipped_one_hides_it(own):
     preset = b"# @package _global_\nagent: {gamma: 0.5}\n"
     _, output, _ = own(preset, "agent=sac", "env=taxi", name="preset/sac_taxi.yaml")
     assert yaml.safe_load(output)["agent"]["gamma"] == 0.5
+    assert "needs `# @package" in own(b"seed: 3", "agent=sac", "env=taxi", name="preset/sac_taxi.yaml")[2]
     _, _, errors = own(preset, "agent=ddpg", "env=walker", name="preset/ddpg_walker.yaml")
     assert "has the name of a shipped file" in errors
 
@@ -205,7 +207,11 @@ def test_epochs_on_the_command_line_replace_a_files_total_steps(own):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("env/own.yaml", "needs `defaults: [base, _self_]`"), ("preset/ddpg_own.yml", "to ddpg_own.yaml")],
+    [
+        ("env/own.yaml", "needs `defaults: [base, _self_]`"),
+        ("preset/ddpg_own.yml", "to ddpg_own.yaml"),
+        ("env/own.YAML", "to own.yaml"),
+    ],
 )
 def test_a_file_without_its_base_or_with_another_suffix(name, message, own):
     code, _, errors = own(b"id: Pendulum-v1", "env=own", name=name)
