@@ -1,5 +1,6 @@
 """From a config to a run's parts. Refuses those that cannot work together."""
 
+import math
 from contextlib import ExitStack, closing
 from typing import Any
 
@@ -123,6 +124,11 @@ def _check_fit(config: Config, spec: Spec) -> tuple[type[Buffer], type[Noise]]:
         raise ConfigError(
             f"noise={config.noise.name} cannot serve the {kind} actions of {env}. Use noise={NOISES[kind]}."
         )
+    if issubclass(agent, CACLA):
+        if config.noise.name == "none" and is_shipped(config.noise):
+            raise ConfigError(f"{name} learns only from actions that got noise. Use noise=gaussian.")
+        if (config.buffer.capacity or math.inf) < config.agent.batch_size:
+            raise ConfigError(f"{name} needs a buffer.capacity of agent.batch_size or more.")
     if config.agent.name in ("rule", "random") and (config.noise.name != "none" or config.eval.average_steps):
         raise ConfigError(
             f"{name} has no weights to explore with or to average. Use noise=none eval.average_steps=null."

@@ -99,7 +99,7 @@ def cells(values: Any) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runs", nargs="*", help="runs of `rltrain agent=dqn env=elevator` to measure too")
+    parser.add_argument("runs", nargs="*", help="runs to measure too: of the default building and view")
     parser.add_argument("--hours", type=int, default=48, help="simulated hours for each row")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()

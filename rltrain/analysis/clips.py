@@ -22,7 +22,7 @@ class Clips:
         self.config, self.factory = config, factory
         runner = drawing_runner(config, factory)
         try:
-            with closing(runner.env), globals_preserved():
+            with closing(runner), globals_preserved():
                 Camera(runner, config, video.GIF_FPS).runner.reset(config.eval.seed)
         except ConfigError as error:
             raise ConfigError(f"eval.video_every needs pictures. {error}") from None
@@ -30,7 +30,7 @@ class Clips:
     def __call__(self, policy: Policy, stopping: Callable[[], bool]) -> bytes:
         """A GIF, which a stop cuts short."""
         runner = drawing_runner(self.config, self.factory)
-        with closing(runner.env), globals_preserved():
+        with closing(runner), globals_preserved():
             camera = Camera(runner, self.config, video.GIF_FPS)
             film = video.sized(camera.film(policy, self.config.eval.seed, SECONDS), widest=WIDTH)
             rest = itertools.takewhile(lambda _: not stopping(), film)

@@ -63,7 +63,7 @@ def trial(
         stored["code_paths"].append(str(Path.cwd()))
     config = changes.apply(stored, settings)
     runner = make_runner(config)
-    with closing(runner.env), torch_threads(config.device.threads or 1):
+    with closing(runner), torch_threads(config.device.threads or 1):
         if replace(runner.codec.spec(), masked=False) != replace(loaded.codec.spec(), masked=False):
             raise ConfigError(
                 "This env's observations or actions differ from those that the policy was trained on."

@@ -66,6 +66,7 @@ def main(argv: list[str]) -> None:
         "checkpoint": arguments.checkpoint,
         "env_steps": stage.loaded.env_steps,
         "seed": arguments.seed,
+        "env_kwargs": stage.config.env.kwargs,
     }
     if cut := sum(episode.cut for episode in episodes):
         limit = stage.config.eval.max_steps

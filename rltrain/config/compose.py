@@ -96,7 +96,13 @@ def to_config(composed: DictConfig, arguments: Arguments) -> Config:
             resolve=True,
             throw_on_missing=True,
         )
-    config = with_absolute_paths(validate(data))
+    try:
+        config = with_absolute_paths(validate(data))
+    except ConfigError as error:
+        given = {parse_override(override).key_or_group for override in arguments.overrides}
+        if str(error).startswith("Unknown key agent.") and "preset" in given and "agent" not in given:
+            raise ConfigError(f"{error} A preset does not choose its agent: add agent=NAME.") from None
+        raise
     prefer_epochs(config, arguments.overrides)
     folders = [str(folder) for folder in (Path.cwd(), arguments.user_dir) if folder]
     config.code_paths = list(dict.fromkeys(config.code_paths + folders))

@@ -1,4 +1,4 @@
-"""The paths to a user's code that a config holds."""
+"""The paths to a user's code and data that a config holds."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,6 +6,8 @@ from typing import Any
 
 from rltrain.config.schema import Config
 from rltrain.loading import is_file_target
+
+ELEVATOR, TRAFFIC_NAMES = "rltrain/Elevator-v0", ("uniform", "day")
 
 
 def with_absolute_paths(config: Config) -> Config:
@@ -44,5 +46,8 @@ def _mapped(config: Config, change: Callable[[Path], Path]) -> Config:
     config.agent.network = target(config.agent.network)
     config.env.id = target(config.env.id)
     config.env.wrappers = [target(wrapper) for wrapper in config.env.wrappers]
+    traffic = config.env.kwargs.get("traffic")
+    if config.env.id == ELEVATOR and isinstance(traffic, str) and change(Path(traffic)).is_file():
+        config.env.kwargs["traffic"] = traffic if traffic in TRAFFIC_NAMES else str(change(Path(traffic)))
     config.code_paths = [str(change(Path(folder))) for folder in config.code_paths]
     return config

@@ -53,6 +53,9 @@ class TrainingEnv(gym.Wrapper):
             if hasattr(signal, name):
                 signal.signal(getattr(signal, name), signal.SIG_IGN)
 
+    def close(self) -> None:
+        self.runner.close()
+
     def describe(self) -> State:
         return self.runner.description
 

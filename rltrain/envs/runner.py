@@ -1,6 +1,7 @@
 """One env as the trainer sees it: encoded, checked, seeded for each episode, and restorable."""
 
 import math
+import sys
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -82,6 +83,12 @@ class Runner:
         if self.codec.team:
             reward = _shares(info.get("reward", reward), self.codec.members)
         return Outcome(self.view, reward, bool(terminated), bool(truncated), _numbers(info) if info else {})
+
+    def close(self) -> None:
+        try:
+            self.env.close()
+        except Exception as error:  # the work is done by now, and this must not hide how it ended
+            print(f"The env raised {error!r} as it was closed.", file=sys.stderr)
 
     def _view(self, raw: Any, info: dict[str, Any], before: Array | None) -> View:
         try:

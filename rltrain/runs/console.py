@@ -32,7 +32,8 @@ def is_live(console: Console) -> bool:
 
 def shown(path: Path) -> str:
     """As one would type it here."""
-    return shlex.quote(str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path))
+    text = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    return shlex.quote(f"./{text}" if text.startswith("-") else text)
 
 
 def duration(seconds: float) -> str:

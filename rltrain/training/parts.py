@@ -32,4 +32,4 @@ class Parts:
     def close(self) -> None:
         self.collector.envs.close()
         if self.evaluator.runner:
-            self.evaluator.runner.env.close()
+            self.evaluator.runner.close()

@@ -103,3 +103,18 @@ def test_mistakes_in_eval(arguments, message, run, command):
 
 def test_the_version_is_rltrains_own(command):
     assert command("--version")[:2] == (0, f"rltrain {version('rltrain')}\n")
+
+
+def test_eval_states_the_envs_options(run, command):
+    assert json.loads(command("eval", run, "--json", "env.kwargs.g=1")[1])["env_kwargs"] == {"g": 1}
+
+
+def test_a_folder_named_like_a_flag_is_offered_as_a_path(command):
+    assert "rltrain eval ./-x" in command(*words(TINY, "env=pendulum hydra.run.dir=-x"))[1]
+
+
+def test_a_traffic_file_is_found_from_another_directory(command, workdir, monkeypatch):
+    (workdir / "office.yaml").write_text("arrivals: 300")
+    command(*words("agent=rule env=elevator env.kwargs.traffic=office.yaml hydra.run.dir=run"))
+    monkeypatch.chdir(workdir / "run")
+    assert command("eval", ".", "--episodes", 1)[0] == 0

@@ -327,3 +327,12 @@ def test_a_file_inside_a_package_imports_its_neighbours(workdir):
     (workdir / "src/robots/base.py").write_text("from tests.toys import Counter")
     (workdir / "src/robots/arm.py").write_text("from .base import Counter")
     assert parts_of(TINY, "env=./src/robots/arm.py:Counter").spec.obs_shape == (1,)
+
+
+def test_an_env_that_fails_to_close_spoils_nothing(capsys):
+    class Stuck(Counter):
+        def close(self):
+            raise OSError("port busy")
+
+    assert summary_of(train(env=Stuck))["status"] == "finished"
+    assert capsys.readouterr().err.count("The env raised OSError('port busy') as it was closed.") == 2
