@@ -114,8 +114,6 @@ def run_peer(trainer: str, work: Work, threads: int) -> list[tuple[int, float]]:
         options["action_noise"] = NormalActionNoise(np.zeros(4), np.full(4, 0.1))
     if work.agent == "dqn":
         options |= {"exploration_initial_eps": 0.05, "exploration_final_eps": 0.05}
-        if trainer == "sbx":
-            options["policy_kwargs"] = {"n_units": work.hidden[0]}
     library = __import__({"sb3": "stable_baselines3", "sbx": "sbx"}[trainer])
     model = getattr(library, work.agent.upper())("CnnPolicy" if work.pixels else "MlpPolicy", env, **options)
     marks = []
