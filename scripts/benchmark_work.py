@@ -31,11 +31,15 @@ class Work:
 
 
 WALKER, CARTPOLE, SMALL = "BipedalWalker-v3", "CartPole-v1", (64, 64)
+QUICK_WALKER = "rltrain/Walker-v0"
 WORK = {
     "ddpg-1": Work(
         "DDPG walker 64-64", "ddpg", WALKER, 1, SMALL, 128, {"rltrain": 100, "sb3": 12, "sbx": 40}
     ),
     "ddpg": Work("DDPG walker 64-64", "ddpg", WALKER, 2, SMALL, 128, {"rltrain": 140, "sb3": 12, "sbx": 40}),
+    "ddpg-quick": Work(
+        "DDPG quick walker 64-64", "ddpg", QUICK_WALKER, 2, SMALL, 128, {"rltrain": 200, "sb3": 12, "sbx": 40}
+    ),
     "sac": Work("SAC walker 64-64", "sac", WALKER, 2, SMALL, 128, {"rltrain": 140, "sb3": 8, "sbx": 30}),
     "dqn": Work("DQN CartPole 64-64", "dqn", CARTPOLE, 1, SMALL, 64, {"rltrain": 600, "sb3": 25, "sbx": 80}),
     "wide": Work(
@@ -93,7 +97,7 @@ def run_peer(trainer: str, work: Work, threads: int) -> list[tuple[int, float]]:
     from stable_baselines3.common.noise import NormalActionNoise
     from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
 
-    import rltrain.envs  # noqa: F401 (registers the Atari env)
+    import rltrain.envs  # noqa: F401 (registers our envs)
 
     torch.set_num_threads(threads)
     env: Any = DummyVecEnv([lambda: gym.make(work.env, disable_env_checker=True)] * work.envs)
