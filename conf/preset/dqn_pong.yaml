@@ -2,7 +2,7 @@
 defaults: [dqn_atari, _self_]
 
 train:
-  epochs: 15
+  target_return: 19  # of 21; the last points come slowly
 
 eval:
   confirm_episodes: 6
