@@ -49,7 +49,7 @@ ROWS = {
     "rule_elevator": Row("agent=rule env=elevator", "LiftSim's rule: -0.68", seeds=1),
 }
 
-# Envs without a preset, for each agent's general defaults. Beside each is Gymnasium's threshold for solving it.
+# Envs without a preset, for each agent's general defaults, with Gymnasium's threshold for solving each.
 UNTUNED = {
     "InvertedPendulum-v5": ("solved at 950", ["ddpg", "td3", "sac", "cacla", "ppo"]),
     "LunarLanderContinuous-v3": ("solved at 200", ["ddpg", "td3", "sac"]),
