@@ -53,7 +53,7 @@ ROWS = {
 UNTUNED = {
     "InvertedPendulum-v5": ("solved at 950", ["ddpg", "td3", "sac", "cacla", "ppo"]),
     "LunarLanderContinuous-v3": ("solved at 200", ["ddpg", "td3", "sac"]),
-    "Reacher-v5": ("solved at -3.75", ["cacla"]),
+    "Reacher-v5": ("solved at -3.75", ["ddpg", "cacla"]),
     "Acrobot-v1": ("solved at -100", ["dqn", "ppo"]),
     "FrozenLake-v1": ("solved at 0.7", ["dqn"]),
 }
