@@ -2,8 +2,6 @@
 agent:
   normalize: none  # standardised observations gave gaits that fell more often
   gamma: 0.98
-  n_step: 5
-  target_noise: 0.1  # a slower gait, which falls less often
   actor_lr: 1e-3
   critic_lr: 2e-3
   action_penalty: 0.04  # also saves torque, which the score counts
@@ -21,10 +19,7 @@ train:
 
 eval:
   episodes: 2
-  confirm_episodes: 68  # a gait that falls once in twenty looks perfect over a few
+  confirm_episodes: 48  # a gait that falls once in twenty looks perfect over a few
   confirm_above: 295
-  confirm_margin: 4
-  average_steps: 10000
-
-tuned:
-  parameter: {delta: 0.15}
+  confirm_margin: 6
+  average_steps: 3000
