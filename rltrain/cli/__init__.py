@@ -24,7 +24,7 @@ COMMANDS = {
 HELP = """\
 rltrain: train a reinforcement-learning agent.
 
-  rltrain agent=ddpg env=walker            learn to walk, in about a minute
+  rltrain agent=ddpg env=walker            learn to walk, in about two minutes
   rltrain agent=dqn env=Acrobot-v1         any Gymnasium id
   rltrain agent=sac env=./reach.py:Reach   an env of your own
   rltrain agent=ppo env=cartpole seed=3 train.total_steps=2e5 agent.lr=1e-3
