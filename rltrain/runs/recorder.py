@@ -195,7 +195,8 @@ class Recorder:
         try:
             gif = self.film(self.loop.judged, self.stopping)
         except Exception as error:  # no video is worth a run
-            self.display.notice(f"This epoch has no video: {error!r}")
+            cause = str(error) if isinstance(error, RunError) else repr(error)
+            self.display.notice(f"This epoch has no video: {cause}")
         else:
             self.metrics.add_video(gif)
         self._lap("eval_seconds")

@@ -88,4 +88,5 @@ def test_a_video_that_fails_does_not_stop_the_run(workdir, capsys):
 
     run = train("agent=ddpg eval.video_every=1", env=Flaky)
     assert summary_of(run)["status"] == "finished"
-    assert capsys.readouterr().out.count("This epoch has no video: ZeroDivisionError") == 2
+    notice = "no video: The env failed in the episode with seed 10000: it raised ZeroDivisionError"
+    assert capsys.readouterr().out.count(notice) == 2
