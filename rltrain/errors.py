@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import traceback
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -12,6 +13,15 @@ class ConfigError(ValueError):
 
 class RunError(RuntimeError):
     """A run that cannot go on: exit code 1. A note holds the traceback of a user's code."""
+
+    @staticmethod
+    def of(cause: BaseException) -> "RunError":
+        """Whatever a user's code raised, with its traceback as the note."""
+        if isinstance(cause, RunError):
+            return cause
+        error = RunError(f"it raised {cause!r}")
+        error.add_note("".join(traceback.format_exception(cause)))
+        return error
 
     def within(self, context: str) -> "RunError":
         error = RunError(f"{context}: {self}.")

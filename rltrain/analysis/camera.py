@@ -50,10 +50,7 @@ class Camera:
         except ConfigError:
             raise
         except (Exception, SystemExit) as cause:
-            error = cause if isinstance(cause, RunError) else RunError(f"it raised {cause!r}")
-            if error is not cause:
-                error.add_note(traceback.format_exc())
-            raise error.within(f"The env failed in the episode with seed {seed}") from None
+            raise RunError.of(cause).within(f"The env failed in the episode with seed {seed}") from None
 
     def _pictures(self, policy: Policy, seed: int) -> Iterator[Image.Image]:
         for step, outcome in enumerate(steps(policy, self.runner, seed, self.config.eval), 1):

@@ -2,7 +2,6 @@
 
 import copy
 import statistics
-import traceback
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -60,10 +59,9 @@ def play(
     except (Abandoned, ConfigError):
         raise
     except (Exception, SystemExit) as cause:
-        error = cause if isinstance(cause, RunError) else RunError(f"it raised {cause!r}")
-        if error is not cause:
-            error.add_note(traceback.format_exc())
-        raise error.within(f"The env failed in the evaluation episode with seed {seed}") from None
+        raise RunError.of(cause).within(
+            f"The env failed in the evaluation episode with seed {seed}"
+        ) from None
     return Episode(runner.score, runner.length, not (outcome.terminated or outcome.truncated), outcome.info)
 
 
