@@ -47,7 +47,9 @@ def _mapped(config: Config, change: Callable[[Path], Path]) -> Config:
     config.env.id = target(config.env.id)
     config.env.wrappers = [target(wrapper) for wrapper in config.env.wrappers]
     traffic = config.env.kwargs.get("traffic")
-    if config.env.id == ELEVATOR and isinstance(traffic, str) and change(Path(traffic)).is_file():
-        config.env.kwargs["traffic"] = traffic if traffic in TRAFFIC_NAMES else str(change(Path(traffic)))
+    if config.env.id == ELEVATOR and isinstance(traffic, str) and traffic not in TRAFFIC_NAMES:
+        file = change(Path(traffic))
+        if file.is_file():
+            config.env.kwargs["traffic"] = str(file)
     config.code_paths = [str(change(Path(folder))) for folder in config.code_paths]
     return config
