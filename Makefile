@@ -21,6 +21,7 @@ lint: $(ALL)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 bench: $(ALL)
 	$(BIN)/python scripts/benchmark.py $(ARGS)

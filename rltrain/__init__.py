@@ -4,12 +4,15 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rltrain.errors import ConfigError, RunError
+from rltrain.base import moved
+from rltrain.base.errors import ConfigError, RunError
 
 if TYPE_CHECKING:
-    from rltrain.deploy import LoadedPolicy
+    from rltrain.runs.policy import LoadedPolicy
 
 __all__ = ["ConfigError", "RunError", "load_policy", "resume", "train"]
+
+moved.install()
 
 # Each function imports what it needs, so that `rltrain --help` starts without torch.
 
@@ -19,7 +22,7 @@ def train(overrides: Sequence[str] = (), env: Callable[..., Any] | None = None) 
 
     `env` is a class or function that makes a Gymnasium env.
     """
-    from rltrain.cli.train import train_once
+    from rltrain.api import train_once
     from rltrain.config.arguments import parse
 
     return train_once(parse(overrides, env), env)
@@ -27,13 +30,13 @@ def train(overrides: Sequence[str] = (), env: Callable[..., Any] | None = None) 
 
 def resume(run: str | Path, overrides: Sequence[str] = (), env: Callable[..., Any] | None = None) -> Path:
     """Continue a run in place. A run that was given a factory as `env` needs it again."""
-    from rltrain import launch
+    from rltrain import api
 
-    return launch.resume(run, overrides, env)
+    return api.resume(run, overrides, env)
 
 
 def load_policy(run: str | Path, checkpoint: str = "best") -> "LoadedPolicy":
     """A callable from one raw observation to one deterministic action that the env accepts as it is."""
-    from rltrain.deploy import LoadedPolicy
+    from rltrain.runs.policy import LoadedPolicy
 
     return LoadedPolicy(run, checkpoint)

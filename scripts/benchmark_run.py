@@ -56,8 +56,8 @@ def start(root: Path) -> None:
 
 
 def walk(root: Path) -> None:
-    from rltrain.analysis.trial import trial
     from rltrain.runs.folder import RunFolder
+    from rltrain.runs.scoring import trial
 
     seconds_of(root / "compile", "train.total_steps=5200")
     print("| seed | seconds | steps | evaluating | saving | score |\n" + "|---" * 6 + "|")

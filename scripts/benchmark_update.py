@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
-from rltrain import registry
+from rltrain.base.spec import Progress
 from rltrain.config import compose
 from rltrain.config.arguments import parse
-from rltrain.spec import Progress
+from rltrain.training import registry
 from rltrain.training.parts import Parts
 
 

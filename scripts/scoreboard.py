@@ -12,10 +12,10 @@ from filelock import FileLock
 from scoreboard_rows import FIRST_EPISODE_SEED, FIRST_SEED, ROWS, Row
 
 import rltrain
-from rltrain.analysis.trial import trial
 from rltrain.config import compose
 from rltrain.config.arguments import parse
 from rltrain.runs.folder import RunFolder
+from rltrain.runs.scoring import trial
 
 ROOT = Path(__file__).parent.parent
 HEADER = (

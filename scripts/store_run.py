@@ -15,9 +15,9 @@ from pathlib import Path
 from unittest.mock import patch
 
 import rltrain
-from rltrain import launch
 from rltrain.config import compose
 from rltrain.config.arguments import parse
+from rltrain.runs import launch
 from rltrain.runs.migrations import FORMAT
 
 STORED = Path(__file__).resolve().parents[1] / "tests" / "stored"

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 import torch
 
-from rltrain import engines, registry
-from rltrain.spec import Spec, Step
+from rltrain.base.spec import Spec, Step
+from rltrain.engine import choice
+from rltrain.training import registry
 from tests.support import config_of
 
 both_engines = pytest.mark.parametrize("engine", ["torch", "fused"])
@@ -48,7 +49,7 @@ def learner_of(agent, buffer, engine="auto", cuda_graphs=False):
     config = defaults("agent=ddpg")
     device = changed(config.device, engine=engine, cuda_graphs=cuda_graphs)
     config = config.model_copy(update={"agent": agent.config, "device": device})
-    return engines.choose_engine(config, agent, agent.policy(), buffer)[0]
+    return choice.choose_engine(config, agent, agent.policy(), buffer)[0]
 
 
 class Rig(NamedTuple):

@@ -12,11 +12,11 @@ import pytest
 import torch
 
 import rltrain
-from rltrain import registry
+from rltrain.base.errors import Interrupted
 from rltrain.config import compose
 from rltrain.config.arguments import parse
-from rltrain.errors import Interrupted
 from rltrain.runs.recorder import Recorder
+from rltrain.training import registry
 
 # 96 steps in 2 epochs of 3 cycles, for any agent.
 TINY = (

@@ -5,11 +5,11 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.agents.base import Agent
+from rltrain.base.spec import Batch, Metrics, Spec
 from rltrain.config.schema import ActorCriticConfig
 from rltrain.networks import make_network
 from rltrain.networks.adam import Adam
 from rltrain.networks.flat import frozen_copy
-from rltrain.spec import Batch, Metrics, Spec
 
 
 class Critics(nn.ModuleList):

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rltrain.base.spec import Array, Batch, Metrics, Progress, Spec, linear
+from rltrain.base.state import State, Stateful
 from rltrain.buffers import Buffer
 from rltrain.networks.adam import Adam
 from rltrain.networks.normalizer import Moments, Normalizer
 from rltrain.networks.policy import Policy
-from rltrain.spec import Array, Batch, Metrics, Progress, Spec, linear
-from rltrain.state import State, Stateful
 
 
 class Learner(Protocol):

@@ -4,10 +4,10 @@ import numpy as np
 from torch import nn
 
 from rltrain.agents.base import Agent
+from rltrain.base.errors import ConfigError
+from rltrain.base.spec import Array, Metrics, Spec
 from rltrain.config.schema import AgentConfig
-from rltrain.errors import ConfigError
 from rltrain.networks.policy import Policy, random_actions
-from rltrain.spec import Array, Metrics, Spec
 
 
 class Baseline(Agent):
@@ -47,7 +47,7 @@ class Rule(Baseline):
     actions = ("discrete",)
 
     def __init__(self, spec: Spec, config: AgentConfig, rng: np.random.Generator) -> None:
-        from rltrain.envs.elevator.layout import row_size
+        from rltrain.sims.elevator.layout import row_size
 
         if spec.obs_shape != (row_size(spec.action_size // 2 - 1, spec.members),):
             raise ConfigError(

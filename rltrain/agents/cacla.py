@@ -6,13 +6,13 @@ from torch import Tensor
 
 from rltrain.agents.actor_critic import Critics
 from rltrain.agents.base import Agent, means
+from rltrain.base.spec import Array, Batch, Metrics, Spec
 from rltrain.buffers import Replay, exploratory
 from rltrain.config.schema import CACLAConfig
 from rltrain.networks import make_network
 from rltrain.networks.adam import Adam
 from rltrain.networks.flat import frozen_copy, soft_update
 from rltrain.networks.policy import Policy
-from rltrain.spec import Array, Batch, Metrics, Spec
 
 
 class CACLA(Agent):

@@ -5,10 +5,10 @@ import torch
 from torch import Tensor
 
 from rltrain.agents.actor_critic import ActorCritic
+from rltrain.base.spec import Array, Batch, Metrics, Spec
 from rltrain.config.schema import DDPGConfig
 from rltrain.networks.flat import frozen_copy, soft_update
 from rltrain.networks.policy import Policy
-from rltrain.spec import Array, Batch, Metrics, Spec
 
 
 class DDPG(ActorCritic):

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from rltrain.envs.elevator.layout import (
+from rltrain.base.jit import compiler
+from rltrain.sims.elevator.layout import (
     DOWN,
     VELOCITY_BINS,
     block_size,
@@ -12,9 +13,8 @@ from rltrain.envs.elevator.layout import (
     offsets,
     row_size,
 )
-from rltrain.jit import compiler
 
-njit = compiler("agents/dispatch.py", "envs/elevator/layout.py")
+njit = compiler("agents/dispatch.py", "sims/elevator/layout.py")
 
 NOBODY = -1
 STOP_BONUS = 5.0  # floors

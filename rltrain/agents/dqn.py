@@ -8,13 +8,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rltrain.agents.base import Agent
+from rltrain.base.spec import Array, Batch, Metrics, Progress, Spec
 from rltrain.buffers import Buffer, Replay
 from rltrain.config.schema import DQNConfig
 from rltrain.networks import make_network
 from rltrain.networks.adam import Adam
 from rltrain.networks.flat import frozen_copy, soft_update
 from rltrain.networks.policy import Policy
-from rltrain.spec import Array, Batch, Metrics, Progress, Spec
 
 PROBES = 64
 

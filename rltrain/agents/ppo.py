@@ -10,12 +10,12 @@ from torch.distributions import Categorical, Normal
 
 from rltrain.agents.base import Agent, means
 from rltrain.agents.returns import ReturnScale, gae
+from rltrain.base.spec import Array, Metrics, Spec, Step
 from rltrain.buffers import Rollout
 from rltrain.config.schema import PPOConfig
 from rltrain.networks import make_network
 from rltrain.networks.adam import Adam
 from rltrain.networks.policy import CategoricalPolicy, GaussianPolicy, Policy
-from rltrain.spec import Array, Metrics, Spec, Step
 
 
 class Experience(NamedTuple):

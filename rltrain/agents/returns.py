@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from rltrain.jit import compiler
+from rltrain.base.jit import compiler
+from rltrain.base.spec import Array
+from rltrain.base.state import Stateful
 from rltrain.networks.normalizer import Moments
-from rltrain.spec import Array
-from rltrain.state import Stateful
 
 compiled = compiler("agents/returns.py")
 

@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from rltrain.agents.actor_critic import ActorCritic
+from rltrain.base.spec import Array, Batch, Metrics, Spec
 from rltrain.config.schema import SACConfig
 from rltrain.networks.adam import Adam
 from rltrain.networks.flat import soft_update
 from rltrain.networks.policy import LOG_SQRT_2PI, LOG_STD_MAX, LOG_STD_MIN, Policy, SquashedGaussianPolicy
-from rltrain.spec import Array, Batch, Metrics, Spec
 
 
 class SAC(ActorCritic):

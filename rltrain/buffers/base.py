@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from rltrain.base.spec import Array, Batch, Progress, Spec, Step
+from rltrain.base.state import Stateful
 from rltrain.buffers.ring import Ring
 from rltrain.config.schema import AgentConfig, BufferConfig
-from rltrain.spec import Array, Batch, Progress, Spec, Step
-from rltrain.state import Stateful
 
 
 class Buffer(Stateful):

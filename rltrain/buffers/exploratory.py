@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rltrain.base.jit import compiler
+from rltrain.base.spec import Array
+from rltrain.base.state import State
 from rltrain.buffers.replay import Replay
-from rltrain.jit import compiler
-from rltrain.spec import Array
-from rltrain.state import State
 
 compiled = compiler("buffers/exploratory.py", _nrt=False)
 

@@ -5,9 +5,9 @@ import math
 
 import numpy as np
 
+from rltrain.base.spec import Array, Spec, Step
+from rltrain.base.state import State, Stateful
 from rltrain.buffers.ring import Ring
-from rltrain.spec import Array, Spec, Step
-from rltrain.state import State, Stateful
 
 SPARE = 1.01  # an episode has one frame more than it has steps
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from rltrain.base.jit import compiler
+from rltrain.base.spec import Array, Step
+from rltrain.base.state import Stateful
 from rltrain.buffers.ring import Columns
-from rltrain.jit import compiler
-from rltrain.spec import Array, Step
-from rltrain.state import Stateful
 
 # A transition that is still gathering rewards; `row` is where it began.
 OPEN = np.dtype([("row", "i8"), ("decisions", "i8"), ("reward", "f8"), ("discount", "f8")])

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from rltrain.base.spec import Array, Progress, Spec, Step, linear
+from rltrain.base.state import State
 from rltrain.buffers import sum_tree
 from rltrain.buffers.replay import Replay
 from rltrain.config.schema import AgentConfig, BufferConfig, PrioritizedConfig
-from rltrain.spec import Array, Progress, Spec, Step, linear
-from rltrain.state import State
 
 
 class PrioritizedReplay(Replay):

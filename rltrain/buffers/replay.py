@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from rltrain.base.spec import Array, Batch, Spec, Step
 from rltrain.buffers.base import Buffer
 from rltrain.buffers.frames import SPARE, Frames
 from rltrain.buffers.n_step import NStep
 from rltrain.buffers.ring import Layout, Ring, row_bytes
 from rltrain.config.schema import AgentConfig, BufferConfig, ReplayConfig
-from rltrain.spec import Array, Batch, Spec, Step
 
 
 class Replay(Buffer):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rltrain.spec import Array
+from rltrain.base.spec import Array
 
 Columns = dict[str, Array]
 Layout = dict[str, tuple[tuple[int, ...], type]]  # a column's row shape and dtype

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from rltrain.base.spec import Array, Step
 from rltrain.buffers.base import Buffer
-from rltrain.spec import Array, Step
 
 
 class Rollout(Buffer):

@@ -6,8 +6,8 @@ from its children, so rounding never builds up. Both engines call these function
 
 import numpy as np
 
-from rltrain.jit import compiler
-from rltrain.spec import Array
+from rltrain.base.jit import compiler
+from rltrain.base.spec import Array
 
 compiled = compiler("buffers/sum_tree.py", _nrt=False)
 

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from rltrain.errors import ConfigError, Interrupted, RunError, suggest
+from rltrain.base.errors import ConfigError, Interrupted, RunError, suggest
 
 COMMANDS = {
     "resume": "resume",

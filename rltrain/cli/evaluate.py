@@ -49,7 +49,7 @@ def main(argv: list[str]) -> None:
     arguments = parser.parse_intermixed_args(argv)
     folder = RunFolder.existing(arguments.run)
 
-    from rltrain.analysis.trial import trial
+    from rltrain.runs.scoring import trial
 
     # Whatever the env prints must not end up in the JSON.
     with redirect_stdout(sys.stderr), trial(folder.path, arguments.checkpoint, arguments.overrides) as stage:

@@ -22,7 +22,7 @@ def main(argv: list[str]) -> None:
     folder = RunFolder.existing(arguments.run)
     output = output_file(arguments.output, ".onnx")
 
-    from rltrain.analysis.export import export
+    from rltrain.export.onnx import export
 
     exported = export(folder.path, arguments.checkpoint)
     write(output, exported.content)

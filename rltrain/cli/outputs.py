@@ -9,8 +9,8 @@ from tempfile import TemporaryFile
 
 from rich.filesize import decimal
 
-from rltrain.errors import ConfigError, RunError
-from rltrain.runs.files import atomic
+from rltrain.base.errors import ConfigError, RunError
+from rltrain.base.files import atomic
 
 
 def output_file(path: Path, *suffixes: str) -> Path:

@@ -21,19 +21,19 @@ def main(argv: list[str]) -> None:
     path = arguments.video and output_file(arguments.video, ".gif", ".mp4")
     is_gif = path and path.suffix.lower() == ".gif"
 
-    from rltrain.analysis import video
+    from rltrain.video import output
 
     if not path:
-        video.check_display()
+        output.check_display()
 
-    from rltrain.analysis.camera import Camera, drawing_runner
-    from rltrain.analysis.trial import trial
+    from rltrain.runs.scoring import trial
+    from rltrain.video.camera import Camera, drawing_runner
 
     with trial(folder.path, arguments.checkpoint, arguments.overrides, drawing_runner) as stage:
-        camera = Camera(stage.runner, stage.config, video.GIF_FPS if is_gif else video.SMOOTH_FPS)
-        seconds = arguments.seconds or (video.GIF_SECONDS if is_gif else None)
+        camera = Camera(stage.runner, stage.config, output.GIF_FPS if is_gif else output.SMOOTH_FPS)
+        seconds = arguments.seconds or (output.GIF_SECONDS if is_gif else None)
 
-        def episodes() -> Iterator[video.Picture]:
+        def episodes() -> Iterator[output.Picture]:
             for seed in range(arguments.seed, arguments.seed + arguments.episodes):
                 yield from camera.film(stage.loaded.policy, seed, seconds)
                 score_so_far, steps = stage.runner.score, stage.runner.length
@@ -41,13 +41,13 @@ def main(argv: list[str]) -> None:
                 cut = "" if camera.ended else f", stopped at {limit}"
                 print(f"Seed {seed}: return {score(score_so_far)} in {steps:,} steps{cut}.")
 
-        pictures = video.sized(episodes(), arguments.width, video.GIF_WIDTH if is_gif else None)
+        pictures = output.sized(episodes(), arguments.width, output.GIF_WIDTH if is_gif else None)
         if not path:
-            video.show(pictures, camera.fps, f"{stage.config.agent.name} on {stage.config.env.label}")
+            output.show(pictures, camera.fps, f"{stage.config.agent.name} on {stage.config.env.label}")
             return
         if is_gif:
-            write(path, video.gif(pictures, camera.fps))
+            write(path, output.gif(pictures, camera.fps))
         else:
             with writing(path):
-                video.write_mp4(pictures, camera.fps, path)
+                output.write_mp4(pictures, camera.fps, path)
     print(f"Wrote {shown(path)} ({size_of(path)}).")

@@ -5,8 +5,8 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+from rltrain.base.errors import ConfigError, install_hint
 from rltrain.cli import Parser
-from rltrain.errors import ConfigError, install_hint
 from rltrain.runs.console import shown
 
 
@@ -21,8 +21,8 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON, and write files only with --output")
     arguments = parser.parse_intermixed_args(argv)
 
-    from rltrain.analysis import page
-    from rltrain.analysis.report import Report
+    from rltrain.report import page
+    from rltrain.report.comparison import Report
 
     report = Report(arguments.dirs)
     if not report.comparisons:

@@ -21,7 +21,7 @@ def main(argv: list[str]) -> int | None:
         return sweep.resume(Sweep(arguments.dir), arguments.overrides)
     folder = RunFolder.existing(arguments.dir)
 
-    from rltrain import launch
+    from rltrain import api
 
-    launch.resume(folder.path, arguments.overrides)
+    api.resume(folder.path, arguments.overrides)
     return None

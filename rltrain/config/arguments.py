@@ -9,9 +9,9 @@ from typing import Any, NoReturn
 
 from hydra._internal.utils import get_args_parser
 
+from rltrain.base.errors import ConfigError, nearest
+from rltrain.config.env import FACTORY_ID
 from rltrain.config.keys import GROUPS, as_typed, parse_override, quoted
-from rltrain.config.schema import FACTORY_ID
-from rltrain.errors import ConfigError, nearest
 
 PACKAGE = Path(__file__).parents[1]
 # A wheel holds conf/ inside the package, and a checkout beside it.

@@ -8,12 +8,12 @@ import numpy as np
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from rltrain.base.errors import ConfigError
 from rltrain.config.checks import validate
 from rltrain.config.compose import prefer_epochs
 from rltrain.config.keys import as_typed, flatten_keys, parse_override, unknown_key
 from rltrain.config.paths import after_a_move, with_absolute_paths
 from rltrain.config.schema import Config
-from rltrain.errors import ConfigError
 
 # Keys that shape no stored state.
 RESUMABLE = (

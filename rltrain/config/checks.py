@@ -4,8 +4,9 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from rltrain.config.schema import CLASSES, PARTS, Config, Part, PrioritizedConfig, ReplayConfig, Section
-from rltrain.errors import ConfigError, suggest
+from rltrain.base.errors import ConfigError, suggest
+from rltrain.config.fields import Part, Section
+from rltrain.config.schema import CLASSES, PARTS, Config, PrioritizedConfig, ReplayConfig
 
 S = TypeVar("S", bound=Section)
 

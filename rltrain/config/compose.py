@@ -21,12 +21,12 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from rltrain.base.errors import ConfigError, suggest
 from rltrain.config.arguments import CONF, Arguments, check_not_a_file
 from rltrain.config.checks import validate
 from rltrain.config.keys import GROUPS, LIST_KEYS, flatten_keys, parse_override, unknown_key
 from rltrain.config.paths import with_absolute_paths
 from rltrain.config.schema import Config
-from rltrain.errors import ConfigError, suggest
 
 SECTIONS = (*GROUPS, "train", "eval", "checkpoint", "tuned")
 MEANT = {"gpu": "cuda", "None": "none"}  # no near spelling would find these

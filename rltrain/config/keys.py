@@ -8,7 +8,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 
-from rltrain.errors import ConfigError, nearest
+from rltrain.base.errors import ConfigError, nearest
 
 PATH_KEYS = ("hydra.run.dir", "hydra.sweep.dir", "init_from", "env.id")
 GROUPS = ("agent", "env", "buffer", "noise", "device", "preset")

@@ -1,11 +1,13 @@
 """The paths to a user's code and data that a config holds."""
 
+import hashlib
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from rltrain.base.loading import is_file_target
 from rltrain.config.schema import Config
-from rltrain.loading import is_file_target
 
 ELEVATOR, TRAFFIC_NAMES = "rltrain/Elevator-v0", ("uniform", "day")
 
@@ -26,6 +28,20 @@ def after_a_move(config: Config) -> Config:
         return next((candidate for candidate in (path, *here) if candidate.exists()), path)
 
     return _mapped(config, found)
+
+
+def fingerprints(config: Config) -> dict[str, str]:
+    """A hash of each of the user's own files that the config names, once they are imported."""
+    named = [config.env.id, config.agent.target, config.buffer.target, config.noise.target]
+    named += [entry if isinstance(entry, str) else entry["_target_"] for entry in config.env.wrappers]
+    named += [config.agent.network["_target_"]] if config.agent.network else []
+    hashes = {}
+    for target in named:
+        owner = target.rpartition(":" if ":" in target else ".")[0]
+        file = owner if is_file_target(target) else getattr(sys.modules.get(owner), "__file__", None)
+        if file and Path(file).is_file() and not owner.startswith("rltrain."):
+            hashes[file] = hashlib.sha256(Path(file).read_bytes()).hexdigest()
+    return hashes
 
 
 def _absolute(path: Path) -> Path:

@@ -4,46 +4,12 @@ A default here serves only runs that were stored before the key existed: see run
 """
 
 import math
-from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, SerializeAsAny
+from pydantic import BeforeValidator, SerializeAsAny
 
-FACTORY_ID = "factory:"  # begins the id of an env that `rltrain.train` was given, and that cannot be imported
-
-
-def _number(allowed: str, low: float = -math.inf, high: float = math.inf, whole: bool = False) -> Any:
-    def check(value: Any) -> Any:
-        if isinstance(value, str):  # quoted, or from ${oc.env:...}
-            with suppress(ValueError):
-                value = float(value)
-        numeric = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
-        if not numeric or not low <= value <= high or (whole and value != int(value)):
-            raise ValueError(f"must be {allowed}")
-        return int(value) if whole else value
-
-    return BeforeValidator(check)
-
-
-Count = Annotated[int, _number("a whole number, 0 or more", 0, whole=True)]
-Size = Annotated[int, _number("a whole number, 1 or more", 1, whole=True)]
-Number = Annotated[float, _number("a number")]
-Amount = Annotated[float, _number("a number, 0 or more", 0)]
-Positive = Annotated[float, _number("a number above 0", math.ulp(0))]
-Fraction = Annotated[float, _number("a number from 0 to 1", 0, 1)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", defer_build=True)
-
-
-class Part(Section):
-    """A section that the registry builds. With a user's own `_target_` it takes any further keys."""
-
-    model_config = ConfigDict(extra="allow")
-
-    name: str
-    target: str = Field(alias="_target_")
+from rltrain.config.env import EnvConfig
+from rltrain.config.fields import Amount, Count, Fraction, Number, Part, Positive, Section, Size, number
 
 
 class AgentConfig(Part):
@@ -133,7 +99,7 @@ class PrioritizedConfig(ReplayConfig):
 
 class ParameterNoiseConfig(Part):
     sigma: Positive
-    sigma_factor: Annotated[float, _number("a number, 1 or more", 1)]
+    sigma_factor: Annotated[float, number("a number, 1 or more", 1)]
     delta: Amount
     delta_decay: Fraction
     delta_min: Amount
@@ -161,36 +127,6 @@ class GaussianConfig(ActionNoiseConfig):
     epsilon_start: Fraction
     epsilon_end: Fraction
     epsilon_steps: Count
-
-
-class EnvConfig(Section):
-    name: str
-    id: str
-    game: str | None
-    # A YAML key with nothing under it is null.
-    kwargs: Annotated[dict[str, Any], BeforeValidator(lambda value: value or {})]
-    wrappers: Annotated[list[str | dict[str, Any]], BeforeValidator(lambda value: value or [])]
-    num_envs: Size
-    workers: bool
-    max_episode_steps: Size | None
-    frame_stack: Size
-    action_repeat: Size
-    action_bounds: Annotated[tuple[Number, Number], PlainSerializer(list)] | None
-    action_mask: bool
-    team: bool
-    reward_scale: Positive
-    reward_min: Number | None
-    reward_max: Number | None
-    failure_reward: Number | None
-    terminal_on_life_loss: bool
-    replay: bool
-
-    @property
-    def label(self) -> str:
-        """A short name for people."""
-        if self.name == "gym":
-            return self.id.rpartition(":")[2]
-        return self.game or self.name
 
 
 class TrainConfig(Section):

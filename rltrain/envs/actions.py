@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from rltrain.base.errors import ConfigError
+from rltrain.base.spec import Array
 from rltrain.envs.spaces import assemble, choices, leaves, pick
-from rltrain.errors import ConfigError
-from rltrain.spec import Array
 
 MOST_JOINT_ACTIONS = 4096
 

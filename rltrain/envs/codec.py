@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from rltrain.config.schema import EnvConfig
+from rltrain.base.errors import ConfigError
+from rltrain.base.spec import Array, Spec
+from rltrain.config.env import EnvConfig
 from rltrain.envs.actions import action_codec
 from rltrain.envs.observations import ObservationCodec, push
 from rltrain.envs.spaces import Description, assemble, describe, leaves, member_space, pick, rebuild
-from rltrain.errors import ConfigError
-from rltrain.spec import Array, Spec
 
 
 class Codec:

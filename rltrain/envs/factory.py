@@ -9,10 +9,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rltrain.config.schema import FACTORY_ID, EnvConfig
-from rltrain.errors import ConfigError, install_hint, nearest, require
-from rltrain.loading import import_owner, instantiate, is_file_target, lacking, locate, making
-from rltrain.state import derive_seed, seed_globals
+from rltrain.base.errors import ConfigError, install_hint, nearest, require
+from rltrain.base.loading import import_owner, instantiate, is_file_target, lacking, locate, making
+from rltrain.base.state import derive_seed, seed_globals
+from rltrain.config.env import FACTORY_ID, EnvConfig
 
 Factory = Callable[..., Any]
 OLD_API = (
@@ -37,9 +37,7 @@ def make_env(
     for owner in (inner, getattr(inner, "observation_space", None), getattr(inner, "action_space", None)):
         _seed_through_globals(owner)
     if type(env.unwrapped).__module__ == "gymnasium.envs.box2d.bipedal_walker":
-        from rltrain.envs.walker import FreshWorld
-
-        env = FreshWorld(env)
+        env = instantiate("rltrain.sims.walker:FreshWorld", env)
     for wrapper in config.wrappers:
         env = instantiate(wrapper, env)
         if not isinstance(env, gym.Env):

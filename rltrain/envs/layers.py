@@ -5,8 +5,8 @@ from typing import Any
 import gymnasium as gym
 from gymnasium import wrappers
 
+from rltrain.base.state import State
 from rltrain.envs.factory import ActionRepeat
-from rltrain.state import State
 
 # Wrappers that need no `state_dict`: they hold nothing, or only what `Layers` saves for them.
 UNDERSTOOD = (

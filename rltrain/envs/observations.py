@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from rltrain.base.spec import Array
 from rltrain.envs.spaces import Path, choices, leaves, pick
-from rltrain.spec import Array
 
 
 class ObservationCodec:

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from rltrain.config.schema import EnvConfig
+from rltrain.base.errors import ConfigError, RunError
+from rltrain.base.spec import Array
+from rltrain.base.state import State, derive_seed, global_state, load_global_state
+from rltrain.config.env import EnvConfig
 from rltrain.envs.factory import Factory, make_env
 from rltrain.envs.runner import Outcome, Runner, View
-from rltrain.errors import ConfigError, RunError
-from rltrain.spec import Array
-from rltrain.state import State, derive_seed, global_state, load_global_state
 
 
 class Ending(NamedTuple):

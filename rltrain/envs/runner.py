@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from rltrain.config.schema import EnvConfig
+from rltrain.base.errors import ConfigError, RunError
+from rltrain.base.spec import Array
+from rltrain.base.state import State, seed_globals
+from rltrain.config.env import EnvConfig
 from rltrain.envs.codec import Codec
 from rltrain.envs.factory import OLD_API
 from rltrain.envs.layers import Layers
 from rltrain.envs.spaces import first_not_finite
-from rltrain.errors import ConfigError, RunError
-from rltrain.spec import Array
-from rltrain.state import State, seed_globals
 
 LONGEST_REPLAY = 100_000  # steps of one episode whose actions are kept
 NUMBERS = (int, float, np.integer, np.floating, np.bool_)

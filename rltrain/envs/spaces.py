@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from rltrain.errors import ConfigError
+from rltrain.base.errors import ConfigError
 
 Path = tuple[str | int, ...]
 Description = dict[str, Any]

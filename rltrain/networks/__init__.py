@@ -2,12 +2,12 @@
 
 from torch import nn
 
+from rltrain.base.errors import ConfigError
+from rltrain.base.spec import Spec
 from rltrain.config.schema import AgentConfig
-from rltrain.errors import ConfigError
 from rltrain.networks.cnn import CNN, Seeing
 from rltrain.networks.mlp import MLP, SplitMLP
 from rltrain.networks.own import own_network
-from rltrain.spec import Spec
 
 
 def make_network(

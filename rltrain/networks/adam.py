@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
+from rltrain.base.state import Stateful
 from rltrain.networks.flat import flatten, views
-from rltrain.state import Stateful
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 # A dead unit's moments decay into denormal numbers, on which a CPU is many times slower.

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from rltrain.spec import Spec
+from rltrain.base.spec import Spec
 
 # (channels, kernel, stride) of each convolution
 CONVOLUTIONS = {

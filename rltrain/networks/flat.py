@@ -6,7 +6,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from rltrain.errors import ConfigError
+from rltrain.base.errors import ConfigError
 
 M = TypeVar("M", bound=nn.Module)
 

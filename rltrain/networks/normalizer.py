@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rltrain.spec import Array, Spec
-from rltrain.state import Stateful
+from rltrain.base.spec import Array, Spec
+from rltrain.base.state import Stateful
 
 CLIP = 5.0  # deviations: a feature that hardly moved so far must not swamp the rest
 PIXEL_SCALE = 1 / 64

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.dropout import _DropoutNd
 
-from rltrain.errors import ConfigError
-from rltrain.loading import instantiate
-from rltrain.spec import Spec
+from rltrain.base.errors import ConfigError
+from rltrain.base.loading import instantiate
+from rltrain.base.spec import Spec
 
 ROWS = 2
 

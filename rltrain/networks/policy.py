@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rltrain.base.spec import Array, Spec
 from rltrain.networks.flat import flatten
 from rltrain.networks.normalizer import Normalizer
-from rltrain.spec import Array, Spec
 
 Forward = Callable[[Array], Array]
 LOG_STD_MIN, LOG_STD_MAX = -20.0, 2.0

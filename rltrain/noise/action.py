@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from rltrain.base.spec import Array, Metrics, Progress, Spec, linear
 from rltrain.buffers import Buffer
 from rltrain.config.schema import ActionNoiseConfig, GaussianConfig, OUConfig
 from rltrain.networks.policy import Policy
 from rltrain.noise.base import Extras, Noise
-from rltrain.spec import Array, Metrics, Progress, Spec, linear
 
 
 class ActionNoise(Noise):

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from rltrain.base.spec import Array, Metrics, Progress, Spec
+from rltrain.base.state import Stateful
 from rltrain.buffers import Buffer
 from rltrain.networks.policy import Policy
-from rltrain.spec import Array, Metrics, Progress, Spec
-from rltrain.state import Stateful
 
 Extras = dict[str, Array]
 

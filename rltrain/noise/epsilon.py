@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from rltrain.base.spec import Array, Metrics, Progress, linear
 from rltrain.buffers import Buffer
 from rltrain.config.schema import EpsilonConfig
 from rltrain.networks.policy import Policy, random_actions
 from rltrain.noise.base import Extras, Noise
-from rltrain.spec import Array, Metrics, Progress, linear
 
 
 class EpsilonGreedy(Noise):

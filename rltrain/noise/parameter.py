@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import nn
 
+from rltrain.base.spec import Array, Metrics, Progress, Spec
 from rltrain.buffers import Buffer, Replay
 from rltrain.config.schema import ParameterNoiseConfig
 from rltrain.networks.policy import Policy
 from rltrain.noise.base import Extras, Noise
-from rltrain.spec import Array, Metrics, Progress, Spec
 
 
 class ParameterNoise(Noise):

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from rltrain.errors import RunError
-from rltrain.runs.files import atomic
+from rltrain.base.errors import RunError
+from rltrain.base.files import atomic
 
 ARRAY, SCALAR = "__array__", "__scalar__"
 

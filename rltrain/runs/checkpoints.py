@@ -4,11 +4,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from rltrain.base.errors import ConfigError, RunError
+from rltrain.base.state import State
 from rltrain.buffers.ring import Ring
-from rltrain.errors import ConfigError, RunError
 from rltrain.runs import archive, migrations
 from rltrain.runs.archive import Damaged
-from rltrain.state import State
 
 SEGMENT_BYTES = 64 << 20
 

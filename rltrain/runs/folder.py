@@ -14,9 +14,9 @@ import yaml
 from filelock import FileLock, Timeout
 from omegaconf import OmegaConf
 
+from rltrain.base.errors import ConfigError
+from rltrain.base.files import write_text
 from rltrain.config.schema import Config
-from rltrain.errors import ConfigError
-from rltrain.runs.files import write_text
 
 OWN_FILES = ("config.yaml", "summary.json", "metrics.csv", "train.log", "checkpoints")
 EVENTS = "events.out.tfevents.*"

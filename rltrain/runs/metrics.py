@@ -11,12 +11,12 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
+from rltrain.base.files import write_text
+from rltrain.base.spec import Metrics
+from rltrain.base.state import State
 from rltrain.config.keys import flatten_keys
 from rltrain.config.schema import Config
-from rltrain.runs.files import write_text
 from rltrain.runs.folder import EVENTS, RunFolder
-from rltrain.spec import Metrics
-from rltrain.state import State
 
 BEGINNING: State = {"rows": 0, "env_steps": -1, "events": {}}
 

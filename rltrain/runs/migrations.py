@@ -9,8 +9,8 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from rltrain.errors import ConfigError
-from rltrain.state import State
+from rltrain.base.errors import ConfigError
+from rltrain.base.state import State
 
 FORMAT = 1
 

@@ -9,18 +9,20 @@ from contextlib import closing, suppress
 from functools import cache
 from importlib.metadata import version
 
-from rltrain.errors import ConfigError, Interrupted, RunError
-from rltrain.jit import CompileWatch
-from rltrain.loading import fingerprints
+from rltrain.base.errors import ConfigError, Interrupted, RunError
+from rltrain.base.jit import CompileWatch
+from rltrain.base.spec import Metrics
+from rltrain.base.state import State
+from rltrain.config.paths import fingerprints
 from rltrain.networks.policy import Policy
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.console import Display, Summary
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.metrics import BEGINNING, MetricsLog
 from rltrain.runs.signals import Stop
-from rltrain.spec import Metrics
-from rltrain.state import State
 from rltrain.training.loop import Loop
+
+Film = Callable[[Policy, Callable[[], bool]], bytes]
 
 
 class Recorder:
@@ -34,7 +36,7 @@ class Recorder:
         display: Display,
         stop: Stop,
         began: float,
-        film: Callable[[Policy, Callable[[], bool]], bytes] | None = None,
+        film: Film | None = None,
     ) -> None:
         self.loop, self.config, self.folder, self.checkpoints = loop, loop.config, folder, checkpoints
         self.display, self.stop, self.began, self.film = display, stop, began, film

@@ -7,8 +7,8 @@ from contextlib import closing, contextmanager, redirect_stderr, redirect_stdout
 
 from hydra.core.utils import env_override
 
+from rltrain.base.errors import ConfigError
 from rltrain.config.checks import validate
-from rltrain.errors import ConfigError
 from rltrain.sweeps import launchers
 from rltrain.sweeps.folder import Job, Plan
 
@@ -22,7 +22,7 @@ def naming(job: str) -> Iterator[None]:
 
 
 def check_all(jobs: Sequence[Job], plan: Plan) -> None:
-    from rltrain import memory
+    from rltrain.base import memory
 
     here, needs, buffers = launchers.is_here(plan.launcher), {}, []
     for job in jobs:
@@ -48,7 +48,9 @@ def check_all(jobs: Sequence[Job], plan: Plan) -> None:
 
 def _build(job: Job, here: bool) -> int:
     """The bytes that its buffer needs."""
-    from rltrain import engines, launch, registry
+    from rltrain.engine import choice
+    from rltrain.runs import launch
+    from rltrain.training import registry
 
     config = validate(job.config)
     wanted, light = config.device.name, config.model_copy(deep=True)
@@ -64,7 +66,7 @@ def _build(job: Job, here: bool) -> int:
             closing(registry.build(light, None, launch.initial_weights(light))) as parts,
         ):
             if here and wanted != "auto":
-                engines.choose_device(config, parts.spec)
+                choice.choose_device(config, parts.spec)
             return parts.buffer.bytes_needed(parts.spec, config.buffer)
     except ConfigError:
         raise

@@ -11,8 +11,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from rltrain.analysis.report import print_comparison
-from rltrain.errors import install_hint
+from rltrain.base.errors import install_hint
+from rltrain.report.comparison import print_comparison
 from rltrain.runs.console import Summary, duration, is_live, make_console, score, shown
 from rltrain.sweeps import launchers
 from rltrain.sweeps.folder import Job, Sweep

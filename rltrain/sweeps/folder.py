@@ -12,8 +12,8 @@ from typing import Any, Literal
 
 from filelock import FileLock, Timeout
 
-from rltrain.errors import ConfigError
-from rltrain.runs.files import write_text
+from rltrain.base.errors import ConfigError
+from rltrain.base.files import write_text
 from rltrain.runs.folder import RunFolder
 
 FORMAT = 1

@@ -7,8 +7,8 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
-from rltrain.errors import ConfigError, install_hint
-from rltrain.training.overlap import cores
+from rltrain.base.cores import available as cores
+from rltrain.base.errors import ConfigError, install_hint
 
 Launcher = dict[str, Any]  # hydra.launcher
 JOBLIB, SUBMITIT, OPTUNA = "hydra_joblib_launcher", "hydra_submitit_launcher", "hydra_optuna_sweeper"

@@ -6,10 +6,10 @@ from typing import Any
 
 from omegaconf import DictConfig, ListConfig, OmegaConf
 
+from rltrain.base.errors import ConfigError
 from rltrain.config import compose
 from rltrain.config.arguments import Arguments
 from rltrain.config.keys import as_typed, parse_override
-from rltrain.errors import ConfigError
 from rltrain.sweeps import checks, launchers
 from rltrain.sweeps.folder import Job, Plan, Sweep
 from rltrain.sweeps.values import choices, is_swept, key_of, latest, names, spelled_out

@@ -4,11 +4,11 @@ import json
 from collections.abc import Sequence
 from contextlib import ExitStack
 
+from rltrain.base.errors import ConfigError, suggest
 from rltrain.config import changes, compose
 from rltrain.config.arguments import parse
 from rltrain.config.keys import as_typed, flatten_keys, parse_override
 from rltrain.config.schema import Config
-from rltrain.errors import ConfigError, suggest
 from rltrain.sweeps import checks, launchers
 from rltrain.sweeps.folder import Job, Plan, Sweep
 from rltrain.sweeps.values import is_hydras, key_of

@@ -11,8 +11,8 @@ from hydra.core.utils import JobReturn, JobStatus
 from omegaconf import OmegaConf, open_dict
 from optuna.trial import TrialState
 
+from rltrain.base.errors import ConfigError, RunError
 from rltrain.config.arguments import parse
-from rltrain.errors import ConfigError, RunError
 from rltrain.sweeps.folder import Job
 from rltrain.sweeps.plan import make_job
 from rltrain.sweeps.values import is_hydras, key_of

@@ -23,10 +23,10 @@ from types import FrameType
 import psutil
 from omegaconf import DictConfig
 
+from rltrain.base.errors import ConfigError, Interrupted, RunError
 from rltrain.config import changes
 from rltrain.config.checks import validate
 from rltrain.config.schema import Config
-from rltrain.errors import ConfigError, Interrupted, RunError
 from rltrain.runs.console import Summary
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.signals import STOPS
@@ -137,7 +137,7 @@ def _begin_run(folder: RunFolder, config: Config) -> Summary:
 def _preload() -> None:
     """What each job would otherwise spend its first seconds on."""
     gc.disable()  # modules live for good, and searching them for garbage slows the start, forks and the exit
-    importlib.import_module("rltrain.launch")
+    importlib.import_module("rltrain.runs.launch")
     importlib.import_module("numba.core.registry").cpu_target.target_context.refresh()
     gc.freeze()
     gc.enable()
@@ -173,13 +173,14 @@ def _work(sweep: Sweep, job: Job, cores: int | None) -> None:
 
 
 def _train(sweep: Sweep, job: Job, cores: int | None) -> None:
-    from rltrain import launch
+    from rltrain.runs import launch
+    from rltrain.video.clips import Clips
 
     folder = sweep.run(job)
     if folder.holds_run:
-        launch.resume(folder.path, job.changes, cores=cores, quiet=True)
+        launch.resume(folder.path, job.changes, cores=cores, quiet=True, clips=Clips)
     else:  # read as a resume reads it, which finds code that has moved since
-        launch.start(changes.apply(job.config, []), folder.path, cores=cores, quiet=True)
+        launch.start(changes.apply(job.config, []), folder.path, cores=cores, quiet=True, clips=Clips)
 
 
 def _handle_stops(handler: "signal._HANDLER") -> None:

@@ -7,10 +7,10 @@ from pathlib import PurePath
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob, IntervalSweep
 
+from rltrain.base.errors import ConfigError
 from rltrain.config import compose
 from rltrain.config.arguments import Arguments
 from rltrain.config.keys import parse_override
-from rltrain.errors import ConfigError
 
 LONGEST_NAME = 160  # bytes; file systems allow 255
 

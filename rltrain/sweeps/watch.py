@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from rltrain.errors import Interrupted, RunError
+from rltrain.base.errors import Interrupted, RunError
 from rltrain.runs.console import shown
 from rltrain.runs.signals import Stop
 from rltrain.sweeps import launchers

@@ -1,0 +1,1 @@
+"""The one loop, and the registry that builds its parts."""

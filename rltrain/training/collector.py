@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from rltrain.base.errors import RunError
+from rltrain.base.spec import Array, Metrics, Progress, Spec, Step
+from rltrain.base.state import State, Stateful
 from rltrain.config.schema import Config
 from rltrain.envs.pool import Ending, EnvPool
 from rltrain.envs.runner import Outcome, View
-from rltrain.errors import RunError
 from rltrain.networks.policy import Policy, random_actions
 from rltrain.noise import Noise
 from rltrain.noise.base import Extras
-from rltrain.spec import Array, Metrics, Progress, Spec, Step
-from rltrain.state import State, Stateful
 from rltrain.training.stats import Means
 
 

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from rltrain.agents import Agent
+from rltrain.base.errors import ConfigError, RunError
+from rltrain.base.spec import Metrics
+from rltrain.base.state import State, Stateful, globals_preserved
 from rltrain.config.schema import Config, EvalConfig
 from rltrain.envs.runner import Outcome, Runner
-from rltrain.errors import ConfigError, RunError
 from rltrain.networks.policy import Policy, random_actions
-from rltrain.spec import Metrics
-from rltrain.state import State, Stateful, globals_preserved
 
 
 class Episode(NamedTuple):

@@ -6,10 +6,10 @@ from typing import Protocol
 
 import torch
 
-from rltrain.errors import RunError
+from rltrain.base.errors import RunError
+from rltrain.base.spec import Array, Metrics, Progress, Step
+from rltrain.base.state import State, Stateful, global_state, load_global_state
 from rltrain.networks.policy import Policy
-from rltrain.spec import Array, Metrics, Progress, Step
-from rltrain.state import State, Stateful, global_state, load_global_state
 from rltrain.training.evaluation import Abandoned
 from rltrain.training.overlap import Both, side_by_side
 from rltrain.training.parts import Parts

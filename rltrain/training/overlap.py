@@ -1,6 +1,5 @@
 """Learning on a second core while the first simulates."""
 
-import os
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -8,10 +7,6 @@ from contextlib import contextmanager
 from typing import Any
 
 Both = Callable[[Callable[[], Any], Callable[[], Any]], tuple[Any, Any]]
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextmanager

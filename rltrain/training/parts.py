@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from rltrain.agents import Agent
 from rltrain.agents.base import Learner
+from rltrain.base.spec import Spec
 from rltrain.buffers import Buffer
 from rltrain.config.schema import Config
 from rltrain.envs.spaces import Description
 from rltrain.networks.policy import Policy
 from rltrain.noise import Noise
-from rltrain.spec import Spec
 from rltrain.training.collector import Collector
 from rltrain.training.evaluation import Evaluator
 

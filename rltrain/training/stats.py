@@ -3,8 +3,8 @@
 import math
 import statistics
 
-from rltrain.spec import Metrics
-from rltrain.state import Stateful
+from rltrain.base.spec import Metrics
+from rltrain.base.state import Stateful
 
 
 class Means(Stateful):

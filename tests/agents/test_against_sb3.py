@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from rltrain.spec import Spec
+from rltrain.base.spec import Spec
 from tests.rigs import agent_of, buffer_of, random_steps
 
 sb3 = pytest.importorskip("stable_baselines3")

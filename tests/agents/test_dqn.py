@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from rltrain.spec import Progress
+from rltrain.base.spec import Progress
 from tests.rigs import both_engines, gradient_table, set_table, tabular, transition
 
 ONLINE, TARGET = [[0, 7, 8, 9], [4, 5, 3, 1]], [[-50, -50, -50, -50], [10, 20, 30, 26]]

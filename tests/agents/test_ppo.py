@@ -8,7 +8,7 @@ import torch
 
 from rltrain.agents.ppo import Experience
 from rltrain.agents.returns import ReturnScale
-from rltrain.spec import Spec, Step
+from rltrain.base.spec import Spec, Step
 from tests.rigs import agent_of, gradient_table, set_table
 
 VALUES = [1, 2, 4, 8, 20]  # of the states

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rltrain.base.spec import Spec
 from rltrain.buffers import exploratory
-from rltrain.spec import Spec
 from tests.rigs import buffer_of, random_steps
 
 SPEC = Spec((1,), 1, discrete=False)

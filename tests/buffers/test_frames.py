@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rltrain.spec import Spec, Step
+from rltrain.base.spec import Spec, Step
 from tests.rigs import buffer_of
 
 

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rltrain.base.spec import Spec, Step
 from rltrain.buffers.n_step import NStep
-from rltrain.spec import Spec, Step
 from tests.rigs import buffer_of, transition
 
 SPEC = Spec((9,), 2, discrete=True)

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rltrain.base.spec import Progress, Spec
 from rltrain.buffers import sum_tree
-from rltrain.spec import Progress, Spec
 from tests.rigs import buffer_of, random_steps
 
 SPEC = Spec((2,), 2, discrete=True)

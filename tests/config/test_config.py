@@ -7,9 +7,9 @@ import pytest
 import torch
 import yaml
 
-from rltrain import memory
+from rltrain.base import memory
+from rltrain.base.errors import ConfigError
 from rltrain.config.arguments import parse
-from rltrain.errors import ConfigError
 from tests.support import TINY, config_of, parts_of, words
 
 pytestmark = pytest.mark.usefixtures("workdir")

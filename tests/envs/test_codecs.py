@@ -8,10 +8,10 @@ from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rltrain.base.errors import ConfigError
 from rltrain.envs.actions import action_codec
 from rltrain.envs.observations import ObservationCodec, push
 from rltrain.envs.spaces import describe, rebuild
-from rltrain.errors import ConfigError
 
 seeded = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 seeds = st.integers(0, 2**31)

@@ -10,9 +10,9 @@ import pytest
 from gymnasium import spaces
 
 import rltrain
-from rltrain.errors import ConfigError, RunError
+from rltrain.base.errors import ConfigError, RunError
+from rltrain.base.spec import Progress
 from rltrain.runs import archive
-from rltrain.spec import Progress
 from tests.support import TINY, parts_of, rows_of, summary_of, train, words
 from tests.toys import Counter, with_spaces
 

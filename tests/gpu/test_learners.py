@@ -9,11 +9,11 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from rltrain import engines
-from rltrain.errors import ConfigError
-from rltrain.gpu.learners import ReplayLearner
-from rltrain.gpu.mirror import mirror_if_it_fits
-from rltrain.spec import Progress, Spec
+from rltrain.base.errors import ConfigError
+from rltrain.base.spec import Progress, Spec
+from rltrain.engine import choice
+from rltrain.engine.gpu.learners import ReplayLearner
+from rltrain.engine.gpu.mirror import mirror_if_it_fits
 from tests.rigs import Rig, agent_of, buffer_of, changed, defaults, learner_of, random_steps
 from tests.support import assert_same
 
@@ -103,7 +103,7 @@ def train(rig):
 def test_the_same_results_as_the_plain_learner_bit_for_bit(cuda, case, fits, graphs):
     rig = rig_of(case)
     cuda.agent, cuda.free = rig.agent, 10**9 if fits else 100
-    learner, _, reason = engines._on_cuda(rig.agent, rig.buffer, graphs)
+    learner, _, reason = choice._on_cuda(rig.agent, rig.buffer, graphs)
     assert ("on the GPU" in reason) == (fits or "ppo" in case)
     assert_same(train(rig._replace(learner=learner)), train(rig_of(case)))
     assert (sum(tape.replays for tape in cuda.tapes) >= 10) == graphs
@@ -139,9 +139,9 @@ def test_graphs_are_refused_where_they_cannot_run(cuda):
     with pytest.raises(ConfigError, match="needs CUDA, and this run's device is cpu"):
         learner_of(agent_of("ddpg", BOX), buffer, cuda_graphs=True)
     agent = agent_of("cacla", BOX)
-    assert engines._on_cuda(agent, buffer, graphs=False)[0] is agent
+    assert choice._on_cuda(agent, buffer, graphs=False)[0] is agent
     with pytest.raises(ConfigError, match="not CACLA with Replay"):
-        engines._on_cuda(agent, buffer, graphs=True)
+        choice._on_cuda(agent, buffer, graphs=True)
 
 
 @pytest.mark.parametrize(
@@ -161,7 +161,7 @@ def test_auto_keeps_small_mlps_on_the_cpu(monkeypatch, spec, hidden, engine, dev
     }
     for available in (True, False):
         monkeypatch.setattr(torch.cuda, "is_available", lambda available=available: available)
-        chosen = engines.choose_device(config.model_copy(update=sections), spec)
+        chosen = choice.choose_device(config.model_copy(update=sections), spec)
         assert chosen.type == (device if available else "cpu")
 
 

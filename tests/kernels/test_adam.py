@@ -7,8 +7,8 @@ import pytest
 import torch
 from torch import nn
 
-from rltrain.kernels import views
-from rltrain.kernels.adam import adam
+from rltrain.engine.kernels import views
+from rltrain.engine.kernels.adam import adam
 from rltrain.networks.adam import Adam
 from tests.rigs import both_engines
 

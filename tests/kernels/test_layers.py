@@ -10,9 +10,9 @@ import numpy as np
 import platformdirs
 import pytest
 
-from rltrain.kernels import rowwise
-from rltrain.kernels.matmul import SPARE_ROWS, outer, product
-from rltrain.kernels.simd import LANES, WIDTH
+from rltrain.engine.kernels import rowwise
+from rltrain.engine.kernels.matmul import SPARE_ROWS, outer, product
+from rltrain.engine.kernels.simd import LANES, WIDTH
 
 SHAPES = list(combinations([1, 2, 3, 4, 5, 7, 17, 67], [1, 2, 3, 5, 8, 33], [WIDTH, 3 * WIDTH]))
 
@@ -77,7 +77,7 @@ def test_all_this_holds_on_narrower_vectors(lanes, features):
         "NUMBA_CACHE_DIR": str(Path(cache, f"lanes{lanes}")),
     }
     script = (
-        f"from rltrain.kernels.simd import LANES; import pytest; assert LANES == {lanes};"
+        f"from rltrain.engine.kernels.simd import LANES; import pytest; assert LANES == {lanes};"
         f"exit(pytest.main(['--noconftest', '-p', 'no:cacheprovider', '-k', 'not narrower', {__file__!r}]))"
     )
     result = subprocess.run([sys.executable, "-c", script], env=os.environ | target, capture_output=True)

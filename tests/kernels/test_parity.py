@@ -7,9 +7,9 @@ import pytest
 import torch
 from torch.nn.utils import parameters_to_vector
 
-from rltrain.kernels.acting import accelerate
+from rltrain.base.spec import Progress, Spec
+from rltrain.engine.kernels.acting import accelerate
 from rltrain.networks.adam import Adam
-from rltrain.spec import Progress, Spec
 from tests.rigs import Rig, agent_of, buffer_of, learner_of, random_steps
 from tests.support import assert_same
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 from torch import nn
 
+from rltrain.base.spec import Spec
 from rltrain.networks.normalizer import Moments, Normalizer
-from rltrain.spec import Spec
 from tests.rigs import agent_of, set_table
 
 BOX, CHOICE = Spec((24,), 4, False), Spec((24,), 4, True)

@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch import nn
 
-from rltrain.errors import ConfigError
-from rltrain.spec import Spec
+from rltrain.base.errors import ConfigError
+from rltrain.base.spec import Spec
 from tests.rigs import agent_of, buffer_of, random_steps
 
 CHOICE = Spec((3,), 2, True)

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from rltrain.base.spec import Progress, Spec
 from rltrain.networks.policy import best_allowed
-from rltrain.spec import Progress, Spec
 from tests.rigs import noise_of
 
 

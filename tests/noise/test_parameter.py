@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from rltrain.spec import Progress, Spec
+from rltrain.base.spec import Progress, Spec
 from tests.rigs import agent_of, buffer_of, noise_of, random_steps, set_table, transition
 from tests.support import assert_same
 

@@ -8,12 +8,11 @@ import numpy as np
 import pytest
 
 import rltrain
-from rltrain import launch
+from rltrain.base.errors import ConfigError, Interrupted
+from rltrain.base.loading import locate
 from rltrain.config.arguments import parse
-from rltrain.engines import KERNELS
-from rltrain.errors import ConfigError, Interrupted
-from rltrain.loading import locate
-from rltrain.runs import checkpoints
+from rltrain.engine.choice import KERNELS
+from rltrain.runs import checkpoints, launch
 from scripts.kill_test import differences
 from tests.support import TINY, config_of, sigterm_at, summary_of, train
 from tests.toys import Counter

@@ -14,7 +14,7 @@ import torch
 
 import rltrain
 from rltrain.agents import DDPG
-from rltrain.errors import RunError
+from rltrain.base.errors import RunError
 from rltrain.runs import archive, checkpoints, signals
 from rltrain.runs.console import Display
 from rltrain.runs.folder import RunFolder

@@ -12,7 +12,7 @@ import torch
 import yaml
 
 import rltrain
-from rltrain.errors import ConfigError
+from rltrain.base.errors import ConfigError
 from rltrain.runs import checkpoints
 from scripts.kill_test import differences
 from tests.support import TINY, after_step, assert_same, interrupted, rows_of, summary_of, train, words

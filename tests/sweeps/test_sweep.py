@@ -11,7 +11,7 @@ import joblib
 import pytest
 from rich.console import Console
 
-from rltrain import memory
+from rltrain.base import memory
 from rltrain.config.arguments import parse
 from rltrain.sweeps import display, launchers, plan, task
 from rltrain.sweeps.folder import Sweep

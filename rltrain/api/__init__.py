@@ -1,0 +1,39 @@
+"""Training and resuming one run, for Python and for the command line alike."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from hydra.core.utils import env_override
+from hydra.types import RunMode
+
+from rltrain.base.errors import ConfigError
+from rltrain.config import compose
+from rltrain.config.arguments import Arguments
+
+# Torch is imported late, so that a mistake in the command is reported at once.
+
+
+def train_once(arguments: Arguments, factory: Callable[..., Any] | None = None) -> Path:
+    if arguments.flags.multirun:
+        raise ConfigError("rltrain.train runs one job. Call it in a loop, or sweep from the command line.")
+    if any(override.startswith("search=") for override in arguments.overrides):
+        raise ConfigError("A search runs many jobs. Add -m.")
+    composed = compose.compose(arguments)
+    config, path = compose.to_config(composed, arguments), compose.run_dir(composed, arguments)
+    if composed.hydra.mode == RunMode.MULTIRUN:
+        raise ConfigError("This config describes a sweep. Add -m.")
+    if composed.hydra.job.chdir or composed.hydra.callbacks:
+        raise ConfigError("A single run supports neither hydra.job.chdir nor hydra.callbacks.")
+    with env_override({name: str(value) for name, value in composed.hydra.job.env_set.items()}):
+        from rltrain.runs import launch
+        from rltrain.video.clips import Clips
+
+        return launch.start(config, path, factory, clips=Clips)
+
+
+def resume(run: str | Path, overrides: Sequence[str] = (), factory: Callable[..., Any] | None = None) -> Path:
+    from rltrain.runs import launch
+    from rltrain.video.clips import Clips
+
+    return launch.resume(run, overrides, factory, clips=Clips)

@@ -1,0 +1,1 @@
+"""What every floor may use: errors, plain records, state, files and compilation."""

@@ -1,0 +1,115 @@
+"""Importing the code that a config names: `package.module.Name`, `module:Name` or `file.py:Name`."""
+
+import importlib
+import pkgutil
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import takewhile
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from rltrain.base.errors import ConfigError, RunError, suggest
+
+LIBRARIES = [Path(__file__).parents[1], *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib"))]
+
+
+def is_file_target(target: str) -> bool:
+    return target.rpartition(":")[0].endswith(".py")
+
+
+def extend_path(folders: Iterable[str]) -> None:
+    sys.path.extend(folder for folder in folders if folder not in sys.path)
+    importlib.invalidate_caches()
+
+
+def import_owner(target: str) -> ModuleType:
+    """The module or file before the colon."""
+    return locate(target.rpartition(":")[0] + ":")
+
+
+def locate(target: str) -> Any:
+    try:
+        if not is_file_target(target):
+            return pkgutil.resolve_name(target)
+        file, _, name = target.rpartition(":")
+        module = _import_file(Path(file))
+    except ConfigError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise ConfigError(f"Cannot load {target}: {_explain(error)}") from None
+    if not name:
+        return module
+    if not hasattr(module, name):
+        raise lacking(file, module, name)
+    return getattr(module, name)
+
+
+def lacking(label: str, module: ModuleType, name: str) -> ConfigError:
+    own = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
+    return ConfigError(f"{label} has no {name}. {suggest(name, own) if own else ''}".strip())
+
+
+def instantiate(entry: str | dict[str, Any], *args: Any) -> Any:
+    """Call a target, or a mapping's `_target_` with the mapping's other keys, on `args`."""
+    kwargs = {"_target_": entry} if isinstance(entry, str) else dict(entry)
+    if "_target_" not in kwargs:
+        raise ConfigError(f"{entry} needs a _target_ that names a class or function.")
+    target = kwargs.pop("_target_")
+    with making(target):
+        return locate(target)(*args, **kwargs)
+
+
+@contextmanager
+def making(name: str) -> Iterator[None]:
+    """A library that refuses its arguments means a mistake in the config. Users' code gets its traceback."""
+    try:
+        yield
+    except (ConfigError, RunError):
+        raise
+    except (Exception, SystemExit) as cause:
+        message = f"Cannot make {name}: {type(cause).__name__}: {' '.join(str(cause).split())}"
+        files = [frame.filename for frame in traceback.extract_tb(cause.__traceback__)]
+        if all(
+            file.startswith("<frozen") or any(map(Path(file).is_relative_to, LIBRARIES)) for file in files
+        ):
+            raise ConfigError(message) from None
+        error = RunError(message)
+        error.add_note(traceback.format_exc())
+        raise error from None
+
+
+def _explain(error: BaseException) -> str:
+    """With the line of the user's module that raised it, if any did."""
+    if isinstance(error, ModuleNotFoundError) and error.name == "gym":
+        return "it imports the old Gym. Use `import gymnasium as gym`, and Gymnasium's API."
+    if isinstance(error, SystemExit):
+        return 'it exits when it is imported. Put its script under `if __name__ == "__main__":`.'
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+    if not frames:
+        return str(error)
+    return f"{type(error).__name__}: {error} ({frames[0].filename}, line {frames[0].lineno})"
+
+
+_files: dict[tuple[Path, bytes], ModuleType] = {}
+
+
+def _import_file(path: Path) -> ModuleType:
+    """Once for each content of the file, so that a notebook sees an edit."""
+    if not path.is_file():
+        raise ConfigError(f"There is no file {path}.")
+    source = path.read_bytes()
+    if (path, source) not in _files:
+        extend_path([str(path.parent)])  # the file may import its neighbours
+        module = ModuleType(f"_rltrain_{path.stem}_{len(_files)}")
+        module.__file__ = str(path)
+        if packages := list(takewhile(lambda folder: (folder / "__init__.py").is_file(), path.parents)):
+            extend_path([str(packages[-1].parent)])
+            module.__package__ = ".".join(folder.name for folder in reversed(packages))
+        sys.modules[module.__name__] = module
+        exec(compile(source, path, "exec"), vars(module))
+        _files[path, source] = module
+    return _files[path, source]

@@ -1,0 +1,94 @@
+"""The plain records that the parts of a run hand to each other."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rltrain.base.state import Stateful
+
+Array = np.ndarray
+Metrics = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Spec:
+    """All that agents, buffers and noises know of an env."""
+
+    obs_shape: tuple[int, ...]  # (features,) of float32, or (channels, height, width) of uint8
+    action_size: int  # choices if discrete, else dimensions, each in [-1, 1]
+    discrete: bool
+    image_shape: tuple[int, ...] | None = None  # one frame's pixels; they lead a flat observation
+    frame_stack: int = 1
+    num_envs: int = 1
+    members: int = 1  # rows of a team env
+    masked: bool = False
+    waits: bool = False  # a member can be inactive
+
+    @property
+    def streams(self) -> int:
+        return self.num_envs * self.members
+
+    @property
+    def obs_size(self) -> int:
+        return math.prod(self.obs_shape)
+
+    @property
+    def only_pixels(self) -> bool:
+        return len(self.obs_shape) == 3
+
+    @property
+    def obs_dtype(self) -> type:
+        return np.uint8 if self.only_pixels else np.float32
+
+
+@dataclass
+class Step:
+    """Experience, oldest first: a row for each step of each stream (env x team member).
+
+    `extras` may hold `mask`, `next_mask`, `active`, `next_active`, and what the noise recorded.
+    """
+
+    stream: Array
+    obs: Array
+    action: Array
+    reward: Array
+    next_obs: Array
+    terminated: Array
+    truncated: Array
+    extras: dict[str, Array] = field(default_factory=dict)
+
+
+class Batch(NamedTuple):
+    """Transitions to learn from: arrays out of a buffer, tensors by the time `update` sees them."""
+
+    obs: Any
+    action: Any
+    reward: Any  # the discounted sum over k <= n steps
+    next_obs: Any
+    discount: Any  # gamma ** k, or 0 after termination
+    weight: Any  # importance weights
+    index: Any  # for `update_priorities`
+    next_mask: Any = None
+    noise: Any = None  # from `Agent.draw_noise`
+
+
+@dataclass
+class Progress(Stateful):
+    """The counters that schedules follow."""
+
+    env_steps: int = 0
+    episodes: int = 0
+    epochs: int = 0
+    learning_epochs: int = 0  # those that ended after the warm-up
+    cycle: int = 0  # within the epoch
+
+    saved = ("env_steps", "episodes", "epochs", "learning_epochs", "cycle")
+
+
+def linear(start: float, end: float, elapsed: int, duration: int | None) -> float:
+    """From `start` to `end` over `duration`, then flat. Without a duration, `start`."""
+    if duration is None:
+        return start
+    return end if elapsed >= duration else start + (end - start) * elapsed / duration

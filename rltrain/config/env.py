@@ -1,0 +1,39 @@
+"""The `env` section's schema. Defaults and comments stand in conf/env/base.yaml."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, PlainSerializer
+
+from rltrain.config.fields import Number, Positive, Section, Size
+
+FACTORY_ID = "factory:"  # begins the id of an env that `rltrain.train` was given, and that cannot be imported
+
+
+class EnvConfig(Section):
+    name: str
+    id: str
+    game: str | None
+    # A YAML key with nothing under it is null.
+    kwargs: Annotated[dict[str, Any], BeforeValidator(lambda value: value or {})]
+    wrappers: Annotated[list[str | dict[str, Any]], BeforeValidator(lambda value: value or [])]
+    num_envs: Size
+    workers: bool
+    max_episode_steps: Size | None
+    frame_stack: Size
+    action_repeat: Size
+    action_bounds: Annotated[tuple[Number, Number], PlainSerializer(list)] | None
+    action_mask: bool
+    team: bool
+    reward_scale: Positive
+    reward_min: Number | None
+    reward_max: Number | None
+    failure_reward: Number | None
+    terminal_on_life_loss: bool
+    replay: bool
+
+    @property
+    def label(self) -> str:
+        """A short name for people."""
+        if self.name == "gym":
+            return self.id.rpartition(":")[2]
+        return self.game or self.name

@@ -1,0 +1,41 @@
+"""What config sections are made of: numbers with their ranges, and the two kinds of section."""
+
+import math
+from contextlib import suppress
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+
+def number(allowed: str, low: float = -math.inf, high: float = math.inf, whole: bool = False) -> Any:
+    def check(value: Any) -> Any:
+        if isinstance(value, str):  # quoted, or from ${oc.env:...}
+            with suppress(ValueError):
+                value = float(value)
+        numeric = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+        if not numeric or not low <= value <= high or (whole and value != int(value)):
+            raise ValueError(f"must be {allowed}")
+        return int(value) if whole else value
+
+    return BeforeValidator(check)
+
+
+Count = Annotated[int, number("a whole number, 0 or more", 0, whole=True)]
+Size = Annotated[int, number("a whole number, 1 or more", 1, whole=True)]
+Number = Annotated[float, number("a number")]
+Amount = Annotated[float, number("a number, 0 or more", 0)]
+Positive = Annotated[float, number("a number above 0", math.ulp(0))]
+Fraction = Annotated[float, number("a number from 0 to 1", 0, 1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+
+class Part(Section):
+    """A section that the registry builds. With a user's own `_target_` it takes any further keys."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str
+    target: str = Field(alias="_target_")

@@ -1,0 +1,1 @@
+"""Runs an agent's updates faster than PyTorch does, with the same results."""

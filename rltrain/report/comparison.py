@@ -1,0 +1,174 @@
+"""A comparison of runs: as a table, and as plain data."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from rltrain.report.groups import Group, group, split
+from rltrain.report.results import Result, find
+from rltrain.report.verdict import judge
+from rltrain.runs.console import duration, make_console, score, shown
+
+HEADINGS = ("seeds", "mean", "IQM", "95% interval", "last", "steps", "time")
+UNWRAPPED = 1000  # columns
+LEGEND = (
+    "Scores are those of each finished run's best checkpoint. IQM is their interquartile mean, with its "
+    "bootstrap interval; last is the final epoch's shorter evaluation. Steps and time are for one run."
+)
+
+
+@dataclass
+class Comparison:
+    """Of the runs on one env."""
+
+    env: str
+    groups: list[Group]
+    winner: Group | None
+    verdict: str
+
+
+class Report:
+    def __init__(self, folders: Iterable[str | Path]) -> None:
+        self.runs = find(folders)
+        self.unreadable = [run for run in self.runs if run.status == "unreadable"]
+        readable = sorted((run for run in self.runs if run.status != "unreadable"), key=lambda run: run.env)
+        self.comparisons = []
+        for runs in split(readable, lambda run: run.env):
+            groups = group(runs)
+            self.comparisons.append(Comparison(runs[0].env, groups, *judge(groups)))
+
+    def print(self) -> None:
+        console = make_console()
+        if not console.is_terminal:
+            console.width = UNWRAPPED  # a line for each group, for grep
+        for comparison in self.comparisons:
+            console.print("", _table(comparison, console), sep="\n", soft_wrap=False)
+            if comparison.verdict:
+                console.print(Text(comparison.verdict, "bold green" if comparison.winner else "bold"))
+        if notes := self.notes():
+            console.print("", *(Text(note, "yellow") for note in notes), sep="\n")
+        if self.comparisons:
+            console.print("", Text(LEGEND, "dim"), sep="\n", soft_wrap=False, width=100)
+
+    def notes(self) -> list[str]:
+        """A line for each run that the statistics leave out or take differently."""
+        groups = [group for comparison in self.comparisons for group in comparison.groups]
+        notes = [
+            f"{shown(run.folder.path)}: {_why_left_out(group, run)}"
+            for group in groups
+            for run in group.runs
+            if not group.counts(run)
+        ]
+        notes += [
+            f"{shown(run.folder.path)}: its config.yaml or summary.json is unreadable."
+            for run in self.unreadable
+        ]
+        if any(not run.evaluated for run in self.runs):
+            notes.append("Runs with eval.episodes=0 are scored by their last training return.")
+        return notes
+
+    def plain(self) -> dict[str, list[dict[str, Any]]]:
+        groups = [(comparison, group) for comparison in self.comparisons for group in comparison.groups]
+        runs = [_plain_run(run, group) for _, group in groups for run in group.runs]
+        return {
+            "groups": [_plain_group(comparison.env, group) for comparison, group in groups],
+            "runs": runs + [_plain_run(run, None) for run in self.unreadable],
+            "verdicts": [
+                {"env": each.env, "winner": each.winner and each.winner.label, "text": each.verdict}
+                for each in self.comparisons
+            ],
+        }
+
+
+def print_comparison(folders: Iterable[str | Path]) -> None:
+    """Print the table of the runs in and under `folders`. Those that don't exist hold none."""
+    Report(folder for folder in folders if Path(folder).is_dir()).print()
+
+
+def cells(group: Group) -> list[str]:
+    """Under `HEADINGS`."""
+    steps, seconds = _mean_total(group, "env_steps"), _mean_total(group, "seconds")
+    return [
+        str(len(group.counted)),
+        score(group.mean),
+        score(group.iqm),
+        " to ".join(map(score, group.interval)) if group.interval else "-",
+        score(group.mean_of(lambda run: run.final)),
+        "-" if steps is None else f"{steps:,.0f}",
+        "-" if seconds is None else duration(seconds),
+    ]
+
+
+def left_out(group: Group) -> str:
+    return ", ".join(f"{count} {standing}" for standing, count in sorted(group.left_out.items()))
+
+
+def _table(comparison: Comparison, console: Console) -> Table:
+    """A narrow terminal gives the labels the room of two columns."""
+    table = Table(box=None, pad_edge=False, padding=(0, 0, 0, 2), header_style="bold cyan")
+    table.add_column(Text(comparison.env), overflow="fold")
+    for heading in HEADINGS:
+        table.add_column(heading, justify="right", no_wrap=True)
+    for each in comparison.groups:
+        label = Text(each.label, "bold" if each is comparison.winner else "")
+        if each.left_out:
+            label.append(f" ({left_out(each)})", "yellow")
+        table.add_row(label, *cells(each))
+    if console.measure(table, options=console.options.update_width(UNWRAPPED)).maximum > console.width:
+        table.columns = [column for column in table.columns if column.header not in ("last", "steps")]
+    return table
+
+
+def _why_left_out(group: Group, run: Result) -> str:
+    standing, summary = group.standing(run), run.summary
+    if standing == "repeated":
+        return f"repeats another run's config and seed {run.seed}, which counts once."
+    if standing == "unscored":
+        return "finished without a return."
+    state = "running, or killed," if standing == "running" else standing
+    reached = f"at step {summary.get('env_steps', 0):,} of {summary.get('total_steps', 0):,}"
+    return f"{state} {reached}. {' '.join(summary.get('error', '').split())}".strip()
+
+
+def _mean_total(group: Group, name: str) -> float | None:
+    return group.mean_of(lambda run: run.summary.get(name))
+
+
+def _plain_group(env: str, group: Group) -> dict[str, Any]:
+    low, high = group.interval or (None, None)
+    return {
+        "env": env,
+        "group": group.label,
+        "seeds": len(group.counted),
+        "mean": group.mean,
+        "iqm": group.iqm,
+        "interval_low": low,
+        "interval_high": high,
+        "final_mean": group.mean_of(lambda run: run.final),
+        "env_steps": _mean_total(group, "env_steps"),
+        "seconds": _mean_total(group, "seconds"),
+        "failed": group.left_out["failed"],
+        "unfinished": group.left_out["interrupted"] + group.left_out["running"],
+        "settings": group.varied,
+    }
+
+
+def _plain_run(run: Result, group: Group | None) -> dict[str, Any]:
+    return {
+        "env": run.env,
+        "group": group.label if group else None,
+        "seed": run.seed,
+        "status": run.status,
+        "counted": group is not None and group.counts(run),
+        "score": run.score,
+        "final_return": run.final,
+        "env_steps": run.summary.get("env_steps"),
+        "seconds": run.summary.get("seconds"),
+        "folder": str(run.folder.path),
+        "error": run.summary.get("error"),
+    }

@@ -1,0 +1,151 @@
+"""Runs grouped by what differs apart from the seed, and each group's statistics."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from statistics import fmean
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy import stats
+
+from rltrain.report.results import Result
+
+T = TypeVar("T")
+
+# Choosing one of these changes many other keys, which a label need not list.
+CHOICES = ("agent.name", "buffer.name", "noise.name")
+# These leave learning as it is, so they part runs only where one seed was run with several values.
+INCIDENTAL = ("checkpoint.", "device.threads", "env.workers", "env.replay", "eval.video_every")
+LONGEST_LABEL = 4  # keys
+RESAMPLES = 5000
+
+
+def iqm(values: Any, axis: int = 0) -> Any:
+    """The interquartile mean: that of the middle half."""
+    return stats.trim_mean(values, 0.25, axis)
+
+
+@dataclass
+class Group:
+    runs: list[Result]
+    label: str = ""
+    varied: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.runs[0].settings
+
+    @cached_property
+    def counted(self) -> list[Result]:
+        """A finished run of each seed. A repeat is no further evidence, since a seed fixes the result."""
+        finished = [run for run in self.runs if run.status == "finished" and run.score is not None]
+        return [repeats[-1] for repeats in split(finished, lambda run: run.seed)]
+
+    @property
+    def left_out(self) -> Counter[str]:
+        return Counter(self.standing(run) for run in self.runs if not self.counts(run))
+
+    def counts(self, run: Result) -> bool:
+        return any(run is counted for counted in self.counted)
+
+    def standing(self, run: Result) -> str:
+        if run.status != "finished" or self.counts(run):
+            return run.status
+        return "unscored" if run.score is None else "repeated"
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        return np.sort(np.array([run.score for run in self.counted], float))
+
+    @property
+    def mean(self) -> float | None:
+        return self.mean_of(lambda run: run.score)
+
+    @cached_property
+    def iqm(self) -> float | None:
+        return float(iqm(self.scores)) if self.counted else None
+
+    @cached_property
+    def interval(self) -> tuple[float, float] | None:
+        """The 95% percentile bootstrap interval of the interquartile mean."""
+        if len(self.scores) < 2:
+            return None
+        result = stats.bootstrap((self.scores,), iqm, n_resamples=RESAMPLES, method="percentile", rng=0)
+        return float(result.confidence_interval.low), float(result.confidence_interval.high)
+
+    def mean_of(self, measure: Callable[[Result], float | None]) -> float | None:
+        values = [value for value in map(measure, self.counted) if value is not None]
+        return fmean(values) if values else None
+
+
+def group(runs: list[Result]) -> list[Group]:
+    """One env's runs as labelled groups, the highest interquartile mean first."""
+    groups: list[Group] = []
+    for alike in split(runs, lambda run: _fingerprint(run, INCIDENTAL)):
+        exact = split(alike, _fingerprint)
+        seeds = [seed for part in exact for seed in {run.seed for run in part}]
+        groups += map(Group, exact if len(set(seeds)) < len(seeds) else [alike])
+    _label(groups)
+    return sorted(groups, key=lambda group: (group.iqm is None, -(group.iqm or 0), group.label))
+
+
+def split(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    parts = defaultdict(list)
+    for item in items:
+        parts[key(item)].append(item)
+    return list(parts.values())
+
+
+def differing(groups: list[Group]) -> list[str]:
+    keys = dict.fromkeys(key for group in groups for key in _compared(group.settings))
+    return [key for key in keys if len(_split_by(groups, [key])) > 1]
+
+
+def _label(groups: list[Group]) -> None:
+    choices: list[str] = []
+    for key in CHOICES:
+        if not choices or len(_split_by(groups, [*choices, key])) > len(_split_by(groups, choices)):
+            choices.append(key)
+    keys = list(dict.fromkeys(key for part in _split_by(groups, choices) for key in differing(part)))
+    named = choices + keys if len(keys) <= LONGEST_LABEL else _telling(groups, choices, keys)
+    for group in groups:
+        present = [key for key in choices + keys if key in group.settings]
+        group.varied = {_short(key): group.settings[key] for key in present}
+        words = [f"{_short(key)}={typed(group.settings[key])}" for key in present if key in named]
+        more = len(present) - len(words)
+        group.label = " ".join(words) + (f" (+{more} more)" if more else "")
+
+
+def _telling(groups: list[Group], named: list[str], keys: list[str]) -> list[str]:
+    """`named`, and those of `keys` that tell further groups apart."""
+    for key in keys:
+        if len(_split_by(groups, [*named, key])) > len(_split_by(groups, named)):
+            named = [*named, key]
+    return named
+
+
+def typed(value: Any) -> str:
+    """As in an override."""
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)
+
+
+def _short(key: str) -> str:
+    return key.removesuffix(".name") if key in CHOICES else key
+
+
+def _split_by(groups: list[Group], keys: list[str]) -> list[list[Group]]:
+    return split(groups, lambda group: repr([group.settings.get(key, ...) for key in keys]))
+
+
+def _compared(settings: dict[str, Any]) -> list[str]:
+    return [key for key, value in settings.items() if key not in ("seed", "code_paths") and value != {}]
+
+
+def _fingerprint(run: Result, ignored: tuple[str, ...] = ()) -> str:
+    keys = sorted(key for key in _compared(run.settings) if not key.startswith(ignored))
+    return repr([(key, run.settings[key]) for key in keys])

@@ -1,0 +1,108 @@
+"""What run folders say of their runs, read without torch or a checkpoint."""
+
+import csv
+import math
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from rltrain.base.errors import ConfigError
+from rltrain.config.keys import flatten_keys
+from rltrain.runs.folder import RunFolder
+
+YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+@dataclass
+class Result:
+    folder: RunFolder
+    settings: dict[str, Any] = field(default_factory=dict)  # by dotted key; empty if unreadable
+    summary: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, path: Path) -> "Result":
+        folder = RunFolder(path)
+        try:
+            config, summary = yaml.load(folder.config_file.read_bytes(), YAML_LOADER), folder.read_summary()
+        except (OSError, yaml.YAMLError):
+            return cls(folder)
+        settings = flatten_keys(config) if isinstance(config, dict) else {}
+        if not isinstance(summary, dict) or not settings.keys() >= {"seed", "agent.name", "env.id"}:
+            return cls(folder)
+        return cls(folder, settings, summary)
+
+    @property
+    def status(self) -> str:
+        return self.summary.get("status", "unreadable")
+
+    @property
+    def seed(self) -> int | None:
+        return self.settings.get("seed")
+
+    @property
+    def env(self) -> str:
+        return self.summary.get("env", "")
+
+    @property
+    def evaluated(self) -> bool:
+        return self.settings.get("eval.episodes") != 0
+
+    @property
+    def score(self) -> float | None:
+        """The best checkpoint's return. Without evaluation best means last."""
+        return self.summary.get("best_return") if self.evaluated else self.final
+
+    @property
+    def final(self) -> float | None:
+        if self.evaluated:
+            return self.summary.get("final_return")
+        return float(self.curve["return"][-1]) if len(self.curve) else None
+
+    @cached_property
+    def curve(self) -> np.ndarray:
+        """`env_steps`, `seconds` and `return` of each epoch that has them."""
+        columns = ("env_steps", "seconds", "eval/return" if self.evaluated else "train/return")
+        try:
+            with self.folder.metrics_file.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+                rows = [tuple(_number(row.get(name)) for name in columns) for row in csv.DictReader(file)]
+        except (OSError, csv.Error):
+            rows = []
+        whole = [row for row in rows if math.isfinite(sum(row))]
+        return np.array(whole, [("env_steps", float), ("seconds", float), ("return", float)])
+
+
+def find(folders: Iterable[str | Path]) -> list[Result]:
+    """The runs in and under `folders`, each once."""
+    seen: set[Path] = set()
+    results: list[Result] = []
+    for folder in folders:
+        path = Path(folder).expanduser()
+        if not path.is_dir():
+            raise ConfigError(f"There is no folder {folder}.")
+        results += map(Result.read, _run_folders(path, seen))
+    return results
+
+
+def _run_folders(top: Path, seen: set[Path]) -> Iterator[Path]:
+    for parent, folders, files in os.walk(top, followlinks=True):
+        path = Path(parent)
+        if path.resolve() in seen:
+            folders.clear()
+            continue
+        seen.add(path.resolve())
+        if sum(name in files for name in ("config.yaml", "summary.json", "metrics.csv")) >= 2:
+            yield path
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+
+
+def _number(cell: str | None) -> float:
+    try:
+        return float(cell or "nan")
+    except ValueError:
+        return math.nan

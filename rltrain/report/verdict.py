@@ -1,0 +1,43 @@
+"""Whether the seeds support calling one group the winner."""
+
+from scipy import stats
+
+from rltrain.report.groups import Group, differing
+
+FEWEST_SEEDS = 3
+SIGNIFICANCE = 0.05
+# Keys that change what a return measures.
+TASK = ("env.id", "env.kwargs", "env.wrappers", "env.max_episode_steps", "eval.max_steps", "eval.seed")
+
+
+def judge(groups: list[Group]) -> tuple[Group | None, str]:
+    """The winner among one env's groups, which come best first, and a few sentences that say why."""
+    if len(groups) < 2:
+        return None, ""
+    leader, *others = groups
+    rivals = [group for group in others if len(group.scores) >= FEWEST_SEEDS]
+    if len(leader.scores) < FEWEST_SEEDS or not rivals:
+        return None, f"No winner: that takes {FEWEST_SEEDS} or more finished seeds on each side."
+    if any(rival.runs[0].evaluated != leader.runs[0].evaluated for rival in rivals):
+        return None, "No winner: training returns and evaluation returns cannot be compared."
+    if leader.left_out["failed"]:
+        return None, f"No winner: {leader.label} leads only without its failed runs."
+    if close := [rival for rival in rivals if not _beats(leader, rival)]:
+        more = f" and {len(close) - 1} more" if close[1:] else ""
+        return None, f"No winner: these seeds cannot tell {leader.label} from {close[0].label}{more}."
+    among = f", among the groups with {FEWEST_SEEDS} or more seeds" if len(rivals) < len(others) else ""
+    changed = [key for key in differing([leader, *rivals]) if key.startswith(TASK)]
+    caveat = f" Their {changed[0]} differs, so check that their returns measure the same." if changed else ""
+    return leader, f"{leader.label} is ahead{among}.{caveat}"
+
+
+def _beats(leader: Group, rival: Group) -> bool:
+    """A bootstrap of few seeds is too sure of itself, so Welch's test must agree with it."""
+    assert leader.interval and rival.interval
+    if leader.interval[0] <= rival.interval[1]:
+        return False
+    a, b = leader.scores, rival.scores
+    test = stats.ttest_ind_from_stats(
+        a.mean(), a.std(ddof=1), len(a), b.mean(), b.std(ddof=1), len(b), equal_var=False
+    )
+    return bool(test.statistic > 0 and test.pvalue < SIGNIFICANCE)

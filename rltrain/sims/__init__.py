@@ -1,0 +1,1 @@
+"""The simulators that ship with rltrain. `rltrain.envs` registers them."""

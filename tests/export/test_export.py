@@ -1,0 +1,153 @@
+import errno
+import json
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+
+import rltrain
+from rltrain.envs.spaces import assemble, pick
+from rltrain.export import onnx as export
+from rltrain.export.graph import ports
+from rltrain.networks.policy import Policy
+from tests.support import train
+from tests.toys import with_spaces
+
+# High rates, so that a few updates make the actions depend on the observations.
+ACTOR = "agent.actor_lr=0.01"
+PIXELS = Box(0, 255, (9, 8, 3), np.uint8)
+CASES = {
+    "ddpg": (
+        Box(100, 200, (2, 2), np.float64),
+        Box(np.array([[0, -5, 1]] * 2), np.array([[10, -1, 1]] * 2), dtype=np.float64),
+        f"agent=ddpg {ACTOR} agent.layer_norm=true",
+    ),
+    "td3": (
+        Dict(camera=PIXELS, arm=Dict(joint=Box(-2, 2, ()), grip=MultiBinary(2)), mode=Discrete(3, start=5)),
+        Tuple([Box(-1, 3, (2,)), Box(0, 100, (1,), np.int32)]),
+        f"agent=td3 {ACTOR} env.frame_stack=2",
+    ),
+    "sac": (
+        PIXELS,
+        Box(-np.inf, np.inf, (2,)),
+        f"agent=sac {ACTOR} env.frame_stack=3 env.action_bounds=[-2,4]",
+    ),
+    "cacla team": (Box(-1, 1, (3, 2)), Box(0, 5, (3, 2)), f"agent=cacla {ACTOR} env.team=true"),
+    "ppo continuous": (
+        Tuple([Discrete(3, start=-1), MultiDiscrete([2, 3], start=[1, -1])]),
+        Box(-2, 2, (1,)),
+        "agent=ppo agent.lr=0.01",
+    ),
+    "ppo discrete": (
+        Box(-np.inf, np.inf, (4,)),
+        Dict(gear=MultiDiscrete([2, 3], start=[-1, 4]), lights=MultiBinary(2), turn=Discrete(3, start=-1)),
+        "agent=ppo",
+    ),
+    "dqn": (Discrete(20), Discrete(5, start=-1), "agent=dqn agent.dueling=true env.action_mask=true"),
+    "dqn team": (
+        Dict(floor=MultiDiscrete([4, 4, 4]), load=Box(0, 9, (3, 2))),
+        MultiDiscrete([5, 5, 5]),
+        "agent=dqn env.team=true env.frame_stack=2 env.action_mask=true",
+    ),
+}
+
+
+@pytest.fixture
+def session(monkeypatch):
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
+    return pytest.importorskip("onnxruntime").InferenceSession
+
+
+def toy_run(observation_space, action_space, overrides):
+    mask = np.ones((*action_space.shape, 5), bool) if "action_mask" in overrides else None
+
+    class Toy(with_spaces(observation_space, action_space)):
+        def reset(self, *, seed=None, options=None):
+            return super().reset(seed=seed)[0], self.info()
+
+        def reward(self):
+            return float(self.t % 3)
+
+        def info(self):
+            return {"action_mask": mask}
+
+    return train(overrides, env=Toy)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_file_takes_raw_observations_and_gives_the_policys_actions(case, command, session):
+    observation_space, action_space, _ = CASES[case]
+    run = toy_run(*CASES[case])
+    assert command("export", run, "--output", "new folder/policy.onnx")[0] == 0
+    model, policy = session("new folder/policy.onnx"), rltrain.load_policy(run)
+    depth, rng = policy.config.env.frame_stack, np.random.default_rng(0)
+    observation_space.seed(7)
+    frames, seen = [], set()
+    for _ in range(30):
+        obs = observation_space.sample()
+        frames = [*frames[1:], obs] if frames else [obs] * depth
+        feed = {
+            name: np.array([pick(frame, path) for frame in frames], leaf.dtype)[None if depth > 1 else ...]
+            for name, path, leaf in ports(observation_space, "obs")
+        }
+        mask = None
+        if policy.config.env.action_mask:
+            mask = rng.permuted(np.broadcast_to(np.arange(5) < 3, (*action_space.shape, 5)), axis=-1)
+            feed["action_mask"] = mask[None]
+        outputs, expected = model.run(None, feed), policy(obs, mask)
+        assert action_space.contains(assemble(action_space, (output[0] for output in outputs)))
+        for (_, path, leaf), output in zip(ports(action_space, "action"), outputs, strict=True):
+            assert output.dtype == leaf.dtype
+            np.testing.assert_allclose(output[0], pick(expected, path), atol=1e-5)
+        seen.add(outputs[0].round(3).tobytes())
+    assert len(seen) > 1
+
+    metadata = model.get_modelmeta().custom_metadata_map
+    for key, actual in (("inputs", model.get_inputs()), ("outputs", model.get_outputs())):
+        described = [(entry["name"], entry["shape"]) for entry in json.loads(metadata[key])]
+        assert described == [(port.name, port.shape) for port in actual]
+    assert (metadata["agent"], metadata["frame_stack"]) == (case.split()[0], str(depth))
+    assert [file.name for file in Path("new folder").iterdir()] == ["policy.onnx"]
+    assert b".py" not in Path("new folder/policy.onnx").read_bytes()
+
+
+def test_a_model_that_acts_otherwise_is_not_written(command, session, monkeypatch):
+    run = train("agent=ddpg env=pendulum")
+    Path("policy.onnx").write_text("the one before")
+    act = Policy.act
+    monkeypatch.setattr(Policy, "act", lambda *arguments: act(*arguments) + 0.01)
+    code, output, error = command("export", run, "--output", "policy.onnx")
+    assert (code, output) == (1, "")
+    assert "does not act like the policy (actions differ by at most 5.0e-03" in error
+    assert Path("policy.onnx").read_text() == "the one before"
+
+
+def test_a_full_disk_gets_a_message(command, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    run = train("agent=random env=pendulum")
+    monkeypatch.setattr(export, "export", lambda *arguments: export.Exported(b"model", [], [], ""))
+    monkeypatch.setattr(os, "fsync", full)
+    code, _, error = command("export", run, "--output", "policy.onnx")
+    assert code == 1 and error.endswith("policy.onnx: No space left on device.\n")
+    assert not list(Path().glob("policy*"))
+
+
+def test_mistakes(command, session, monkeypatch):
+    run = train("agent=random env=pendulum")
+    Path("folder.onnx").mkdir()
+    for output, message in {
+        "policy.onnx": "agent=random learns nothing",
+        run / "config.yaml": "config.yaml must end in .onnx",
+        "folder.onnx": "Is a directory",
+        run / "config.yaml/new/policy.onnx": "Not a directory",
+    }.items():
+        code, _, error = command("export", run, "--output", output)
+        assert code == 2 and message in error
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    code, _, error = command("export", run, "--output", "policy.onnx")
+    assert code == 2 and 'pip install ".[export]"' in error
