@@ -10,6 +10,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from rltrain.base import notices
 from rltrain.base.errors import ConfigError, Interrupted, RunError, suggest
 
 COMMANDS = {
@@ -62,7 +63,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         # A file gets UTF-8 whatever the locale, and a terminal escapes what it cannot spell.
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     try:
-        return _dispatch(arguments) or 0
+        with notices.channel(lambda message: print(message, file=sys.stderr)):
+            return _dispatch(arguments) or 0
     except (ConfigError, RunError) as error:
         print(*getattr(error, "__notes__", ()), f"error: {error}", sep="\n", file=sys.stderr)
         return 2 if isinstance(error, ConfigError) else 1

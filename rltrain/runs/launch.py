@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from rltrain.base import notices
 from rltrain.base.cores import available
 from rltrain.base.errors import RunError
 from rltrain.base.state import State
@@ -40,9 +41,10 @@ def start(
     began, cores, stop = time.perf_counter(), cores or available(), Stop()
     if path:
         RunFolder(path).check_unused()
-    with _built(config, factory, cores, initial_weights(config)) as parts, stop.listening():  # noqa: SIM117
-        with RunFolder.create(path, config) as folder:
+    with notices.channel() as channel, _built(config, factory, cores, initial_weights(config)) as parts:  # noqa: SIM117
+        with stop.listening(), RunFolder.create(path, config) as folder:
             store, display = Checkpoints(folder.path), Display(folder, quiet)
+            channel.connect(display.notice)
             Recorder(Loop(parts), folder, store, display, stop, began, _film(clips, config, factory)).run(
                 cores > 1
             )
@@ -63,7 +65,12 @@ def resume(
     store.check_format()
     config = changes.apply(folder.read_config(), overrides)
     initial = None if store.candidates() else initial_weights(config)  # killed before its first save
-    with folder.locked(), _built(config, factory, cores, initial) as parts, stop.listening():
+    with (
+        folder.locked(),
+        notices.channel(display.notice),
+        _built(config, factory, cores, initial) as parts,
+        stop.listening(),
+    ):
         loop = Loop(parts)
         recorder = Recorder(loop, folder, store, display, stop, began, _film(clips, config, factory))
         checkpoint = _restore(loop, store, display)

@@ -1,0 +1,37 @@
+import gymnasium as gym
+import pytest
+
+import rltrain
+from rltrain.base.notices import notify
+from tests.support import interrupted, train
+
+
+class Chatty(gym.Wrapper):
+    def __init__(self):
+        super().__init__(gym.make("Pendulum-v1"))
+        notify("While it is made.")
+
+    def step(self, action):
+        notify("At every step.")
+        return super().step(action)
+
+
+def test_a_run_shows_and_logs_each_notice_once(workdir, capsys):
+    run = interrupted(32, env=Chatty)
+    for times in (1, 2):
+        shown, logged = capsys.readouterr().out, (run / "train.log").read_text()
+        for message in ("While it is made.", "At every step."):
+            assert (shown.count(message), logged.count(message)) == (1, times)
+        if times == 1:
+            rltrain.resume(run, env=Chatty)
+
+
+def test_a_run_that_is_refused_leaves_its_notices_as_warnings(workdir):
+    with pytest.warns(UserWarning, match="While it is made"), pytest.raises(rltrain.ConfigError):
+        train("agent=dqn", env=Chatty)
+
+
+def test_a_command_without_a_run_prints_notices_to_stderr(command):
+    run = train(f"env={__file__}:Chatty")
+    code, _, errors = command("eval", run, "--episodes", "1")
+    assert (code, errors) == (0, "While it is made.\nAt every step.\n")
