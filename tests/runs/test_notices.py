@@ -33,5 +33,5 @@ def test_a_run_that_is_refused_leaves_its_notices_as_warnings(workdir):
 
 def test_a_command_without_a_run_prints_notices_to_stderr(command):
     run = train(f"env={__file__}:Chatty")
-    code, _, errors = command("eval", run, "--episodes", "1")
+    code, _, errors = command("eval", run, "--episodes", "1", "eval.max_steps=300")
     assert (code, errors) == (0, "While it is made.\nAt every step.\n")
