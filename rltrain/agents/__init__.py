@@ -7,5 +7,6 @@ from rltrain.agents.ddpg import DDPG
 from rltrain.agents.dqn import DQN
 from rltrain.agents.ppo import PPO
 from rltrain.agents.sac import SAC
+from rltrain.config.schema import AgentConfig
 
-__all__ = ["CACLA", "DDPG", "DQN", "PPO", "SAC", "Agent", "Random", "Rule"]
+__all__ = ["CACLA", "DDPG", "DQN", "PPO", "SAC", "Agent", "AgentConfig", "Random", "Rule"]

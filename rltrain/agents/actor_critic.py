@@ -1,15 +1,27 @@
 """What DDPG, TD3 and SAC share: an actor, and Q-critics with soft targets."""
 
+from typing import Literal
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rltrain.agents.base import Agent
 from rltrain.base.spec import Batch, Metrics, Spec
-from rltrain.config.schema import ActorCriticConfig
+from rltrain.config.fields import Amount, Fraction, Resumable, Shaping, Size
+from rltrain.config.schema import AgentConfig
 from rltrain.networks import make_network
 from rltrain.networks.adam import Adam
 from rltrain.networks.flat import frozen_copy
+
+
+class ActorCriticConfig(AgentConfig):
+    actor_lr: Resumable[Amount]
+    critic_lr: Resumable[Amount]
+    tau: Resumable[Fraction]
+    actor_every: Resumable[Size]
+    critics: Shaping[Size]
+    critic_input: Shaping[Literal["joined", "split"]]
 
 
 class Critics(nn.ModuleList):
@@ -19,6 +31,7 @@ class Critics(nn.ModuleList):
 
 
 class ActorCritic(Agent):
+    config_class: type[ActorCriticConfig] = ActorCriticConfig
     actions = ("continuous",)
 
     def __init__(
@@ -34,7 +47,7 @@ class ActorCritic(Agent):
         self.actor_optimizer = Adam(self.actor, config.actor_lr, config.max_grad_norm)
         self.critic_optimizer = Adam(self.critics, config.critic_lr, config.max_grad_norm)
 
-    def fit_critics(self, obs: Tensor, batch: Batch, next_value: Tensor) -> tuple[Metrics, Tensor]:
+    def fit_critics(self, obs: Tensor, batch: Batch[Tensor], next_value: Tensor) -> tuple[Metrics, Tensor]:
         q = self.critics(obs, batch.action)
         td_error = batch.reward + batch.discount * next_value - q
         loss = (batch.weight * td_error**2).mean(dim=1).sum()

@@ -7,9 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rltrain.base.errors import ConfigError
 from rltrain.base.spec import Array, Batch, Metrics, Progress, Spec, linear
 from rltrain.base.state import State, Stateful
 from rltrain.buffers import Buffer
+from rltrain.config.checks import is_shipped
+from rltrain.config.schema import AgentConfig, Config
 from rltrain.networks.adam import Adam
 from rltrain.networks.normalizer import Moments, Normalizer
 from rltrain.networks.policy import Policy
@@ -28,8 +31,10 @@ class Agent(Stateful):
     or a number.
     """
 
+    config_class: type[AgentConfig] = AgentConfig
     actions: tuple[str, ...] = ("continuous", "discrete")
     on_policy = False
+    learns = True
 
     def __init__(self, spec: Spec, config: Any, rng: np.random.Generator) -> None:
         self.spec, self.config, self.rng = spec, config, rng
@@ -39,11 +44,17 @@ class Agent(Stateful):
         self.normalizer_fixed = False
         self.updates = 0
 
+    @classmethod
+    def check(cls, spec: Spec, config: Config) -> None:
+        """Raises a `ConfigError` for an env or a setting that this agent cannot work with."""
+        if cls.on_policy:
+            _check_on_policy(spec, config)
+
     def policy(self) -> Policy:
         """A policy on the agent's live networks."""
         raise NotImplementedError
 
-    def update(self, batch: Batch) -> tuple[Metrics, Tensor]:
+    def update(self, batch: Batch[Tensor]) -> tuple[Metrics, Tensor]:
         """Update number `self.updates`, counted from 1. Returns metrics and each row's TD error."""
         raise NotImplementedError
 
@@ -102,8 +113,8 @@ class Agent(Stateful):
     def tensor(self, array: Array) -> Tensor:
         return torch.as_tensor(array, device=self.device)
 
-    def tensors(self, batch: Batch) -> Batch:
-        return Batch(*(None if column is None else self.tensor(column) for column in batch))
+    def tensors(self, batch: Batch[Array]) -> Batch[Tensor]:
+        return Batch._make(None if column is None else self.tensor(column) for column in batch)
 
     @property
     def saved(self) -> list[str]:  # type: ignore[override]
@@ -118,6 +129,24 @@ class Agent(Stateful):
         # An attribute that an update creates is in the checkpoint, but not yet in a new agent.
         vars(self).update({name: state[name] for name in state.keys() - set(self.saved)})
         super().load_state_dict(state)
+
+
+def _check_on_policy(spec: Spec, config: Config) -> None:
+    name, train = f"agent={config.agent.name}", config.train
+    for wrong, fix in (
+        (train.overlap, "train.overlap=false"),
+        (train.warmup_steps, "train.warmup_steps=0"),
+        (train.random_steps, "train.random_steps=0"),
+        (config.agent.n_step != 1, "agent.n_step=1"),
+        (config.buffer.capacity is not None, "buffer.capacity=null"),
+        (is_shipped(config.noise) and config.noise.name != "none", "noise=none"),
+    ):
+        if wrong:
+            raise ConfigError(f"{name} learns from whole rollouts of its current policy, so it needs {fix}.")
+    if spec.turn_based:
+        raise ConfigError(
+            f"{name} cannot serve a team whose members can be inactive. Use an agent with replay."
+        )
 
 
 def means(history: list[Metrics]) -> Metrics:

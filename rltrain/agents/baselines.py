@@ -6,11 +6,21 @@ from torch import nn
 from rltrain.agents.base import Agent
 from rltrain.base.errors import ConfigError
 from rltrain.base.spec import Array, Metrics, Spec
-from rltrain.config.schema import AgentConfig
+from rltrain.config.schema import Config
 from rltrain.networks.policy import Policy, random_actions
 
 
 class Baseline(Agent):
+    learns = False
+
+    @classmethod
+    def check(cls, spec: Spec, config: Config) -> None:
+        if config.noise.name != "none" or config.eval.average_steps:
+            raise ConfigError(
+                f"agent={config.agent.name} has no weights to explore with or to average. "
+                "Use noise=none eval.average_steps=null."
+            )
+
     def learn(self, buffer: object, train_steps: int) -> Metrics:
         return {}
 
@@ -46,7 +56,8 @@ class Rule(Baseline):
 
     actions = ("discrete",)
 
-    def __init__(self, spec: Spec, config: AgentConfig, rng: np.random.Generator) -> None:
+    @classmethod
+    def check(cls, spec: Spec, config: Config) -> None:
         from rltrain.sims.elevator.layout import row_size
 
         if spec.obs_shape != (row_size(spec.action_size // 2 - 1, spec.members),):
@@ -54,7 +65,7 @@ class Rule(Baseline):
                 "agent=rule dispatches only env=elevator, without wrappers or frame stacking. "
                 "For a baseline on any env, use agent=random."
             )
-        super().__init__(spec, config, rng)
+        super().check(spec, config)
 
     def policy(self) -> Policy:
         return RulePolicy(self.spec, self.normalizer, nn.Identity())

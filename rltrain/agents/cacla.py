@@ -1,24 +1,43 @@
 """CACLA (van Hasselt and Wiering, 2007), with replay and a pool of critics."""
 
+from typing import Literal
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from rltrain.agents.actor_critic import Critics
 from rltrain.agents.base import Agent, means
+from rltrain.base.errors import ConfigError
+from rltrain.base.loading import locate
 from rltrain.base.spec import Array, Batch, Metrics, Spec
 from rltrain.buffers import Replay, exploratory
-from rltrain.config.schema import CACLAConfig
+from rltrain.config.checks import is_shipped
+from rltrain.config.fields import Amount, Count, Resumable, Shaping, Size
+from rltrain.config.options import options_where
+from rltrain.config.schema import AgentConfig, Config
 from rltrain.networks import make_network
 from rltrain.networks.adam import Adam
 from rltrain.networks.flat import frozen_copy, soft_update
 from rltrain.networks.policy import Policy
 
 
+class CACLAConfig(AgentConfig):
+    actor_lr: Resumable[Amount]
+    critic_lr: Resumable[Amount]
+    mode: Literal["cacla", "td", "ptd"]
+    critics: Shaping[Size]
+    target_every: Resumable[Count]
+    scale_rewards: bool
+    td_scale: Amount
+    standardize_td: bool
+
+
 class CACLA(Agent):
     """The actor moves towards exploratory actions that turned out better than the critics expected."""
 
     config: CACLAConfig
+    config_class = CACLAConfig
     actions = ("continuous",)
 
     def __init__(self, spec: Spec, config: CACLAConfig, rng: np.random.Generator) -> None:
@@ -30,11 +49,22 @@ class CACLA(Agent):
         self.critic_optimizer = Adam(self.critics, config.critic_lr, config.max_grad_norm)
         self.index = exploratory.ExploratoryIndex(config.batch_size)
 
+    @classmethod
+    def check(cls, spec: Spec, config: Config) -> None:
+        name = f"agent={config.agent.name}"
+        if not issubclass(locate(config.buffer.target), Replay):
+            replays = options_where("buffer", lambda buffer: issubclass(buffer, Replay))
+            raise ConfigError(f"{name} cannot learn from buffer={config.buffer.name}. Use {replays}.")
+        if config.noise.name == "none" and is_shipped(config.noise):
+            raise ConfigError(f"{name} learns only from actions that got noise. Use noise=gaussian.")
+        if config.buffer.capacity and config.buffer.capacity < config.agent.batch_size:
+            raise ConfigError(f"{name} needs a buffer.capacity of agent.batch_size or more.")
+
     def policy(self) -> Policy:
         return Policy(self.spec, self.normalizer, self.actor)
 
     @property
-    def judges(self) -> Critics:
+    def target_critics(self) -> Critics:
         """The critics that give targets and the actor's TD errors."""
         return self.frozen if self.config.target_every else self.critics
 
@@ -54,19 +84,21 @@ class CACLA(Agent):
                 buffer.update_priorities(batch.index, td_error)
 
             if count := exploratory.draw(pool, self.rng.random(size), numbers):
-                delta, passes = self.judge(self.tensors(buffer.batch(numbers[:count] % buffer.ring.capacity)))
+                delta, passes = self.screen(
+                    self.tensors(buffer.batch(numbers[:count] % buffer.ring.capacity))
+                )
                 exploratory.admit(pool, numbers, delta, passes, count)
             if exploratory.pop(pool, slots, deltas):
                 metrics |= self.update_actor(self.tensors(buffer.batch(slots)), self.tensor(deltas))
             history.append(metrics)
         return means(history)
 
-    def update_critics(self, batches: list[Batch]) -> tuple[Metrics, Tensor]:
+    def update_critics(self, batches: list[Batch[Tensor]]) -> tuple[Metrics, Tensor]:
         """Each critic regresses on a batch of its own."""
         errors = []
-        for critic, judge, batch in zip(self.critics, self.judges, batches, strict=True):
+        for critic, target_critic, batch in zip(self.critics, self.target_critics, batches, strict=True):
             with torch.no_grad():
-                target = self.target(batch, judge(self.normalizer(batch.next_obs)).squeeze(1))
+                target = self.target(batch, target_critic(self.normalizer(batch.next_obs)).squeeze(1))
             errors.append(target - critic(self.normalizer(batch.obs)).squeeze(1))
         td_errors = torch.stack(errors)
         loss = (torch.stack([batch.weight for batch in batches]) * td_errors**2).mean(dim=1).sum()
@@ -75,14 +107,14 @@ class CACLA(Agent):
             soft_update(self.frozen, self.critics, 1.0)
         return {"loss/critic": loss.detach()}, td_errors.detach()
 
-    def target(self, batch: Batch, next_value: Tensor) -> Tensor:
+    def target(self, batch: Batch[Tensor], next_value: Tensor) -> Tensor:
         return self.reward_factor * batch.reward + batch.discount * next_value
 
     @torch.no_grad()
-    def judge(self, batch: Batch) -> tuple[Array, Array]:
+    def screen(self, batch: Batch[Tensor]) -> tuple[Array, Array]:
         """Each transition's TD error, averaged over the pool, and whether the actor may learn from it."""
-        next_values = self.judges(self.normalizer(batch.next_obs))
-        td_errors = self.target(batch, next_values) - self.judges(self.normalizer(batch.obs))
+        next_values = self.target_critics(self.normalizer(batch.next_obs))
+        td_errors = self.target(batch, next_values) - self.target_critics(self.normalizer(batch.obs))
         passes = (td_errors > 0).all(dim=0) | (self.config.mode == "td")
         return td_errors.mean(dim=0).numpy(force=True), passes.numpy(force=True)
 
@@ -93,7 +125,7 @@ class CACLA(Agent):
             delta = delta / (delta.square().mean().sqrt() + 1e-8)
         return (mean + self.config.td_scale * delta[:, None] * (action - mean)).clamp(-1, 1)
 
-    def update_actor(self, batch: Batch, delta: Tensor) -> Metrics:
+    def update_actor(self, batch: Batch[Tensor], delta: Tensor) -> Metrics:
         mean = self.actor(self.normalizer(batch.obs)).tanh()
         loss = (mean - self.actor_target(mean.detach(), batch.action, delta)).square().mean()
         self.actor_optimizer.minimize(loss)

@@ -4,15 +4,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rltrain.agents.actor_critic import ActorCritic
+from rltrain.agents.actor_critic import ActorCritic, ActorCriticConfig
 from rltrain.base.spec import Array, Batch, Metrics, Spec
-from rltrain.config.schema import DDPGConfig
+from rltrain.config.fields import Amount, Resumable
 from rltrain.networks.flat import frozen_copy, soft_update
 from rltrain.networks.policy import Policy
 
 
+class DDPGConfig(ActorCriticConfig):
+    target_noise: Resumable[Amount]
+    target_noise_clip: Resumable[Amount]
+    action_penalty: Resumable[Amount]
+
+
 class DDPG(ActorCritic):
     config: DDPGConfig
+    config_class = DDPGConfig
 
     def __init__(self, spec: Spec, config: DDPGConfig, rng: np.random.Generator) -> None:
         super().__init__(spec, config, rng, actor_outputs=spec.action_size)
@@ -26,7 +33,7 @@ class DDPG(ActorCritic):
             return None
         return self.rng.standard_normal((*updates, self.config.batch_size, self.spec.action_size), np.float32)
 
-    def update(self, batch: Batch) -> tuple[Metrics, Tensor]:
+    def update(self, batch: Batch[Tensor]) -> tuple[Metrics, Tensor]:
         config = self.config
         obs, next_obs = self.normalizer(batch.obs), self.normalizer(batch.next_obs)
         with torch.no_grad():

@@ -1,6 +1,7 @@
 """DQN (Mnih et al., 2015), with double Q (van Hasselt et al., 2016) and dueling (Wang et al., 2016)."""
 
 import math
+from typing import Literal
 
 import numpy as np
 import torch
@@ -10,7 +11,8 @@ from torch.nn import functional
 from rltrain.agents.base import Agent
 from rltrain.base.spec import Array, Batch, Metrics, Progress, Spec
 from rltrain.buffers import Buffer, Replay
-from rltrain.config.schema import DQNConfig
+from rltrain.config.fields import Amount, Fraction, Resumable, Shaping, Size
+from rltrain.config.schema import AgentConfig
 from rltrain.networks import make_network
 from rltrain.networks.adam import Adam
 from rltrain.networks.flat import frozen_copy, soft_update
@@ -19,8 +21,19 @@ from rltrain.networks.policy import Policy
 PROBES = 64
 
 
+class DQNConfig(AgentConfig):
+    lr: Resumable[Amount]
+    loss: Literal["huber", "squared"]
+    double: bool
+    dueling: Shaping[bool]
+    target_network: bool
+    target_every: Resumable[Size]
+    tau: Resumable[Fraction]
+
+
 class DQN(Agent):
     config: DQNConfig
+    config_class = DQNConfig
     actions = ("discrete",)
 
     def __init__(self, spec: Spec, config: DQNConfig, rng: np.random.Generator) -> None:
@@ -42,7 +55,7 @@ class DQN(Agent):
         advantage, value = outputs[:, :-1], outputs[:, -1:]
         return value + advantage - advantage.mean(dim=1, keepdim=True)
 
-    def update(self, batch: Batch) -> tuple[Metrics, Tensor]:
+    def update(self, batch: Batch[Tensor]) -> tuple[Metrics, Tensor]:
         config = self.config
         with torch.no_grad():
             next_obs = self.normalizer(batch.next_obs)

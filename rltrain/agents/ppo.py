@@ -1,7 +1,7 @@
 """Proximal policy optimisation (Schulman et al., 2017)."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple
 
 import numpy as np
 import torch
@@ -10,25 +10,39 @@ from torch.distributions import Categorical, Normal
 
 from rltrain.agents.base import Agent, means
 from rltrain.agents.returns import ReturnScale, gae
-from rltrain.base.spec import Array, Metrics, Spec, Step
+from rltrain.base.spec import Array, Column, Metrics, Spec, Step
 from rltrain.buffers import Rollout
-from rltrain.config.schema import PPOConfig
+from rltrain.config.fields import Amount, Fraction, Number, Positive, Resumable
+from rltrain.config.schema import AgentConfig
 from rltrain.networks import make_network
 from rltrain.networks.adam import Adam
-from rltrain.networks.policy import CategoricalPolicy, GaussianPolicy, Policy
+from rltrain.networks.policy import CategoricalPolicy, Forward, GaussianPolicy, Policy
 
 
-class Experience(NamedTuple):
-    obs: Any
-    action: Any
-    mask: Any
-    log_prob: Any  # under the policy that acted
-    advantage: Any
-    value_target: Any
+class PPOConfig(AgentConfig):
+    lr: Resumable[Amount]
+    gae_lambda: Fraction
+    clip: Resumable[Positive]
+    value_weight: Resumable[Amount]
+    entropy_weight: Resumable[Amount]
+    log_std: Number
+    scale_rewards: bool
+
+
+class Experience(NamedTuple, Generic[Column]):
+    """B rows of a rollout: arrays out of `prepare`, tensors by the time `improve` sees them."""
+
+    obs: Column  # [B, *obs_shape], not yet normalised
+    action: Column  # int64 [B] if discrete, else float32 [B, action_size]
+    mask: Column  # bool [B, action_size]: the allowed actions
+    log_prob: Column  # [B], under the policy that acted
+    advantage: Column  # [B]
+    value_target: Column  # [B]
 
 
 class PPO(Agent):
     config: PPOConfig
+    config_class = PPOConfig
     on_policy = True
 
     def __init__(self, spec: Spec, config: PPOConfig, rng: np.random.Generator) -> None:
@@ -60,14 +74,14 @@ class PPO(Agent):
         return self.critic(self.normalizer(self.tensor(obs))).numpy(force=True)
 
     @torch.no_grad()
-    def prepare(self, step: Step, outputs: Any, values: Any) -> Experience:
+    def prepare(self, step: Step, outputs: Forward, values: Forward) -> Experience[Array]:
         """A rollout with its advantages. `outputs` and `values` run the two networks on arrays."""
         config = self.config
         mask = step.extras.get("mask", np.ones((len(step.obs), self.spec.action_size), bool))
         if not (choosable := mask.any(axis=1)).all():
             mask = mask.copy()
             mask[~choosable, step.action[~choosable]] = True  # where nothing was allowed, there was no choice
-        log_prob, _ = self.assess(*map(self.tensor, (outputs(step.obs), step.action, mask)))
+        log_prob, _ = self.evaluate_actions(*map(self.tensor, (outputs(step.obs), step.action, mask)))
         done = step.terminated | step.truncated
         reward = self.return_scale(step.reward, done) if config.scale_rewards else step.reward
         value = values(step.obs)[:, 0]
@@ -81,7 +95,7 @@ class PPO(Agent):
             step.obs, step.action, mask, log_prob.numpy(force=True), advantage, advantage + value
         )
 
-    def assess(self, outputs: Tensor, action: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    def evaluate_actions(self, outputs: Tensor, action: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """Each action's log-probability, and the entropy of its distribution."""
         if isinstance(self.actor, GaussianPolicy):
             normal = Normal(outputs, self.actor.log_std.exp(), validate_args=False)
@@ -89,13 +103,13 @@ class PPO(Agent):
         choice = Categorical(logits=outputs.masked_fill(~mask, -math.inf), validate_args=False)
         return choice.log_prob(action), choice.entropy()
 
-    def improve(self, batch: Experience) -> Metrics:
+    def improve(self, batch: Experience[Tensor]) -> Metrics:
         """One update on a minibatch."""
         config, obs = self.config, self.normalizer(batch.obs)
         advantage = batch.advantage
         if len(advantage) > 1:
             advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
-        log_prob, entropy = self.assess(self.actor.network(obs), batch.action, batch.mask)
+        log_prob, entropy = self.evaluate_actions(self.actor.network(obs), batch.action, batch.mask)
         log_ratio = log_prob - batch.log_prob
         ratio = log_ratio.exp()
         actor_loss = -torch.min(

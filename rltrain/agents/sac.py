@@ -7,16 +7,23 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from rltrain.agents.actor_critic import ActorCritic
+from rltrain.agents.actor_critic import ActorCritic, ActorCriticConfig
 from rltrain.base.spec import Array, Batch, Metrics, Spec
-from rltrain.config.schema import SACConfig
+from rltrain.config.fields import Amount, Number, Positive, Resumable
 from rltrain.networks.adam import Adam
 from rltrain.networks.flat import soft_update
 from rltrain.networks.policy import LOG_SQRT_2PI, LOG_STD_MAX, LOG_STD_MIN, Policy, SquashedGaussianPolicy
 
 
+class SACConfig(ActorCriticConfig):
+    temperature: Positive
+    temperature_lr: Resumable[Amount]
+    target_entropy: Resumable[Number]
+
+
 class SAC(ActorCritic):
     config: SACConfig
+    config_class = SACConfig
 
     def __init__(self, spec: Spec, config: SACConfig, rng: np.random.Generator) -> None:
         super().__init__(spec, config, rng, actor_outputs=2 * spec.action_size)
@@ -40,7 +47,8 @@ class SAC(ActorCritic):
         log_slope = 2 * (math.log(2) - raw - softplus(-2 * raw))  # of tanh, exact even where it saturates
         return raw.tanh(), (-0.5 * noise**2 - log_std - LOG_SQRT_2PI - log_slope).sum(dim=1)
 
-    def update(self, batch: Batch) -> tuple[Metrics, Tensor]:
+    def update(self, batch: Batch[Tensor]) -> tuple[Metrics, Tensor]:
+        assert batch.noise is not None
         config = self.config
         obs, next_obs = self.normalizer(batch.obs), self.normalizer(batch.next_obs)
         with torch.no_grad():

@@ -20,12 +20,12 @@ def train_once(arguments: Arguments, factory: Callable[..., Any] | None = None) 
     if any(override.startswith("search=") for override in arguments.overrides):
         raise ConfigError("A search runs many jobs. Add -m.")
     composed = compose.compose(arguments)
-    config, path = compose.to_config(composed, arguments), compose.run_dir(composed, arguments)
     if composed.hydra.mode == RunMode.MULTIRUN:
         raise ConfigError("This config describes a sweep. Add -m.")
     if composed.hydra.job.chdir or composed.hydra.callbacks:
         raise ConfigError("A single run supports neither hydra.job.chdir nor hydra.callbacks.")
     with env_override({name: str(value) for name, value in composed.hydra.job.env_set.items()}):
+        config, path = compose.to_config(composed, arguments), compose.run_dir(composed, arguments)
         from rltrain.runs import launch
         from rltrain.video.clips import Clips
 

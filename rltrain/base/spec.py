@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from rltrain.base.state import Stateful
 
 Array = np.ndarray
+Column = TypeVar("Column")  # an array or a tensor, with a row for each transition
 Metrics = dict[str, Any]
 
 
@@ -24,7 +25,7 @@ class Spec:
     num_envs: int = 1
     members: int = 1  # rows of a team env
     masked: bool = False
-    waits: bool = False  # a member can be inactive
+    turn_based: bool = False  # a member decides only on the steps on which it is active
 
     @property
     def streams(self) -> int:
@@ -60,18 +61,18 @@ class Step:
     extras: dict[str, Array] = field(default_factory=dict)
 
 
-class Batch(NamedTuple):
-    """Transitions to learn from: arrays out of a buffer, tensors by the time `update` sees them."""
+class Batch(NamedTuple, Generic[Column]):
+    """B transitions to learn from: arrays out of a buffer, tensors by the time `update` sees them."""
 
-    obs: Any
-    action: Any
-    reward: Any  # the discounted sum over k <= n steps
-    next_obs: Any
-    discount: Any  # gamma ** k, or 0 after termination
-    weight: Any  # importance weights
-    index: Any  # for `update_priorities`
-    next_mask: Any = None
-    noise: Any = None  # from `Agent.draw_noise`
+    obs: Column  # [B, *obs_shape], not yet normalised
+    action: Column  # int64 [B] if discrete, else float32 [B, action_size]
+    reward: Column  # [B]: the discounted sum over k <= n steps
+    next_obs: Column  # [B, *obs_shape]: k steps later
+    discount: Column  # [B]: gamma ** k, or 0 after termination
+    weight: Column  # [B]: importance weights
+    index: Column  # int64 [B]: for `update_priorities`
+    next_mask: Column | None = None  # bool [B, action_size]: the actions that `next_obs` allows
+    noise: Column | None = None  # as `Agent.draw_noise` shapes it
 
 
 @dataclass

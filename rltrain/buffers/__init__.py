@@ -4,5 +4,6 @@ from rltrain.buffers.base import Buffer
 from rltrain.buffers.prioritized import PrioritizedReplay
 from rltrain.buffers.replay import Replay
 from rltrain.buffers.rollout import Rollout
+from rltrain.config.schema import BufferConfig
 
-__all__ = ["Buffer", "PrioritizedReplay", "Replay", "Rollout"]
+__all__ = ["Buffer", "BufferConfig", "PrioritizedReplay", "Replay", "Rollout"]

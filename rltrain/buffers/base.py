@@ -7,15 +7,20 @@ import numpy as np
 from rltrain.base.spec import Array, Batch, Progress, Spec, Step
 from rltrain.base.state import Stateful
 from rltrain.buffers.ring import Ring
-from rltrain.config.schema import AgentConfig, BufferConfig
+from rltrain.config.schema import AgentConfig, BufferConfig, Config
 
 
 class Buffer(Stateful):
+    config_class: type[BufferConfig] = BufferConfig
     saved: tuple[str, ...] = ("rng",)
     on_policy = False  # holds only the last cycle
 
     def __init__(self, spec: Spec, config: Any, agent: AgentConfig, rng: np.random.Generator) -> None:
         self.spec, self.config, self.rng = spec, config, rng
+
+    @classmethod
+    def check(cls, spec: Spec, config: Config) -> None:
+        """Raises a `ConfigError` for an env or a setting that this buffer cannot work with."""
 
     @classmethod
     def bytes_needed(cls, spec: Spec, config: BufferConfig) -> int:
@@ -28,7 +33,7 @@ class Buffer(Stateful):
     def add(self, step: Step) -> None:
         raise NotImplementedError
 
-    def sample(self, batch_size: int) -> Batch:
+    def sample(self, batch_size: int) -> Batch[Array]:
         raise NotImplementedError
 
     def update_priorities(self, index: Array, td_error: Array) -> None:

@@ -5,12 +5,21 @@ import numpy as np
 from rltrain.base.spec import Array, Progress, Spec, Step, linear
 from rltrain.base.state import State
 from rltrain.buffers import sum_tree
-from rltrain.buffers.replay import Replay
-from rltrain.config.schema import AgentConfig, BufferConfig, PrioritizedConfig
+from rltrain.buffers.replay import Replay, ReplayConfig
+from rltrain.config.fields import Amount, Fraction, Resumable, Size
+from rltrain.config.schema import AgentConfig, BufferConfig
+
+
+class PrioritizedConfig(ReplayConfig):
+    alpha: Fraction
+    beta: Resumable[Fraction]
+    beta_steps: Resumable[Size | None]
+    epsilon: Amount
 
 
 class PrioritizedReplay(Replay):
     config: PrioritizedConfig
+    config_class = PrioritizedConfig
 
     def __init__(
         self, spec: Spec, config: PrioritizedConfig, agent: AgentConfig, rng: np.random.Generator

@@ -7,12 +7,18 @@ from rltrain.buffers.base import Buffer
 from rltrain.buffers.frames import SPARE, Frames
 from rltrain.buffers.n_step import NStep
 from rltrain.buffers.ring import Layout, Ring, row_bytes
-from rltrain.config.schema import AgentConfig, BufferConfig, ReplayConfig
+from rltrain.config.fields import Size
+from rltrain.config.schema import AgentConfig, BufferConfig
+
+
+class ReplayConfig(BufferConfig):
+    capacity: Size
 
 
 class Replay(Buffer):
     """Holds the transitions numbered `first` up to `ring.written`."""
 
+    config_class: type[ReplayConfig] = ReplayConfig
     saved: tuple[str, ...] = (*Buffer.saved, "first", "n_step", "frames")
 
     def __init__(
@@ -40,14 +46,14 @@ class Replay(Buffer):
         while self.frames and len(self) and self.frames.at_risk(obs[self.first % len(obs)]):
             self.first += 1
 
-    def sample(self, batch_size: int) -> Batch:
+    def sample(self, batch_size: int) -> Batch[Array]:
         return self.batch(*self.draw(batch_size))
 
     def draw(self, batch_size: int) -> tuple[Array, Array]:
         """Slots and their importance weights."""
         return self._slots(self.rng.random(batch_size)), np.ones(batch_size, np.float32)
 
-    def batch(self, slots: Array, weight: Array | None = None) -> Batch:
+    def batch(self, slots: Array, weight: Array | None = None) -> Batch[Array]:
         rows = {name: column[slots] for name, column in self.ring.columns.items() if name != "exploratory"}
         for name in ("obs", "next_obs") if self.frames else ():
             rows[name] = self._observations(rows[name])
@@ -75,7 +81,7 @@ class Replay(Buffer):
 
 def _shares_frames(spec: Spec) -> bool:
     # A member may wait for any length of time, and outlast its frames.
-    return spec.only_pixels and not spec.waits
+    return spec.only_pixels and not spec.turn_based
 
 
 def _layout(spec: Spec) -> Layout:

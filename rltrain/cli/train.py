@@ -33,7 +33,9 @@ def _inform(arguments: Arguments) -> None:
     composed = compose.compose(arguments)
     hydra = Hydra("rltrain", compose.loader(arguments))
     if flags.cfg == "job" and not flags.package:
-        print(OmegaConf.to_yaml(compose.to_config(composed, arguments).plain()), end="")
+        # Checking a part's own keys imports torch, and shipped values need no check.
+        config = compose.to_config(composed, arguments, load_parts=arguments.may_change_parts)
+        print(OmegaConf.to_yaml(config.plain()), end="")
     elif flags.cfg:
         hydra.show_cfg(name, overrides, flags.cfg, flags.package, flags.resolve or flags.cfg == "job")
     elif flags.info:

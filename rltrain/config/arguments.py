@@ -31,6 +31,12 @@ class Arguments:
     def user_dir(self) -> Path | None:
         return own_folder(self.flags.config_dir) if self.flags.config_dir else None
 
+    @property
+    def may_change_parts(self) -> bool:
+        """Whether the agent, buffer or noise may hold values that no shipped file gives it."""
+        changes = re.compile(r"[+~]*(preset|tuned|(agent|buffer|noise)(\.|=\{))")
+        return bool(self.config_flags()) or any(map(changes.match, self.overrides))
+
     def options(self, group: str) -> list[str]:
         folders = filter(None, (self.primary_dir, self.user_dir))
         return sorted(

@@ -9,25 +9,16 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rltrain.base.errors import ConfigError
-from rltrain.config.checks import validate
+from rltrain.config.checks import PARTS, load_part, validate
 from rltrain.config.compose import prefer_epochs
 from rltrain.config.keys import as_typed, flatten_keys, parse_override, unknown_key
 from rltrain.config.paths import after_a_move, with_absolute_paths
 from rltrain.config.schema import Config
 
-# Keys that shape no stored state.
+# Keys that shape no stored state. An agent, a buffer or a noise marks its own.
 RESUMABLE = (
     *("train.*", "checkpoint.*", "device.*", "code_paths"),
     *("eval.episodes", "eval.confirm_*", "eval.max_steps", "eval.video_every"),
-    *("agent.*lr", "agent.lr_*", "agent.tau", "agent.*_every", "agent.max_grad_norm", "agent.*_weight"),
-    *(
-        "agent.clip",
-        "agent.batch_size",
-        "agent.target_noise*",
-        "agent.action_penalty",
-        "agent.target_entropy",
-    ),
-    *("noise.epsilon_*", "noise.delta*", "noise.sigma*", "noise.theta", "buffer.beta*"),
     *("env.id", "env.workers", "env.replay"),
 )
 
@@ -56,16 +47,27 @@ def apply(data: dict[str, Any], overrides: Sequence[str]) -> Config:
 
 
 def check_resumable(stored: Config, wanted: Config) -> None:
-    before, after = flatten_keys(after_a_move(stored).plain()), flatten_keys(wanted.plain())
+    stored = after_a_move(stored)
+    for group in PARTS:
+        if getattr(stored, group).target == getattr(wanted, group).target:
+            load_part(stored, group)
+            load_part(wanted, group)
+    before, after = flatten_keys(stored.plain()), flatten_keys(wanted.plain())
     for key in sorted(before.keys() | after.keys(), key=lambda key: key not in after):
-        adapts = key == "noise.sigma" and stored.noise.name == "parameter"
         old, new = before.get(key), after.get(key)
         same = old == new or repr(old) == repr(new)  # NaN differs from itself
-        if not same and (adapts or not any(fnmatch(key, pattern) for pattern in RESUMABLE)):
+        if not same and not _is_resumable(wanted, key):
             raise ConfigError(
                 f"{key} cannot change on resume (from {old} to {new}). "
                 "Start a new run; init_from can give it this one's weights."
             )
+
+
+def _is_resumable(config: Config, key: str) -> bool:
+    group, _, name = key.partition(".")
+    if group in PARTS:
+        return getattr(config, group).is_resumable(name.partition(".")[0])
+    return any(fnmatch(key, pattern) for pattern in RESUMABLE)
 
 
 def check_same_spaces(stored: Any, now: Any) -> None:

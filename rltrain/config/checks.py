@@ -5,23 +5,21 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from rltrain.base.errors import ConfigError, suggest
+from rltrain.base.loading import extend_path, locate
 from rltrain.config.fields import Part, Section
-from rltrain.config.schema import CLASSES, PARTS, Config, PrioritizedConfig, ReplayConfig
+from rltrain.config.schema import AgentConfig, BufferConfig, Config, NoiseConfig
 
 S = TypeVar("S", bound=Section)
+PARTS: dict[str, type[Part]] = {"agent": AgentConfig, "buffer": BufferConfig, "noise": NoiseConfig}
 
 
-def validate(data: dict[str, Any]) -> Config:
+def validate(data: dict[str, Any], load_parts: bool = True) -> Config:
+    """Imports none of a user's code: the keys of a user's own part are checked by `load_part`."""
     data = dict(data)
-    _check_tuned(data.pop("tuned", None) or {})
-    for group, (schemas, general) in PARTS.items():
-        section = data.get(group)
-        if not isinstance(section, dict):
+    for group, general in PARTS.items():
+        if not isinstance(data.get(group), dict):
             raise ConfigError(f"The config has no {group}. Run `rltrain list` to see the choices.")
-        name = CLASSES.get(str(section.get("_target_")), str(section.get("name")))
-        part = data[group] = _parse(schemas.get(name, general), section, group)
-        if part.model_extra and is_shipped(part):
-            raise _unknown_key(type(part), group, next(iter(part.model_extra)))
+        data[group] = _parse(general, data[group], group)
     config = _parse(Config, data, "")
     if config.env.name == "atari" and config.env.game is None:
         raise ConfigError("env=atari needs a game, as in env.game=breakout.")
@@ -30,25 +28,34 @@ def validate(data: dict[str, Any]) -> Config:
         raise ConfigError(f"env.reward_min={low} lies above env.reward_max={high}.")
     if config.train.target_return is not None and config.eval.episodes == 0:
         raise ConfigError("train.target_return needs evaluation: set eval.episodes to 1 or more.")
+    # Last, since it imports torch: every other mistake is reported at once.
+    for group in PARTS:
+        if load_parts and is_shipped(getattr(config, group)):
+            load_part(config, group)
     return config
+
+
+def load_part(config: Config, group: str) -> Any:
+    """The class of the agent, buffer or noise. Its `config_class` checks that section, and replaces it."""
+    part = getattr(config, group)
+    if not is_shipped(part):
+        extend_path(config.code_paths)
+    found, data = locate(part.target), part.model_dump(by_alias=True)
+    schema = getattr(found, "config_class", PARTS[group])
+    if not (isinstance(schema, type) and issubclass(schema, PARTS[group])):
+        raise ConfigError(f"{part.target}: config_class must be a subclass of {PARTS[group].__name__}.")
+    # A subclass that declares no keys may have more than its parent, or fewer.
+    strict = is_shipped(part) or "config_class" in getattr(found, "__dict__", ())
+    declared = {field.alias or key: field.is_required() for key, field in schema.model_fields.items()}
+    if strict and (unknown := [key for key in data if key not in declared]):
+        raise _unknown_key(schema, group, unknown[0])
+    if strict or all(key in data for key, required in declared.items() if required):
+        setattr(config, group, _parse(schema, data, group))
+    return found
 
 
 def is_shipped(part: Part) -> bool:
     return part.target.startswith("rltrain.") and ":" not in part.target
-
-
-def _check_tuned(tuned: Any) -> None:
-    if not isinstance(tuned, dict):
-        raise ConfigError("tuned must be a mapping of names to their values.")
-    schemas: dict[str, type[Part]] = {"replay": ReplayConfig, "prioritized": PrioritizedConfig}
-    schemas |= PARTS["noise"][0]
-    for name, values in tuned.items():
-        if name not in schemas:
-            raise ConfigError(f"Unknown key tuned.{name}. {suggest(name, schemas)}")
-        if not isinstance(values, dict):
-            raise ConfigError(f"tuned.{name} must be a mapping of keys to values.")
-        for key in values.keys() - schemas[name].model_fields.keys():
-            raise _unknown_key(schemas[name], f"tuned.{name}", key)
 
 
 def _parse(schema: type[S], data: dict[str, Any], prefix: str) -> S:

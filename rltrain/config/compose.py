@@ -25,6 +25,7 @@ from rltrain.base.errors import ConfigError, suggest
 from rltrain.config.arguments import CONF, Arguments, check_not_a_file
 from rltrain.config.checks import validate
 from rltrain.config.keys import GROUPS, LIST_KEYS, flatten_keys, parse_override, unknown_key
+from rltrain.config.options import check_tuned
 from rltrain.config.paths import with_absolute_paths
 from rltrain.config.schema import Config
 
@@ -89,15 +90,18 @@ def compose(arguments: Arguments, mode: RunMode = RunMode.RUN) -> DictConfig:
     return composed
 
 
-def to_config(composed: DictConfig, arguments: Arguments) -> Config:
+def to_config(composed: DictConfig, arguments: Arguments, load_parts: bool = True) -> Config:
     with resolving(composed, arguments):
         data: Any = OmegaConf.to_container(
             OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"]),
             resolve=True,
             throw_on_missing=True,
         )
+    check_tuned(
+        data.pop("tuned", None) or {}, filter(None, (CONF, arguments.primary_dir, arguments.user_dir))
+    )
     try:
-        config = with_absolute_paths(validate(data))
+        config = with_absolute_paths(validate(data, load_parts))
     except ConfigError as error:
         given = {parse_override(override).key_or_group for override in arguments.overrides}
         if str(error).startswith("Unknown key agent.") and "preset" in given and "agent" not in given:

@@ -2,7 +2,8 @@
 
 import math
 from contextlib import suppress
-from typing import Annotated, Any
+from fnmatch import fnmatch
+from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -27,15 +28,29 @@ Amount = Annotated[float, number("a number, 0 or more", 0)]
 Positive = Annotated[float, number("a number above 0", math.ulp(0))]
 Fraction = Annotated[float, number("a number from 0 to 1", 0, 1)]
 
+T = TypeVar("T")
+Resumable = Annotated[T, "resumable"]  # may change when a run is resumed
+Shaping = Annotated[T, "shaping"]  # decides the networks, so init_from needs the same value
+
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
 
 class Part(Section):
-    """A section that the registry builds. With a user's own `_target_` it takes any further keys."""
+    """The section of an agent, a buffer or a noise. The class that `_target_` names declares further keys."""
 
     model_config = ConfigDict(extra="allow")
+    # Of the keys that no config class declares, those with these names may change on resume.
+    resumable_names: ClassVar[tuple[str, ...]] = ()
 
-    name: str
+    name: Shaping[str]
     target: str = Field(alias="_target_")
+
+    def is_resumable(self, key: str) -> bool:
+        if field := type(self).model_fields.get(key):
+            return "resumable" in field.metadata
+        return any(fnmatch(key, pattern) for pattern in self.resumable_names)
+
+    def shaping_keys(self) -> list[str]:
+        return [key for key, field in type(self).model_fields.items() if "shaping" in field.metadata]

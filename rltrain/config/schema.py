@@ -1,6 +1,8 @@
 """The typed schema: every key's type and range. Defaults and comments stand in conf/.
 
-A default here serves only runs that were stored before the key existed: see runs/migrations.py.
+An agent, a buffer or a noise declares its own keys beside its code.
+
+A default in a schema serves only runs that were stored before the key existed: see runs/migrations.py.
 """
 
 import math
@@ -9,124 +11,50 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, SerializeAsAny
 
 from rltrain.config.env import EnvConfig
-from rltrain.config.fields import Amount, Count, Fraction, Number, Part, Positive, Section, Size, number
+from rltrain.config.fields import (
+    Amount,
+    Count,
+    Fraction,
+    Number,
+    Part,
+    Positive,
+    Resumable,
+    Section,
+    Shaping,
+    Size,
+)
 
 
 class AgentConfig(Part):
-    hidden: list[Size]
-    activation: Literal["relu", "tanh", "elu", "gelu", "silu", "leaky_relu"]
-    layer_norm: bool
-    cnn: Literal["small", "nature"]
+    """The keys that every agent has."""
+
+    resumable_names = ("*lr", "lr_*", "tau", "*_every", "*_weight", "clip", "target_*", "*_penalty")
+
+    hidden: Shaping[list[Size]]
+    activation: Shaping[Literal["relu", "tanh", "elu", "gelu", "silu", "leaky_relu"]]
+    layer_norm: Shaping[bool]
+    cnn: Shaping[Literal["small", "nature"]]
     network: Annotated[
-        dict[str, Any] | None,
+        Shaping[dict[str, Any] | None],
         BeforeValidator(lambda value: {"_target_": value} if isinstance(value, str) else value),
     ]
     normalize: Literal["none", "warmup", "running"]
-    batch_size: Size
+    batch_size: Resumable[Size]
     gamma: Fraction
     n_step: Size
-    max_grad_norm: Positive | None
-    lr_decay_steps: Size | None
-    lr_end_factor: Fraction
-
-
-class ActorCriticConfig(AgentConfig):
-    actor_lr: Amount
-    critic_lr: Amount
-    tau: Fraction
-    actor_every: Size
-    critics: Size
-    critic_input: Literal["joined", "split"]
-
-
-class DDPGConfig(ActorCriticConfig):
-    target_noise: Amount
-    target_noise_clip: Amount
-    action_penalty: Amount
-
-
-class SACConfig(ActorCriticConfig):
-    temperature: Positive
-    temperature_lr: Amount
-    target_entropy: Number
-
-
-class DQNConfig(AgentConfig):
-    lr: Amount
-    loss: Literal["huber", "squared"]
-    double: bool
-    dueling: bool
-    target_network: bool
-    target_every: Size
-    tau: Fraction
-
-
-class CACLAConfig(AgentConfig):
-    actor_lr: Amount
-    critic_lr: Amount
-    mode: Literal["cacla", "td", "ptd"]
-    critics: Size
-    target_every: Count
-    scale_rewards: bool
-    td_scale: Amount
-    standardize_td: bool
-
-
-class PPOConfig(AgentConfig):
-    lr: Amount
-    gae_lambda: Fraction
-    clip: Positive
-    value_weight: Amount
-    entropy_weight: Amount
-    log_std: Number
-    scale_rewards: bool
+    max_grad_norm: Resumable[Positive | None]
+    lr_decay_steps: Resumable[Size | None]
+    lr_end_factor: Resumable[Fraction]
 
 
 class BufferConfig(Part):
+    resumable_names = ("beta*",)
+
     capacity: Size | None
 
 
-class ReplayConfig(BufferConfig):
-    capacity: Size
-
-
-class PrioritizedConfig(ReplayConfig):
-    alpha: Fraction
-    beta: Fraction
-    beta_steps: Size | None
-    epsilon: Amount
-
-
-class ParameterNoiseConfig(Part):
-    sigma: Positive
-    sigma_factor: Annotated[float, number("a number, 1 or more", 1)]
-    delta: Amount
-    delta_decay: Fraction
-    delta_min: Amount
-    perturb: Literal["cycle", "episode"]
-    batch_size: Size
-
-
-class ActionNoiseConfig(Part):
-    sigma: Amount
-
-
-class OUConfig(ActionNoiseConfig):
-    theta: Fraction
-
-
-class EpsilonConfig(Part):
-    epsilon_start: Fraction
-    epsilon_end: Fraction
-    epsilon_steps: Count
-    epsilon_episodes: Count | None
-    epsilon_extra: Fraction
-
-
-class GaussianConfig(ActionNoiseConfig):
-    epsilon_start: Fraction
-    epsilon_end: Fraction
-    epsilon_steps: Count
+class NoiseConfig(Part):
+    resumable_names = ("epsilon_*", "delta*", "sigma*", "theta")
 
 
 class TrainConfig(Section):
@@ -172,7 +100,7 @@ class Config(Section):
     agent: SerializeAsAny[AgentConfig]
     env: EnvConfig
     buffer: SerializeAsAny[BufferConfig]
-    noise: SerializeAsAny[Part]
+    noise: SerializeAsAny[NoiseConfig]
     device: DeviceConfig
     train: TrainConfig
     eval: EvalConfig
@@ -193,46 +121,3 @@ class Config(Section):
     def plain(self) -> dict[str, Any]:
         # Not as JSON, which would turn the infinities and whole-number keys of env.kwargs into others.
         return self.model_dump(by_alias=True)
-
-
-# The name whose schema a shipped class needs, whatever a user's YAML calls it.
-CLASSES = {
-    "rltrain.agents.DDPG": "ddpg",
-    "rltrain.agents.SAC": "sac",
-    "rltrain.agents.DQN": "dqn",
-    "rltrain.agents.CACLA": "cacla",
-    "rltrain.agents.PPO": "ppo",
-    "rltrain.buffers.Replay": "uniform",
-    "rltrain.buffers.PrioritizedReplay": "prioritized",
-    "rltrain.noise.ParameterNoise": "parameter",
-    "rltrain.noise.GaussianNoise": "gaussian",
-    "rltrain.noise.OUNoise": "ou",
-    "rltrain.noise.PinkNoise": "pink",
-    "rltrain.noise.EpsilonGreedy": "epsilon",
-}
-
-# The shipped parts by group and name, and the schema of any other name.
-PARTS: dict[str, tuple[dict[str, type[Part]], type[Part]]] = {
-    "agent": (
-        {
-            "ddpg": DDPGConfig,
-            "td3": DDPGConfig,
-            "sac": SACConfig,
-            "dqn": DQNConfig,
-            "cacla": CACLAConfig,
-            "ppo": PPOConfig,
-        },
-        AgentConfig,
-    ),
-    "buffer": ({"uniform": ReplayConfig, "prioritized": PrioritizedConfig}, BufferConfig),
-    "noise": (
-        {
-            "parameter": ParameterNoiseConfig,
-            "gaussian": GaussianConfig,
-            "ou": OUConfig,
-            "pink": ActionNoiseConfig,
-            "epsilon": EpsilonConfig,
-        },
-        Part,
-    ),
-}

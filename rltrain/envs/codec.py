@@ -38,7 +38,7 @@ class Codec:
     def describe(observation_space: Space, action_space: Space) -> Description:
         return {"obs": describe(observation_space), "action": describe(action_space)}
 
-    def spec(self, waits: bool = False) -> Spec:
+    def spec(self, turn_based: bool = False) -> Spec:
         first, *rest = self.observations.shape
         return Spec(
             obs_shape=(first * self.config.frame_stack, *rest),
@@ -49,7 +49,7 @@ class Codec:
             num_envs=self.config.num_envs,
             members=self.members,
             masked=self.config.action_mask,
-            waits=waits,
+            turn_based=turn_based,
         )
 
     def encode(self, obs: Any, before: Array | None = None) -> Array:

@@ -5,7 +5,7 @@ from torch import nn
 from rltrain.base.errors import ConfigError
 from rltrain.base.spec import Spec
 from rltrain.config.schema import AgentConfig
-from rltrain.networks.cnn import CNN, Seeing
+from rltrain.networks.cnn import CNN, ImageNetwork
 from rltrain.networks.mlp import MLP, SplitMLP
 from rltrain.networks.own import own_network
 
@@ -36,7 +36,7 @@ def make_network(
     else:
         network = MLP(inputs + action_size, config.hidden, outputs, config)
     if cnn:
-        network = Seeing(cnn, network)
+        network = ImageNetwork(cnn, network)
     *hidden, last = (layer for layer in network.modules() if isinstance(layer, nn.Linear | nn.Conv2d))
     for layer in hidden if he else ():
         nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")

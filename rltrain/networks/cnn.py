@@ -37,17 +37,17 @@ class CNN(nn.Module):
 
     def forward(self, obs: Tensor) -> Tensor:
         if self.spec.only_pixels:
-            return self._see(obs)
+            return self._convolve(obs)
         frames = obs.unflatten(1, (self.spec.frame_stack, -1))
         image, vector = frames[..., : self.pixels], frames[..., self.pixels :]
-        return torch.cat([self._see(image.reshape(-1, *self.shape)), vector.flatten(1)], dim=1)
+        return torch.cat([self._convolve(image.reshape(-1, *self.shape)), vector.flatten(1)], dim=1)
 
-    def _see(self, image: Tensor) -> Tensor:
+    def _convolve(self, image: Tensor) -> Tensor:
         # Flattened in memory order, which needs no copy.
         return self.layers(image).permute(0, 2, 3, 1).flatten(1)
 
 
-class Seeing(nn.Module):
+class ImageNetwork(nn.Module):
     """A CNN in front of a network's observation input."""
 
     def __init__(self, cnn: CNN, head: nn.Module) -> None:

@@ -1,8 +1,9 @@
 """How an agent explores."""
 
+from rltrain.config.schema import NoiseConfig
 from rltrain.noise.action import GaussianNoise, OUNoise, PinkNoise
 from rltrain.noise.base import Noise
 from rltrain.noise.epsilon import EpsilonGreedy
 from rltrain.noise.parameter import ParameterNoise
 
-__all__ = ["EpsilonGreedy", "GaussianNoise", "Noise", "OUNoise", "ParameterNoise", "PinkNoise"]
+__all__ = ["EpsilonGreedy", "GaussianNoise", "Noise", "NoiseConfig", "OUNoise", "ParameterNoise", "PinkNoise"]

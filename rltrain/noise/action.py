@@ -4,14 +4,20 @@ import numpy as np
 
 from rltrain.base.spec import Array, Metrics, Progress, Spec, linear
 from rltrain.buffers import Buffer
-from rltrain.config.schema import ActionNoiseConfig, GaussianConfig, OUConfig
+from rltrain.config.fields import Amount, Count, Fraction, Resumable
+from rltrain.config.schema import NoiseConfig
 from rltrain.networks.policy import Policy
 from rltrain.noise.base import Extras, Noise
+
+
+class ActionNoiseConfig(NoiseConfig):
+    sigma: Resumable[Amount]
 
 
 class ActionNoise(Noise):
     """Adds `sigma` times a process of unit variance."""
 
+    config_class: type[ActionNoiseConfig] = ActionNoiseConfig
     actions = ("continuous",)
 
     def __init__(
@@ -31,10 +37,17 @@ class ActionNoise(Noise):
         return {"sigma": self.config.sigma}
 
 
+class GaussianConfig(ActionNoiseConfig):
+    epsilon_start: Resumable[Fraction]
+    epsilon_end: Resumable[Fraction]
+    epsilon_steps: Resumable[Count]
+
+
 class GaussianNoise(ActionNoise):
     """Independent at each step. With probability 1 - epsilon a step gets none, and is not exploratory."""
 
     config: GaussianConfig
+    config_class = GaussianConfig
     epsilon = 1.0
     saved = (*Noise.saved, "epsilon")
 
@@ -55,9 +68,14 @@ class GaussianNoise(ActionNoise):
         return super().metrics() | {"epsilon": self.epsilon}
 
 
+class OUConfig(ActionNoiseConfig):
+    theta: Resumable[Fraction]
+
+
 class OUNoise(ActionNoise):
     """Each step forgets the share `theta` of the last. Scaled so that `sigma` is its steady deviation."""
 
+    config_class = OUConfig
     saved = (*Noise.saved, "value")
 
     def __init__(self, spec: Spec, config: OUConfig, policy: Policy, rng: np.random.Generator) -> None:

@@ -4,13 +4,23 @@ import numpy as np
 
 from rltrain.base.spec import Array, Metrics, Progress, linear
 from rltrain.buffers import Buffer
-from rltrain.config.schema import EpsilonConfig
+from rltrain.config.fields import Count, Fraction, Resumable
+from rltrain.config.schema import NoiseConfig
 from rltrain.networks.policy import Policy, random_actions
 from rltrain.noise.base import Extras, Noise
 
 
+class EpsilonConfig(NoiseConfig):
+    epsilon_start: Resumable[Fraction]
+    epsilon_end: Resumable[Fraction]
+    epsilon_steps: Resumable[Count]
+    epsilon_episodes: Resumable[Count | None]
+    epsilon_extra: Resumable[Fraction]
+
+
 class EpsilonGreedy(Noise):
     config: EpsilonConfig
+    config_class = EpsilonConfig
     actions = ("discrete",)
     epsilon = 1.0
     saved = (*Noise.saved, "epsilon")

@@ -1,14 +1,27 @@
 """Adaptive parameter-space noise (Plappert et al., 2017)."""
 
+from typing import Annotated, Literal
+
 import numpy as np
 import torch
 from torch import nn
 
 from rltrain.base.spec import Array, Metrics, Progress, Spec
 from rltrain.buffers import Buffer, Replay
-from rltrain.config.schema import ParameterNoiseConfig
+from rltrain.config.fields import Amount, Fraction, Positive, Resumable, Size, number
+from rltrain.config.schema import NoiseConfig
 from rltrain.networks.policy import Policy
 from rltrain.noise.base import Extras, Noise
+
+
+class ParameterNoiseConfig(NoiseConfig):
+    sigma: Positive  # only the start, so a resume would ignore a new one
+    sigma_factor: Resumable[Annotated[float, number("a number, 1 or more", 1)]]
+    delta: Resumable[Amount]
+    delta_decay: Resumable[Fraction]
+    delta_min: Resumable[Amount]
+    perturb: Literal["cycle", "episode"]
+    batch_size: Size
 
 
 class ParameterNoise(Noise):
@@ -19,6 +32,7 @@ class ParameterNoise(Noise):
     """
 
     config: ParameterNoiseConfig
+    config_class = ParameterNoiseConfig
     saved = (*Noise.saved, "sigma", "delta", "distance", "copies", "stale")
 
     def __init__(

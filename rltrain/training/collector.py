@@ -70,7 +70,7 @@ class Collector(Stateful):
 
     def _act(self, policy: Policy, progress: Progress) -> tuple[Array, Extras]:
         spec, views = self.spec, self.views
-        if spec.waits and not any(view.active is None or True in view.active.tolist() for view in views):
+        if spec.turn_based and not any(view.active is None or True in view.active.tolist() for view in views):
             return self.idle, {}
         mask = np.concatenate([view.mask for view in views]) if spec.masked else None
         if progress.env_steps < self.config.train.random_steps:
@@ -117,7 +117,7 @@ class Collector(Stateful):
         for prefix, seen in (("", views), ("next_", next_views)):
             if spec.masked:
                 columns[f"{prefix}mask"] = np.concatenate([view.mask for view in seen])
-            if spec.waits:
+            if spec.turn_based:
                 everyone = np.ones(spec.members, bool)
                 columns[f"{prefix}active"] = np.concatenate(
                     [everyone if view.active is None else view.active for view in seen]

@@ -58,7 +58,7 @@ def test_every_held_transition_has_its_own_frames(
 ):
     spec, keys = pixel_spec(*shape), {"n_step": n_step, "capacity": capacity}
     buffer, resumed = (buffer_of(spec, kind, **keys) for _ in range(2))
-    whole = buffer_of(dataclasses.replace(spec, waits=True), **keys)
+    whole = buffer_of(dataclasses.replace(spec, turn_based=True), **keys)
     assert buffer.frames and not whole.frames
     cycles = cycles_of(spec, steps, np.random.default_rng(seed), ending, stillness)
     for _ in range(6):

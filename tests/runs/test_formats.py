@@ -9,7 +9,8 @@ from pydantic import create_model
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import rltrain
-from rltrain.config import schema
+from rltrain.agents import DDPG
+from rltrain.config.fields import Resumable
 from rltrain.runs import archive, checkpoints, migrations
 from scripts.store_run import STORED
 from tests.support import rows_of, summary_of
@@ -64,8 +65,8 @@ def test_an_older_format_passes_through_each_step(run, monkeypatch):
 
 
 def test_a_key_that_a_later_release_adds(run, monkeypatch):
-    later = create_model("Later", __base__=schema.DDPGConfig, extra_lr=(float, 0.5))
-    monkeypatch.setitem(schema.PARTS["agent"][0], "ddpg", later)
+    later = create_model("Later", __base__=DDPG.config_class, extra_lr=(Resumable[float], 0.5))
+    monkeypatch.setattr(DDPG, "config_class", later)
     assert rltrain.load_policy(run).config.agent.extra_lr == 0.5
     rltrain.resume(run, ["train.total_steps=80", "agent.extra_lr=0.25"])
     assert "extra_lr: 0.25" in (run / "config.yaml").read_text()

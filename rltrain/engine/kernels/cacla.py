@@ -31,7 +31,7 @@ class FusedCACLA:
             views.net(agent.actor, size, agent.actor_optimizer),
             views.optimizer(agent.actor_optimizer),
             views.nets(agent.critics, size, agent.critic_optimizer),
-            views.nets(agent.judges, size),
+            views.nets(agent.target_critics, size),
             views.optimizer(agent.critic_optimizer),
             tuple(sampling.empty_sample(agent.normalizer, size) for _ in agent.critics),
             np.zeros(size, np.int64),
