@@ -1,58 +1,159 @@
-"""Store a small run of the current checkpoint format under tests/stored/.
+"""Store a tiny run of each agent under tests/stored/, with the values that its test expects.
 
-    python scripts/store_run.py [--replace]
+    python scripts/store_run.py [--replace] [NAME ...]
 
-The tests load and resume every stored run. Replace one only while its format is unreleased.
+It records whichever rltrain it imports, so PYTHONPATH can point to a release.
+Replace a run only while its checkpoint format is unreleased.
 """
 
 import argparse
 import json
 import shutil
-import sys
 import tempfile
 from contextlib import chdir
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
+
+import gymnasium as gym
+import numpy as np
+import torch
 
 import rltrain
 from rltrain.config import compose
-from rltrain.config.arguments import parse
-from rltrain.runs import launch
+from rltrain.networks.adam import Adam
+from rltrain.networks.flat import views
+from rltrain.runs import checkpoints
 from rltrain.runs.migrations import FORMAT
 
 STORED = Path(__file__).resolve().parents[1] / "tests" / "stored"
-RUN = (
-    "agent=ddpg env=pendulum preset=none buffer=prioritized noise=parameter agent.hidden=[8] "
-    "agent.batch_size=8 buffer.capacity=100 train.total_steps=60 train.cycles=2 train.rollout_steps=20 "
-    "train.train_steps=5 train.warmup_steps=20 train.random_steps=20 eval.episodes=1 "
-    "eval.confirm_episodes=1 eval.average_steps=40 device=cpu"
+# Each ends inside an episode and inside an epoch, with a best checkpoint from before that.
+TINY = (
+    "agent.hidden=[8,8] agent.batch_size=8 train.total_steps=60 train.cycles=2 train.rollout_steps=20 "
+    "train.train_steps=5 env.num_envs=1 env.max_episode_steps=25 eval.episodes=1 eval.confirm_episodes=1 "
+    "device=cpu device.threads=1"
 )
-OBSERVATION = [0.6, 0.8, -1.0]
+REPLAY = "buffer.capacity=100 train.warmup_steps=20 train.random_steps=20"
+RUNS = {
+    "ddpg": f"agent=ddpg env=walker {REPLAY}",
+    "td3": f"agent=td3 env=pendulum agent.layer_norm=true {REPLAY}",
+    "sac": f"agent=sac env=pendulum {REPLAY}",
+    "cacla": f"agent=cacla env=pendulum agent.critics=2 {REPLAY}",
+    "dqn": f"agent=dqn env=cartpole buffer=prioritized {REPLAY}",
+    "ppo": "agent=ppo env=pendulum",
+    "ppo-discrete": "agent=ppo env=cartpole",
+    "image": f"agent=dqn env=Dot-v0 env.frame_stack=2 agent.hidden=[4] {REPLAY}",
+    "elevator": f"agent=dqn env=elevator agent.hidden=[4] {REPLAY} train.rollout_steps=100 "
+    "train.total_steps=300 env.max_episode_steps=125 eval.average_steps=200",
+    "rule": "agent=rule env=elevator",
+}
+SAMPLES = 12  # entries of each tensor
 
 
-def store(target: Path) -> None:
-    arguments = parse(RUN.split())
-    config = compose.to_config(compose.compose(arguments), arguments)
+class Dot(gym.Env):
+    """Move a bright pixel along a small picture's diagonal."""
+
+    observation_space = gym.spaces.Box(0, 255, (4, 4, 1), np.uint8)
+    action_space = gym.spaces.Discrete(2)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        self.at = int(self.np_random.integers(4))
+        return self.step(0)[0], {}
+
+    def step(self, action: int) -> Any:
+        self.at = (self.at + action) % 4
+        picture = self.np_random.integers(0, 100, (4, 4, 1), np.uint8)
+        picture[self.at, self.at] = 255
+        return picture, float(self.at == 3), False, False, {}
+
+
+gym.register("Dot-v0", Dot)
+
+
+def behaviour(run: Path, checkpoint: str) -> dict[str, Any]:
+    """A policy's actions for fixed observations. Q-values too, since a discrete action hides much."""
+    policy = rltrain.load_policy(run, checkpoint)
+    env, seen, values = _raw_env(policy.config.env), [], []
+    obs, info = env.reset(seed=5)
+    env.action_space.seed(5)
+    for step in range(40):
+        if step % 8 == 7:
+            action = policy(obs, info.get("action_mask"))
+            seen.append(np.ravel(action).tolist())
+            if policy.config.agent.name in ("ddpg", "td3", "sac", "dqn"):
+                values.append(np.ravel(policy.q(obs, action)).tolist())
+        obs, _, terminated, _, info = env.step(env.action_space.sample())
+        if terminated:
+            obs, info = env.reset()
+    return {f"{checkpoint}.actions": seen, f"{checkpoint}.q": values}
+
+
+def _raw_env(config: Any) -> gym.Env:
+    from rltrain.envs.elevator import LearnerView
+
+    env = gym.make(config.id, disable_env_checker=True, **config.kwargs)
+    return LearnerView(env) if config.wrappers else env
+
+
+def tensors(run: Path) -> dict[str, dict[str, list[float]]]:
+    """The weights and Adam's moments by parameter name, as an agent holds them once it has loaded `run`."""
+    agent = rltrain.load_policy(run, "last").agent
+    agent.load_state_dict(checkpoints.read(run / "checkpoints/last.pt")["loop"]["agent"])
+    names = {
+        parameter: f"{owner}.{name}"
+        for owner, module in vars(agent).items()
+        if isinstance(module, torch.nn.Module)
+        for name, parameter in module.named_parameters()
+    }
+    found = {"weights": {name: _sample(parameter) for parameter, name in names.items()}, "moments": {}}
+    for adam in (part for part in vars(agent).values() if isinstance(part, Adam)):
+        for moment in ("mean", "square"):
+            for parameter, view in zip(adam.params, views(getattr(adam, moment), adam.params), strict=True):
+                found["moments"][f"{names[parameter]}.{moment}"] = _sample(view)
+    return found
+
+
+def _sample(tensor: torch.Tensor) -> list[float]:
+    flat = tensor.detach().flatten().numpy()
+    chosen = np.linspace(0, len(flat) - 1, min(SAMPLES, len(flat))).round().astype(int)
+    return [float(f"{value:.8g}") for value in flat[chosen]]
+
+
+def extend(run: Path) -> Path:
+    """On the torch engine, which defines each agent."""
+    steps = 2 * rltrain.load_policy(run, "last").env_steps
+    return rltrain.resume(run, [f"train.total_steps={steps}", "device.engine=torch"])
+
+
+def store(overrides: str, target: Path) -> None:
+    to_config = compose.to_config
+
+    def without_paths(*arguments: Any) -> Any:
+        return to_config(*arguments).model_copy(update={"code_paths": []})
+
     # Neither this machine's folders nor its name, which TensorBoard puts in its file's.
-    config.code_paths = []
     with tempfile.TemporaryDirectory() as folder, chdir(folder), patch("socket.gethostname", lambda: "host"):
-        run = launch.start(config, Path("run"), quiet=True)
-        actions = {name: rltrain.load_policy(run, name)(OBSERVATION).tolist() for name in ("best", "last")}
-        (run / "expected.json").write_text(
-            json.dumps({"observation": OBSERVATION, "actions": actions}) + "\n"
-        )
+        with patch.object(compose, "to_config", without_paths):
+            run = rltrain.train([*TINY.split(), *overrides.split(), "hydra.run.dir=run"])
         shutil.rmtree(target, ignore_errors=True)
         shutil.copytree(run, target, ignore=shutil.ignore_patterns(".lock", "previous.pt"))
+        expected = {"behaviour": behaviour(run, "best") | behaviour(run, "last")} | tensors(run)
+        expected["resumed"] = tensors(extend(run))["weights"]
+    (target / "expected.json").write_text(json.dumps(expected, separators=(",", ":")) + "\n")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: {' '.join(RUNS)}")
     parser.add_argument("--replace", action="store_true")
-    replace, target = parser.parse_args().replace, STORED / f"format-{FORMAT}"
-    if target.exists() and not replace:
-        sys.exit(f"{target} exists. Add --replace if its format is unreleased.")
-    store(target)
-    print(f"Stored {target}.")
+    arguments = parser.parse_args()
+    for name in arguments.names or RUNS:
+        target = STORED / f"format-{FORMAT}-{name}"
+        if target.exists() and not arguments.replace:
+            print(f"Kept {target}. Add --replace if its format is unreleased.")
+        else:
+            store(RUNS[name], target)
 
 
 if __name__ == "__main__":

@@ -18,12 +18,11 @@ from tests.support import rows_of, summary_of
 
 @pytest.fixture
 def run(workdir):
-    return shutil.copytree(STORED / f"format-{migrations.FORMAT}", workdir / "run")
+    return shutil.copytree(STORED / f"format-{migrations.FORMAT}-ddpg", workdir / "run")
 
 
-@pytest.mark.parametrize("version", range(1, migrations.FORMAT + 1))
-def test_a_stored_run_loads_and_resumes(version, workdir):
-    run = shutil.copytree(STORED / f"format-{version}", workdir / "run")
+def test_a_stored_run_resumes_on_its_own_engine(workdir):
+    run = shutil.copytree(STORED / "format-1", workdir / "run")
     expected, before = json.loads((run / "expected.json").read_text()), rows_of(run)
     for name, action in expected["actions"].items():
         assert rltrain.load_policy(run, name)(expected["observation"]) == pytest.approx(action, abs=1e-6)
