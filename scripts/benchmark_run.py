@@ -57,7 +57,7 @@ def start(root: Path) -> None:
 
 def walk(root: Path) -> None:
     from rltrain.runs.folder import RunFolder
-    from rltrain.runs.scoring import trial
+    from rltrain.runs.scoring import open_player
 
     seconds_of(root / "compile", "train.total_steps=5200")
     print("| seed | seconds | steps | evaluating | saving | score |\n" + "|---" * 6 + "|")
@@ -65,7 +65,7 @@ def walk(root: Path) -> None:
         folder = root / str(seed)
         seconds = seconds_of(folder, f"train.target_return=303 seed={seed}")
         summary = RunFolder.existing(folder).read_summary()
-        with trial(folder, "best", ROWS["ddpg_walker"].scored_on) as policy:
+        with open_player(folder, "best", ROWS["ddpg_walker"].scored_on) as policy:
             score = statistics.fmean(policy.play(FIRST_EPISODE_SEED + i).score for i in range(100))
         shares = " | ".join(f"{summary[key] / seconds:.1%}" for key in ("eval_seconds", "save_seconds"))
         print(f"| {seed} | {seconds:.0f} | {summary['env_steps']:,} | {shares} | {score:.1f} |", flush=True)

@@ -41,7 +41,7 @@ MOST_MARKS = 12  # an attempt averages under an epoch, so that every kill finds 
 def outcome(run: Path) -> dict[str, Any]:
     """All that an exact resume must reproduce, by name: everything but the clock's values."""
     store = checkpoints.Checkpoints(run)
-    last, best = checkpoints.read(store.last), store.policy("best", print)
+    last, best = checkpoints.read(store.last), store.policy("best")
     with (run / "metrics.csv").open(encoding="utf-8", newline="") as file:
         rows = [{k: v for k, v in row.items() if not _is_clock(k)} for row in csv.DictReader(file)]
     tree = {

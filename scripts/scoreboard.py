@@ -15,7 +15,7 @@ import rltrain
 from rltrain.config import compose
 from rltrain.config.arguments import parse
 from rltrain.runs.folder import RunFolder
-from rltrain.runs.scoring import trial
+from rltrain.runs.scoring import open_player
 
 ROOT = Path(__file__).parent.parent
 HEADER = (
@@ -44,7 +44,7 @@ def scored(row: Row, seed: int, folder: Path) -> dict[str, Any]:
     trained([*row.arguments.split(), f"seed={seed}"], folder)
     file = folder / f"score-{row.episodes}.json"
     if not file.exists():
-        with trial(folder, "best", row.scored_on) as policy:
+        with open_player(folder, "best", row.scored_on) as policy:
             episodes = [policy.play(FIRST_EPISODE_SEED + i) for i in range(row.episodes)]
         scores = [episode.score for episode in episodes]
         info = {key: statistics.fmean(episode.info[key] for episode in episodes) for key in episodes[0].info}

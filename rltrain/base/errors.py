@@ -3,8 +3,21 @@
 import difflib
 import importlib
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
+
+MEMORY = "Out of memory. Use a smaller buffer, batch or network, or raise the limit (ulimit -v)"
+# Libraries report these as RuntimeError or ImportError, so only the text tells.
+SHORTAGES = {
+    "too many open files": "Too many open files. Use fewer env workers, or raise the limit (ulimit -n)",
+    "can't start new thread": "Cannot start a thread. Raise the memory or process limit (ulimit -v, -u)",
+    "out of memory": MEMORY,
+    "allocate memory": MEMORY,
+    "bad_alloc": MEMORY,
+    "failed to map segment": MEMORY,
+    "cannot map zero-fill pages": MEMORY,
+}
 
 
 class ConfigError(ValueError):
@@ -30,11 +43,36 @@ class RunError(RuntimeError):
 
 
 class Interrupted(KeyboardInterrupt):
-    """A run that a signal stopped, after it was saved: exit code 128 + the signal's number."""
+    """A run that a signal stopped: exit code 128 + the signal's number."""
 
     def __init__(self, signal: int) -> None:
         super().__init__(signal)
         self.signal = signal
+
+
+def shortage(error: BaseException | None) -> str | None:
+    """What the machine ran out of, if that caused `error`."""
+    if error is None or isinstance(error, MemoryError):
+        return error and MEMORY
+    found = (advice for text, advice in SHORTAGES.items() if text in str(error).lower())
+    return next(found, None) or shortage(error.__cause__ or error.__context__)
+
+
+@contextmanager
+def system_failures() -> Iterator[None]:
+    """A refusal by the operating system is no bug, so it gets one line and no traceback."""
+    try:
+        yield
+    except (ConfigError, RunError, BrokenPipeError):
+        raise
+    except Exception as error:
+        if cause := shortage(error):
+            raise RunError(f"{cause}.") from None
+        if isinstance(error, OSError) and error.strerror:
+            raise RunError(
+                f"{error.strerror}: {error.filename}." if error.filename else f"{error.strerror}."
+            ) from None
+        raise
 
 
 def nearest(name: str, valid: Iterable[str], cutoff: float = 0.6) -> str | None:

@@ -1,10 +1,19 @@
 """Files that are either whole or absent."""
 
+import itertools
 import os
+import sys
+import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
+
+import platformdirs
+
+WINDOWS = sys.platform == "win32"
+RETRIES = (0.01, 0.03, 0.1, 0.3, 1, 3)  # seconds
 
 
 @contextmanager
@@ -17,11 +26,63 @@ def atomic(path: Path, durable: bool = True) -> Iterator[IO[bytes]]:
             file.flush()
             if durable:
                 os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+        replace(partial, path, durable)
+    except BaseException:
+        with suppress(OSError):
+            partial.unlink()
+        raise
 
 
 def write_text(path: Path, text: str, durable: bool = True) -> None:
     with atomic(path, durable) as file:
         file.write(text.encode())
+
+
+def replace(source: Path, target: Path, durable: bool = True) -> None:
+    """Rename within a folder. Windows refuses while a reader or a virus scanner has either file open."""
+    for seconds in RETRIES if WINDOWS else ():
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(seconds)
+    source.replace(target)
+    if durable:
+        sync_folder(target.parent)
+
+
+def sync(path: Path) -> None:
+    with path.open("ab") as file:
+        os.fsync(file.fileno())
+
+
+def sync_folder(folder: Path) -> None:
+    """Puts a new name on disk. Windows and some network file systems cannot sync a folder."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def keep_copy(path: Path, label: str) -> Path:
+    """Copy `name.ext` to `name-label.ext`, with a number added if a different file has that name."""
+    content = path.read_bytes()
+    names = (f"{path.stem}-{label}" + f"-{count}" * (count > 1) for count in itertools.count(1))
+    copy = next(
+        other for other in map(path.with_stem, names) if not other.exists() or other.read_bytes() == content
+    )
+    with atomic(copy) as file:
+        file.write(content)
+    return copy
+
+
+def cache_folder() -> Path | None:
+    """Where compiled code can be kept between runs, or None if that folder cannot be written."""
+    folder = Path(os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("rltrain")).absolute()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return None
+    return folder

@@ -1,32 +1,16 @@
 """Telling the user something from any floor, without knowing where it will be shown."""
 
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 Show = Callable[[str], None]
 
+# What a terminal would obey: control characters but for tab and newline, and overrides of direction.
+CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
-class Channel:
-    """Passes each message on once. Messages wait until there is somewhere to show them."""
-
-    def __init__(self) -> None:
-        self.show: Show | None = None
-        self.seen: set[str] = set()
-        self.waiting: list[str] = []
-
-    def send(self, message: str) -> None:
-        if message not in self.seen:
-            self.seen.add(message)
-            (self.show or self.waiting.append)(message)
-
-    def connect(self, show: Show) -> None:
-        self.show = show
-        while self.waiting:
-            show(self.waiting.pop(0))
-
-
-_open: list[Channel] = []
+_channels: list[tuple[Show, set[str]]] = []
 
 
 def notify(message: str) -> None:
@@ -34,21 +18,26 @@ def notify(message: str) -> None:
 
     A run or command shows the same text only once, so leave out numbers that change.
     """
-    if _open:
-        _open[-1].send(message)
-    else:
-        warnings.warn(message, stacklevel=2)
+    if not _channels:
+        warnings.warn(printable(message), stacklevel=2)
+        return
+    show, seen = _channels[-1]
+    if message not in seen:
+        seen.add(message)
+        show(printable(message))
 
 
 @contextmanager
-def channel(show: Show | None = None) -> Iterator[Channel]:
-    """Takes the notices of every thread. Any that still wait at the end go to the enclosing channel."""
-    opened = Channel()
-    opened.show = show
-    _open.append(opened)
+def channel(show: Show) -> Iterator[None]:
+    """Gives `show` the notices of every thread."""
+    opened: tuple[Show, set[str]] = (show, set())
+    _channels.append(opened)
     try:
-        yield opened
+        yield
     finally:
-        _open.remove(opened)
-        for message in opened.waiting:
-            notify(message)
+        _channels.remove(opened)
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, such as \\x1b."""
+    return CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)

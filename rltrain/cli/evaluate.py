@@ -49,11 +49,14 @@ def main(argv: list[str]) -> None:
     arguments = parser.parse_intermixed_args(argv)
     folder = RunFolder.existing(arguments.run)
 
-    from rltrain.runs.scoring import trial
+    from rltrain.runs.scoring import open_player
 
     # Whatever the env prints must not end up in the JSON.
-    with redirect_stdout(sys.stderr), trial(folder.path, arguments.checkpoint, arguments.overrides) as stage:
-        episodes = [stage.play(arguments.seed + i) for i in range(arguments.episodes)]
+    with (
+        redirect_stdout(sys.stderr),
+        open_player(folder.path, arguments.checkpoint, arguments.overrides) as player,
+    ):
+        episodes = [player.play(arguments.seed + i) for i in range(arguments.episodes)]
     returns = [episode.score for episode in episodes]
     names = dict.fromkeys(name for episode in episodes for name in episode.info)
     info = {name: statistics.fmean(e.info[name] for e in episodes if name in e.info) for name in names}
@@ -64,12 +67,12 @@ def main(argv: list[str]) -> None:
         "lengths": [episode.length for episode in episodes],
         "final_info": info,
         "checkpoint": arguments.checkpoint,
-        "env_steps": stage.loaded.env_steps,
+        "env_steps": player.loaded.env_steps,
         "seed": arguments.seed,
-        "env_kwargs": stage.config.env.kwargs,
+        "env_kwargs": player.config.env.kwargs,
     }
     if cut := sum(episode.cut for episode in episodes):
-        limit = stage.config.eval.max_steps
+        limit = player.config.eval.max_steps
         print(f"eval.max_steps={limit} stopped {cut} of the episodes.", file=sys.stderr)
     if arguments.json:
         print(json.dumps(result))
@@ -80,6 +83,6 @@ def main(argv: list[str]) -> None:
         if len(returns) > 1
         else f"Return {score(returns[0])} in one episode"
     )
-    print(f"{outcome}; {arguments.checkpoint} checkpoint, at step {stage.loaded.env_steps:,}.")
+    print(f"{outcome}; {arguments.checkpoint} checkpoint, at step {player.loaded.env_steps:,}.")
     if info:
         print("At an episode's end: " + ", ".join(f"{name} {score(value)}" for name, value in info.items()))

@@ -26,24 +26,24 @@ def main(argv: list[str]) -> None:
     if not path:
         output.check_display()
 
-    from rltrain.runs.scoring import trial
+    from rltrain.runs.scoring import open_player
     from rltrain.video.camera import Camera, drawing_runner
 
-    with trial(folder.path, arguments.checkpoint, arguments.overrides, drawing_runner) as stage:
-        camera = Camera(stage.runner, stage.config, output.GIF_FPS if is_gif else output.SMOOTH_FPS)
+    with open_player(folder.path, arguments.checkpoint, arguments.overrides, drawing_runner) as player:
+        camera = Camera(player.runner, player.config, output.GIF_FPS if is_gif else output.SMOOTH_FPS)
         seconds = arguments.seconds or (output.GIF_SECONDS if is_gif else None)
 
         def episodes() -> Iterator[output.Picture]:
             for seed in range(arguments.seed, arguments.seed + arguments.episodes):
-                yield from camera.film(stage.loaded.policy, seed, seconds)
-                score_so_far, steps = stage.runner.score, stage.runner.length
-                limit = "eval.max_steps" if steps == stage.config.eval.max_steps else f"--seconds {seconds}"
+                yield from camera.film(player.loaded.policy, seed, seconds)
+                score_so_far, steps = player.runner.score, player.runner.length
+                limit = "eval.max_steps" if steps == player.config.eval.max_steps else f"--seconds {seconds}"
                 cut = "" if camera.ended else f", stopped at {limit}"
                 print(f"Seed {seed}: return {score(score_so_far)} in {steps:,} steps{cut}.")
 
         pictures = output.sized(episodes(), arguments.width, output.GIF_WIDTH if is_gif else None)
         if not path:
-            output.show(pictures, camera.fps, f"{stage.config.agent.name} on {stage.config.env.label}")
+            output.show(pictures, camera.fps, f"{player.config.agent.name} on {player.config.env.label}")
             return
         if is_gif:
             write(path, output.gif(pictures, camera.fps))

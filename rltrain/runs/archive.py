@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from rltrain.base.errors import RunError
+from rltrain.base.errors import RunError, shortage
 from rltrain.base.files import atomic
 
 ARRAY, SCALAR = "__array__", "__scalar__"
@@ -28,17 +28,18 @@ def write(path: Path, tree: Any) -> None:
 
 def read(path: Path) -> Any:
     try:
-        content = io.BytesIO(path.read_bytes())
+        content = io.BytesIO(path.read_bytes())  # any other failure to read says nothing of the file
+    except FileNotFoundError:
+        raise Damaged(f"{path} is missing") from None
+    try:
         # Torch writes a CRC for each record, but never checks it.
         if zipfile.ZipFile(content).testzip() is not None:
             raise ValueError("a checksum is wrong")
         content.seek(0)
         return _unpack(torch.load(content, map_location="cpu", weights_only=True))
-    except FileNotFoundError:
-        raise Damaged(f"{path} is missing") from None
-    except (PermissionError, MemoryError):
-        raise
     except Exception as error:  # damaged bytes fail in many ways
+        if shortage(error):
+            raise
         raise Damaged(f"{path} is damaged ({str(error).partition(chr(10))[0][:80]})") from None
 
 

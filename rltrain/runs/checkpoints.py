@@ -1,10 +1,11 @@
 """A run's checkpoints/ folder. docs/runs.md describes the format."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from rltrain.base import files
 from rltrain.base.errors import ConfigError, RunError
+from rltrain.base.notices import notify
 from rltrain.base.state import State
 from rltrain.buffers.ring import Ring
 from rltrain.runs import archive, migrations
@@ -13,19 +14,19 @@ from rltrain.runs.archive import Damaged
 SEGMENT_BYTES = 64 << 20
 
 Segments = dict[str, list[tuple[int, int]]]  # for each ring, the row numbers that each file holds
-Notice = Callable[[str], None]
 
 
 class Checkpoints:
     """The last two whole states, the best policy, and the replay rows that the two states need.
 
     Each replay row is written once, so a save costs what is new, whatever the buffer's size.
+    A file is replaced only by a better or newer one; any other is set aside first.
     """
 
     def __init__(self, run: Path) -> None:
         self.folder = run / "checkpoints"
-        self.best, self.last, self.previous = (
-            self.folder / f"{name}.pt" for name in ("best", "last", "previous")
+        self.best, self.next, self.last, self.previous = (
+            self.folder / f"{name}.pt" for name in ("best", "next", "last", "previous")
         )
         self.replay = self.folder / "replay"
         self.segments: Segments = {}
@@ -38,33 +39,35 @@ class Checkpoints:
         self.folder.mkdir(exist_ok=True)
         archive.write(path, {"format": migrations.FORMAT} | content)
 
+    def write_epoch(self, epoch: int, content: State) -> None:
+        path = self.folder / f"epoch-{epoch}.pt"
+        if peek(path).get("env_steps", 0) > content["env_steps"]:
+            self.set_aside(path)
+        self.write(path, content)
+
+    def set_aside(self, path: Path) -> Path:
+        """A copy that nothing replaces, such as best-at-6000.pt."""
+        content = peek(path)
+        return files.keep_copy(path, f"at-{content['env_steps']}" if content else "damaged")
+
     def save(self, content: State, rings: dict[str, Ring]) -> None:
         segments = {name: self._write_new_rows(name, ring) for name, ring in rings.items()}
-        newest = self.folder / "next.pt"
-        self.write(newest, content | {"segments": segments})
-        if self.last.exists():
-            self.last.replace(self.previous)
-        newest.replace(self.last)
+        self.write(self.next, content | {"segments": segments})
+        self._rotate()
         needed = {
             self._file(name, span)
             for kept in (segments, self.segments)
             for name in kept
             for span in kept[name]
         }
-        for file in set(self.replay.glob("*")) - needed:
-            file.unlink()
+        for file in set(self.replay.glob("*.pt*")) - needed:
+            with suppress(PermissionError):  # on Windows a reader has it open; the next save tries again
+                file.unlink()
         self.segments = segments
 
     def candidates(self) -> list[Path]:
-        """The whole states, newest first."""
-        return [path for path in (self.last, self.previous) if path.exists()]
-
-    def check_format(self) -> None:
-        """Refuse a newer release's run as such, before its config is refused for an unknown key."""
-        for path in self.candidates():
-            with suppress(Damaged):
-                read(path)
-                return
+        """The whole states, newest first. next.pt is there only if a save was cut short."""
+        return [path for path in (self.next, self.last, self.previous) if path.exists()]
 
     def fill(self, rings: dict[str, Ring], segments: Segments) -> None:
         for name, ring in rings.items():
@@ -75,12 +78,19 @@ class Checkpoints:
         self.segments = segments
 
     def continue_from(self, path: Path) -> None:
-        """Make `path` the newest, so that a damaged one never pushes it out."""
-        path.replace(self.last)
+        """Make `path` the newest, so that one which cannot be resumed never pushes it out."""
+        candidates = self.candidates()
+        for newer in candidates[: candidates.index(path)]:
+            notify(f"{newer.name} is kept as {self.set_aside(newer).name}.")
+            newer.unlink()
+        if path == self.next:
+            self._rotate()
+        elif path == self.previous:
+            files.replace(path, self.last)
 
-    def policy(self, which: str, notice: Notice) -> State:
+    def policy(self, which: str) -> State:
         """`best`, `last`, or one that was kept, such as `epoch-20`. Without a best, that means last."""
-        kept = sorted(path.stem for path in self.folder.glob("epoch-*.pt"))
+        kept = sorted(path.stem for path in self.folder.glob("*-*.pt"))
         if which not in ("best", "last", *kept):
             raise ConfigError(
                 f"There is no checkpoint {which}. Choose from: {', '.join(['best', 'last', *kept])}."
@@ -91,15 +101,20 @@ class Checkpoints:
             try:
                 return read(self.best)
             except Damaged as error:
-                notice(f"{error}; using the copy in the last checkpoint.")
+                notify(f"{error}; using the copy in the last checkpoint.")
         for path in self.candidates():
             try:
                 content = read(path)
             except Damaged as error:
-                notice(f"{error}; using the checkpoint before it.")
+                notify(f"{error}; using the checkpoint before it.")
                 continue
             return content | ((content["loop"]["evaluator"]["best"] or {}) if which == "best" else {})
         raise RunError(f"{self.folder} holds no whole checkpoint.")
+
+    def _rotate(self) -> None:
+        if self.last.exists():
+            files.replace(self.last, self.previous, durable=False)
+        files.replace(self.next, self.last)
 
     def _write_new_rows(self, name: str, ring: Ring) -> list[tuple[int, int]]:
         spans = [span for span in self.segments.get(name, []) if span[1] > ring.oldest]
@@ -119,3 +134,11 @@ def read(path: Path) -> State:
     if not isinstance(content, dict) or "format" not in content:
         raise Damaged(f"{path} is no checkpoint of rltrain's")
     return migrations.upgrade(content, path)
+
+
+def peek(path: Path) -> State:
+    """Empty if the file is missing or damaged."""
+    try:
+        return read(path)
+    except Damaged:
+        return {}

@@ -1,29 +1,32 @@
-"""What a person sees of a run: a banner, a live display or a line an epoch, and a closing summary."""
+"""Writing to the terminal, where users' text stays text."""
 
 import os
 import shlex
-import time
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console, Group, RenderableType
-from rich.live import Live
-from rich.progress_bar import ProgressBar
-from rich.table import Table
+from rich.console import Console, ConsoleOptions, RenderableType
+from rich.segment import Segment
 from rich.text import Text
 
-from rltrain.runs.folder import RunFolder
+from rltrain.base.notices import printable
 
 Summary = dict[str, Any]
-SPARKS = "▁▂▃▄▅▆▇█"
+
+
+class _Escaping(Console):
+    def render(self, renderable: RenderableType, options: ConsoleOptions | None = None) -> Iterable[Segment]:
+        for segment in super().render(renderable, options):
+            yield segment if segment.control else Segment(printable(segment.text), segment.style)
 
 
 def make_console(**options: Any) -> Console:
-    """Users' text is never read as markup, and commands are never broken across lines."""
+    """Text is never read as markup or as escape sequences, and commands are never broken across lines."""
     plain: dict[str, Any] = {"color_system": None} if os.environ.get("NO_COLOR") else {}  # nor bold
-    return Console(markup=False, highlight=False, emoji=False, soft_wrap=True, **plain | options)
+    return _Escaping(markup=False, highlight=False, emoji=False, soft_wrap=True, **plain | options)
 
 
 def is_live(console: Console) -> bool:
@@ -33,7 +36,7 @@ def is_live(console: Console) -> bool:
 def shown(path: Path) -> str:
     """As one would type it here."""
     text = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
-    return shlex.quote(f"./{text}" if text.startswith("-") else text)
+    return printable(shlex.quote(f"./{text}" if text.startswith("-") else text))
 
 
 def duration(seconds: float) -> str:
@@ -45,108 +48,29 @@ def score(value: float | None) -> str:
 
 
 class Display:
-    """Every line also goes to the run's log."""
+    """The screen and train.log. Lines wait for the log until the run has a folder."""
 
-    def __init__(self, folder: RunFolder, quiet: bool = False) -> None:
-        self.folder, self.console = folder, make_console(quiet=quiet)
-        self.live = (
-            Live(console=self.console, auto_refresh=False) if is_live(self.console) and not quiet else None
-        )
-        self.returns: list[float] = []
-        self.refreshed = 0.0
-
-    def banner(self, facts: dict[str, str]) -> None:
-        path = shown(self.folder.path)
-        self._facts(facts | {"folder": path, "watch": f"tensorboard --logdir {path}"})
-        if self.live:
-            self.live.start()
+    def __init__(self, quiet: bool = False) -> None:
+        self.console = make_console(quiet=quiet)
+        self.file: Path | None = None
+        self.unlogged: list[str] = []
 
     def notice(self, message: str) -> None:
-        self._say(Text(message, "yellow"))
+        self.say(Text(message, "yellow"))
 
-    def is_due(self) -> bool:
-        return self.live is not None and time.monotonic() - self.refreshed > 0.25
-
-    def refresh(self, summary: Summary, rate: float) -> None:
-        if self.live:
-            self.refreshed = time.monotonic()
-            with suppress(OSError):
-                self.live.update(self._panel(summary, rate), refresh=True)
-
-    def epoch(self, summary: Summary, row: dict[str, Any], rate: float) -> None:
-        last = row.get("eval/return", row.get("train/return"))
-        self.returns = [*self.returns[-23:], last] if last is not None else self.returns
-        line = (
-            f"epoch {row['epoch']}  steps {summary['env_steps']:,}/{summary['total_steps']:,}  "
-            f"train {score(row.get('train/return'))}  eval {score(row.get('eval/return'))}  "
-            f"best {score(summary['best_return'])}  {row['speed/steps_per_second']:,.0f} steps/s  "
-            f"{duration(summary['seconds'])}"
-        )
-        self._say(Text(line), to_screen=self.live is None)
-        self.refresh(summary, rate)
-
-    def close(self, summary: Summary | None, extension: str) -> None:
-        """Without a summary, the run never really began."""
-        if self.live:
-            with suppress(OSError):
-                self.live.stop()
-        if summary is None:
-            return
-        path, status = shown(self.folder.path), summary["status"]
-        outcome = (
-            f"{status.capitalize()} after {summary['env_steps']:,} steps in {duration(summary['seconds'])}. "
-            f"Best return {score(summary['best_return'])}{_over(summary)}, "
-            f"last {score(summary['final_return'])}."
-        )
-        self._say(Text(outcome, {"finished": "bold green", "failed": "bold red"}.get(status, "bold yellow")))
-        if status == "finished":
-            longer = f"rltrain resume {path} {extension}"
-            self._facts({"score": f"rltrain eval {path}", "watch": f"rltrain play {path}", "extend": longer})
-        else:
-            self._facts({"resume": f"rltrain resume {path}"})
-
-    def log(self, line: str) -> None:
-        with suppress(OSError), self.folder.log_file.open("a", encoding="utf-8", errors="replace") as file:
-            file.write(f"{datetime.now():%Y-%m-%d %H:%M:%S}  {line}\n")
-
-    def _facts(self, facts: dict[str, str]) -> None:
-        for name, value in facts.items():
-            self._say(Text.assemble((f"{name:<8}", "dim"), value))
-
-    def _say(self, text: Text, to_screen: bool = True) -> None:
+    def say(self, text: Text, to_screen: bool = True) -> None:
         self.log(text.plain)
         # A closed terminal or pipe must not cost the run. Rich exits on a broken pipe.
         with suppress(OSError, SystemExit):
             if to_screen:
                 self.console.print(text)
 
-    def _panel(self, summary: Summary, rate: float) -> RenderableType:
-        done, total = summary["env_steps"], summary["total_steps"]
-        left = duration(max(0, total - done) / rate) if rate else "-"
-        top = Table.grid(padding=(0, 2))
-        top.add_row(
-            ProgressBar(total, done, width=min(36, max(10, self.console.width - 58))),
-            f"{done:,}/{total:,} steps",
-            f"{rate:,.0f} steps/s",
-            f"{left} left",
-        )
-        returns = Text.assemble(
-            ("return  last ", "dim"),
-            (score(self.returns[-1] if self.returns else summary["final_return"]), "bold"),
-            ("  best ", "dim"),
-            (score(summary["best_return"]), "bold green"),
-            (_over(summary), "dim"),
-            (f"  {sparkline(self.returns)}", "cyan"),
-        )
-        return Group(Text(), top, returns, Text())
+    def log(self, line: str) -> None:
+        self.unlogged.append(f"{datetime.now():%Y-%m-%d %H:%M:%S}  {printable(line)}\n")
+        if self.file:
+            self.log_to(self.file)
 
-
-def _over(summary: Summary) -> str:
-    """A best is confirmed on more episodes than the last evaluation had, so it can be the lower one."""
-    episodes = summary.get("best_episodes", 0)
-    return f" (over {episodes} episodes)" if episodes > 1 else ""
-
-
-def sparkline(values: list[float]) -> str:
-    low, span = min(values, default=0), max(values, default=0) - min(values, default=0)
-    return "".join(SPARKS[round((value - low) / (span or 1) * (len(SPARKS) - 1))] for value in values)
+    def log_to(self, file: Path) -> None:
+        self.file, lines, self.unlogged = file, self.unlogged, []
+        with suppress(OSError), file.open("a", encoding="utf-8", errors="replace") as log:
+            log.writelines(lines)

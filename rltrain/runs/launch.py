@@ -1,32 +1,33 @@
 """Starting a run, and continuing one."""
 
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from rltrain.base import notices
 from rltrain.base.cores import available
-from rltrain.base.errors import RunError
+from rltrain.base.errors import system_failures
+from rltrain.base.notices import notify
 from rltrain.base.state import State
 from rltrain.config import changes
-from rltrain.config.checks import validate
 from rltrain.config.schema import Config
 from rltrain.envs.factory import Factory
-from rltrain.runs import checkpoints
-from rltrain.runs.archive import Damaged
+from rltrain.runs import restore
 from rltrain.runs.checkpoints import Checkpoints
-from rltrain.runs.console import Display, make_console, shown
+from rltrain.runs.clock import Clock
+from rltrain.runs.console import Display, shown
 from rltrain.runs.folder import RunFolder
-from rltrain.runs.recorder import Film, Recorder
-from rltrain.runs.signals import Stop
+from rltrain.runs.observers import observers_for
+from rltrain.runs.recorder import Recorder
+from rltrain.runs.run import Run
+from rltrain.runs.signals import ECHO, Stop
 from rltrain.training import registry
 from rltrain.training.loop import Loop
-from rltrain.training.parts import Parts
 
-MakeFilm = Callable[[Config, Factory | None], Film]
+JOB_ECHO = 10.0  # seconds; a sweep's job hears one request from the terminal, and again from the sweep
 
 
 def start(
@@ -35,19 +36,17 @@ def start(
     factory: Factory | None = None,
     cores: int | None = None,
     quiet: bool = False,
-    clips: MakeFilm | None = None,
+    clips: Any = None,
 ) -> Path:
-    """Train in a new folder, on `cores` cores (by default, all)."""
-    began, cores, stop = time.perf_counter(), cores or available(), Stop()
-    if path:
-        RunFolder(path).check_unused()
-    with notices.channel() as channel, _built(config, factory, cores, initial_weights(config)) as parts:  # noqa: SIM117
-        with stop.listening(), RunFolder.create(path, config) as folder:
-            store, display = Checkpoints(folder.path), Display(folder, quiet)
-            channel.connect(display.notice)
-            Recorder(Loop(parts), folder, store, display, stop, began, _film(clips, config, factory)).run(
-                cores > 1
-            )
+    """Train in a new folder, on `cores` cores (by default, all). A sweep's job is `quiet`."""
+    clock, cores = Clock(), cores or available()
+    with _attended(quiet) as (display, stop):
+        if path:
+            RunFolder(path).check_unused()
+        initial = initial_weights(config)
+        with _built(config, factory, cores, initial) as loop, RunFolder.create(path, config) as folder:
+            run = Run(loop, folder, display, stop, clock)
+            Recorder(run, observers_for(run, factory, clips)).train(cores > 1)
     return folder.path
 
 
@@ -57,41 +56,24 @@ def resume(
     factory: Factory | None = None,
     cores: int | None = None,
     quiet: bool = False,
-    clips: MakeFilm | None = None,
+    clips: Any = None,
 ) -> Path:
-    began, cores, stop = time.perf_counter(), cores or available(), Stop()
-    folder = RunFolder.existing(path)
-    display, store = Display(folder, quiet), Checkpoints(folder.path)
-    store.check_format()
-    config = changes.apply(folder.read_config(), overrides)
-    initial = None if store.candidates() else initial_weights(config)  # killed before its first save
-    with (
-        folder.locked(),
-        notices.channel(display.notice),
-        _built(config, factory, cores, initial) as parts,
-        stop.listening(),
-    ):
-        loop = Loop(parts)
-        recorder = Recorder(loop, folder, store, display, stop, began, _film(clips, config, factory))
-        checkpoint = _restore(loop, store, display)
-        if checkpoint:
-            recorder.take_up_clocks(checkpoint)
-            if _is_complete(loop, folder, checkpoint):
-                display.notice(f"{shown(folder.path)} is finished. To extend it, add {recorder.extension()}.")
+    clock, cores = Clock(), cores or available()
+    with _attended(quiet) as (display, stop):
+        folder = RunFolder.existing(path)
+        saved = restore.has_saved(folder)
+        config = changes.apply(folder.read_config(), overrides)
+        initial = None if saved else initial_weights(config)
+        with folder.locked(), _built(config, factory, cores, initial) as loop:
+            run = Run(loop, folder, display, stop, clock)
+            stop.reclaim()
+            checkpoint = restore.newest(run)
+            if checkpoint and restore.is_complete(run, checkpoint):
+                notify(f"{shown(folder.path)} is finished. To extend it, add {run.extension()}.")
                 return folder.path
-            display.notice(f"Resuming at step {loop.progress.env_steps:,}.")
-            for file, digest in recorder.sources.items():
-                # By name too, since the file may have moved.
-                before = {
-                    then for old, then in checkpoint["sources"].items() if Path(old).name == Path(file).name
-                }
-                if before and digest not in before:
-                    display.notice(
-                        f"{file} was edited since the checkpoint; the run goes on with the new code."
-                    )
-        for index, reason in loop.collector.broken.items():
-            display.notice(f"Env {index} starts a new episode, since {reason}.")
-        recorder.run(cores > 1, checkpoint)
+            if checkpoint:
+                restore.announce(run, checkpoint)
+            Recorder(run, observers_for(run, factory, clips)).train(cores > 1, checkpoint)
     return folder.path
 
 
@@ -105,49 +87,24 @@ def torch_threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
+def initial_weights(config: Config) -> State | None:
+    if config.init_from is None:
+        return None
+    return Checkpoints(RunFolder.existing(config.init_from).path).policy("best")
+
+
 @contextmanager
-def _built(config: Config, factory: Factory | None, cores: int, initial: State | None) -> Iterator[Parts]:
+def _attended(quiet: bool) -> Iterator[tuple[Display, Stop]]:
+    """From before any user code runs until the envs are closed, notices are shown and signals are heard."""
+    display, stop = Display(quiet), Stop(JOB_ECHO if quiet else ECHO, waits=False)
+    with system_failures(), notices.channel(display.notice), stop.listening(), stop.watched():
+        yield display, stop
+
+
+@contextmanager
+def _built(config: Config, factory: Factory | None, cores: int, initial: State | None) -> Iterator[Loop]:
     with torch_threads(1), closing(registry.build(config, factory, initial)) as parts:
         # Recorded, since the number of threads changes how torch rounds. Only a CNN gains from several.
         config.device.threads = config.device.threads or (cores if parts.spec.image_shape else 1)
         torch.set_num_threads(config.device.threads)
-        yield parts
-
-
-def initial_weights(config: Config) -> State | None:
-    if config.init_from is None:
-        return None
-    return Checkpoints(RunFolder.existing(config.init_from).path).policy(
-        "best", make_console(stderr=True).print
-    )
-
-
-def _film(clips: MakeFilm | None, config: Config, factory: Factory | None) -> Film | None:
-    return clips(config, factory) if clips and config.eval.video_every else None
-
-
-def _restore(loop: Loop, store: Checkpoints, display: Display) -> State | None:
-    """Load the newest whole checkpoint into the loop."""
-    for path in store.candidates():
-        try:
-            checkpoint = checkpoints.read(path)
-            changes.check_resumable(validate(checkpoint["config"]), loop.config)
-            changes.check_same_spaces(checkpoint["spaces"], loop.parts.spaces)
-            store.fill(loop.buffer.rings(), checkpoint["segments"])
-        except Damaged as error:
-            display.notice(f"{error}; trying the checkpoint before it.")
-            continue
-        loop.load_state_dict(checkpoint["loop"])
-        store.continue_from(path)
-        return checkpoint
-    if store.candidates():
-        raise RunError(
-            f"{store.folder} holds no whole checkpoint. init_from can start a new run from its best policy."
-        )
-    return None
-
-
-def _is_complete(loop: Loop, folder: RunFolder, checkpoint: State) -> bool:
-    summary, limit = folder.read_summary(), loop.config.train.max_seconds
-    ended = loop.finished or (limit is not None and checkpoint["seconds"] >= limit)
-    return ended and summary.get("status") == "finished" and summary["env_steps"] == loop.progress.env_steps
+        yield Loop(parts)

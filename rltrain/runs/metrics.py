@@ -1,103 +1,85 @@
-"""metrics.csv and the TensorBoard events, both of which a resume winds back to its checkpoint."""
+"""metrics.csv as rltrain wrote it, or as a spreadsheet has saved it again."""
 
+import codecs
 import csv
 import io
-import os
-from contextlib import suppress
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from PIL import Image
-from tensorboard.compat.proto.summary_pb2 import Summary
-from torch.utils.tensorboard import SummaryWriter
-from torch.utils.tensorboard.summary import hparams
+COUNTS = ("epoch", "env_steps", "updates", "episodes")  # whole numbers, in which any mark groups thousands
+GROUPED = r"-?[1-9]\d{0,2}([%s' \xa0\u202f]\d{3})+"
+DECIMAL_COMMA = re.compile(r"-?[\d.]+,(\d{1,2}|\d{4,})([eE][-+]?\d+)?|-?0,\d+")
 
-from rltrain.base.files import write_text
-from rltrain.base.spec import Metrics
-from rltrain.base.state import State
-from rltrain.config.keys import flatten_keys
-from rltrain.config.schema import Config
-from rltrain.runs.folder import EVENTS, RunFolder
-
-BEGINNING: State = {"rows": 0, "env_steps": -1, "events": {}}
+Row = dict[str, Any]
 
 
-class MetricsLog:
-    def __init__(self, folder: RunFolder, config: Config, mark: State = BEGINNING) -> None:
-        """Drops whatever was logged after `mark`."""
-        self.folder, self.rows, self.env_steps = folder, mark["rows"], mark["env_steps"]
-        self.columns: list[str] = []
-        self._rewrite(self._read()[: self.rows])
-        for file in folder.path.glob(EVENTS):
-            if file.name in mark["events"]:
-                os.truncate(file, min(file.stat().st_size, mark["events"][file.name]))
-            else:
-                file.unlink()
-        # A TensorBoard that is already open learns of the step back from `purge_step`.
-        self.writer = SummaryWriter(str(folder.path), purge_step=self.env_steps + 1)
-        self._describe(config)
+@dataclass
+class Table:
+    columns: list[str]
+    rows: list[Row]  # without empty cells; numbers are text that `float` reads
 
-    def add(self, row: Metrics) -> None:
-        self.rows, self.env_steps = self.rows + 1, row["env_steps"]
-        if row.keys() <= set(self.columns):
-            with self.folder.metrics_file.open("a", encoding="utf-8", newline="") as file:
-                csv.DictWriter(file, self.columns).writerow(row)
-        else:
-            self._rewrite([*self._read(), row])
-        for tag, value in row.items():
-            if "/" in tag:
-                self.writer.add_scalar(tag, value, self.env_steps)
-        self.writer.flush()
+    @classmethod
+    def read(cls, path: Path) -> "Table":
+        data = path.read_bytes() if path.exists() else b""
+        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = data.decode("utf-16" if wide else "utf-8-sig", "replace").replace("\0", "")
+        text = re.sub(r"\Asep=.\s+", "", text)
+        delimiter = max(",;\t", key=text.partition("\n")[0].count)
+        reader = csv.DictReader(io.StringIO(text, newline=""), delimiter=delimiter)
+        try:
+            rows = [{name: cell for name, cell in row.items() if name and cell} for row in reader]
+        except csv.Error:
+            return cls(["?"], [])
+        cells = (cell for row in rows for name, cell in row.items() if "," in cell and _is_metric(name))
+        comma = any(delimiter == ";" or DECIMAL_COMMA.fullmatch(cell) for cell in cells)
+        rows = [{name: _plain(name, cell, comma) for name, cell in row.items()} for row in rows]
+        return cls(list(reader.fieldnames or ()), rows)
 
-    def add_video(self, gif: bytes) -> None:
-        """TensorBoard plays a GIF that it is given as an image."""
-        width, height = Image.open(io.BytesIO(gif)).size
-        image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=gif)
-        summary = Summary(value=[Summary.Value(tag="eval/video", image=image)])
-        self.writer._get_file_writer().add_summary(summary, self.env_steps)
-        self.writer.flush()
+    def up_to(self, epoch: float) -> list[Row]:
+        """The rows of these epochs, in their order."""
+        rows = [row for row in self.rows if number(row.get("epoch")) <= epoch]
+        return sorted(rows, key=lambda row: number(row["epoch"]))
 
-    def mark(self) -> State:
-        """Everything so far, safely on disk."""
-        self.writer.flush()
-        events = list(self.folder.path.glob(EVENTS))
-        for path in (self.folder.metrics_file, *events):
-            with path.open("ab") as file:
-                os.fsync(file.fileno())
-        return {
-            "rows": self.rows,
-            "env_steps": self.env_steps,
-            "events": {path.name: path.stat().st_size for path in events},
-        }
+    def fault(self) -> str:
+        """A sentence on the first thing that cannot be read, if there is any."""
+        if self.columns and "epoch" not in self.columns:
+            return "metrics.csv has no column named epoch."
+        for row in self.up_to(math.inf):
+            for name, cell in row.items():
+                if _is_metric(name) and math.isnan(number(cell)) and cell != "nan":
+                    return f"metrics.csv has {cell!r} for {name} in epoch {row['epoch']}: that is no number."
+        return ""
 
-    def close(self) -> None:
-        with suppress(OSError):  # a full disk is already being reported
-            self.writer.close()
-
-    def _read(self) -> list[dict[str, Any]]:
-        if not self.folder.metrics_file.exists():
-            return []
-        with self.folder.metrics_file.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-            return [
-                {name: cell for name, cell in row.items() if name and cell} for row in csv.DictReader(file)
-            ]
-
-    def _rewrite(self, rows: list[dict[str, Any]]) -> None:
-        self.columns = list(dict.fromkeys(["epoch", "env_steps", *(name for row in rows for name in row)]))
+    def text(self) -> str:
         text = io.StringIO()
         writer = csv.DictWriter(text, self.columns)
         writer.writeheader()
-        writer.writerows(rows)
-        write_text(self.folder.metrics_file, text.getvalue())
+        writer.writerows(self.rows)
+        return text.getvalue()
 
-    def _describe(self, config: Config) -> None:
-        settings = {
-            key: value if type(value) in (int, float) else str(value)
-            for key, value in flatten_keys(config.plain()).items()
-            if value is not None and not key.endswith(("_target_", "code_paths"))
-        }
-        settings |= {"agent": config.agent.name, "env": config.env.label}  # so that they sort first
-        # Without an experiment's own list of columns, TensorBoard shows those of all runs together.
-        _, session, _ = hparams(settings, {})
-        self.writer._get_file_writer().add_summary(session, self.env_steps + 1)
-        text = "".join(f"    {line}\n" for line in self.folder.config_file.read_text("utf-8").splitlines())
-        self.writer.add_text("config", text, self.env_steps + 1)
+
+def number(cell: str | None) -> float:
+    try:
+        return float(cell or "nan")
+    except ValueError:
+        return math.nan
+
+
+def _is_metric(name: str) -> bool:
+    return "/" in name or name == "seconds"
+
+
+def _plain(name: str, cell: str, comma: bool) -> str:
+    """A number without grouping and with a decimal point. Other text stays as it is."""
+    if name in COUNTS and re.fullmatch(GROUPED % ".,", cell):
+        return re.sub(r"\D", "", cell)
+    if not comma and not math.isnan(number(cell)):
+        return cell
+    whole, mark, fraction = cell.partition("," if comma else ".")
+    if re.fullmatch(GROUPED % ("." if comma else ","), whole):
+        whole = re.sub(r"[^-\d]", "", whole)
+    plain = f"{whole}.{fraction}" if mark else whole
+    return cell if math.isnan(number(plain)) else plain

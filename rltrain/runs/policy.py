@@ -1,6 +1,5 @@
 """A trained policy, outside the trainer."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +22,7 @@ class LoadedPolicy:
     """From one observation of the env to one deterministic action that it accepts as it is."""
 
     def __init__(self, run: str | Path, checkpoint: str = "best") -> None:
-        content = Checkpoints(RunFolder.existing(run).path).policy(checkpoint, warnings.warn)
+        content = Checkpoints(RunFolder.existing(run).path).policy(checkpoint)
         self.config, self.spaces, self.env_steps = (
             after_a_move(validate(content["config"])),
             content["spaces"],

@@ -29,7 +29,7 @@ FLAGS = {
 
 
 @dataclass
-class Trial:
+class Player:
     loaded: LoadedPolicy
     config: Config
     runner: Runner
@@ -39,12 +39,12 @@ class Trial:
 
 
 @contextmanager
-def trial(
+def open_player(
     run: Path,
     checkpoint: str = "best",
     overrides: Sequence[str] = (),
     make_runner: Callable[[Config], Runner] = registry.make_runner,
-) -> Iterator[Trial]:
+) -> Iterator[Player]:
     settings = [override for override in overrides if not override.startswith("env=")]
     for override in settings:
         key, equals, _ = override.lstrip("+").partition("=")
@@ -68,7 +68,7 @@ def trial(
             raise ConfigError(
                 "This env's observations or actions differ from those that the policy was trained on."
             )
-        yield Trial(loaded, config, runner)
+        yield Player(loaded, config, runner)
 
 
 def _other_env(overrides: Sequence[str]) -> dict[str, Any]:

@@ -1,34 +1,65 @@
-"""Turning a signal into a stop at the end of the cycle."""
+"""Turning a signal into a stop at the end of the cycle, and a second one into a quick exit."""
 
+import os
 import signal
+import socket
+import sys
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
+
+from rltrain.base.errors import Interrupted
+from rltrain.base.notices import notify
 
 # SIGHUP comes when a terminal closes, and SIGUSR2 before a Slurm job's time is up.
 STOPS = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR2") if hasattr(signal, name)
 ]
 PATIENCE = 1.0  # seconds that a stop may take without a word
+GRACE = 3.0  # seconds from a second signal until the process is ended by force
+ECHO = 0.1  # `timeout` and a closing terminal send one request twice, within this many seconds
+
+
+class Requests:
+    """Tells a second request from an echo of the first. A second Ctrl-C is always meant."""
+
+    def __init__(self, echo: float) -> None:
+        self.echo = echo
+        self.first: tuple[int, float] | None = None
+
+    def is_second(self, number: int) -> bool:
+        if self.first is None:
+            self.first = (number, time.monotonic())
+            return False
+        return number == self.first[0] == signal.SIGINT or time.monotonic() - self.first[1] > self.echo
 
 
 class Stop:
     signal: int | None = None
     reminder: threading.Timer | None = None
 
+    def __init__(self, echo: float = ECHO, waits: bool = True) -> None:
+        """Unless it `waits`, the first signal raises too, until `deferred` says there is work to save."""
+        self.requests, self.waits = Requests(echo), waits
+        self.numbers: list[int] = []
+
     def request(self, number: int, frame: FrameType | None = None) -> None:
-        if self.signal is not None and number == signal.SIGINT:
-            raise KeyboardInterrupt
-        first, self.signal = self.signal is None, self.signal or number
+        first = self.requests.first is None
+        self.signal = self.signal or number
+        if self.requests.is_second(number) or (first and not self.waits):
+            raise Interrupted(number)
         if first and number == signal.SIGINT and self.reminder:
             self.reminder.start()
 
     @contextmanager
-    def announced(self, notice: Callable[[str], None]) -> Iterator[None]:
+    def deferred(self) -> Iterator[None]:
         """With a slow env Ctrl-C would seem unheard, and the second one costs what is not yet saved."""
         message = "Stopping at the end of this cycle, to save. Ctrl-C again quits at once."
-        self.reminder = reminder = threading.Timer(PATIENCE, notice, [message])
+        self.reminder = reminder = threading.Timer(PATIENCE, notify, [message])
+        self.waits = True
+        self.reclaim()
         try:
             yield
         finally:
@@ -38,15 +69,55 @@ class Stop:
     @contextmanager
     def listening(self) -> Iterator[None]:
         """Only the main thread can have handlers, and nohup's choice to ignore SIGHUP stands."""
-        numbers = STOPS if threading.current_thread() is threading.main_thread() else []
-        ignored = [
+        self.numbers = [
             number
-            for number in numbers
-            if number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN
+            for number in (STOPS if threading.current_thread() is threading.main_thread() else [])
+            if not (number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN)
         ]
-        before = {number: signal.signal(number, self.request) for number in numbers if number not in ignored}
+        before = {number: signal.signal(number, self.request) for number in self.numbers}
         try:
             yield
         finally:
+            self.numbers = []
             for number, handler in before.items():
-                signal.signal(number, handler)
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    def reclaim(self) -> None:
+        """Simulators install handlers of their own, some from C, where `getsignal` wouldn't see them."""
+        for number in self.numbers:
+            signal.signal(number, self.request)
+
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        """A thread hears the signals too, for when our handler is replaced or native code never returns."""
+        if not self.numbers:
+            yield
+            return
+        (reader, writer), ended = socket.socketpair(), threading.Event()
+        writer.setblocking(False)
+        before = signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
+        _wakeups.append(before)
+        threading.Thread(target=self._watch, args=(reader, ended), name="signals", daemon=True).start()
+        try:
+            yield
+        finally:
+            signal.set_wakeup_fd(_wakeups.pop())
+            ended.set()
+            with writer:
+                writer.shutdown(socket.SHUT_WR)
+
+    def _watch(self, reader: socket.socket, ended: threading.Event) -> None:
+        requests = Requests(self.requests.echo)
+        interactive = hasattr(sys, "ps1")  # a notebook or a prompt holds more than this run
+        with reader:
+            while heard := reader.recv(1):
+                if (number := heard[0]) in self.numbers:
+                    self.signal = self.signal or number
+                    if requests.is_second(number) and not interactive and not ended.wait(GRACE):
+                        os._exit(128 + number)
+
+
+_wakeups: list[int] = []  # the wake-up descriptors that `watched` has replaced
+
+if hasattr(os, "register_at_fork"):  # or a child's signals would be counted as ours
+    os.register_at_fork(after_in_child=lambda: _wakeups and signal.set_wakeup_fd(-1))

@@ -1,5 +1,4 @@
 import gymnasium as gym
-import pytest
 
 import rltrain
 from rltrain.base.notices import notify
@@ -24,11 +23,6 @@ def test_a_run_shows_and_logs_each_notice_once(workdir, capsys):
             assert (shown.count(message), logged.count(message)) == (1, times)
         if times == 1:
             rltrain.resume(run, env=Chatty)
-
-
-def test_a_run_that_is_refused_leaves_its_notices_as_warnings(workdir):
-    with pytest.warns(UserWarning, match="While it is made"), pytest.raises(rltrain.ConfigError):
-        train("agent=dqn", env=Chatty)
 
 
 def test_a_command_without_a_run_prints_notices_to_stderr(command):

@@ -17,6 +17,6 @@ def assert_same_run(run, other):
 
     def outcome(folder):
         rows = [{k: v for k, v in row.items() if "second" not in k} for row in rows_of(folder)]
-        return rows, Checkpoints(folder).policy("last", print)["weights"]
+        return rows, Checkpoints(folder).policy("last")["weights"]
 
     assert_same(outcome(run), outcome(other))

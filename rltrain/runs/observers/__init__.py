@@ -1,0 +1,22 @@
+"""A run's outputs, each of which follows the run and can be wound back to a checkpoint."""
+
+from typing import Any
+
+from rltrain.envs.factory import Factory
+from rltrain.runs.observers.base import Observer
+from rltrain.runs.observers.checkpoints import CheckpointWriter
+from rltrain.runs.observers.files import MetricsFile, SummaryFile
+from rltrain.runs.observers.progress import ProgressDisplay
+from rltrain.runs.observers.tensorboard import TensorBoard, Videos
+from rltrain.runs.run import Run
+
+__all__ = ["Observer", "observers_for"]
+
+
+def observers_for(run: Run, factory: Factory | None, clips: Any) -> list[Observer]:
+    """In the order in which they hear of each event: the summary never tells of more than is on disk."""
+    board = TensorBoard(run)
+    observers = [MetricsFile(run), board, CheckpointWriter(run), SummaryFile(run), ProgressDisplay(run)]
+    if clips and run.config.eval.video_every:
+        observers.append(Videos(run, board, clips(run.config, factory)))
+    return observers

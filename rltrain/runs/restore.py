@@ -1,0 +1,83 @@
+"""Finding the state that a resume goes on from, without losing anything that is newer."""
+
+from pathlib import Path
+
+from rltrain.base import files
+from rltrain.base.errors import ConfigError, RunError
+from rltrain.base.notices import notify
+from rltrain.base.state import State
+from rltrain.config import changes
+from rltrain.config.checks import validate
+from rltrain.runs import checkpoints
+from rltrain.runs.archive import Damaged
+from rltrain.runs.checkpoints import Checkpoints
+from rltrain.runs.console import shown
+from rltrain.runs.folder import RunFolder
+from rltrain.runs.metrics import Table
+from rltrain.runs.run import Run
+
+
+def has_saved(folder: RunFolder) -> bool:
+    """False for a run that was killed before its first save. Refuses one whose saves were deleted."""
+    store = Checkpoints(folder.path)
+    policies = any(store.folder.glob("*.pt"))
+    if store.candidates():
+        # Read before the config, so that a newer release's run is refused as such and not for a key.
+        newest = next(filter(None, map(checkpoints.peek, store.candidates())), {})
+        if not any(newest.get("segments", {}).values()) or any(store.replay.glob("*.pt")):
+            return True
+        gone = "its replay buffer, checkpoints/replay/, is gone"
+    elif policies or folder.read_summary().get("env_steps") or Table.read(folder.metrics_file).rows:
+        gone = "checkpoints/last.pt and previous.pt are gone"
+    else:
+        return False
+    way_on = (
+        f"init_from={shown(folder.path)} starts a new run from its best policy"
+        if policies
+        else "No policy is left for init_from either"
+    )
+    raise ConfigError(f"{shown(folder.path)} cannot be resumed: {gone}. {way_on}.")
+
+
+def newest(run: Run) -> State | None:
+    """Load the newest whole checkpoint into the run."""
+    loop, store = run.loop, run.checkpoints
+    for path in store.candidates():
+        try:
+            checkpoint = checkpoints.read(path)
+            changes.check_resumable(validate(checkpoint["config"]), loop.config)
+            changes.check_same_spaces(checkpoint["spaces"], loop.parts.spaces)
+            store.fill(loop.buffer.rings(), checkpoint["segments"])
+        except Damaged as error:
+            notify(f"{error}; trying the checkpoint before it.")
+            continue
+        loop.load_state_dict(checkpoint["loop"])
+        run.clock.load_state_dict(checkpoint)
+        if path == store.previous and run.folder.metrics_file.exists():
+            copy = files.keep_copy(run.folder.metrics_file, "before-resume")
+            notify(f"Going back to previous.pt. The metrics so far are kept as {copy.name}.")
+        store.continue_from(path)
+        return checkpoint
+    if store.candidates():
+        raise RunError(
+            f"{store.folder} holds no whole checkpoint. init_from can start a new run from its best policy."
+        )
+    return None
+
+
+def is_complete(run: Run, checkpoint: State) -> bool:
+    loop, summary, limit = run.loop, run.folder.read_summary(), run.config.train.max_seconds
+    ended = loop.finished or (limit is not None and checkpoint["seconds"] >= limit)
+    return ended and summary.get("status") == "finished" and summary["env_steps"] == loop.progress.env_steps
+
+
+def announce(run: Run, checkpoint: State) -> None:
+    """Where the run goes on, and what makes it differ from one that never stopped."""
+    notify(f"Resuming at step {run.loop.progress.env_steps:,}.")
+    for file, digest in run.sources.items():
+        # By name too, since the file may have moved.
+        before = {then for old, then in checkpoint["sources"].items() if Path(old).name == Path(file).name}
+        if before and digest not in before:
+            notify(f"{file} was edited since the checkpoint; the run goes on with the new code.")
+    for index, reason in run.loop.collector.broken.items():
+        notify(f"Env {index} starts a new episode, since {reason}.")

@@ -1,0 +1,78 @@
+"""A run in progress, as its observers see it."""
+
+import math
+import platform
+from functools import cache
+from importlib.metadata import version
+
+from rltrain.base.state import State
+from rltrain.config.paths import fingerprints
+from rltrain.runs.checkpoints import Checkpoints
+from rltrain.runs.clock import Clock
+from rltrain.runs.console import Display, Summary
+from rltrain.runs.folder import RunFolder
+from rltrain.runs.signals import Stop
+from rltrain.training.loop import Loop
+
+
+class Run:
+    def __init__(self, loop: Loop, folder: RunFolder, display: Display, stop: Stop, clock: Clock) -> None:
+        self.loop, self.config, self.folder = loop, loop.config, folder
+        self.display, self.stop, self.clock = display, stop, clock
+        self.checkpoints = Checkpoints(folder.path)
+        self.sources = fingerprints(loop.config)
+
+    def stopping(self) -> bool:
+        return self.stop.signal is not None
+
+    def out_of_time(self) -> bool:
+        limit = self.config.train.max_seconds
+        return limit is not None and self.clock.seconds >= limit
+
+    def policy_state(self) -> State:
+        """All that `load_policy` and `init_from` need."""
+        loop, parts = self.loop, self.loop.parts
+        about = {"config": self.config.plain(), "spaces": parts.spaces, "engine": parts.engine}
+        weights = {"policy": loop.judged.state_dict(), "weights": loop.agent.weights()}
+        return about | weights | {"env_steps": loop.progress.env_steps}
+
+    def summary(self) -> Summary:
+        loop, config, best = self.loop, self.config, self.loop.evaluator.best or {}
+        return {
+            "status": "running",
+            "agent": config.agent.name,
+            "env": config.env.label,
+            "seed": config.seed,
+            "epoch": loop.progress.epochs,
+            "env_steps": loop.progress.env_steps,
+            "total_steps": config.total_steps,
+            "updates": loop.agent.updates,
+            "episodes": loop.progress.episodes,
+            "best_return": best.get("return"),
+            "best_env_steps": best.get("env_steps"),
+            "best_episodes": len(best.get("returns", ())),
+            "final_return": loop.evaluator.last_return,
+            "seconds": self.clock.seconds,
+            **self.clock.totals,
+            "engine": loop.parts.engine,
+            "device": loop.agent.device.type,
+            "versions": _versions(),
+        }
+
+    def extension(self) -> str:
+        """The overrides that let a finished run go on: each limit that it has reached, raised."""
+        train, steps, best = self.config.train, self.loop.progress.env_steps, self.loop.evaluator.best_return
+        overrides = []
+        if steps >= self.config.total_steps:
+            overrides.append(f"train.total_steps={2 * steps}")
+        if train.target_return is not None and best is not None and best >= train.target_return:
+            overrides.append("train.target_return=null")
+        if self.out_of_time():
+            overrides.append(f"train.max_seconds={math.ceil(2 * self.clock.seconds)}")
+        return " ".join(overrides)
+
+
+@cache
+def _versions() -> dict[str, str]:
+    libraries = ("rltrain", "torch", "gymnasium", "numpy", "numba", "hydra-core")
+    return {"python": platform.python_version()} | {name: version(name) for name in libraries}
