@@ -5,9 +5,10 @@ from contextlib import nullcontext
 
 from rltrain.config.arguments import Arguments
 from rltrain.runs.console import is_live, make_console
-from rltrain.sweeps import plan, watch
+from rltrain.sweeps import plan
 from rltrain.sweeps.folder import Sweep
-from rltrain.sweeps.reopen import reopen
+from rltrain.sweeps.resume import prepare
+from rltrain.sweeps.run import run
 
 
 def start(arguments: Arguments) -> int:
@@ -16,10 +17,10 @@ def start(arguments: Arguments) -> int:
     with console.status("Checking every job") if is_live(console) else nullcontext():
         sweep = plan.create(arguments)
     with sweep.locked():
-        return watch.run(sweep)
+        return run(sweep)
 
 
 def resume(sweep: Sweep, overrides: Sequence[str]) -> int:
     with sweep.locked():
-        reopen(sweep, overrides)
-        return watch.run(sweep)
+        prepare(sweep, overrides)
+        return run(sweep)

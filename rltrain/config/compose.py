@@ -22,6 +22,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from rltrain.base.errors import ConfigError, suggest
+from rltrain.config import sweeps
 from rltrain.config.arguments import CONF, Arguments, check_not_a_file
 from rltrain.config.checks import validate
 from rltrain.config.keys import GROUPS, LIST_KEYS, flatten_keys, parse_override, unknown_key
@@ -68,6 +69,7 @@ def loader(arguments: Arguments) -> ConfigLoaderImpl:
         search_path.prepend(
             "command-line", f"file://{arguments.user_dir}", anchor=SearchPathQuery(provider="schema")
         )
+    sweeps.register()
     SourcesRegistry.instance().types["file"] = UsersFiles
     return ConfigLoaderImpl(search_path)
 

@@ -1,5 +1,5 @@
 """Many runs from one command.
 
-`plan` checks every job and writes the sweep's folder. `watch` shows what the folder says, while a `driver`
-process has Hydra's launcher hand each `Task` to a worker, which trains in a process of its own.
+`plan` checks every job and writes the sweep's folder, and `resume` prepares one that exists. `run` gives each
+waiting job a `worker` process, here or through `cluster`, while `search` adds jobs and `display` shows them.
 """

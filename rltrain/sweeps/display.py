@@ -11,15 +11,15 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from rltrain.base.errors import install_hint
+from rltrain.base.errors import RunError, install_hint
 from rltrain.report.comparison import print_comparison
-from rltrain.runs.console import Summary, duration, is_live, make_console, score, shown
+from rltrain.runs.console import duration, is_live, make_console, score, shown
 from rltrain.sweeps import launchers
 from rltrain.sweeps.folder import Job, Sweep
-from rltrain.sweeps.values import is_hydras, is_swept, key_of
+from rltrain.sweeps.overrides import is_hydra_setting, is_swept, key_of
 
 STYLES = {"running": "cyan", "failed": "red", "interrupted": "yellow", "waiting": "dim", "finished": "green"}
-LEADERS = 5  # trials shown at the end of a search
+BEST_TRIALS = 5  # shown at the end of a search
 
 
 class Display:
@@ -28,36 +28,39 @@ class Display:
     def __init__(self, sweep: Sweep) -> None:
         self.sweep, self.plan, self.jobs = sweep, sweep.plan(), sweep.jobs()
         self.total = max(len(self.jobs), self.plan.search["n_trials"] if self.plan.search else 0)
-        self.summaries = {job.number: sweep.run(job).read_summary() for job in self.jobs}
+        self.swept = {key_of(override) for override in self.plan.overrides if is_swept(override)}
         self.console, self.began = make_console(), time.monotonic()
-        self.live = (
-            Live(console=self.console, auto_refresh=False, transient=True) if is_live(self.console) else None
-        )
+        live = Live(console=self.console, auto_refresh=False, transient=True)
+        self.live = live if is_live(self.console) else None
 
-    def open(self) -> None:
-        launcher, search, path = self.plan.launcher, self.plan.search, shown(self.sweep.path)
-        together = search["n_jobs"] if search else self.total
+    def __enter__(self) -> None:
+        launcher, path, together = self.plan.launcher, shown(self.sweep.path), self.sweep.side_by_side()
         cores, done = launchers.cores_each(launcher, together), self._counts()["finished"]
         about = f"{self.total} ({done} finished)" if done else str(self.total)
         about += f", {launchers.at_once(launcher, together)} at a time"
-        about += (
-            f" on {cores} {'core' if cores == 1 else 'cores'} each"
-            if cores
-            else f" on {launchers.kind(launcher)}"
-        )
-        self._facts(
-            {"trials" if search else "jobs": about, "folder": path, "watch": f"tensorboard --logdir {path}"}
-        )
-        if self.total > 1 and not launchers.is_installed(launchers.JOBLIB):
+        about += f" on {cores} {'core' if cores == 1 else 'cores'} each" if cores else " on slurm"
+        self._say_labelled("trials" if self.plan.search else "jobs", about)
+        self._say_labelled("folder", path)
+        self._say_labelled("watch", f"tensorboard --logdir {path}")
+        if self.total > 1 and not launchers.is_installed("joblib"):
             self.say(f"With the sweep extra, jobs run side by side. {install_hint('sweep')}", "yellow")
-        if search and any(
-            key_of(override) == "seed" and is_swept(override) for override in self.plan.overrides
-        ):
-            self.say(
-                "The seed is searched like any other key, so the best trial may be the luckiest.", "yellow"
-            )
+        if self.plan.search and "seed" in self.swept:
+            self.say("The seed is searched too, so the best trial may be the luckiest.", "yellow")
         if self.live:
             self.live.start()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self.live:
+            with suppress(OSError):
+                self.live.stop()
+        if error is None or isinstance(error, RunError):
+            self._conclude()
+
+    def is_complete(self) -> bool:
+        """A search expects some trials to fail, and a sweep none."""
+        counts = self._counts()
+        ended = counts["finished"] + (counts["failed"] if self.plan.search else 0)
+        return counts["finished"] > 0 and ended == self.total
 
     def update(self) -> None:
         """Catch up with the folder."""
@@ -66,38 +69,11 @@ class Display:
         for before in self.jobs:
             if before.status in ("waiting", "running"):
                 job = self.jobs[before.number] = self.sweep.job(before.number)
-                if job.status == "running" or job.status != before.status:
-                    self.summaries[job.number] = self.sweep.run(job).read_summary()
                 if job.status != before.status:
                     self._announce(job)
         if self.live:
             with suppress(OSError):
                 self.live.update(self._panel(), refresh=True)
-
-    def stop(self) -> None:
-        if self.live:
-            with suppress(OSError):
-                self.live.stop()
-
-    def conclude(self, complete: bool) -> None:
-        path, counts = shown(self.sweep.path), self._counts()
-        with suppress(OSError, SystemExit):
-            if self.plan.search:
-                self._leaders()
-            elif counts["finished"]:
-                print_comparison([self.sweep.run(job).path for job in self.jobs])
-            self.console.print()
-        self.say(self._tally() + ".", "bold green" if complete else "bold yellow")
-        facts = {"report": f"rltrain report {path}"} if counts["finished"] else {}
-        if self.plan.search and not counts["waiting"] + counts["interrupted"]:
-            facts |= (
-                {"extend": f"rltrain resume {path} hydra.sweeper.n_trials={2 * self.total}"}
-                if complete
-                else {}
-            )
-        elif not complete:
-            facts |= {"resume": f"rltrain resume {path}"}
-        self._facts(facts)
 
     def say(self, line: str | Text, style: str = "", to_screen: bool = True) -> None:
         self.sweep.log(str(line))
@@ -106,34 +82,44 @@ class Display:
             if to_screen:
                 self.console.print(line, style=style)
 
+    def _conclude(self) -> None:
+        self.update()
+        path, counts, complete = shown(self.sweep.path), self._counts(), self.is_complete()
+        with suppress(OSError, SystemExit):
+            if self.plan.search:
+                self._show_best_trials()
+            elif counts["finished"]:
+                print_comparison([self.sweep.run(job).path for job in self.jobs])
+            self.console.print()
+        self.say(self._tally() + ".", "bold green" if complete else "bold yellow")
+        if counts["finished"]:
+            self._say_labelled("report", f"rltrain report {path}")
+        if self.plan.search and complete:
+            self._say_labelled("extend", f"rltrain resume {path} hydra.sweeper.n_trials={2 * self.total}")
+        elif not complete and not (self.plan.search and counts["failed"] == self.total):
+            self._say_labelled("resume", f"rltrain resume {path}")
+
     def _announce(self, job: Job) -> None:
-        summary = self.summaries.get(job.number, {})
         word = {"running": "started", "waiting": "requeued"}.get(job.status, job.status)
         line = Text.assemble((f"{word:<12}", STYLES[job.status]), job.name)
         if job.status == "failed":
             output = self.sweep.output_file(job)
             line.append(f"  {job.error}{f' See {shown(output)}' if output.exists() else ''}", "red")
-        elif job.status != "running" and summary:
+        elif job.status != "running" and (summary := self.sweep.run(job).read_summary()):
             steps, best = f"{summary['env_steps']:,}", score(summary["best_return"])
             line.append(f"  best {best}  {steps} steps  {duration(summary['seconds'])}")
         self.say(line, to_screen=not (self.live and job.status == "running"))
 
-    def _leaders(self) -> None:
-        finished = [job for job in self.jobs if job.status == "finished"]
-        scores = {
-            job.name: best
-            for job in finished
-            if (best := self.summaries[job.number].get("best_return")) is not None
-        }
-        ranked = sorted((job for job in finished if job.name in scores), key=lambda job: -scores[job.name])
+    def _show_best_trials(self) -> None:
+        scores = {job.name: best for job in self.jobs if (best := self.sweep.score(job)) is not None}
+        ranked = sorted((job for job in self.jobs if job.name in scores), key=lambda job: -scores[job.name])
         if not ranked:
             return
-        swept = {key_of(override) for override in self.plan.overrides if is_swept(override)}
         self.console.print()
-        for job in ranked[:LEADERS]:
-            chosen = " ".join(_brief(override) for override in job.overrides if key_of(override) in swept)
+        for job in ranked[:BEST_TRIALS]:
+            chosen = " ".join(_brief(each) for each in job.overrides if key_of(each) in self.swept)
             self.say(Text.assemble(f"{job.name}  ", (f"{score(scores[job.name]):>8}", "bold"), f"  {chosen}"))
-        own = [override for override in ranked[0].overrides if not is_hydras(override)]
+        own = [override for override in ranked[0].overrides if not is_hydra_setting(override)]
         self.console.print()
         self.say("The best trial, which was picked on one seed. Confirm it by adding -m seed=1,2,3:")
         self.say(shlex.join(["rltrain", *self.plan.flags, *own]), "bold")
@@ -145,12 +131,12 @@ class Display:
         for justify in ("left", "left", "right", "right"):
             table.add_column(justify=justify, no_wrap=True)
         for job in running[:room]:
-            table.add_row(*self._row(job, self.summaries.get(job.number, {})))
+            table.add_row(*self._row(job))
         footer = Text(f"{self._tally()}  {duration(time.monotonic() - self.began)}", "bold")
         return Group(Text(), table, footer)
 
-    def _row(self, job: Job, summary: Summary) -> list[RenderableType]:
-        name = Text(job.name)
+    def _row(self, job: Job) -> list[RenderableType]:
+        name, summary = Text(job.name), self.sweep.run(job).read_summary()
         name.truncate(max(10, self.console.width - 54), overflow="ellipsis")
         if not summary:
             return [name, Text("starting", "dim")]
@@ -159,18 +145,15 @@ class Display:
         return [name, ProgressBar(total, done, width=16), f"{done:,}/{total:,}", best]
 
     def _counts(self) -> Counter[str]:
-        return Counter([job.status for job in self.jobs] + ["waiting"] * (self.total - len(self.jobs)))
+        return Counter(job.status for job in self.jobs) + Counter(waiting=self.total - len(self.jobs))
 
     def _tally(self) -> str:
         counts = self._counts()
-        others = [
-            f", {counts[status]} {status}" for status in STYLES if counts[status] and status != "finished"
-        ]
-        return f"{counts['finished']} of {self.total} finished{''.join(others)}"
+        others = "".join(f", {counts[each]} {each}" for each in STYLES if counts[each] and each != "finished")
+        return f"{counts['finished']} of {self.total} finished{others}"
 
-    def _facts(self, facts: dict[str, str]) -> None:
-        for name, value in facts.items():
-            self.say(Text.assemble((f"{name:<8}", "dim"), value))
+    def _say_labelled(self, label: str, text: str) -> None:
+        self.say(Text.assemble((f"{label:<8}", "dim"), text))
 
 
 def _brief(override: str) -> str:

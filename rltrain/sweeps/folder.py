@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,8 +13,9 @@ from typing import Any, Literal
 
 from filelock import FileLock, Timeout
 
-from rltrain.base.errors import ConfigError
+from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.files import write_text
+from rltrain.config.checks import validate
 from rltrain.runs.folder import RunFolder
 
 FORMAT = 1
@@ -29,6 +31,10 @@ class Plan:
     search: dict[str, Any] | None = None  # hydra.sweeper, if it is Optuna's
     format: int = FORMAT
 
+    def directory(self) -> Path:
+        """Where jobs run, for the sake of relative paths: where the sweep began, unless that is gone."""
+        return Path(self.cwd) if Path(self.cwd).is_dir() else Path.cwd()
+
 
 @dataclass
 class Job:
@@ -40,6 +46,10 @@ class Job:
     status: Status = "waiting"
     error: str = ""
     changes: list[str] = field(default_factory=list)  # overrides for its run's next resume
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status in ("finished", "failed")
 
 
 class Sweep:
@@ -62,9 +72,13 @@ class Sweep:
             except OSError as error:
                 if path or not sweep.records.is_dir():
                     raise ConfigError(f"Cannot make the folder {sweep.records}: {error.strerror}.") from None
-        for job in jobs:
-            sweep.write(job)
-        sweep.write_plan(plan)
+        try:
+            for job in jobs:
+                sweep.write(job)
+            sweep.write_plan(plan)
+        except OSError as error:
+            shutil.rmtree(sweep.records)  # or the same command would find its folder taken
+            raise sweep._fault(error) from None
         return sweep
 
     def exists(self) -> bool:
@@ -100,6 +114,24 @@ class Sweep:
         job.status, job.error = status, error
         self.write(job)
 
+    def fail(self, job: Job, error: str) -> None:
+        """Also in the run's own summary, where the job could not say it itself."""
+        folder = self.run(job)
+        with suppress(OSError, ConfigError):
+            summary = folder.read_summary() or _begin_run(folder, job)
+            if summary.get("status") in ("running", "failed"):
+                folder.write_summary(summary | {"status": "failed", "error": error})
+        self.mark(job, "failed", error)
+
+    def score(self, job: Job) -> float | None:
+        """What a search maximises."""
+        return self.run(job).read_summary().get("best_return") if job.status == "finished" else None
+
+    def side_by_side(self) -> int:
+        """How many jobs could run together, if the launcher had room."""
+        search = self.plan().search
+        return search["n_jobs"] if search else len(self.jobs())
+
     def run(self, job: Job) -> RunFolder:
         return RunFolder(self.path / job.name)
 
@@ -109,19 +141,18 @@ class Sweep:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        lock = FileLock(self.records / "lock")
+        """Within it, a fault of the system, such as a full disk, becomes one line."""
         try:
-            lock.acquire(timeout=0)
+            with FileLock(self.records / "lock", timeout=0):
+                yield
         except Timeout:
             raise ConfigError(f"Another process is running the sweep in {self.path}.") from None
-        try:
-            yield
-        finally:
-            lock.release()
+        except OSError as error:
+            raise self._fault(error) from None
 
     @contextmanager
     def permit(self) -> Iterator[Path]:
-        """A file without which jobs save and stop. Those that an earlier launch queued never start."""
+        """A file without which a cluster's jobs save and stop. Those of an earlier launch never start."""
         for stale in self.records.glob("*.permit"):
             stale.unlink()
         permit = self.records / f"{uuid.uuid4().hex}.permit"
@@ -135,8 +166,24 @@ class Sweep:
         with suppress(OSError), self.log_file.open("a", encoding="utf-8", errors="replace") as file:
             file.write(f"{datetime.now():%Y-%m-%d %H:%M:%S}  {line}\n")
 
+    def _fault(self, error: OSError) -> RunError:
+        return RunError(f"The sweep in {self.path} cannot go on: {error.strerror or error}.")
+
     def _record(self, number: int) -> Path:
         return self.records / f"{number}.json"
+
+
+def _begin_run(folder: RunFolder, job: Job) -> dict[str, Any]:
+    """The summary of a job that failed before its first step, which a report would otherwise miss."""
+    config = validate(job.config)
+    if not folder.holds_run:
+        folder.check_unused()
+        folder.path.mkdir(parents=True, exist_ok=True)
+        folder.write_config(config)
+    about = {"status": "failed", "agent": config.agent.name, "env": config.env.label, "seed": config.seed}
+    nothing = dict.fromkeys(("env_steps", "updates", "seconds", "train_seconds"), 0)
+    unknown = dict.fromkeys(("best_return", "final_return", "engine"))
+    return about | nothing | unknown | {"total_steps": config.total_steps}
 
 
 def _read(file: Path) -> dict[str, Any]:

@@ -1,97 +1,88 @@
-"""Hydra's launchers: which one a sweep gets, and how many jobs it runs at once."""
+"""Where a sweep's jobs run, and how many at once."""
 
+import copy
 import importlib.util
 import shutil
 from collections.abc import Sequence
 from typing import Any
 
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, read_write
 
-from rltrain.base.cores import available as cores
+from rltrain.base import cores
 from rltrain.base.errors import ConfigError, install_hint
 
 Launcher = dict[str, Any]  # hydra.launcher
-JOBLIB, SUBMITIT, OPTUNA = "hydra_joblib_launcher", "hydra_submitit_launcher", "hydra_optuna_sweeper"
-LARGEST_ROUND = 8  # trials that are chosen together learn nothing from each other
-PLUGINS_ROUND = 2  # the default of hydra.sweeper.n_jobs
+SWEEP_DIR = "${hydra.sweep.dir}"
+LARGEST_ROUND, CLUSTER_ROUND = 8, 2  # trials that are chosen together learn nothing from each other
+LIBRARIES = {"basic": None, "joblib": "joblib", "local": "submitit", "slurm": "submitit"}
 NEEDS = {
-    "hydra.launcher.n_jobs=": JOBLIB,
-    "hydra/launcher=joblib": JOBLIB,
-    "hydra/launcher=slurm": SUBMITIT,
-    "hydra/launcher=submitit": SUBMITIT,
-    "hydra/sweeper=optuna": OPTUNA,
-    "search=": OPTUNA,
+    "joblib": ("hydra/launcher=joblib", "hydra.launcher.n_jobs="),
+    "submitit": ("hydra/launcher=slurm", "hydra/launcher=submitit"),
+    "optuna": ("hydra/sweeper=optuna", "search="),
 }
 
 
-def is_installed(plugin: str) -> bool:
-    return all(map(importlib.util.find_spec, ("hydra_plugins", f"hydra_plugins.{plugin}")))
+def is_installed(library: str) -> bool:
+    return importlib.util.find_spec(library) is not None
 
 
 def check_installed(overrides: Sequence[str]) -> None:
     for override in overrides:
-        if any(override.startswith(start) and not is_installed(plugin) for start, plugin in NEEDS.items()):
+        if any(override.startswith(starts) and not is_installed(name) for name, starts in NEEDS.items()):
             raise ConfigError(f"{override} needs the sweep extra. {install_hint('sweep')}")
 
 
 def settings(composed: DictConfig) -> Launcher:
-    """Resolved, but for a path within the sweep's folder, which may move."""
-    raw: Any = OmegaConf.to_container(composed.hydra.launcher)
-    return {
-        key: value if "${hydra.sweep.dir}" in str(value) else _plain(composed.hydra.launcher[key])
-        for key, value in raw.items()
-    }
+    """Resolved, but for the sweep's folder, which may move."""
+    movable = copy.deepcopy(composed)
+    with read_write(movable.hydra):
+        movable.hydra.sweep.dir = f"\\{SWEEP_DIR}"
+    launcher: Any = OmegaConf.to_container(movable.hydra.launcher, resolve=True)
+    return launcher
 
 
 def check(launcher: Launcher) -> None:
+    if kind(launcher) not in LIBRARIES:
+        raise ConfigError("hydra/launcher must be basic, joblib, slurm, submitit_slurm or submitit_local.")
+    if (library := LIBRARIES[kind(launcher)]) and not is_installed(library):
+        raise ConfigError(
+            f"This sweep needs hydra/launcher=basic, or the sweep extra. {install_hint('sweep')}"
+        )
     if launcher.get("n_jobs") == 0:
         raise ConfigError("hydra.launcher.n_jobs=0 must be 1 or more, or -1 for a job on each core.")
     for key in ("nodes", "tasks_per_node"):
         if launcher.get(key, 1) != 1:
             raise ConfigError(f"hydra.launcher.{key}={launcher[key]} must be 1: a job is one process.")
-    for plugin in (JOBLIB, SUBMITIT):
-        if plugin in launcher["_target_"] and not is_installed(plugin):
-            raise ConfigError(
-                f"This sweep needs hydra/launcher=basic, or the sweep extra. {install_hint('sweep')}"
-            )
     if kind(launcher) == "slurm" and not shutil.which("srun"):
         raise ConfigError("This machine has no Slurm commands. hydra/launcher=joblib runs the jobs here.")
 
 
 def kind(launcher: Launcher) -> str:
-    """basic, joblib, local (submitit's), slurm, or that of another plugin."""
+    """basic, joblib, local (submitit's) or slurm."""
     return launcher["_target_"].rpartition(".")[2].removesuffix("Launcher").lower()
+
+
+def uses_submitit(launcher: Launcher) -> bool:
+    return LIBRARIES.get(kind(launcher)) == "submitit"
 
 
 def at_once(launcher: Launcher, jobs: int) -> int:
     if kind(launcher) == "joblib":
-        import joblib
-
-        return min(jobs, joblib.effective_n_jobs(launcher["n_jobs"]))
+        wanted = launcher.get("n_jobs", -1)
+        return min(jobs, wanted if wanted > 0 else max(1, _cores() + 1 + wanted))
     return 1 if kind(launcher) == "basic" else min(jobs, launcher.get("array_parallelism", jobs))
 
 
 def round_size(launcher: Launcher) -> int:
-    """How many trials a search runs together, unless it is told."""
-    return at_once(launcher, LARGEST_ROUND) if kind(launcher) in ("basic", "joblib") else PLUGINS_ROUND
-
-
-def is_here(launcher: Launcher) -> bool:
-    return kind(launcher) in ("basic", "joblib", "local")
+    """The default of hydra.sweeper.n_jobs."""
+    return CLUSTER_ROUND if uses_submitit(launcher) else at_once(launcher, LARGEST_ROUND)
 
 
 def cores_each(launcher: Launcher, jobs: int) -> int | None:
-    """None where a scheduler hands them out."""
-    return max(1, _cores_here() // at_once(launcher, jobs)) if is_here(launcher) else None
+    """None where Slurm hands them out."""
+    return None if kind(launcher) == "slurm" else max(1, _cores() // at_once(launcher, jobs))
 
 
-def _cores_here() -> int:
-    if is_installed(JOBLIB):
-        import joblib
-
-        return joblib.cpu_count()  # knows a container's quota
-    return cores()
-
-
-def _plain(value: Any) -> Any:
-    return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
+def _cores() -> int:
+    """Joblib's count obeys a container's quota."""
+    return importlib.import_module("joblib").cpu_count() if is_installed("joblib") else cores.available()

@@ -2,12 +2,15 @@ import os
 import shlex
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
+import optuna
 import pytest
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
 from rltrain.config.arguments import CONF, parse
-from rltrain.sweeps import plan
-from rltrain.sweeps.reopen import reopen
+from rltrain.sweeps import plan, space
+from rltrain.sweeps.resume import prepare
 from tests.support import TINY, summary_of, words
 from tests.sweeps.common import TROUBLE, assert_same_run, setting
 
@@ -45,8 +48,61 @@ def test_a_study_survives_a_diverged_trial_and_a_restart(command, workdir):
 def test_a_round_grows_with_the_launcher_unless_its_size_was_chosen(workdir, chosen, expected):
     arguments = "-m hydra/sweeper=optuna env=pendulum agent.tau=0.1,0.2 hydra.launcher.n_jobs=1"
     sweep = plan.create(parse(words(arguments, TINY, chosen)))
-    reopen(sweep, ["hydra.launcher.n_jobs=4"])
+    prepare(sweep, ["hydra.launcher.n_jobs=4"])
     assert sweep.plan().search["n_jobs"] == expected
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ("interval(0,1)", FloatDistribution(0, 1)),
+        ("tag(log,interval(1e-4,1))", FloatDistribution(1e-4, 1, log=True)),
+        ("tag(log,int(interval(1,64)))", IntDistribution(1, 64, log=True)),
+        ("range(0,100000000,2)", IntDistribution(0, 100_000_000, step=2)),
+        ("range(0,1,0.25)", FloatDistribution(0, 1, step=0.25)),
+        ("shuffle(range(3))", CategoricalDistribution([0, 1, 2])),
+        ("0.5,relu,null,[8,8]", CategoricalDistribution([0.5, "relu", "null", "[8,8]"])),
+    ],
+)
+def test_each_way_to_give_values_has_its_distribution(values, expected):
+    assert space.distributions(["seed=1", f"+key={values}"]) == {"+key": expected}
+
+
+@pytest.mark.parametrize(
+    ("name", "setting", "expected"),
+    [
+        ("tpe", "consider_prior=true", "TPESampler"),
+        ("motpe", "n_ehvi_candidates=5", "TPESampler"),
+        ("random", "seed=1", "RandomSampler"),
+        ("nsgaii", "population_size=4", "NSGAIISampler"),
+        ("cmaes", "sigma0=0.1", "CmaEsSampler"),
+    ],
+)
+def test_each_sampler_proposes_trials(workdir, name, setting, expected):
+    arguments = f"-m hydra/sweeper=optuna hydra/sweeper/sampler={name} hydra.sweeper.sampler.{setting}"
+    made = plan.create(parse(words(arguments, "env=pendulum agent.tau=interval(0.1,0.2)", TINY))).plan()
+    study = optuna.create_study(sampler=space.sampler(made.search["sampler"]))
+    study.optimize(lambda trial: trial.suggest_float("x", 0, 1) + trial.suggest_float("y", 0, 1), n_trials=3)
+    assert type(study.sampler).__name__ == expected and len({trial.value for trial in study.trials}) == 3
+
+
+def test_a_users_file_sets_up_a_search_that_too_many_failures_end(command, workdir):
+    Path("mine/experiment").mkdir(parents=True)
+    Path("mine/experiment/tune.yaml").write_text(
+        "# @package _global_\n"
+        "defaults:\n  - override /hydra/sweeper: optuna\n  - override /hydra/sweeper/sampler: random\n"
+        "  - override /hydra/launcher: joblib\n"
+        "hydra:\n  launcher: {n_jobs: 1, prefer: processes}\n"
+        "  sweeper:\n    storage: sqlite:///shared.db\n    study_name: mine\n    max_failure_rate: 0.5\n"
+        "    direction: maximize\n    sampler: {seed: 3}\n    params:\n      agent.tau: interval(0.1, 0.2)\n"
+    )
+    arguments = words("--config-dir mine +experiment=tune", TINY)
+    assert command(*arguments, "--cfg", "job")[0] == 0
+    code, out, err = command("-m", f"env={TROUBLE}:Raises", *arguments)
+    assert code == 1 and "0 of 20 finished, 1 failed, 19 waiting." in out
+    assert "max_failure_rate allows" in err and "arm fell off" in err
+    (trial,) = optuna.load_study(study_name="mine", storage="sqlite:///shared.db").trials
+    assert trial.state.name == "FAIL" and 0.1 <= trial.params["agent.tau"] <= 0.2
 
 
 @pytest.mark.parametrize("agent", LEARNERS)
@@ -65,6 +121,10 @@ def test_each_learning_agent_has_a_space_whose_every_end_builds(workdir, agent):
         ("-m hydra/sweeper=optuna", "nothing to search"),
         ("-m hydra/sweeper=optuna agent.gamma=interval(0.9,1.1)", "agent.gamma=1.1 must be"),
         ("-m hydra/sweeper=optuna agent.gamma=0.9,1 eval.episodes=0", "needs evaluation"),
+        ("-m hydra/sweeper=optuna agent.tau=tag(log,interval(0,1))", "Cannot search agent.tau="),
+        ("-m search=ddpg hydra.sweeper.max_failure_rate=2", "from 0 to 1"),
+        ("-m search=ddpg +hydra.sweeper.sampler.sede=1", "Cannot make hydra.sweeper.sampler"),
+        ("-m search=ddpg hydra/sweeper/sampler=grid", "A grid needs no Optuna"),
     ],
 )
 def test_mistakes_are_refused_before_the_first_trial(command, workdir, mistake, message):

@@ -13,10 +13,10 @@ from rich.console import Console
 
 from rltrain.base import memory
 from rltrain.config.arguments import parse
-from rltrain.sweeps import display, launchers, plan, task
+from rltrain.sweeps import display, launchers, plan, worker
 from rltrain.sweeps.folder import Sweep
-from rltrain.sweeps.reopen import reopen
-from rltrain.sweeps.values import names
+from rltrain.sweeps.overrides import folder_names
+from rltrain.sweeps.resume import prepare
 from tests.support import TINY, summary_of, train, words
 from tests.sweeps.common import TROUBLE, assert_same_run, setting
 from tests.sweeps.trouble import wait_until
@@ -86,7 +86,7 @@ def test_ctrl_c_saves_every_job_and_resume_finishes_them_from_anywhere(command, 
 
 
 def test_without_the_extra_jobs_take_turns_and_leave_nothing_to_the_next(command, workdir, monkeypatch):
-    monkeypatch.setattr(launchers, "is_installed", lambda plugin: False)
+    monkeypatch.setattr(launchers, "is_installed", lambda library: False)
     for needy in ("search=ddpg", "hydra/launcher=slurm", "hydra.launcher.n_jobs=2"):
         code, _, err = command("-m", needy)
         assert code == 2 and f"{needy} needs the sweep extra" in err
@@ -112,17 +112,17 @@ def test_a_run_keeps_its_config_until_it_trains_with_another(workdir):
 
     def work():
         job = sweep.job(0)
-        task._train(sweep, job, cores=1)
-        task.Task(sweep, workdir, 1, None, False)._record(job, 0)
+        worker.train(sweep, job, cores=1)
+        worker.record_exit(sweep, job, 0)
         return summary_of(run)["env_steps"], setting(run, "agent.tau")
 
-    task.fail(sweep, sweep.job(0), "before its first step")
+    sweep.fail(sweep.job(0), "before its first step")
     assert work() == (48, 0.5)
-    reopen(sweep, ["agent.tau=0.1"])
+    prepare(sweep, ["agent.tau=0.1"])
     assert work() == (48, 0.5)
-    reopen(sweep, ["train.total_steps=999", "agent.actor_lr=1e-5"])  # and stopped before the job's turn
+    prepare(sweep, ["train.total_steps=999", "agent.actor_lr=1e-5"])  # and stopped before the job's turn
     assert (sweep.job(0).status, setting(run, "train.total_steps")) == ("waiting", 48)
-    reopen(sweep, ["train.epochs=2"])
+    prepare(sweep, ["train.epochs=2"])
     assert work() == (96, 0.5)
     assert setting(run, "agent.actor_lr") == 1e-5
 
@@ -134,7 +134,7 @@ def test_a_job_that_never_started_finds_its_env_in_a_project_that_moved(workdir,
     plan.create(parse(words("-m env=./own.py:Drift hydra.sweep.dir=sweep", TINY, "train.total_steps=16")))
     monkeypatch.chdir((workdir / "old").rename(workdir / "new"))
     sweep = Sweep("sweep")
-    task._train(sweep, sweep.job(0), cores=1)
+    worker.train(sweep, sweep.job(0), cores=1)
     assert summary_of(sweep.run(sweep.job(0)).path)["status"] == "finished"
 
 
@@ -143,7 +143,7 @@ def test_a_failure_leaves_a_users_files_alone(workdir):
     folder = sweep.run(sweep.job(0))
     folder.path.mkdir()
     folder.config_file.write_text("mine")
-    task.fail(sweep, sweep.job(0), "in the way")
+    sweep.fail(sweep.job(0), "in the way")
     assert (sweep.job(0).status, folder.config_file.read_text()) == ("failed", "mine")
 
 
@@ -231,13 +231,13 @@ def test_folder_names_are_readable_and_distinct():
         ["env=./b/x.py:arm"],
         ["env.kwargs.file='../up'"],
     ]
-    assert names(varied) == [
+    assert folder_names(varied) == [
         "agent.hidden=64-64_env.kwargs.g=-9.8",
         "env=Arm",
         "env=arm_2",
         "env.kwargs.file=..-up",
     ]
-    long = names([["key=" + "é" * 300 + "a"], ["key=" + "é" * 300 + "b"]])
+    long = folder_names([["key=" + "é" * 300 + "a"], ["key=" + "é" * 300 + "b"]])
     assert len(set(long)) == 2 and all(len(name.encode()) < 255 for name in long)
 
 
@@ -245,6 +245,5 @@ def test_folder_names_are_readable_and_distinct():
     ("n_jobs", "jobs", "cores"), [(-1, 3, 5), (-1, 40, 1), (4, 40, 4), (32, 40, 1), (-1, 1, 16)]
 )
 def test_jobs_share_out_the_cores(monkeypatch, n_jobs, jobs, cores):
-    for owner in (joblib, joblib._parallel_backends):
-        monkeypatch.setattr(owner, "cpu_count", lambda: 16)
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 16)
     assert launchers.cores_each({"_target_": "plugin.JoblibLauncher", "n_jobs": n_jobs}, jobs) == cores

@@ -117,6 +117,24 @@ class Stalls(Drift):
             until_told_to_stop(Path(f"stalled-{self.tag}").touch)
 
 
+class OnWindows(Stalls):
+    """There `os.kill` ends a process at once, whatever the signal."""
+
+    def disturb(self):
+        os.kill = lambda pid, number: os._exit(number)
+        super().disturb()
+
+
+class FillsDisk(Stalls):
+    """The first job leaves no room for its record, while the second is training."""
+
+    def disturb(self):
+        if self.tag == 0 and once("filled"):
+            wait_until(Path("stalled-1").exists)
+            Path("sweep/.jobs/0.json.partial").symlink_to("/dev/full")
+        super().disturb()
+
+
 class Unlucky(Drift):
     """The first trial diverges, and SIGTERM comes to the command during the third."""
 
@@ -133,4 +151,4 @@ class Preempted(Drift):
     def disturb(self):
         number = signal.SIGTERM if once("warned") else signal.SIGUSR2 if once("preempted") else None
         if number:
-            until_told_to_stop(lambda: os.kill(os.getppid(), number))
+            until_told_to_stop(lambda: os.kill(multiprocessing.parent_process().pid, number))

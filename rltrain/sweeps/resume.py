@@ -9,17 +9,18 @@ from rltrain.config import changes, compose
 from rltrain.config.arguments import parse
 from rltrain.config.keys import as_typed, flatten_keys, parse_override
 from rltrain.config.schema import Config
-from rltrain.sweeps import checks, launchers
+from rltrain.sweeps import launchers
 from rltrain.sweeps.folder import Job, Plan, Sweep
-from rltrain.sweeps.values import is_hydras, key_of
+from rltrain.sweeps.jobs import blaming
+from rltrain.sweeps.overrides import is_hydra_setting, key_of
+from rltrain.sweeps.plan import check_search
 
 
-def reopen(sweep: Sweep, overrides: Sequence[str]) -> None:
+def prepare(sweep: Sweep, overrides: Sequence[str]) -> None:
     """Set every unfinished job waiting. Nothing is written unless every override suits every job."""
     plan, jobs = sweep.plan(), sweep.jobs()
-    hydras = [as_typed(override) for override in overrides if is_hydras(override)]
-    own = [override for override in overrides if not is_hydras(override)]
-    _steer(plan, hydras)
+    own = [override for override in overrides if not is_hydra_setting(override)]
+    _change_plan(plan, [as_typed(override) for override in overrides if is_hydra_setting(override)])
     if own and plan.search:
         raise ConfigError(
             f"{key_of(own[0])} cannot change within a search, whose trials must stay comparable."
@@ -29,19 +30,19 @@ def reopen(sweep: Sweep, overrides: Sequence[str]) -> None:
             if job.status == "running" and sweep.run(job).path.is_dir():
                 locks.enter_context(sweep.run(job).locked())  # refuses one that still trains, as on a cluster
     for job in jobs if own else ():
-        with checks.naming(job.name):
-            _change(sweep, job, own)
+        with blaming(job.name):
+            _change_job(sweep, job, own)
     sweep.write_plan(plan)
     for job in jobs:
         finished = sweep.run(job).read_summary().get("status") == "finished"
         # The study has its answer for a trial that ended.
-        if plan.search and job.status in ("finished", "failed"):
+        if plan.search and job.has_ended:
             continue
         if own or not (finished and job.status == "finished"):
             sweep.mark(job, "waiting")
 
 
-def _change(sweep: Sweep, job: Job, overrides: list[str]) -> None:
+def _change_job(sweep: Sweep, job: Job, overrides: list[str]) -> None:
     """A run's own config changes only when it trains on, or a report would credit it with the new one."""
     folder = sweep.run(job)
     stored = changes.apply(folder.read_config() if folder.holds_run else job.config, [])
@@ -59,7 +60,7 @@ def _overrides_between(stored: Config, wanted: Config) -> list[str]:
     return [f"{key}={json.dumps(after[key], ensure_ascii=False)}" for key in sorted(keys)]
 
 
-def _steer(plan: Plan, overrides: list[str]) -> None:
+def _change_plan(plan: Plan, overrides: list[str]) -> None:
     """Another launcher, other settings for it, or more trials."""
     launchers.check_installed(overrides)
     usual_round = launchers.round_size(plan.launcher)
@@ -76,12 +77,12 @@ def _steer(plan: Plan, overrides: list[str]) -> None:
                 raise ConfigError(f"{override} must be a whole number.")
             plan.launcher[name] = value
         elif plan.search and key in ("hydra.sweeper.n_trials", "hydra.sweeper.n_jobs"):
-            if type(value) is not int or value < 1:
-                raise ConfigError(f"{override} must be a whole number, 1 or more.")
             plan.search[name] = value
         else:
             raise ConfigError(f"{key} cannot change on resume.")
     launchers.check(plan.launcher)
-    chosen = "hydra.sweeper.n_jobs" in map(key_of, [*plan.overrides, *overrides])
-    if plan.search and plan.search["n_jobs"] == usual_round and not chosen:
-        plan.search["n_jobs"] = launchers.round_size(plan.launcher)  # or more workers would stand idle
+    if plan.search:
+        chosen = "hydra.sweeper.n_jobs" in map(key_of, [*plan.overrides, *overrides])
+        if plan.search["n_jobs"] == usual_round and not chosen:
+            plan.search["n_jobs"] = launchers.round_size(plan.launcher)  # or more workers would stand idle
+        check_search(plan.search)

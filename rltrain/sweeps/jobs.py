@@ -1,20 +1,48 @@
-"""What only building a job shows: an unknown env, an agent that cannot serve it, too little memory."""
+"""Making a job from its overrides, and checking what only building it shows."""
 
 import io
 import json
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, redirect_stderr, redirect_stdout
+from typing import Any
 
 from hydra.core.utils import env_override
+from omegaconf import DictConfig, OmegaConf
 
 from rltrain.base.errors import ConfigError
+from rltrain.config import compose
+from rltrain.config.arguments import Arguments
 from rltrain.config.checks import validate
 from rltrain.sweeps import launchers
 from rltrain.sweeps.folder import Job, Plan
+from rltrain.sweeps.overrides import key_of
+
+SWEEP_DEFAULTS = {"dir": "multirun/${now:%Y-%m-%d}/${now:%H-%M-%S}", "subdir": "${hydra.job.num}"}
+WHOLE_SWEEP = ("hydra.launcher", "hydra.sweeper", "hydra/sweeper/")  # keys that a job has no use for
+
+
+def make_job(number: int, name: str, overrides: list[str], arguments: Arguments) -> Job:
+    """`name` is its folder's, unless `hydra.sweep.subdir` is set."""
+    own = arguments.for_job([each for each in overrides if not key_of(each).startswith(WHOLE_SWEEP)])
+    composed = compose.compose(own)
+    composed.hydra.job.num, composed.hydra.job.id = number, str(number)
+    config = compose.to_config(composed, own)
+    with compose.resolving(composed, own):
+        name = composed.hydra.sweep.subdir if is_set(composed, "subdir") else name
+        environ = {key: str(value) for key, value in composed.hydra.job.env_set.items()}
+    return Job(number, str(name), overrides, config.plain(), environ)
+
+
+def is_set(composed: DictConfig, key: str) -> bool:
+    """Whether `hydra.sweep.KEY` differs from Hydra's default."""
+    raw: Any = OmegaConf.to_container(composed.hydra.sweep)
+    return raw[key] != SWEEP_DEFAULTS[key]
 
 
 @contextmanager
-def naming(job: str) -> Iterator[None]:
+def blaming(job: str) -> Iterator[None]:
+    """A mistake that is found within it names the job."""
     try:
         yield
     except ConfigError as error:
@@ -22,21 +50,20 @@ def naming(job: str) -> Iterator[None]:
 
 
 def check_all(jobs: Sequence[Job], plan: Plan) -> None:
+    """Refuses an unknown env, an agent that cannot serve it, and buffers that memory cannot hold."""
     from rltrain.base import memory
 
-    here, needs, buffers = launchers.is_here(plan.launcher), {}, []
+    here, needs, buffers = launchers.kind(plan.launcher) != "slurm", {}, []
     for job in jobs:
         kind = json.dumps(job.config | {"seed": None})
         if kind not in needs:
-            with naming(job.name if len(jobs) > 1 else ""):
+            with blaming(job.name if len(jobs) > 1 else ""):
                 needs[kind] = _build(job, here)
         buffers.append(needs[kind])
     if plan.search:
         buffers = [max(buffers)] * plan.search["n_jobs"]
-    largest, free = (
-        sorted(buffers)[::-1][: launchers.at_once(plan.launcher, len(buffers))],
-        memory.available(),
-    )
+    largest = sorted(buffers, reverse=True)[: launchers.at_once(plan.launcher, len(buffers))]
+    free = memory.available()
     if here and sum(largest) > free:
         fewer = "hydra.launcher.n_jobs" if launchers.kind(plan.launcher) == "joblib" else "the number of jobs"
         raise ConfigError(
@@ -57,6 +84,7 @@ def _build(job: Job, here: bool) -> int:
     light.device.name, light.env.workers = "cpu", False  # holds no GPU, and a login node may have none
     if not here and light.buffer.capacity:
         light.buffer.capacity = min(light.buffer.capacity, 10_000)
+    path = list(sys.path)
     try:
         with (
             env_override(job.environ),
@@ -72,3 +100,5 @@ def _build(job: Job, here: bool) -> int:
         raise
     except (Exception, SystemExit):
         return 0  # a fault in the user's code: the job will meet and report it, and the others still run
+    finally:
+        sys.path[:] = path  # workers start with it, and must not see another job's folders

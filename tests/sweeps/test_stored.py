@@ -1,0 +1,54 @@
+"""A search that release 1d8088a began with Optuna 2.10: one trial finished, one interrupted, one to come.
+
+Its space has every kind of distribution. A plain sweep's files differ only in having no study.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import optuna
+import pytest
+from omegaconf import OmegaConf
+
+from tests.support import summary_of
+
+STORED = Path(__file__).parents[1] / "stored/search-1d8088a"
+
+
+@pytest.fixture
+def folder(workdir):
+    return shutil.copytree(STORED, workdir / "old")
+
+
+def contents(run):
+    return {file.relative_to(run): file.read_bytes() for file in run.rglob("*") if file.is_file()}
+
+
+def test_a_stored_search_keeps_its_finished_trial_and_runs_the_rest(command, folder):
+    code, out, err = command("resume", folder)
+    assert (code, err) == (0, "") and "3 of 3 finished." in out
+    runs = sorted(folder.glob("trial=*"))
+    assert contents(runs[0]) == contents(STORED / "trial=000")
+    assert "Resuming at step 8" in (runs[1] / "train.log").read_text()
+    assert (folder / "study.db.old").read_bytes() == (STORED / "study.db").read_bytes()
+
+    trials = optuna.load_study(study_name="rltrain", storage="sqlite:///old/study.db").trials
+    assert trials[0].value == -0.06122274532961729
+    assert trials[0].params["agent.actor_lr"] == 0.0012520653814999472
+    assert trials[0].distributions == trials[2].distributions
+    assert len({trial.params["agent.tau"] for trial in trials}) == 3
+    for trial, run in zip(trials, runs, strict=True):
+        config = OmegaConf.load(run / "config.yaml")
+        assert trial.value == summary_of(run)["best_return"]
+        assert trial.params == {key: OmegaConf.select(config, key) for key in trials[0].params}
+    assert OmegaConf.load(folder / "optimization_results.yaml").best_value == max(t.value for t in trials)
+
+
+def test_a_stored_sweep_goes_on(command, folder):
+    plan = folder / "sweep.json"
+    plan.write_text(json.dumps(json.loads(plan.read_text()) | {"search": None}))
+    code, out, _ = command("resume", folder)
+    assert code == 0 and "2 of 2 finished." in out
+    assert contents(folder / "trial=000") == contents(STORED / "trial=000")
+    assert "Resuming at step 8" in (folder / "trial=001/train.log").read_text()
