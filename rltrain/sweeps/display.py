@@ -12,7 +12,6 @@ from rich.table import Table
 from rich.text import Text
 
 from rltrain.base.errors import RunError, install_hint
-from rltrain.report.comparison import print_comparison
 from rltrain.runs.console import duration, is_live, make_console, score, shown
 from rltrain.sweeps import launchers
 from rltrain.sweeps.folder import Job, Sweep
@@ -83,6 +82,8 @@ class Display:
                 self.console.print(line, style=style)
 
     def _conclude(self) -> None:
+        from rltrain.report.comparison import print_comparison  # SciPy would delay every refusal by a second
+
         self.update()
         path, counts, complete = shown(self.sweep.path), self._counts(), self.is_complete()
         with suppress(OSError, SystemExit):

@@ -25,7 +25,7 @@ FULL = Path("/dev/full")  # every write to it finds no space
         ("seed=sort(range(100000000),reverse=true)", "at most 10,000 jobs"),
         ("agent.tau=range(0,1,1e-12)", "at most 10,000 jobs"),
         ("seed=range(101) agent.n_step=range(1,101)", "at most 10,000 jobs"),
-        ("+hydra.sweeper.params.seed='range(100000000)'", "at most 10,000 jobs"),
+        ("--config-dir . +experiment=huge", "at most 10,000 jobs"),
         ("search=ddpg seed=shuffle(range(100000000))", "at most 10,000 jobs"),
         ("search=ddpg hydra.sweeper.n_trials=100000000", "from 1 to 100,000"),
         ("search=ddpg hydra.sweeper.n_jobs=100000000", "from 1 to 10,000"),
@@ -33,9 +33,13 @@ FULL = Path("/dev/full")  # every write to it finds no space
     ],
 )
 def test_a_huge_sweep_is_refused_by_its_limit(command, workdir, huge, limit):
+    Path("experiment").mkdir()
+    Path("experiment/huge.yaml").write_text(
+        "# @package _global_\nhydra:\n  sweeper:\n    params:\n      seed: range(100000000)\n"
+    )
     code, _, err = command("-m", "env=pendulum", *words(huge))
     assert code == 2 and limit in err and err.count("\n") == 1
-    assert not list(workdir.iterdir())
+    assert list(workdir.iterdir()) == [workdir / "experiment"]
 
 
 def test_a_disk_that_is_full_at_the_start_gives_one_line_and_leaves_the_folder_free(command, monkeypatch):
