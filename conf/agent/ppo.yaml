@@ -19,6 +19,7 @@ agent:
   entropy_weight: 0    # of the entropy bonus
   log_std: -0.5        # of continuous actions, at first
   scale_rewards: true  # divide rewards by the deviation of their discounted sum
+  reward_clip: null    # then cut them off at this size
 
 env:
   num_envs: 8

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.base.errors import ConfigError
+from rltrain.base.notices import notify
 from rltrain.base.spec import Array, Batch, Metrics, Progress, Spec, linear
 from rltrain.base.state import State, Stateful
 from rltrain.buffers import Buffer
@@ -16,6 +17,8 @@ from rltrain.config.schema import AgentConfig, Config
 from rltrain.networks.adam import Adam
 from rltrain.networks.normalizer import Moments, Normalizer
 from rltrain.networks.policy import Policy
+
+TINY = 1e-18  # keeps a division from zero; float32 cannot hold the square of much less
 
 
 class Learner(Protocol):
@@ -39,7 +42,7 @@ class Agent(Stateful):
     def __init__(self, spec: Spec, config: Any, rng: np.random.Generator) -> None:
         self.spec, self.config, self.rng = spec, config, rng
         self.device = torch.get_default_device()
-        self.normalizer = Normalizer(spec)
+        self.normalizer = Normalizer(spec, config.obs_clip, config.obs_min_std)
         self.moments = Moments(spec.obs_shape)
         self.normalizer_fixed = False
         self.updates = 0
@@ -91,10 +94,17 @@ class Agent(Stateful):
     def observe(self, obs: Array, warmup_over: bool) -> None:
         """Fit the normaliser to a cycle's observations."""
         mode = self.config.normalize
-        if len(obs) and (mode == "running" or (mode == "warmup" and not self.normalizer_fixed)):
+        if mode == "none" or not len(obs):
+            return
+        if self.normalizer_fixed and not self.moments.count:
+            notify("Observations are not normalised, since the networks of init_from learned on raw ones.")
+            return
+        # A running normaliser is fixed only by init_from, until the networks begin to change with it.
+        if not self.normalizer_fixed or (mode == "running" and self.updates):
             self.moments.add(obs)
             self.normalizer.fit(self.moments)
-            self.normalizer_fixed = warmup_over
+            self.normalizer_fixed = mode == "warmup" and warmup_over
+        self.normalizer.report_losses(obs, self.moments)
 
     def weights(self) -> State:
         """The networks and the normaliser, without optimisers or counters."""
@@ -118,7 +128,7 @@ class Agent(Stateful):
 
     @property
     def saved(self) -> list[str]:  # type: ignore[override]
-        kinds = Tensor | np.ndarray | np.random.Generator | int | float
+        kinds = Tensor | np.ndarray | np.random.Generator | np.number | np.bool_ | int | float
         return [
             name
             for name, value in vars(self).items()
@@ -128,7 +138,10 @@ class Agent(Stateful):
     def load_state_dict(self, state: State) -> None:
         # An attribute that an update creates is in the checkpoint, but not yet in a new agent.
         vars(self).update({name: state[name] for name in state.keys() - set(self.saved)})
-        super().load_state_dict(state)
+        lost = {name: value for name, value in self.state_dict().items() if name not in state}
+        for name in lost:
+            notify(f"The checkpoint does not hold the agent's {name}, which starts from its first value.")
+        super().load_state_dict(lost | state)
 
 
 def _check_on_policy(spec: Spec, config: Config) -> None:

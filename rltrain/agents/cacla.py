@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rltrain.agents.actor_critic import Critics
-from rltrain.agents.base import Agent, means
+from rltrain.agents.base import TINY, Agent, means
 from rltrain.base.errors import ConfigError
 from rltrain.base.loading import locate
 from rltrain.base.spec import Array, Batch, Metrics, Spec
@@ -122,7 +122,7 @@ class CACLA(Agent):
         if self.config.mode == "cacla":
             return action
         if self.config.standardize_td:
-            delta = delta / (delta.square().mean().sqrt() + 1e-8)
+            delta = delta / (delta.square().mean().sqrt() + TINY)
         return (mean + self.config.td_scale * delta[:, None] * (action - mean)).clamp(-1, 1)
 
     def update_actor(self, batch: Batch[Tensor], delta: Tensor) -> Metrics:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Categorical, Normal
 
-from rltrain.agents.base import Agent, means
+from rltrain.agents.base import TINY, Agent, means
 from rltrain.agents.returns import ReturnScale, gae
 from rltrain.base.spec import Array, Column, Metrics, Spec, Step
 from rltrain.buffers import Rollout
@@ -27,6 +27,7 @@ class PPOConfig(AgentConfig):
     entropy_weight: Resumable[Amount]
     log_std: Number
     scale_rewards: bool
+    reward_clip: Resumable[Positive | None] = 10
 
 
 class Experience(NamedTuple, Generic[Column]):
@@ -55,7 +56,7 @@ class PPO(Agent):
         )
         self.critic = make_network(spec, config, 1, he=True, last_bound=0.1)
         self.optimizer = Adam(nn.ModuleList([self.actor, self.critic]), config.lr, config.max_grad_norm)
-        self.return_scale = ReturnScale(spec.streams, config.gamma)
+        self.return_scale = ReturnScale(spec.streams, config.gamma, config.reward_clip)
 
     def policy(self) -> Policy:
         return self.actor
@@ -108,7 +109,9 @@ class PPO(Agent):
         config, obs = self.config, self.normalizer(batch.obs)
         advantage = batch.advantage
         if len(advantage) > 1:
-            advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+            mean = advantage.mean()
+            # A spread within the mean's rounding error is no signal, in whatever unit.
+            advantage = (advantage - mean) / (torch.maximum(advantage.std(), 1e-6 * mean.abs()) + TINY)
         log_prob, entropy = self.evaluate_actions(self.actor.network(obs), batch.action, batch.mask)
         log_ratio = log_prob - batch.log_prob
         ratio = log_ratio.exp()

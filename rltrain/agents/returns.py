@@ -3,6 +3,7 @@
 import numpy as np
 
 from rltrain.base.jit import compiler
+from rltrain.base.notices import notify
 from rltrain.base.spec import Array
 from rltrain.base.state import Stateful
 from rltrain.networks.normalizer import Moments
@@ -25,15 +26,18 @@ class ReturnScale(Stateful):
 
     saved = ("sums", "moments")
 
-    def __init__(self, streams: int, gamma: float) -> None:
-        self.gamma = gamma
+    def __init__(self, streams: int, gamma: float, clip: float | None = None) -> None:
+        self.gamma, self.clip = gamma, clip
         self.sums = np.zeros(streams)
         self.moments = Moments(())
 
     def __call__(self, reward: Array, done: Array) -> Array:
         self.moments.add(_running_sums(self.sums, reward, done, self.gamma))
-        deviation = max(float(self.moments.variance), 0.0) ** 0.5
-        return (reward / (deviation if deviation > 1e-6 else 1)).clip(-10, 10)
+        scaled = reward / (float(self.moments.deviation) or 1)
+        if self.clip and np.abs(scaled).max() > self.clip:
+            notify(f"A reward was cut off by agent.reward_clip={self.clip:g}; null lets it count in full.")
+            return scaled.clip(-self.clip, self.clip)
+        return scaled
 
 
 @compiled

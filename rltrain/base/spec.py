@@ -70,7 +70,7 @@ class Batch(NamedTuple, Generic[Column]):
     next_obs: Column  # [B, *obs_shape]: k steps later
     discount: Column  # [B]: gamma ** k, or 0 after termination
     weight: Column  # [B]: importance weights
-    index: Column  # int64 [B]: for `update_priorities`
+    index: Column  # type: ignore[assignment]  # int64 [B]: for `update_priorities`
     next_mask: Column | None = None  # bool [B, action_size]: the actions that `next_obs` allows
     noise: Column | None = None  # as `Agent.draw_noise` shapes it
 

@@ -37,15 +37,20 @@ def _restore(current: Any, stored: Any) -> Any:
         current.bit_generator.state = stored
     elif hasattr(current, "load_state_dict"):
         current.load_state_dict(stored)
-    elif hasattr(current, "copy_"):
+    elif hasattr(current, "copy_") and _alike(current, stored):
         current.detach().copy_(stored)
-    elif isinstance(current, np.ndarray) and current.shape == stored.shape:
+    elif isinstance(current, np.ndarray) and _alike(current, stored):
         current[...] = stored
     elif isinstance(current, list) and len(current) == len(stored):
         return [_restore(*pair) for pair in zip(current, stored, strict=True)]
     else:
         return stored
     return current
+
+
+def _alike(current: Any, stored: Any) -> bool:
+    """An attribute may have changed its kind, as when integer zeros had floats added to them."""
+    return all(getattr(current, name) == getattr(stored, name, None) for name in ("shape", "dtype"))
 
 
 def derive_seed(*path: int) -> int:

@@ -57,7 +57,9 @@ class Replay(Buffer):
         rows = {name: column[slots] for name, column in self.ring.columns.items() if name != "exploratory"}
         for name in ("obs", "next_obs") if self.frames else ():
             rows[name] = self._observations(rows[name])
-        return Batch(**rows, weight=weight, index=slots)
+        return Batch(
+            **rows, weight=np.ones(len(slots), np.float32) if weight is None else weight, index=slots
+        )
 
     def observations(self, count: int, rng: np.random.Generator) -> tuple[Array, Array | None]:
         """With their masks. The caller's generator draws them, so the batches stay the same."""

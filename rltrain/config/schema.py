@@ -39,6 +39,8 @@ class AgentConfig(Part):
         BeforeValidator(lambda value: {"_target_": value} if isinstance(value, str) else value),
     ]
     normalize: Literal["none", "warmup", "running"]
+    obs_clip: Resumable[Positive | None] = 5
+    obs_min_std: Resumable[Amount] = 1e-6
     batch_size: Resumable[Size]
     gamma: Fraction
     n_step: Size

@@ -1,45 +1,69 @@
 """Observation normalisation."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rltrain.base.notices import notify
 from rltrain.base.spec import Array, Spec
-from rltrain.base.state import Stateful
+from rltrain.base.state import State, Stateful
 
-CLIP = 5.0  # deviations: a feature that hardly moved so far must not swamp the rest
+LINEAR_RANGE = 5.0  # beyond it, 10 becomes 8.5, 100 becomes 20, and a million 66
+WIDEST_UNIT = 4.0  # deviations: one spike must not shrink a feature's usual values to nothing
 PIXEL_SCALE = 1 / 64
+FLOAT32_RANGE = 1e30  # scales and ratios stay within it, so that none becomes infinite
 
 
 class Moments(Stateful):
-    """The running mean and variance of rows."""
+    """The running mean, variance and range of rows."""
 
-    saved = ("count", "mean", "variance")
+    saved = ("count", "mean", "variance", "low", "high")
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         self.count = 0
         self.mean, self.variance = np.zeros(shape), np.zeros(shape)
+        self.low, self.high = np.full(shape, np.inf), np.full(shape, -np.inf)
 
     def add(self, rows: Array) -> None:
+        if not self.count:
+            self.mean[...] = rows[0]  # or the square of a large offset would round the variance away
         self.count += len(rows)
         share = len(rows) / self.count
         offsets = rows - self.mean
         shift = share * offsets.mean(axis=0)
         self.mean += shift
         self.variance += share * (np.square(offsets).mean(axis=0) - self.variance) - shift**2
+        np.minimum(self.low, rows.min(axis=0), out=self.low)
+        np.maximum(self.high, rows.max(axis=0), out=self.high)
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(self.state_dict() | state)  # a stored run may lack the range
+
+    @property
+    def deviation(self) -> Array:
+        return np.sqrt(np.maximum(self.variance, 0))
 
 
 class Normalizer(nn.Module):
-    """(obs - mean) * scale, clipped. Until it is fitted, it only brings pixels to [0, 1]."""
+    """(obs - mean) * scale, with logarithmic tails. Until it is fitted, it only brings pixels to [0, 1].
+
+    A feature's unit is its deviation, widened if rare readings would lie in the tails. So they stay apart,
+    yet a feature that hardly moved so far cannot swamp the rest. With `hard_clip` the unit is the deviation,
+    and the tails are cut off. A feature that deviates by `min_std` or less is left unscaled.
+    """
 
     mean: Tensor
     scale: Tensor
-    clip: Tensor
+    clip: Tensor  # where the tails begin
+    tail: Tensor  # 1, or 0 to cut them off
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, hard_clip: float | None = None, min_std: float = 0.0) -> None:
         super().__init__()
+        self.hard_clip, self.min_std = hard_clip, min_std
+        self.reported: set[str] = set()
         pixels = np.zeros((spec.frame_stack, spec.obs_size // spec.frame_stack), bool)
         pixels[:, : math.prod(spec.image_shape or (0,))] = True
         self.is_pixel = pixels.reshape(spec.obs_shape)
@@ -47,21 +71,65 @@ class Normalizer(nn.Module):
         self.register_buffer("mean", torch.zeros(spec.obs_shape))
         self.register_buffer("scale", torch.tensor(np.where(self.is_pixel, 1 / 255, 1), dtype=torch.float32))
         self.register_buffer("clip", torch.tensor([math.inf]))
+        self.register_buffer("tail", torch.zeros(1))
+        self.register_load_state_dict_pre_hook(_clipped_unless_stated)
         if spec.only_pixels:
             for name in ("mean", "scale"):
                 batch = getattr(self, name)[None].contiguous(memory_format=torch.channels_last)
                 setattr(self, name, batch[0])
 
     def fit(self, moments: Moments) -> None:
-        deviation = np.sqrt(np.maximum(moments.variance, 0))
-        scale = np.where(self.is_pixel, PIXEL_SCALE, 1 / np.where(deviation > 1e-6, deviation, 1))
+        deviation = moments.deviation
+        varies = deviation > max(self.min_std, 1 / FLOAT32_RANGE)
+        unit = deviation
+        if not self.hard_clip:
+            reach = np.maximum(moments.high - moments.mean, moments.mean - moments.low)
+            unit = np.clip(reach / LINEAR_RANGE, deviation, WIDEST_UNIT * deviation)
+        scale = np.where(self.is_pixel, PIXEL_SCALE, 1 / np.where(varies, unit, 1))
         self.mean.copy_(torch.from_numpy(moments.mean.astype(np.float32)))
         self.scale.copy_(torch.from_numpy(scale.astype(np.float32)))
-        self.clip.fill_(CLIP)
+        self.clip.fill_(self.hard_clip or LINEAR_RANGE)
+        self.tail.fill_(0 if self.hard_clip else 1)
 
     def forward(self, obs: Tensor) -> Tensor:
         if self.only_pixels:
             # Reordered while still bytes, into the layout in which convolutions are fastest.
             image = torch.stack(obs.unbind(1), dim=3).permute(0, 3, 1, 2)
             return image.to(torch.float32, copy=True).sub_(self.mean).mul_(self.scale)
-        return ((obs - self.mean) * self.scale).clamp(-self.clip, self.clip)
+        z = (obs - self.mean) * self.scale
+        beyond = (z.abs() / self.clip).clamp(1, FLOAT32_RANGE)
+        return z.clamp(-self.clip, self.clip) * (1 + self.tail * beyond.log())
+
+    def report_losses(self, obs: Array, moments: Moments) -> None:
+        """Gives a notice for each way in which these observations lose something on their way in."""
+        if self.only_pixels:
+            return
+        deviation, size = moments.deviation, np.abs(moments.mean)
+        reach = np.maximum(obs.max(axis=0) - moments.mean, moments.mean - obs.min(axis=0))
+        unscaled, coarse = deviation <= self.min_std, deviation < 1e-6 * size
+        losses = {
+            "is too large for its changes, since float32 holds 7 digits. Subtract its offset in the env.": (
+                coarse & (size > np.where(deviation > 0, 1e3, 1e6))
+            ),
+            "lies far from 1 in size and is left unscaled, since it had not moved when the normaliser was "
+            "fixed. Use agent.normalize=running.": (
+                (deviation == 0) & (reach > 0) & ((reach < 1e-2) | (reach > 1e2))
+            ),
+        }
+        if self.min_std:
+            losses[f"is left unscaled by agent.obs_min_std={self.min_std:g}; 0 scales it."] = (
+                unscaled & ~coarse & (deviation > 0)
+            )
+        if self.hard_clip:
+            losses[f"was cut off by agent.obs_clip={self.hard_clip:g}; null keeps rare readings apart."] = (
+                reach > self.hard_clip * np.where(unscaled, 1, deviation)
+            )
+        for loss, features in losses.items():
+            if loss not in self.reported and (found := np.flatnonzero(features & ~self.is_pixel)).size:
+                self.reported.add(loss)
+                notify(f"Feature {found[0]} of the observation {loss}")
+
+
+def _clipped_unless_stated(module: nn.Module, state: State, prefix: str, *_: Any) -> None:
+    """A stored normaliser without tails clips."""
+    state.setdefault(f"{prefix}tail", torch.zeros(1))

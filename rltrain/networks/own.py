@@ -1,5 +1,7 @@
 """A user's own network, tried once so that a mistake in it shows before the run begins."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -10,6 +12,7 @@ from torch.nn.modules.dropout import _DropoutNd
 from rltrain.base.errors import ConfigError
 from rltrain.base.loading import instantiate
 from rltrain.base.spec import Spec
+from rltrain.base.state import globals_preserved
 
 ROWS = 2
 
@@ -21,7 +24,7 @@ def own_network(entry: dict[str, Any], spec: Spec, action_size: int, outputs: in
     for layer in () if action_size else network.modules():  # a Q-critic never acts
         if layer.training and (isinstance(layer, _BatchNorm) or (isinstance(layer, _DropoutNd) and layer.p)):
             raise ConfigError(
-                f"agent.network holds {type(layer).__name__}. Networks stay in training mode, so a policy's "
+                f"agent.network holds {type(layer).__name__}. Networks collect in training mode, so "
                 "actions would depend on chance or on the batch. Leave it out, or use LayerNorm."
             )
 
@@ -34,3 +37,27 @@ def own_network(entry: dict[str, Any], spec: Spec, action_size: int, outputs: in
             f"For {ROWS} observations agent.network must give shape {(ROWS, outputs)}, not {found}."
         )
     return network
+
+
+@contextmanager
+def eval_mode(module: nn.Module) -> Iterator[None]:
+    """Then each layer is back in its own mode, which a frozen one may have had before."""
+    modes = [(layer, layer.training) for layer in module.modules()]
+    module.eval()
+    try:
+        yield
+    finally:
+        for layer, training in modes:
+            layer.training = training
+
+
+@torch.no_grad()
+def check_deterministic(network: nn.Module, obs: Tensor) -> None:
+    """A network may draw random numbers while it trains, but not when it is evaluated."""
+    with eval_mode(network), torch.random.fork_rng(devices=[]), globals_preserved():
+        first, *others = (network(obs) for _ in range(8))
+    if not all(torch.allclose(first, other, atol=0, equal_nan=True) for other in others):
+        raise ConfigError(
+            "agent.network gives different outputs for one observation, even in evaluation mode. Draw random "
+            "numbers only if self.training, as in functional.dropout(x, 0.1, self.training)."
+        )

@@ -6,12 +6,15 @@ import numpy as np
 import torch
 from torch import nn
 
+from rltrain.base.notices import notify
 from rltrain.base.spec import Array, Metrics, Progress, Spec
 from rltrain.buffers import Buffer, Replay
 from rltrain.config.fields import Amount, Fraction, Positive, Resumable, Size, number
 from rltrain.config.schema import NoiseConfig
 from rltrain.networks.policy import Policy
 from rltrain.noise.base import Extras, Noise
+
+LARGEST_SIGMA = 1e3  # a delta that cannot be reached would take sigma to infinity
 
 
 class ParameterNoiseConfig(NoiseConfig):
@@ -84,8 +87,11 @@ class ParameterNoise(Noise):
     def adapt(self, distance: float) -> None:
         self.distance = float(distance)
         factor = self.config.sigma_factor
-        # Bounded, since a delta that cannot be reached would take sigma to infinity.
-        self.sigma = self.sigma / factor if distance > self.delta else min(self.sigma * factor, 1e3)
+        self.sigma = self.sigma / factor if distance > self.delta else min(self.sigma * factor, LARGEST_SIGMA)
+        if self.sigma == LARGEST_SIGMA:
+            notify(
+                "No noise on the weights changes the actions by noise.delta, so they are random. Lower it."
+            )
 
     def perturb(self, noisy: Policy, policy: Policy) -> None:
         noisy.copy_from(policy)

@@ -36,6 +36,9 @@ class LoadedPolicy:
                 self.config, self.codec.spec(), torch.device("cpu"), np.random.default_rng(0)
             )
         self.agent.adopt(content["weights"])
+        for part in vars(self.agent).values():
+            if isinstance(part, torch.nn.Module):
+                part.eval()
         self.policy = self.agent.policy()
         self.policy.load_state_dict(content["policy"])
         # The engine that scored it, so that it rounds the same way and scores the same again.

@@ -13,6 +13,7 @@ from rltrain.base.spec import Metrics
 from rltrain.base.state import State, Stateful, globals_preserved
 from rltrain.config.schema import Config, EvalConfig
 from rltrain.envs.runner import Outcome, Runner
+from rltrain.networks.own import eval_mode
 from rltrain.networks.policy import Policy, random_actions
 
 
@@ -32,17 +33,18 @@ def steps(policy: Policy, runner: Runner, seed: int, config: EvalConfig) -> Iter
     spec, view = policy.spec, runner.reset(seed)
     rng = np.random.default_rng([seed, 1])  # the env's own generator has the plain seed
     action = None
-    for _ in range(config.max_steps):
-        if action is None or view.active is None or view.active.any():
-            action = policy.act(view.obs.reshape(-1, *spec.obs_shape), view.mask)
-            if config.epsilon:
-                rows = rng.random(len(action)) < config.epsilon
-                action[rows] = random_actions(spec, len(action), view.mask, rng)[rows]
-        outcome = runner.step(action)
-        yield outcome
-        if outcome.terminated or outcome.truncated:
-            return
-        view = outcome.view
+    with eval_mode(policy):
+        for _ in range(config.max_steps):
+            if action is None or view.active is None or view.active.any():
+                action = policy.act(view.obs.reshape(-1, *spec.obs_shape), view.mask)
+                if config.epsilon:
+                    rows = rng.random(len(action)) < config.epsilon
+                    action[rows] = random_actions(spec, len(action), view.mask, rng)[rows]
+            outcome = runner.step(action)
+            yield outcome
+            if outcome.terminated or outcome.truncated:
+                return
+            view = outcome.view
 
 
 def play(

@@ -21,6 +21,7 @@ from rltrain.envs.codec import Codec
 from rltrain.envs.factory import Factory, make_env
 from rltrain.envs.pool import EnvPool
 from rltrain.envs.runner import Runner
+from rltrain.networks.own import check_deterministic
 from rltrain.noise import Noise
 from rltrain.training.collector import Collector
 from rltrain.training.evaluation import Evaluator
@@ -46,6 +47,8 @@ def build(config: Config, factory: Factory | None = None, initial: State | None 
         agent = build_agent(config, spec, choice.choose_device(config, spec), rngs[0])
         policy = agent.policy()
         _ = policy.tensors  # lays the weights side by side, which it cannot once they have gradients
+        if config.agent.network:
+            check_deterministic(policy.network, torch.ones(2, *spec.obs_shape, device=agent.device))
         if initial is not None:
             _adopt(agent, policy, initial, config)
         buffer = buffer_class(spec, config.buffer, config.agent, rngs[1])

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+import torch
 
 from tests.rigs import both_engines, gradient_table, set_table, tabular, transition
 
@@ -133,3 +134,9 @@ def test_an_overwritten_transition_leaves_the_queue(engine):
     rig.buffer.add(transition(0, [-0.7], -1))  # in the waiting one's slot, and no good
     assert "loss/actor" not in rig.learn(3)
     assert rig.agent.index.state_dict()["queue"].tolist() == [1]
+
+
+def test_td_errors_are_standardised_in_any_unit():
+    agent = tabular("cacla", "torch", 1, mode="td", td_scale=0.5).agent
+    target = agent.actor_target(torch.zeros(2, 1), torch.ones(2, 1), torch.tensor([1e-10, -1e-10]))
+    assert target[:, 0].tolist() == pytest.approx([0.5, -0.5])

@@ -85,3 +85,24 @@ def test_rewards_are_scaled_by_the_deviation_of_each_streams_discounted_sum():
     scale(reward, np.array([False, True, False, False]))
     sums = [2, 4, 3, 4, 3.5, 6, 3.75, 7]
     assert scale(reward, np.zeros(4, bool)) == pytest.approx(reward / np.std(sums))
+
+
+@pytest.mark.parametrize("unit", [1, 1e-9])
+def test_a_rare_penalty_counts_in_full_in_any_unit(unit):
+    agent, reward = ppo(scale_rewards=True), np.array([0] * 400 + [-unit], np.float32)
+    assert agent.return_scale(reward, np.ones(401, bool))[-1] == pytest.approx(-401 / 20)
+
+
+def test_a_reward_clip_gives_a_notice_when_it_cuts():
+    agent, reward = ppo(scale_rewards=True, reward_clip=10), np.array([0] * 400 + [-1], np.float32)
+    with pytest.warns(UserWarning, match="cut off by agent.reward_clip=10"):
+        assert agent.return_scale(reward, np.ones(401, bool))[-1] == -10
+
+
+def test_advantages_are_standardised_in_any_unit():
+    batch, gradients = minibatch(0, [math.log(1 / 3)] * 2), []
+    for unit in (1, 1e-10):
+        agent = ppo()
+        agent.improve(batch._replace(advantage=unit * batch.advantage))
+        gradients.append(gradient_table(agent.actor.network))
+    assert gradients[0].any() and gradients[1] == pytest.approx(gradients[0])

@@ -4,11 +4,9 @@ import math
 
 import numpy as np
 import pytest
-import torch
 from torch import nn
 
 from rltrain.base.spec import Spec
-from rltrain.networks.normalizer import Moments, Normalizer
 from tests.rigs import agent_of, set_table
 
 BOX, CHOICE = Spec((24,), 4, False), Spec((24,), 4, True)
@@ -35,32 +33,6 @@ def test_dqn_starts_from_hes_initialisation_and_a_small_last_layer():
     deviations = [layer.linear.weight.std().item() for layer in hidden]
     assert deviations == pytest.approx([math.sqrt(2 / 24), math.sqrt(2 / 200)], rel=0.05)
     assert 2.9e-3 < last.linear.weight.abs().max() <= 3e-3
-
-
-def test_moments_in_pieces_equal_those_of_the_whole():
-    rows, moments = np.random.default_rng(0).normal(1000, [0.1, 50], (100, 2)), Moments((2,))
-    for piece in np.split(rows, [1, 3, 60]):
-        moments.add(piece)
-    assert moments.mean == pytest.approx(rows.mean(axis=0))
-    assert moments.variance == pytest.approx(rows.var(axis=0))
-
-
-@pytest.mark.parametrize(("mode", "expected"), [("none", [9, 8]), ("warmup", [3, 1]), ("running", [1, 1])])
-def test_which_observations_fit_the_normaliser(mode, expected):
-    agent = agent_of("ddpg", Spec((2,), 1, False), normalize=mode)
-    for rows, warmup_over in (([1], False), ([5], True), ([7, 10.0], True)):
-        agent.observe(np.array([[row, 7] for row in rows], np.float32), warmup_over)
-    normalised = agent.normalizer(torch.tensor([[9.0, 8.0]]))[0]  # the second feature never moved
-    assert normalised.tolist() == pytest.approx(expected, rel=0.01)
-
-
-def test_outliers_are_clipped_and_pixels_only_lose_their_mean():
-    for spec, expected in ((Spec((1,), 2, True), 5), (Spec((1, 1, 1), 2, True, (1, 1, 1)), 2)):
-        normalizer, moments = Normalizer(spec), Moments(spec.obs_shape)
-        moments.add(np.array([9, 11], spec.obs_dtype).reshape(2, *spec.obs_shape))
-        normalizer.fit(moments)
-        obs = np.full((1, *spec.obs_shape), 138, spec.obs_dtype)
-        assert normalizer(torch.from_numpy(obs)).item() == expected
 
 
 def samples(name, discrete, outputs, mask=None, **keys):

@@ -5,9 +5,11 @@ import pytest
 import torch
 from torch import nn
 
+import rltrain
 from rltrain.base.errors import ConfigError
 from rltrain.base.spec import Spec
 from tests.rigs import agent_of, buffer_of, random_steps
+from tests.support import summary_of, train
 
 CHOICE = Spec((3,), 2, True)
 KINDS = {
@@ -57,3 +59,28 @@ def test_frozen_layers_stay_and_lazy_ones_learn(kind, first_moves):
     agent.learn(buffer, 2)
     moved = [not torch.equal(layer.weight, old) for layer, old in zip(agent.network, before, strict=True)]
     assert moved == [first_moves, True]
+
+
+class Dropping(nn.Linear):
+    def __init__(self, spec, action_size, outputs, always=False):
+        super().__init__(spec.obs_size + action_size, outputs)
+        self.always = always
+
+    def forward(self, *inputs):
+        return nn.functional.dropout(super().forward(torch.cat(inputs, 1)), 0.5, self.training or self.always)
+
+
+DROPPING = "env=pendulum eval.confirm_episodes=0 agent.network._target_=tests.networks.test_own:Dropping"
+
+
+def test_functional_dropout_is_off_in_evaluation_and_in_a_loaded_policy(workdir, command):
+    run = train(DROPPING)
+    policy = rltrain.load_policy(run)
+    assert len({(policy([1, 0, 3]).item(), policy.q([1, 0, 3], [1])) for _ in range(20)}) == 1
+    output = command("eval", run, "--episodes", "1", "--seed", "10000", "--json")[1]
+    assert str(summary_of(run)["best_return"]) in output
+
+
+def test_a_network_that_is_random_in_evaluation_too_is_refused(workdir):
+    with pytest.raises(ConfigError, match="even in evaluation mode"):
+        train(DROPPING, "agent.network.always=true")

@@ -47,12 +47,13 @@ def _row_by_row(
     mean: Array,
     scale: Array,
     clip: Array,
+    tail: Array,
     obs: Array,
     outputs: Array,
 ) -> None:
     for row in range(len(obs)):
         for i in range(len(mean)):
-            values[i] = rowwise.clip((obs[row, i] - mean[i]) * scale[i], clip[0])
+            values[i] = rowwise.soft_clip((obs[row, i] - mean[i]) * scale[i], clip[0], tail[0])
         for layer in layers:
             m, n = layer.outputs, layer.inputs
             x, y = values[layer.source : layer.source + n], values[layer.dest : layer.dest + m]

@@ -133,7 +133,7 @@ def _actor_gradient(actor: Net, memory: Memory, sample: Sample, options: Options
     sampling.gather(actor.values, memory.obs, sample.slots, sample.scaler)
     mlp.forward(actor)
     scale = np.float32(
-        options.td_scale / (np.sqrt(dot(delta, delta) / size) + 1e-8 if options.standardize_td else 1)
+        options.td_scale / (np.sqrt(dot(delta, delta) / size) + 1e-18 if options.standardize_td else 1)
     )
     loss = 0.0
     for i in range(dimensions):

@@ -110,7 +110,7 @@ def _standardizer(advantage: Array, rows: Array) -> tuple[float, float]:
         mean += advantage[row] / len(rows)
     for row in rows:
         variance += (advantage[row] - mean) ** 2 / (len(rows) - 1)
-    return mean, 1 / (np.sqrt(variance) + 1e-8)
+    return mean, 1 / (max(np.sqrt(variance), 1e-6 * abs(mean)) + 1e-18)
 
 
 @kernel

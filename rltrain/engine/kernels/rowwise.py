@@ -30,6 +30,14 @@ def clip(x: np.float32, limit: np.float32) -> np.float32:
 
 
 @kernel
+def soft_clip(x: np.float32, limit: np.float32, tail: np.float32) -> np.float32:
+    """The normaliser's tails."""
+    if abs(x) > limit:
+        return clip(x, limit) * (ONE + tail * np.log(min(abs(x) / limit, np.float32(1e30))))
+    return x
+
+
+@kernel
 def tanh(x: np.float32) -> np.float32:
     """Within float32 rounding, and unlike libm's it vectorises."""
     x = clip(x, TANH_LIMIT)

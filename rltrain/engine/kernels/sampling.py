@@ -7,7 +7,7 @@ import numpy as np
 from rltrain.base.spec import Array
 from rltrain.buffers import PrioritizedReplay, Replay, sum_tree
 from rltrain.engine.kernels import kernel, views
-from rltrain.engine.kernels.rowwise import ONE, clip
+from rltrain.engine.kernels.rowwise import ONE, soft_clip
 from rltrain.engine.kernels.views import Scaler
 from rltrain.networks.normalizer import Normalizer
 
@@ -95,8 +95,12 @@ def gather(rows: Array, obs: Array, slots: Array, scaler: Scaler) -> None:
     transpose(rows, obs, slots)
     for i in range(obs.shape[1]):
         row, mean, scale, limit = rows[i], scaler.mean[i], scaler.scale[i], scaler.clip[0]
+        beyond = False
         for b in range(len(slots)):
-            row[b] = clip((row[b] - mean) * scale, limit)
+            row[b] = (row[b] - mean) * scale
+            beyond |= abs(row[b]) > limit
+        for b in range(len(slots) if beyond else 0):
+            row[b] = soft_clip(row[b], limit, scaler.tail[0])
 
 
 @kernel

@@ -46,6 +46,7 @@ class Scaler(NamedTuple):
     mean: Array
     scale: Array
     clip: Array
+    tail: Array
 
 
 def net(module: nn.Module, batch_size: int, optimizer: Adam | None = None) -> Net:
@@ -88,4 +89,4 @@ def optimizer(adam: Adam) -> Optimizer:
 
 
 def scaler(normalizer: Normalizer) -> Scaler:
-    return Scaler(normalizer.mean.numpy(), normalizer.scale.numpy(), normalizer.clip.numpy())
+    return Scaler(*(getattr(normalizer, name).numpy() for name in Scaler._fields))
