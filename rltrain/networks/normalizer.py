@@ -97,7 +97,7 @@ class Normalizer(nn.Module):
             image = torch.stack(obs.unbind(1), dim=3).permute(0, 3, 1, 2)
             return image.to(torch.float32, copy=True).sub_(self.mean).mul_(self.scale)
         z = (obs - self.mean) * self.scale
-        beyond = (z.abs() / self.clip).clamp(1, FLOAT32_RANGE)
+        beyond = (z.abs() / self.clip).clamp(1.0, FLOAT32_RANGE)
         return z.clamp(-self.clip, self.clip) * (1 + self.tail * beyond.log())
 
     def report_losses(self, obs: Array, moments: Moments) -> None:
