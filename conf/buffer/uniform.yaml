@@ -2,3 +2,4 @@
 name: uniform
 _target_: rltrain.buffers.Replay
 capacity: ${oc.select:tuned.replay.capacity,300000}  # transitions
+pack_images: true  # keep images beside a vector as bytes, and each frame once

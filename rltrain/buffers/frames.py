@@ -17,16 +17,15 @@ class Frames(Stateful):
 
     saved = ("latest",)
 
-    def __init__(self, spec: Spec, capacity: int, n_step: int) -> None:
-        assert spec.image_shape is not None
-        self.spec = spec
+    def __init__(self, spec: Spec, shape: tuple[int, ...], capacity: int, n_step: int) -> None:
+        """`shape` is that of a whole stack of bytes."""
+        self.spec, self.shape = spec, shape
+        frame = (shape[0] // spec.frame_stack, *shape[1:])
         most_per_step = (spec.frame_stack + 1) * spec.streams
         self.reach = (spec.frame_stack + 1) * most_per_step  # an older frame is stored anew, not shared
         # A transition's frames are at most this much older than those of any transition before it.
         self.disorder = self.reach + (n_step + 1) * most_per_step
-        self.ring = Ring(
-            math.ceil(capacity * SPARE) + 2 * self.disorder, {"frame": (spec.image_shape, np.uint8)}
-        )
+        self.ring = Ring(math.ceil(capacity * SPARE) + 2 * self.disorder, {"frame": (frame, np.uint8)})
         self.latest = np.full((spec.streams, spec.frame_stack), -1)
         self._known: dict[int, dict[bytes, int]] = {}
 
@@ -39,7 +38,7 @@ class Frames(Stateful):
         return dataclasses.replace(step, obs=numbers[0], next_obs=numbers[1])
 
     def stacks(self, numbers: Array) -> Array:
-        return self.ring.columns["frame"][numbers % self.ring.capacity].reshape(-1, *self.spec.obs_shape)
+        return self.ring.columns["frame"][numbers % self.ring.capacity].reshape(-1, *self.shape)
 
     def at_risk(self, numbers: Array) -> bool:
         """Whether a transition with these frames, or a later one, may have lost any."""

@@ -1,18 +1,28 @@
 """Uniform replay."""
 
-import numpy as np
+import dataclasses
+import math
+from typing import Any
 
+import numpy as np
+import torch
+
+from rltrain.base.notices import notify
 from rltrain.base.spec import Array, Batch, Spec, Step
 from rltrain.buffers.base import Buffer
 from rltrain.buffers.frames import SPARE, Frames
 from rltrain.buffers.n_step import NStep
+from rltrain.buffers.packing import Packing
 from rltrain.buffers.ring import Layout, Ring, row_bytes
 from rltrain.config.fields import Size
 from rltrain.config.schema import AgentConfig, BufferConfig
 
+REWARDS_TO_CHECK, SMALL_REWARD = 500, 1e-3
+
 
 class ReplayConfig(BufferConfig):
     capacity: Size
+    pack_images: bool = False
 
 
 class Replay(Buffer):
@@ -25,21 +35,31 @@ class Replay(Buffer):
         self, spec: Spec, config: ReplayConfig, agent: AgentConfig, rng: np.random.Generator
     ) -> None:
         super().__init__(spec, config, agent, rng)
-        self.ring = Ring(config.capacity, _layout(spec))
+        self.ring = Ring(config.capacity, _layout(spec, config))
         self.first = 0
         self.n_step = NStep(spec.streams, agent.n_step, agent.gamma)
-        self.frames = Frames(spec, config.capacity, agent.n_step) if _shares_frames(spec) else None
+        self.packing, (shape, _) = _packing(spec, config), _stored_obs(spec, config)
+        self.frames = (
+            Frames(spec, shape, config.capacity, agent.n_step) if _shares_frames(spec, config) else None
+        )
 
     @classmethod
-    def bytes_needed(cls, spec: Spec, config: BufferConfig) -> int:
-        frame = SPARE * spec.obs_size / spec.frame_stack if _shares_frames(spec) else 0
-        return int((config.capacity or 0) * (row_bytes(_layout(spec)) + frame))
+    def bytes_needed(cls, spec: Spec, config: Any) -> int:
+        shape, _ = _stored_obs(spec, config)
+        frame = SPARE * math.prod(shape) / spec.frame_stack if _shares_frames(spec, config) else 0
+        return int(config.capacity * (row_bytes(_layout(spec, config)) + frame))
 
     def __len__(self) -> int:
         return self.ring.written - self.first
 
     def add(self, step: Step) -> None:
+        if self.packing:
+            pack = self.packing.pack
+            step = dataclasses.replace(step, obs=pack(step.obs), next_obs=pack(step.next_obs))
+        before = self.ring.written
         self.ring.append(self.n_step.fold(self.frames.store(step) if self.frames else step))
+        if before < REWARDS_TO_CHECK <= len(self):
+            _check_unit(self.ring.columns["reward"][: self.ring.written])
         self.first = max(self.first, self.ring.oldest)
         # Short episodes use up the frames before the transitions.
         obs = self.ring.columns["obs"]
@@ -55,7 +75,7 @@ class Replay(Buffer):
 
     def batch(self, slots: Array, weight: Array | None = None) -> Batch[Array]:
         rows = {name: column[slots] for name, column in self.ring.columns.items() if name != "exploratory"}
-        for name in ("obs", "next_obs") if self.frames else ():
+        for name in ("obs", "next_obs"):
             rows[name] = self._observations(rows[name])
         return Batch(
             **rows, weight=np.ones(len(slots), np.float32) if weight is None else weight, index=slots
@@ -78,16 +98,34 @@ class Replay(Buffer):
         return (self.first + (uniforms * len(self)).astype(np.int64)) % self.ring.capacity
 
     def _observations(self, stored: Array) -> Array:
-        return self.frames.stacks(stored) if self.frames else stored
+        obs = self.frames.stacks(stored) if self.frames else stored
+        return self.packing.unpack(torch.from_numpy(obs)).numpy() if self.packing else obs
 
 
-def _shares_frames(spec: Spec) -> bool:
-    # A member may wait for any length of time, and outlast its frames.
-    return spec.only_pixels and not spec.turn_based
+def _check_unit(rewards: Array) -> None:
+    if 0 < (largest := float(np.abs(rewards).max())) < SMALL_REWARD:
+        notify(
+            f"No reward so far reaches {SMALL_REWARD}, so they are lost beside a new network's outputs. "
+            f"If no larger ones are to come, multiply env.reward_scale by {1 / largest:.0e}."
+        )
 
 
-def _layout(spec: Spec) -> Layout:
-    obs = ((spec.frame_stack,), np.int64) if _shares_frames(spec) else (spec.obs_shape, spec.obs_dtype)
+def _packing(spec: Spec, config: ReplayConfig) -> Packing | None:
+    return Packing(spec) if spec.image_shape and not spec.only_pixels and config.pack_images else None
+
+
+def _stored_obs(spec: Spec, config: ReplayConfig) -> tuple[tuple[int, ...], type]:
+    packing = _packing(spec, config)
+    return (packing.shape, np.uint8) if packing else (spec.obs_shape, spec.obs_dtype)
+
+
+def _shares_frames(spec: Spec, config: ReplayConfig) -> bool:
+    # A member may be inactive for any length of time, and outlast its frames.
+    return _stored_obs(spec, config)[1] is np.uint8 and not spec.turn_based
+
+
+def _layout(spec: Spec, config: ReplayConfig) -> Layout:
+    obs = ((spec.frame_stack,), np.int64) if _shares_frames(spec, config) else _stored_obs(spec, config)
     layout: Layout = {
         "obs": obs,
         "action": ((), np.int64) if spec.discrete else ((spec.action_size,), np.float32),

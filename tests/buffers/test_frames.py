@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from rltrain.base.spec import Spec, Step
 from tests.rigs import buffer_of
+from tests.support import assert_same
 
 
 def pixel_spec(frame, stack, envs):
@@ -107,3 +108,36 @@ def test_an_atari_transition_takes_at_most_7_3_kb(kind):
     taken = sum(array.nbytes for array in [*arrays, getattr(buffer, "tree", np.zeros(0))])
     assert 84 * 84 < taken / capacity <= 7300
     assert buffer.bytes_needed(spec, buffer.config) == pytest.approx(taken, rel=0.02)
+
+
+def beside_a_vector(spec, obs):
+    """Each frame is followed by two floats that depend on it."""
+    frames = obs.reshape(len(obs), spec.frame_stack, -1).astype(np.float32)
+    return np.concatenate([frames, frames[..., :2] / 7 - 1e3], axis=2).reshape(len(obs), -1)
+
+
+@pytest.mark.parametrize(("stack", "turn_based"), [(1, False), (3, False), (3, True)])
+def test_images_beside_a_vector_come_back_exactly(stack, turn_based):
+    pixels = pixel_spec((1, 3, 3), stack, 2)
+    spec = dataclasses.replace(pixels, obs_shape=(11 * stack,), turn_based=turn_based)
+    packed, plain = (buffer_of(spec, n_step=2, capacity=60, pack_images=pack) for pack in (True, False))
+    cycles = cycles_of(pixels, 20, np.random.default_rng(0), ending=0.1)
+    for _ in range(3):
+        step = next(cycles)
+        step.obs, step.next_obs = beside_a_vector(spec, step.obs), beside_a_vector(spec, step.next_obs)
+        packed = restarted(packed, buffer_of(spec, n_step=2, capacity=60))
+        packed.add(step)
+        plain.add(step)
+    for slots in (np.arange(60), np.arange(1)):
+        assert_same(packed.batch(slots), plain.batch(slots))
+    assert plain.rings().keys() == {"transitions"} and plain.ring.columns["obs"].dtype == np.float32
+    if turn_based:
+        assert packed.ring.columns["obs"][0].nbytes == 3 * (9 + 8)
+    else:
+        assert 120 < packed.frames.ring.written < 140
+
+
+def test_images_beside_a_vector_take_little_more_than_the_images():
+    spec = Spec((4 * (3 * 84 * 84 + 10),), 2, True, (3, 84, 84), frame_stack=4)
+    buffer = buffer_of(spec, capacity=1000)
+    assert buffer.bytes_needed(spec, buffer.config) / 1000 == pytest.approx(21_500, rel=0.01)

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rltrain.base.notices import channel
 from rltrain.base.spec import Progress, Spec
 from rltrain.buffers import sum_tree
 from tests.rigs import buffer_of, random_steps
@@ -103,3 +104,14 @@ def test_minibatches_are_shuffled_passes_over_the_last_rollout():
     assert np.sort(passes).tolist() == [list(range(12))] * 2
     assert passes[0].tolist() != passes[1].tolist()
     assert rollout.minibatches(2, 50).shape == (2, 12)
+
+
+@pytest.mark.parametrize(("reward", "expected"), [(-1e-6, 1), (0, 0), (0.01, 0)])
+def test_rewards_in_a_tiny_unit_get_a_notice(reward, expected):
+    spec, notices = Spec((1,), 2, True), []
+    buffer, step = buffer_of(spec, capacity=1000), random_steps(spec, 300, np.random.default_rng(0))
+    step.reward[:] = reward
+    with channel(notices.append):
+        for _ in range(3):
+            buffer.add(step)
+    assert ["multiply env.reward_scale by 1e+06" in notice for notice in notices] == [True] * expected

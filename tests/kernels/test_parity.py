@@ -22,6 +22,8 @@ NETWORKS = {
     "activation": ("relu", "tanh"),
     "layer_norm": (False, True),
     "normalize": ("running", "none"),
+    "obs_clip": (None, 3),
+    "obs_min_std": (0, 1e-6),
     "batch_size": (64, 37),
     "gamma": (0.99, 0.7),
     "max_grad_norm": (None, 0.05),
@@ -42,7 +44,8 @@ OPTIONS = {
     | {"standardize_td": (False, True)},
     "ppo": NETWORKS
     | {"lr": (1e-3, 0.03), "gae_lambda": (0.95, 0.5), "clip": (0.01, 0.03), "value_weight": (0.5, 2)}
-    | {"entropy_weight": (0, 0.1), "log_std": (-0.5, 0.3), "scale_rewards": (True, False)},
+    | {"entropy_weight": (0, 0.1), "log_std": (-0.5, 0.3), "scale_rewards": (True, False)}
+    | {"reward_clip": (10, None)},
 }
 
 

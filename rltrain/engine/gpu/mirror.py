@@ -15,7 +15,7 @@ class Mirror:
     """The buffer stays the original: it takes new steps, draws the slots and goes into checkpoints."""
 
     def __init__(self, buffer: Replay, device: torch.device) -> None:
-        self.spec, self.rings = buffer.spec, buffer.rings()
+        self.buffer, self.rings = buffer, buffer.rings()
         self.copied = dict.fromkeys(self.rings, 0)
         self.columns = {
             name: torch.zeros_like(torch.from_numpy(column), device=device)
@@ -34,9 +34,12 @@ class Mirror:
     def batch(self, slots: Tensor, weight: Tensor) -> Batch:
         """What `Replay.batch` gives."""
         rows = {name: column[slots] for name, column in self.columns.items() if name in Batch._fields}
-        if (frames := self.columns.get("frame")) is not None:
-            for name in ("obs", "next_obs"):
-                rows[name] = frames[rows[name] % len(frames)].reshape(-1, *self.spec.obs_shape)
+        for name in ("obs", "next_obs"):
+            if self.buffer.frames:
+                frames = self.columns["frame"]
+                rows[name] = frames[rows[name] % len(frames)].reshape(-1, *self.buffer.frames.shape)
+            if self.buffer.packing:
+                rows[name] = self.buffer.packing.unpack(rows[name])
         return Batch(**rows, weight=weight, index=slots)
 
 
