@@ -1,6 +1,6 @@
 """What DDPG, TD3 and SAC share: an actor, and Q-critics with soft targets."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from rltrain.agents.base import Agent
 from rltrain.base.spec import Batch, Metrics, Spec
-from rltrain.config.fields import Amount, Fraction, Resumable, Shaping, Size
+from rltrain.config.fields import Amount, Fraction, Resumable, Shaping, Size, at_most
 from rltrain.config.schema import AgentConfig
 from rltrain.networks import make_network
 from rltrain.networks.adam import Adam
@@ -20,7 +20,7 @@ class ActorCriticConfig(AgentConfig):
     critic_lr: Resumable[Amount]
     tau: Resumable[Fraction]
     actor_every: Resumable[Size]
-    critics: Shaping[Size]
+    critics: Shaping[Annotated[Size, at_most(1000)]]
     critic_input: Shaping[Literal["joined", "split"]]
 
 

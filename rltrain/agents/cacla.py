@@ -1,6 +1,6 @@
 """CACLA (van Hasselt and Wiering, 2007), with replay and a pool of critics."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from rltrain.base.loading import locate
 from rltrain.base.spec import Array, Batch, Metrics, Spec
 from rltrain.buffers import Replay, exploratory
 from rltrain.config.checks import is_shipped
-from rltrain.config.fields import Amount, Count, Resumable, Shaping, Size
+from rltrain.config.fields import Amount, Count, Resumable, Shaping, Size, at_most
 from rltrain.config.options import options_where
 from rltrain.config.schema import AgentConfig, Config
 from rltrain.networks import make_network
@@ -26,7 +26,7 @@ class CACLAConfig(AgentConfig):
     actor_lr: Resumable[Amount]
     critic_lr: Resumable[Amount]
     mode: Literal["cacla", "td", "ptd"]
-    critics: Shaping[Size]
+    critics: Shaping[Annotated[Size, at_most(1000)]]
     target_every: Resumable[Count]
     scale_rewards: bool
     td_scale: Amount

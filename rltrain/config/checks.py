@@ -8,6 +8,7 @@ from rltrain.base.errors import ConfigError, suggest
 from rltrain.base.loading import extend_path, locate
 from rltrain.config.fields import Part, Section
 from rltrain.config.schema import AgentConfig, BufferConfig, Config, NoiseConfig
+from rltrain.config.synonyms import translations
 
 S = TypeVar("S", bound=Section)
 PARTS: dict[str, type[Part]] = {"agent": AgentConfig, "buffer": BufferConfig, "noise": NoiseConfig}
@@ -75,13 +76,17 @@ def _parse(schema: type[S], data: dict[str, Any], prefix: str) -> S:
         raise ConfigError(f"{key} is missing from the config.{hint}")
     if error["type"] == "list_type":
         raise ConfigError(f"{key} must be a list, as in {key}=[{error['input']}].")
+    if error["type"] == "too_long":
+        raise ConfigError(f"{key} has more entries than the limit of {error['ctx']['max_length']}.")
     reason = error["msg"].removeprefix("Value error, ").replace("Input should", "must")
     raise ConfigError(f"{key}={error['input']} {reason}.")
 
 
 def _unknown_key(schema: type[Section], prefix: str, key: str) -> ConfigError:
     valid = [_join(prefix, field.alias or name) for name, field in schema.model_fields.items()]
-    return ConfigError(f"Unknown key {_join(prefix, key)}. {suggest(_join(prefix, key), valid)}")
+    ours = " or ".join(translations(key, valid))
+    hint = f"Did you mean {ours}?" if ours else suggest(_join(prefix, key), valid)
+    return ConfigError(f"Unknown key {_join(prefix, key)}. {hint}")
 
 
 def _join(*names: str) -> str:

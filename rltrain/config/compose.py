@@ -26,9 +26,11 @@ from rltrain.config import sweeps
 from rltrain.config.arguments import CONF, Arguments, check_not_a_file
 from rltrain.config.checks import validate
 from rltrain.config.keys import GROUPS, LIST_KEYS, flatten_keys, parse_override, unknown_key
+from rltrain.config.limits import check_interpolations
 from rltrain.config.options import check_tuned
 from rltrain.config.paths import with_absolute_paths
 from rltrain.config.schema import Config
+from rltrain.config.yaml_files import read_yaml
 
 SECTIONS = (*GROUPS, "train", "eval", "checkpoint", "tuned")
 MEANT = {"gpu": "cuda", "None": "none"}  # no near spelling would find these
@@ -40,10 +42,9 @@ class UsersFiles(FileConfigSource):
 
     def load_config(self, config_path: str) -> ConfigResult:
         file = Path(self.path, self._normalize_file_name(config_path))
-        try:
-            result = super().load_config(config_path)
-        except UnicodeError:
-            raise ConfigError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+        if file.is_relative_to(CONF) or not file.is_file():
+            return super().load_config(config_path)
+        result = ConfigResult(self.provider, self.full_path(), read_yaml(file), {})
         text = re.sub(r"(?m)^\s*(#(?!\s*@).*|---\s*)$", "", file.read_text("utf-8-sig"))
         result.header = self._get_header_dict(text)
         content = OmegaConf.to_container(result.config)
@@ -94,11 +95,9 @@ def compose(arguments: Arguments, mode: RunMode = RunMode.RUN) -> DictConfig:
 
 def to_config(composed: DictConfig, arguments: Arguments, load_parts: bool = True) -> Config:
     with resolving(composed, arguments):
-        data: Any = OmegaConf.to_container(
-            OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"]),
-            resolve=True,
-            throw_on_missing=True,
-        )
+        job = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
+        check_interpolations(OmegaConf.to_container(job))
+        data: Any = OmegaConf.to_container(job, resolve=True, throw_on_missing=True)
     check_tuned(
         data.pop("tuned", None) or {}, filter(None, (CONF, arguments.primary_dir, arguments.user_dir))
     )
@@ -166,6 +165,10 @@ def resolving(composed: DictConfig, arguments: Arguments) -> Iterator[None]:
 def _in_plain_words(arguments: Arguments) -> Iterator[None]:
     try:
         yield
+    except RecursionError:
+        raise ConfigError(
+            "The config never ends: a file's defaults, or a ${...}, lead back to themselves."
+        ) from None
     except MissingConfigException as error:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
         hint = suggest(name, error.options) if error.options else ""

@@ -1,11 +1,12 @@
 """What config sections are made of: numbers with their ranges, and the two kinds of section."""
 
 import math
+import sys
 from contextlib import suppress
 from fnmatch import fnmatch
 from typing import Annotated, Any, ClassVar, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 
 def number(allowed: str, low: float = -math.inf, high: float = math.inf, whole: bool = False) -> Any:
@@ -13,12 +14,27 @@ def number(allowed: str, low: float = -math.inf, high: float = math.inf, whole: 
         if isinstance(value, str):  # quoted, or from ${oc.env:...}
             with suppress(ValueError):
                 value = float(value)
-        numeric = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+        numeric = (
+            isinstance(value, int | float)
+            and not isinstance(value, bool)
+            and abs(value) <= sys.float_info.max
+        )
         if not numeric or not low <= value <= high or (whole and value != int(value)):
             raise ValueError(f"must be {allowed}")
         return int(value) if whole else value
 
     return BeforeValidator(check)
+
+
+def at_most(limit: float) -> Any:
+    """A limit well above real use, so that a slip of the finger is refused before it fills the memory."""
+
+    def check(value: Any) -> Any:
+        if value is not None and abs(value) > limit:
+            raise ValueError(f"is beyond the limit of {limit:{',.0f' if limit < 1e10 else '.0e'}}")
+        return value
+
+    return AfterValidator(check)
 
 
 Count = Annotated[int, number("a whole number, 0 or more", 0, whole=True)]
@@ -46,6 +62,12 @@ class Part(Section):
 
     name: Shaping[str]
     target: str = Field(alias="_target_")
+
+    @field_validator("*")
+    @classmethod
+    def _fits_the_arithmetic(cls, value: Any) -> Any:
+        """Compiled code holds an int64, or a float32 and its square."""
+        return at_most(1e18).func(value) if isinstance(value, int | float) else value
 
     def is_resumable(self, key: str) -> bool:
         if field := type(self).model_fields.get(key):

@@ -9,6 +9,8 @@ from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 
 from rltrain.base.errors import ConfigError, nearest
+from rltrain.config.limits import check_nesting
+from rltrain.config.synonyms import translations
 
 PATH_KEYS = ("hydra.run.dir", "hydra.sweep.dir", "init_from", "env.id")
 GROUPS = ("agent", "env", "buffer", "noise", "device", "preset")
@@ -29,7 +31,7 @@ def unknown_key(key: str, valid: Collection[str]) -> ConfigError:
     name = key.rpartition(".")[2]
     matches = [each for each in valid if each.endswith((f".{name}", f"_{name}")) and "hydra." not in each]
     nearby = [each for each in matches if each.startswith(key.removesuffix(name))]
-    match = " or ".join(nearby or matches) or nearest(key, valid)
+    match = " or ".join(translations(name, valid) or nearby or matches) or nearest(key, valid)
     return ConfigError(
         f"Unknown key {key}. "
         + (f"Did you mean {match}?" if match else "`rltrain --cfg job` prints every key.")
@@ -45,6 +47,7 @@ def quoted(text: str) -> str:
 def as_typed(override: str, sweep: bool = False) -> str:
     """Mend what Hydra's grammar would refuse: spaces, accents and brackets in a path, and new env.kwargs."""
     key, equals, value = override.partition("=")
+    check_nesting(key, value)
     if not equals and not key.startswith("~"):
         hint = "Write lists and mappings without spaces" if key.endswith(("]", "}", ",")) else None
         raise ConfigError(f"Expected key=value, not {override}. {hint or 'See `rltrain --help`'}.")

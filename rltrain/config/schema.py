@@ -8,7 +8,7 @@ A default in a schema serves only runs that were stored before the key existed: 
 import math
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, SerializeAsAny
+from pydantic import BeforeValidator, Field, SerializeAsAny
 
 from rltrain.config.env import EnvConfig
 from rltrain.config.fields import (
@@ -22,6 +22,7 @@ from rltrain.config.fields import (
     Section,
     Shaping,
     Size,
+    at_most,
 )
 
 
@@ -30,7 +31,7 @@ class AgentConfig(Part):
 
     resumable_names = ("*lr", "lr_*", "tau", "*_every", "*_weight", "clip", "target_*", "*_penalty")
 
-    hidden: Shaping[list[Size]]
+    hidden: Shaping[Annotated[list[Annotated[Size, at_most(32_768)]], Field(max_length=100)]]
     activation: Shaping[Literal["relu", "tanh", "elu", "gelu", "silu", "leaky_relu"]]
     layer_norm: Shaping[bool]
     cnn: Shaping[Literal["small", "nature"]]
@@ -41,9 +42,9 @@ class AgentConfig(Part):
     normalize: Literal["none", "warmup", "running"]
     obs_clip: Resumable[Positive | None] = 5
     obs_min_std: Resumable[Amount] = 1e-6
-    batch_size: Resumable[Size]
+    batch_size: Resumable[Annotated[Size, at_most(1e7)]]
     gamma: Fraction
-    n_step: Size
+    n_step: Annotated[Size, at_most(100_000)]
     max_grad_norm: Resumable[Positive | None]
     lr_decay_steps: Resumable[Size | None]
     lr_end_factor: Resumable[Fraction]
@@ -62,8 +63,8 @@ class NoiseConfig(Part):
 class TrainConfig(Section):
     epochs: Size
     cycles: Size
-    rollout_steps: Size
-    train_steps: Count
+    rollout_steps: Annotated[Size, at_most(1e7)]
+    train_steps: Annotated[Count, at_most(1e7)]
     total_steps: Size | None
     target_return: Number | None
     max_seconds: Positive | None
@@ -73,8 +74,8 @@ class TrainConfig(Section):
 
 
 class EvalConfig(Section):
-    episodes: Count
-    confirm_episodes: Count
+    episodes: Annotated[Count, at_most(1e6)]
+    confirm_episodes: Annotated[Count, at_most(1e6)]
     confirm_above: Number | None
     confirm_margin: Amount = 0
     max_steps: Size
@@ -91,7 +92,7 @@ class CheckpointConfig(Section):
 
 class DeviceConfig(Section):
     name: Literal["auto", "cpu", "cuda", "mps"]
-    threads: Size | None
+    threads: Annotated[Size | None, at_most(1024)]
     engine: Literal["auto", "torch", "fused"]
     cuda_graphs: bool
 

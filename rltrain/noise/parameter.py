@@ -9,7 +9,7 @@ from torch import nn
 from rltrain.base.notices import notify
 from rltrain.base.spec import Array, Metrics, Progress, Spec
 from rltrain.buffers import Buffer, Replay
-from rltrain.config.fields import Amount, Fraction, Positive, Resumable, Size, number
+from rltrain.config.fields import Amount, Fraction, Positive, Resumable, Size, at_most, number
 from rltrain.config.schema import NoiseConfig
 from rltrain.networks.policy import Policy
 from rltrain.noise.base import Extras, Noise
@@ -24,7 +24,7 @@ class ParameterNoiseConfig(NoiseConfig):
     delta_decay: Resumable[Fraction]
     delta_min: Resumable[Amount]
     perturb: Literal["cycle", "episode"]
-    batch_size: Size
+    batch_size: Annotated[Size, at_most(1e6)]
 
 
 class ParameterNoise(Noise):

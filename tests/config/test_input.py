@@ -1,0 +1,127 @@
+"""YAML's traps, inputs without a natural bound, and names from other libraries."""
+
+import re
+
+import pytest
+
+from rltrain.base.errors import ConfigError
+from rltrain.base.notices import channel
+from rltrain.config.keys import GROUPS, flatten_keys
+from rltrain.config.synonyms import OUR_KEYS
+from tests.support import config_of
+
+pytestmark = pytest.mark.usefixtures("workdir")
+
+
+@pytest.fixture
+def read(workdir):
+    """The config of an experiment file with this text, and the notices that it gave."""
+
+    def compose(text):
+        (workdir / "mine.yaml").write_text(f"defaults: [config, _self_]\n{text}\n", "utf-8")
+        notices = []
+        with channel(notices.append):
+            return config_of("--config-dir . --config-name mine"), notices
+
+    return compose
+
+
+def test_numbers_mean_what_they_say(read):
+    config, notices = read("# é\nseed: 010\neval: {seed: &s 09, episodes: *s}\ntrain: {max_seconds: 1:30:00}")
+    assert (config.seed, config.eval.seed, config.eval.episodes, config.train.max_seconds) == (10, 9, 9, 5400)
+    assert notices == []
+
+
+@pytest.mark.parametrize(
+    ("written", "value", "notice"),
+    [
+        ("17:30", "17:30", None),
+        (
+            "[1:30.5, -.5, .5e3, 007, '010', 0.010, 2026-01-02]",
+            ["1:30.5", -0.5, 500, 7, "010", 0.01, "2026-01-02"],
+            None,
+        ),
+        ("-010", -10, "line 2: -010 is read as the number -10"),
+        ("NO", False, "line 2: NO is read as false. Write 'NO'"),
+        ("None", "None", "line 2: None is read as text. Write null"),
+    ],
+)
+def test_an_envs_arguments(written, value, notice, read):
+    config, notices = read(f"env: {{kwargs: {{x: {written} }}}}")
+    assert config.env.kwargs["x"] == value
+    assert [notice in each for each in notices] == ([True] if notice else [])
+
+
+def test_aliases_and_references_still_work(read):
+    config, _ = read("env: {kwargs: {a: &a {x: 1}, b: {<<: *a, y: '${..a.x}'}, c: '${env.kwargs.b}'}}")
+    assert config.env.kwargs["c"] == {"x": 1, "y": 1}
+
+
+def doubling(line):
+    return "env:\n kwargs:\n  a0: &a0 x\n" + "".join(f"  a{n + 1}: {line(n)}\n" for n in range(25))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("seed: 1:30", "seed=1:30 must be a whole number"),
+        (doubling(lambda n: f"&a{n + 1} [*a{n}, *a{n}]"), "limit of 50,000 keys and values"),
+        (doubling(lambda n: f"&a{n + 1} [[*a{n}]]"), "limit of 32 levels"),
+        (doubling(lambda n: f"${{.a{n}}}${{env.kwargs.a{n}}}"), "limit of 50,000 values"),
+        ("x: " + "[" * 5000, "limit of 32 levels"),
+        ("x: &x [1, *x]", "*x stands inside what it names"),
+        ("env: {kwargs: {a: ['${..b}'], b: ['${..a}']}}", "refers to itself"),
+        ("#" * 1_000_000, "limit of 1,000,000 bytes"),
+    ],
+    ids=[
+        "base 60",
+        "aliases",
+        "deep aliases",
+        "references",
+        "deep",
+        "circle",
+        "circle of references",
+        "large",
+    ],
+)
+def test_a_file_that_is_refused(text, message, read):
+    with pytest.raises(ConfigError, match=re.escape(message)):
+        read(text)
+
+
+def test_defaults_that_lead_back_to_their_file(workdir):
+    (workdir / "mine.yaml").write_text("defaults: [mine, _self_]")
+    with pytest.raises(ConfigError, match="lead back to themselves"):
+        config_of("--config-dir . --config-name mine")
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("agent.hidden=[1e6,1e6]", "beyond the limit of 32,768"),
+        (f"agent.hidden=[{'1,' * 100}1]", "more entries than the limit of 100"),
+        ("agent.batch_size=1e10", "beyond the limit of 10,000,000"),
+        ("agent.n_step=1e9", "beyond the limit of 100,000"),
+        ("agent.critics=1e9", "beyond the limit of 1,000"),
+        ("agent.actor_lr=1e300", "beyond the limit of 1e+18"),
+        ("train.rollout_steps=1e12", "beyond the limit of 10,000,000"),
+        (f"seed={'9' * 400}", "must be a whole number"),
+        (f"env.kwargs.x={'[' * 999}{']' * 999}", "limit of 32 levels"),
+        ("agent.learning_rate=1", "Did you mean agent.actor_lr or agent.critic_lr?"),
+        ("agent=dqn +agent.learning_rate=1", "Did you mean agent.lr?"),
+        ("agent=sac ent_coef=1", "Did you mean agent.temperature?"),
+        ("+agent.learning_starts=1", "Did you mean train.warmup_steps?"),
+        ("+total_timesteps=1", "Did you mean train.total_steps?"),
+    ],
+    ids=lambda text: text[:30],
+)
+def test_an_override_that_is_refused(override, message):
+    with pytest.raises(ConfigError, match=re.escape(message)):
+        config_of(override)
+
+
+def test_every_suggested_key_exists():
+    known = {*GROUPS, "hydra.run.dir"}
+    for agent in ("td3", "sac", "dqn", "ppo"):
+        known |= flatten_keys(config_of(f"agent={agent} env=pendulum").plain()).keys()
+    assert {key for keys in OUR_KEYS.values() for key in keys.split()} <= known
