@@ -27,13 +27,11 @@ def train_once(arguments: Arguments, factory: Callable[..., Any] | None = None) 
     with env_override({name: str(value) for name, value in composed.hydra.job.env_set.items()}):
         config, path = compose.to_config(composed, arguments), compose.run_dir(composed, arguments)
         from rltrain.runs import launch
-        from rltrain.video.clips import Clips
 
-        return launch.start(config, path, factory, clips=Clips)
+        return launch.start(config, path, factory)
 
 
 def resume(run: str | Path, overrides: Sequence[str] = (), factory: Callable[..., Any] | None = None) -> Path:
     from rltrain.runs import launch
-    from rltrain.video.clips import Clips
 
-    return launch.resume(run, overrides, factory, clips=Clips)
+    return launch.resume(run, overrides, factory)

@@ -1,28 +1,20 @@
 """Refusing a buffer that cannot fit, at the start instead of hours in."""
 
-from pathlib import Path
-
 import psutil
 
+from rltrain.base import cgroups
 from rltrain.base.errors import ConfigError
-
-CGROUPS = Path("/sys/fs/cgroup")
-MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 def available() -> int:
-    """Free memory in bytes, within the limits of a container or a cluster's job."""
-    used = psutil.Process().memory_info().rss
-    return min([psutil.virtual_memory().available, *(limit - used for limit in _cgroup_limits())])
-
-
-def _cgroup_limits() -> list[int]:
-    lines = MEMBERSHIP.read_text().splitlines() if MEMBERSHIP.exists() else []
-    groups = [Path(line.split(":", 2)[2].lstrip("/")) for line in lines]
-    folders = {Path(), *groups, *(parent for group in groups for parent in group.parents)}
-    files = [CGROUPS / folder / "memory.max" for folder in folders]
-    files += [CGROUPS / "memory" / folder / "memory.limit_in_bytes" for folder in folders]
-    return [int(text) for file in files if file.exists() and (text := file.read_text().strip()).isdigit()]
+    """Free memory in bytes, within `ulimit -v` and the limits of a container or a cluster's job."""
+    process = psutil.Process()
+    used = process.memory_info()
+    limits = cgroups.read("memory.max") + cgroups.read("memory.limit_in_bytes", controller="memory")
+    free = [psutil.virtual_memory().available, *(limit - used.rss for (limit,) in limits)]
+    if psutil.LINUX and (address_space := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+        free.append(address_space - used.vms)
+    return min(free)
 
 
 def check_fits(capacity: int | None, needed: int) -> None:

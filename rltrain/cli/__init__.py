@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from rltrain.base import notices
-from rltrain.base.errors import ConfigError, Interrupted, RunError, suggest
+from rltrain.base.errors import ConfigError, Interrupted, RunError, suggest, system_failures
 
 COMMANDS = {
     "resume": "resume",
@@ -63,10 +63,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         # A file gets UTF-8 whatever the locale, and a terminal escapes what it cannot spell.
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     try:
-        with notices.channel(lambda message: print(message, file=sys.stderr)):
+        with notices.channel(lambda message: print(message, file=sys.stderr)), system_failures():
             return _dispatch(arguments) or 0
     except (ConfigError, RunError) as error:
-        print(*getattr(error, "__notes__", ()), f"error: {error}", sep="\n", file=sys.stderr)
+        lines = [*getattr(error, "__notes__", ()), f"error: {error}"]
+        print(notices.printable("\n".join(lines)), file=sys.stderr)
         return 2 if isinstance(error, ConfigError) else 1
     except KeyboardInterrupt as stop:
         return 128 + (stop.signal if isinstance(stop, Interrupted) else signal.SIGINT)

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
 
+from rltrain.base.notices import printable
 from rltrain.cli import Parser
 from rltrain.runs.console import score
 from rltrain.runs.folder import RunFolder
@@ -85,4 +86,5 @@ def main(argv: list[str]) -> None:
     )
     print(f"{outcome}; {arguments.checkpoint} checkpoint, at step {player.loaded.env_steps:,}.")
     if info:
-        print("At an episode's end: " + ", ".join(f"{name} {score(value)}" for name, value in info.items()))
+        values = ", ".join(f"{name} {score(value)}" for name, value in info.items())
+        print(printable(f"At an episode's end: {values}"))

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from rltrain.base.notices import printable
 from rltrain.cli import Parser
 from rltrain.cli.outputs import output_file, size_of, write
 from rltrain.runs.console import shown
@@ -28,6 +29,7 @@ def main(argv: list[str]) -> None:
     write(output, exported.content)
     for kind, entries in (("input", exported.inputs), ("output", exported.outputs)):
         for entry in entries:
-            print(f"{kind:<8}{entry['name']}: {entry['dtype']} [{', '.join(map(str, entry['shape']))}]")
+            shape = ", ".join(map(str, entry["shape"]))
+            print(printable(f"{kind:<8}{entry['name']}: {entry['dtype']} [{shape}]"))
     print(f"Checked against the policy with onnxruntime. {exported.agreement}")
     print(f"Wrote {shown(output)} ({size_of(output)}).")

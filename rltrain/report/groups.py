@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import stats
 
-from rltrain.report.results import Result
+from rltrain.report.results import Result, one_line
 
 T = TypeVar("T")
 
@@ -116,7 +116,7 @@ def _label(groups: list[Group]) -> None:
         group.varied = {_short(key): group.settings[key] for key in present}
         words = [f"{_short(key)}={typed(group.settings[key])}" for key in present if key in named]
         more = len(present) - len(words)
-        group.label = " ".join(words) + (f" (+{more} more)" if more else "")
+        group.label = one_line(" ".join(words)) + (f" (+{more} more)" if more else "")
 
 
 def _telling(groups: list[Group], named: list[str], keys: list[str]) -> list[str]:

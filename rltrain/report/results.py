@@ -1,6 +1,5 @@
 """What run folders say of their runs, read without torch or a checkpoint."""
 
-import csv
 import math
 import os
 from collections.abc import Iterable, Iterator
@@ -13,8 +12,11 @@ import numpy as np
 import yaml
 
 from rltrain.base.errors import ConfigError
+from rltrain.base.notices import notify, printable
 from rltrain.config.keys import flatten_keys
+from rltrain.runs.console import shown
 from rltrain.runs.folder import RunFolder
+from rltrain.runs.metrics import Table, number
 
 YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -47,7 +49,7 @@ class Result:
 
     @property
     def env(self) -> str:
-        return self.summary.get("env", "")
+        return one_line(self.summary.get("env", ""))
 
     @property
     def evaluated(self) -> bool:
@@ -69,10 +71,12 @@ class Result:
         """`env_steps`, `seconds` and `return` of each epoch that has them."""
         columns = ("env_steps", "seconds", "eval/return" if self.evaluated else "train/return")
         try:
-            with self.folder.metrics_file.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-                rows = [tuple(_number(row.get(name)) for name in columns) for row in csv.DictReader(file)]
-        except (OSError, csv.Error):
-            rows = []
+            table = Table.read(self.folder.metrics_file)
+        except OSError:
+            table = Table([], [])
+        if fault := table.fault():
+            notify(f"{shown(self.folder.path)}: {fault}")
+        rows = [tuple(number(row.get(name)) for name in columns) for row in table.up_to(math.inf)]
         whole = [row for row in rows if math.isfinite(sum(row))]
         return np.array(whole, [("env_steps", float), ("seconds", float), ("return", float)])
 
@@ -101,8 +105,6 @@ def _run_folders(top: Path, seen: set[Path]) -> Iterator[Path]:
         folders[:] = sorted(name for name in folders if not name.startswith("."))
 
 
-def _number(cell: str | None) -> float:
-    try:
-        return float(cell or "nan")
-    except ValueError:
-        return math.nan
+def one_line(text: str) -> str:
+    """A user's text, fit for a table's cell."""
+    return printable(text).replace("\n", r"\n").replace("\t", r"\t")

@@ -14,7 +14,7 @@ import yaml
 from filelock import FileLock, Timeout
 from omegaconf import OmegaConf
 
-from rltrain.base.errors import ConfigError
+from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.files import write_text
 from rltrain.config.schema import Config
 
@@ -60,13 +60,23 @@ class RunFolder:
             folder = cls(wanted if path else _make_unique(wanted))
         except OSError as error:
             raise ConfigError(f"Cannot make the run folder {wanted}: {error.strerror}.") from None
-        with folder.locked():
-            folder.check_unused()
-            try:
-                yield folder
-            except ConfigError:
-                folder._remove([folder.path, *made] if not path else made)
-                raise
+        refused = False
+        try:
+            with folder.locked():
+                folder.check_unused()
+                try:
+                    yield folder
+                except ConfigError:
+                    refused = True
+                    folder._remove_own_files()
+                    raise
+        finally:
+            if refused:  # after the release, since Windows cannot unlink a lock that is held
+                with suppress(OSError):
+                    folder.lock_file.unlink(missing_ok=True)
+                for empty in made if path else [folder.path, *made]:
+                    with suppress(OSError):  # another run is in it
+                        empty.rmdir()
 
     def check_unused(self) -> None:
         if self.holds_run:
@@ -86,6 +96,8 @@ class RunFolder:
             lock.acquire(timeout=0)
         except Timeout:
             raise ConfigError(f"Another process is training in {self.path}.") from None
+        except OSError as error:
+            raise RunError(f"Cannot write in {self.path}: {error.strerror}.") from None
         try:
             yield
         finally:
@@ -116,13 +128,11 @@ class RunFolder:
     def _own_files(self) -> list[Path]:
         return [*(self.path / name for name in OWN_FILES), *self.path.glob(EVENTS)]
 
-    def _remove(self, folders: list[Path]) -> None:
+    def _remove_own_files(self) -> None:
         shutil.rmtree(self.path / "checkpoints", ignore_errors=True)
-        for file in (*self._own_files(), self.lock_file):
-            file.unlink(missing_ok=True)
-        for folder in folders:
-            with suppress(OSError):  # another run is in it
-                folder.rmdir()
+        for file in self._own_files():
+            with suppress(OSError):
+                file.unlink()
 
 
 def _name(config: Config) -> str:

@@ -3,12 +3,9 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
-
-import torch
 
 from rltrain.base import notices
-from rltrain.base.cores import available
+from rltrain.base.cores import available, threads
 from rltrain.base.errors import system_failures
 from rltrain.base.notices import notify
 from rltrain.base.state import State
@@ -24,6 +21,7 @@ from rltrain.runs.observers import observers_for
 from rltrain.runs.recorder import Recorder
 from rltrain.runs.run import Run
 from rltrain.runs.signals import ECHO, Stop
+from rltrain.runs.threads import torch_threads
 from rltrain.training import registry
 from rltrain.training.loop import Loop
 
@@ -36,7 +34,6 @@ def start(
     factory: Factory | None = None,
     cores: int | None = None,
     quiet: bool = False,
-    clips: Any = None,
 ) -> Path:
     """Train in a new folder, on `cores` cores (by default, all). A sweep's job is `quiet`."""
     clock, cores = Clock(), cores or available()
@@ -46,7 +43,7 @@ def start(
         initial = initial_weights(config)
         with _built(config, factory, cores, initial) as loop, RunFolder.create(path, config) as folder:
             run = Run(loop, folder, display, stop, clock)
-            Recorder(run, observers_for(run, factory, clips)).train(cores > 1)
+            Recorder(run, observers_for(run, factory)).train(cores > 1)
     return folder.path
 
 
@@ -56,7 +53,6 @@ def resume(
     factory: Factory | None = None,
     cores: int | None = None,
     quiet: bool = False,
-    clips: Any = None,
 ) -> Path:
     clock, cores = Clock(), cores or available()
     with _attended(quiet) as (display, stop):
@@ -73,18 +69,8 @@ def resume(
                 return folder.path
             if checkpoint:
                 restore.announce(run, checkpoint)
-            Recorder(run, observers_for(run, factory, clips)).train(cores > 1, checkpoint)
+            Recorder(run, observers_for(run, factory)).train(cores > 1, checkpoint)
     return folder.path
-
-
-@contextmanager
-def torch_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def initial_weights(config: Config) -> State | None:
@@ -105,6 +91,6 @@ def _attended(quiet: bool) -> Iterator[tuple[Display, Stop]]:
 def _built(config: Config, factory: Factory | None, cores: int, initial: State | None) -> Iterator[Loop]:
     with torch_threads(1), closing(registry.build(config, factory, initial)) as parts:
         # Recorded, since the number of threads changes how torch rounds. Only a CNN gains from several.
-        config.device.threads = config.device.threads or (cores if parts.spec.image_shape else 1)
-        torch.set_num_threads(config.device.threads)
-        yield Loop(parts)
+        config.device.threads = config.device.threads or (threads(cores) if parts.spec.image_shape else 1)
+        with torch_threads(config.device.threads):
+            yield Loop(parts)

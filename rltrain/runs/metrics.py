@@ -36,7 +36,10 @@ class Table:
         cells = (cell for row in rows for name, cell in row.items() if "," in cell and _is_metric(name))
         comma = any(delimiter == ";" or DECIMAL_COMMA.fullmatch(cell) for cell in cells)
         rows = [{name: _plain(name, cell, comma) for name, cell in row.items()} for row in rows]
-        return cls(list(reader.fieldnames or ()), rows)
+        columns = list(reader.fieldnames or ())
+        if "env_steps" in columns and "epoch" not in columns:
+            columns, rows = ["epoch", *columns], [{"epoch": str(n)} | row for n, row in enumerate(rows, 1)]
+        return cls(columns, rows)
 
     def up_to(self, epoch: float) -> list[Row]:
         """The rows of these epochs, in their order."""
@@ -45,8 +48,8 @@ class Table:
 
     def fault(self) -> str:
         """A sentence on the first thing that cannot be read, if there is any."""
-        if self.columns and "epoch" not in self.columns:
-            return "metrics.csv has no column named epoch."
+        if self.columns and "env_steps" not in self.columns:
+            return "metrics.csv has no column named env_steps."
         for row in self.up_to(math.inf):
             for name, cell in row.items():
                 if _is_metric(name) and math.isnan(number(cell)) and cell != "nan":
@@ -78,6 +81,8 @@ def _plain(name: str, cell: str, comma: bool) -> str:
         return re.sub(r"\D", "", cell)
     if not comma and not math.isnan(number(cell)):
         return cell
+    if cell.count(".") > 1 and "," not in cell:
+        return cell  # most likely a decimal point that was taken for grouping, and its place is lost
     whole, mark, fraction = cell.partition("," if comma else ".")
     if re.fullmatch(GROUPED % ("." if comma else ","), whole):
         whole = re.sub(r"[^-\d]", "", whole)

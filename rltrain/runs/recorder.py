@@ -4,7 +4,7 @@ import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 
-from rltrain.base.errors import ConfigError, Interrupted, RunError
+from rltrain.base.errors import ConfigError, Interrupted, RunError, shortage
 from rltrain.base.spec import Metrics
 from rltrain.base.state import State
 from rltrain.runs.console import Summary
@@ -39,8 +39,8 @@ class Recorder:
         except (Exception, SystemExit) as error:
             ending = {"status": "failed", "error": str(error) if isinstance(error, RunError) else repr(error)}
             run.display.log(traceback.format_exc())
-            if isinstance(error, OSError):
-                raise RunError(f"{error}. The last whole checkpoint is kept.") from None
+            if not isinstance(error, RunError) and (shortage(error) or isinstance(error, OSError)):
+                raise RunError(f"{shortage(error) or error}. The last whole checkpoint is kept.") from None
             if isinstance(error, SystemExit):
                 raise RunError(f"The run's code raised {error!r}. train.log has the traceback.") from None
             if isinstance(error, ConfigError):

@@ -11,8 +11,8 @@ from rltrain.config import changes, compose
 from rltrain.config.arguments import parse
 from rltrain.config.schema import Config
 from rltrain.envs.runner import Runner
-from rltrain.runs.launch import torch_threads
 from rltrain.runs.policy import LoadedPolicy
+from rltrain.runs.threads import torch_threads
 from rltrain.training import registry
 from rltrain.training.evaluation import Episode, play
 

@@ -77,13 +77,12 @@ def record_exit(sweep: Sweep, job: Job, code: int, error: str = "") -> None:
 
 def train(sweep: Sweep, job: Job, cores: int | None) -> None:
     from rltrain.runs import launch
-    from rltrain.video.clips import Clips
 
     folder = sweep.run(job)
     if folder.holds_run:
-        launch.resume(folder.path, job.changes, cores=cores, quiet=True, clips=Clips)
+        launch.resume(folder.path, job.changes, cores=cores, quiet=True)
     else:  # read as a resume reads it, which finds code that has moved since
-        launch.start(changes.apply(job.config, []), folder.path, cores=cores, quiet=True, clips=Clips)
+        launch.start(changes.apply(job.config, []), folder.path, cores=cores, quiet=True)
 
 
 def _main(sweep: Sweep, job: Job, cores: int | None, stop: Connection, errors: Connection) -> None:

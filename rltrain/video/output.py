@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 from PIL import Image
 
 from rltrain.base.errors import ConfigError, RunError, require
+from rltrain.base.files import replace
 
 Picture = Image.Image
 Pictures = Iterable[Picture]
@@ -58,7 +59,7 @@ def write_mp4(pictures: Pictures, fps: float, path: Path) -> None:
                 writer.send(picture.tobytes())
         if not _is_whole(partial):
             raise RunError(f"ffmpeg could not finish {path}.")
-        partial.replace(path)
+        replace(partial, path)
 
 
 def _is_whole(mp4: Path) -> bool:

@@ -7,7 +7,7 @@ import pytest
 import torch
 import yaml
 
-from rltrain.base import memory
+from rltrain.base import cgroups, memory
 from rltrain.base.errors import ConfigError
 from rltrain.config.arguments import parse
 from tests.support import TINY, config_of, parts_of, words
@@ -132,8 +132,8 @@ def test_a_buffer_beyond_the_containers_memory(workdir, monkeypatch):
     (workdir / "memory.max").write_text("max\n")
     used = memory.psutil.Process().memory_info().rss
     (workdir / "job/memory.max").write_text(f"{used + 100_000_000}\n")
-    monkeypatch.setattr(memory, "CGROUPS", workdir)
-    monkeypatch.setattr(memory, "MEMBERSHIP", workdir / "membership")
+    monkeypatch.setattr(cgroups, "ROOT", workdir)
+    monkeypatch.setattr(cgroups, "MEMBERSHIP", workdir / "membership")
     with pytest.raises(ConfigError, match=r"needs 0\.4 GB of memory, and 0\.1 GB is available") as refusal:
         parts_of(TINY, "env=pendulum buffer=uniform buffer.capacity=1e7")
     fits = re.search(r"(buffer.capacity=\d+) would fit", str(refusal.value))[1]

@@ -1,7 +1,5 @@
 """A run's outputs, each of which follows the run and can be wound back to a checkpoint."""
 
-from typing import Any
-
 from rltrain.envs.factory import Factory
 from rltrain.runs.observers.base import Observer
 from rltrain.runs.observers.checkpoints import CheckpointWriter
@@ -9,14 +7,15 @@ from rltrain.runs.observers.files import MetricsFile, SummaryFile
 from rltrain.runs.observers.progress import ProgressDisplay
 from rltrain.runs.observers.tensorboard import TensorBoard, Videos
 from rltrain.runs.run import Run
+from rltrain.video.clips import Clips
 
 __all__ = ["Observer", "observers_for"]
 
 
-def observers_for(run: Run, factory: Factory | None, clips: Any) -> list[Observer]:
+def observers_for(run: Run, factory: Factory | None) -> list[Observer]:
     """In the order in which they hear of each event: the summary never tells of more than is on disk."""
     board = TensorBoard(run)
     observers = [MetricsFile(run), board, CheckpointWriter(run), SummaryFile(run), ProgressDisplay(run)]
-    if clips and run.config.eval.video_every:
-        observers.append(Videos(run, board, clips(run.config, factory)))
+    if run.config.eval.video_every:
+        observers.append(Videos(run, board, Clips(run.config, factory)))
     return observers
