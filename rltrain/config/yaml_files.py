@@ -25,6 +25,9 @@ def read_yaml(file: Path) -> DictConfig | ListConfig:
         text = file.read_text("utf-8-sig")
     except UnicodeError:
         raise ConfigError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+    if pasted := re.search(r"(?m)^[ \w-]*:?\xa0", text):  # it looks like a space, and becomes part of a key
+        line = text.count("\n", 0, pasted.start()) + 1
+        raise ConfigError(f"{file}, line {line} has a no-break space, as pasted text may. Type a plain one.")
     pieces, done = [], 0
     for event, keys in _plain_values(yaml.parse(_named(text, file), yaml.SafeLoader), file):
         meant = _as_meant(event.value, keys, f"{file}, line {event.start_mark.line + 1}")

@@ -71,6 +71,7 @@ def doubling(line):
         ("x: " + "[" * 5000, "limit of 32 levels"),
         ("x: &x [1, *x]", "*x stands inside what it names"),
         ("env: {kwargs: {a: ['${..b}'], b: ['${..a}']}}", "refers to itself"),
+        ("train:\n\xa0\xa0epochs: 3", "line 3 has a no-break space"),
         ("#" * 1_000_000, "limit of 1,000,000 bytes"),
     ],
     ids=[
@@ -81,6 +82,7 @@ def doubling(line):
         "deep",
         "circle",
         "circle of references",
+        "pasted",
         "large",
     ],
 )
