@@ -30,7 +30,7 @@ from rltrain.config.limits import check_interpolations
 from rltrain.config.options import check_tuned
 from rltrain.config.paths import with_absolute_paths
 from rltrain.config.schema import Config
-from rltrain.config.yaml_files import read_yaml
+from rltrain.config.yaml_files import check_spaces, read_yaml
 
 SECTIONS = (*GROUPS, "train", "eval", "checkpoint", "tuned")
 MEANT = {"gpu": "cuda", "None": "none"}  # no near spelling would find these
@@ -44,6 +44,7 @@ class UsersFiles(FileConfigSource):
         file = Path(self.path, self._normalize_file_name(config_path))
         if file.is_relative_to(CONF) or not file.is_file():
             return super().load_config(config_path)
+        check_spaces(file)
         result = ConfigResult(self.provider, self.full_path(), read_yaml(file), {})
         text = re.sub(r"(?m)^\s*(#(?!\s*@).*|---\s*)$", "", file.read_text("utf-8-sig"))
         result.header = self._get_header_dict(text)

@@ -16,25 +16,32 @@ from rltrain.config.limits import MOST_BYTES, MOST_LEVELS, MOST_VALUES
 UNTYPED = {"kwargs", "wrappers", "network"}  # no schema says what the values under these keys should be
 
 
-def read_yaml(file: Path) -> DictConfig | ListConfig:
-    if file.stat().st_size > MOST_BYTES:
-        raise ConfigError(
-            f"{file} is larger than the limit of {MOST_BYTES:,} bytes. Keep data in a file of its own."
-        )
+def read_yaml(file: Path, leeway: int = 1) -> DictConfig | ListConfig:
+    """`leeway` multiplies the limits."""
+    if file.stat().st_size > leeway * MOST_BYTES:
+        raise ConfigError(f"{file} is larger than the limit of {leeway * MOST_BYTES:,} bytes.")
     try:
         text = file.read_text("utf-8-sig")
     except UnicodeError:
         raise ConfigError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
-    if pasted := re.search(r"(?m)^[ \w-]*:?\xa0", text):  # it looks like a space, and becomes part of a key
-        line = text.count("\n", 0, pasted.start()) + 1
-        raise ConfigError(f"{file}, line {line} has a no-break space, as pasted text may. Type a plain one.")
     pieces, done = [], 0
-    for event, keys in _plain_values(yaml.parse(_named(text, file), yaml.SafeLoader), file):
+    for event, keys in _plain_values(yaml.parse(_named(text, file), yaml.SafeLoader), file, leeway):
         meant = _as_meant(event.value, keys, f"{file}, line {event.start_mark.line + 1}")
         if meant != event.value:
             pieces += [text[done : event.end_mark.index - len(event.value)], meant]
             done = event.end_mark.index
     return OmegaConf.load(_named("".join(pieces) + text[done:], file))
+
+
+def check_spaces(file: Path) -> None:
+    """A no-break space looks like a space, but becomes part of the key beside it."""
+    with file.open(encoding="utf-8-sig", errors="replace") as stream:
+        lines = stream.read(MOST_BYTES).split("\n")
+    for number, line in enumerate(lines, 1):
+        if re.match(r" *(\xa0\s*[\w-]+:|[\w-]+:\xa0)", line):
+            raise ConfigError(
+                f"{file}, line {number} has a no-break space, as pasted text may. Type a plain one."
+            )
 
 
 def _as_meant(value: str, keys: list[str], where: str) -> str:
@@ -68,7 +75,9 @@ class Open:
     key: str = ""
 
 
-def _plain_values(events: Iterable[yaml.Event], file: Path) -> Iterator[tuple[yaml.ScalarEvent, list[str]]]:
+def _plain_values(
+    events: Iterable[yaml.Event], file: Path, leeway: int
+) -> Iterator[tuple[yaml.ScalarEvent, list[str]]]:
     """Each unquoted value, with the keys above it. Stops at a limit before anything is built."""
     stack, values = [Open(None, False, 0)], 0
     anchors: dict[str | None, tuple[int, int]] = {}
@@ -93,13 +102,13 @@ def _plain_values(events: Iterable[yaml.Event], file: Path) -> Iterator[tuple[ya
         else:
             continue
         values += size
-        if values > MOST_VALUES:
+        if values > leeway * MOST_VALUES:
             raise ConfigError(
-                f"{file} holds more than the limit of {MOST_VALUES:,} keys and values, "
+                f"{file} holds more than the limit of {leeway * MOST_VALUES:,} keys and values, "
                 "with its aliases expanded."
             )
-        if len(stack) - 1 + depth > MOST_LEVELS:
-            raise ConfigError(f"{file} is nested deeper than the limit of {MOST_LEVELS} levels.")
+        if len(stack) - 1 + depth > leeway * MOST_LEVELS:
+            raise ConfigError(f"{file} is nested deeper than the limit of {leeway * MOST_LEVELS} levels.")
         if not isinstance(event, yaml.CollectionStartEvent):
             stack[-1].children += 1
             stack[-1].depth = max(stack[-1].depth, depth + 1)

@@ -17,6 +17,7 @@ from omegaconf import OmegaConf
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.files import write_text
 from rltrain.config.schema import Config
+from rltrain.config.yaml_files import read_yaml
 
 OWN_FILES = ("config.yaml", "summary.json", "metrics.csv", "train.log", "checkpoints")
 EVENTS = "events.out.tfevents.*"
@@ -105,8 +106,9 @@ class RunFolder:
 
     def read_config(self) -> dict[str, Any]:
         try:
-            data: Any = OmegaConf.to_container(OmegaConf.load(self.config_file))
-        except (OSError, UnicodeError, yaml.YAMLError) as error:
+            # It joins several files, and is written less tightly than they may be.
+            data: Any = OmegaConf.to_container(read_yaml(self.config_file, leeway=2))
+        except (OSError, yaml.YAMLError) as error:
             raise ConfigError(f"Cannot read {self.config_file}: {error}") from None
         if not isinstance(data, dict):
             raise ConfigError(f"{self.config_file} holds no config.")

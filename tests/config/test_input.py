@@ -8,6 +8,7 @@ from rltrain.base.errors import ConfigError
 from rltrain.base.notices import channel
 from rltrain.config.keys import GROUPS, flatten_keys
 from rltrain.config.synonyms import OUR_KEYS
+from rltrain.runs.folder import RunFolder
 from tests.support import config_of
 
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -55,6 +56,15 @@ def test_an_envs_arguments(written, value, notice, read):
 def test_aliases_and_references_still_work(read):
     config, _ = read("env: {kwargs: {a: &a {x: 1}, b: {<<: *a, y: '${..a.x}'}, c: '${env.kwargs.b}'}}")
     assert config.env.kwargs["c"] == {"x": 1, "y": 1}
+
+
+def test_a_runs_own_config_comes_back_as_it_was_written(read, workdir):
+    config, _ = read("env: {kwargs: {x: ['010', '09', '17:30', '-.5', 'NO', 1e-7, \"a\\n\\_b\"]}}")
+    folder = RunFolder(workdir)
+    folder.write_config(config)
+    assert folder.read_config() == config.plain()
+    folder.config_file.write_text("seed: 010")
+    assert folder.read_config() == {"seed": 10}
 
 
 def doubling(line):
