@@ -26,6 +26,7 @@ def read_yaml(file: Path, leeway: int = 1) -> DictConfig | ListConfig:
         raise ConfigError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
     pieces, done = [], 0
     for event, keys in _plain_values(yaml.parse(_named(text, file), yaml.SafeLoader), file, leeway):
+        assert event.start_mark and event.end_mark
         meant = _as_meant(event.value, keys, f"{file}, line {event.start_mark.line + 1}")
         if meant != event.value:
             pieces += [text[done : event.end_mark.index - len(event.value)], meant]

@@ -90,3 +90,10 @@ def test_when_each_stream_gets_new_noise(perturb, after_cycle, after_reset):
     noise.on_cycle(policy, buffer, Progress())
     assert changed_by(lambda: noise.on_cycle(policy, buffer, Progress())) == after_cycle
     assert changed_by(lambda: noise.on_reset(np.array([1]))) == after_reset
+
+
+def test_sigma_stops_with_a_notice_if_delta_cannot_be_reached():
+    noise, policy, buffer = setting(sigma=999, delta=9)
+    with pytest.warns(UserWarning, match="noise.delta"):
+        noise.on_cycle(policy, buffer, Progress())
+    assert noise.sigma == 1000
