@@ -66,7 +66,8 @@ def walk(root: Path) -> None:
         seconds = seconds_of(folder, f"train.target_return=303 seed={seed}")
         summary = RunFolder.existing(folder).read_summary()
         with open_player(folder, "best", ROWS["ddpg_walker"].scored_on) as policy:
-            score = statistics.fmean(policy.play(FIRST_EPISODE_SEED + i).score for i in range(100))
+            episodes = policy.play(range(FIRST_EPISODE_SEED, FIRST_EPISODE_SEED + 100))
+            score = statistics.fmean(episode.score for episode in episodes)
         shares = " | ".join(f"{summary[key] / seconds:.1%}" for key in ("eval_seconds", "save_seconds"))
         print(f"| {seed} | {seconds:.0f} | {summary['env_steps']:,} | {shares} | {score:.1f} |", flush=True)
 

@@ -34,7 +34,7 @@ def trained(arguments: list[str], folder: Path) -> None:
     wanted, stored = compose.to_config(compose.compose(parsed), parsed).plain(), run.read_config()
     for group in ("agent", "env", "buffer", "noise", "train", "eval"):
         for key, value in stored[group].items():
-            if wanted[group].get(key) != value:
+            if key != "folder" and wanted[group].get(key) != value:
                 sys.exit(f"{folder} was trained with another {group}.{key}. Remove it to train anew.")
     if run.read_summary()["status"] != "finished":
         rltrain.resume(folder)
@@ -45,7 +45,7 @@ def scored(row: Row, seed: int, folder: Path) -> dict[str, Any]:
     file = folder / f"score-{row.episodes}.json"
     if not file.exists():
         with open_player(folder, "best", row.scored_on) as policy:
-            episodes = [policy.play(FIRST_EPISODE_SEED + i) for i in range(row.episodes)]
+            episodes = policy.play(range(FIRST_EPISODE_SEED, FIRST_EPISODE_SEED + row.episodes))
         scores = [episode.score for episode in episodes]
         info = {key: statistics.fmean(episode.info[key] for episode in episodes) for key in episodes[0].info}
         file.write_text(

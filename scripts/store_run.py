@@ -130,7 +130,9 @@ def store(overrides: str, target: Path) -> None:
     to_config = compose.to_config
 
     def without_paths(*arguments: Any) -> Any:
-        return to_config(*arguments).model_copy(update={"code_paths": []})
+        config = to_config(*arguments)
+        config.code_paths, config.env.folder = [], None
+        return config
 
     # Neither this machine's folders nor its name, which TensorBoard puts in its file's.
     with tempfile.TemporaryDirectory() as folder, chdir(folder), patch("socket.gethostname", lambda: "host"):

@@ -1,11 +1,10 @@
 """Importing the code that a config names: `package.module.Name`, `module:Name` or `file.py:Name`."""
 
-import importlib
+import copy
 import pkgutil
 import sys
-import sysconfig
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
@@ -13,17 +12,17 @@ from types import ModuleType
 from typing import Any
 
 from rltrain.base.errors import ConfigError, RunError, suggest
-
-LIBRARIES = [Path(__file__).parents[1], *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib"))]
+from rltrain.base.imports import among_neighbours, is_library, prefer
 
 
 def is_file_target(target: str) -> bool:
     return target.rpartition(":")[0].endswith(".py")
 
 
-def extend_path(folders: Iterable[str]) -> None:
-    sys.path.extend(folder for folder in folders if folder not in sys.path)
-    importlib.invalidate_caches()
+def extend_path(folders: list[str]) -> None:
+    """Let modules be imported from a config's `code_paths`, ahead of any other run's."""
+    for folder in reversed(folders):
+        prefer(Path(folder))
 
 
 def import_owner(target: str) -> ModuleType:
@@ -55,7 +54,7 @@ def lacking(label: str, module: ModuleType, name: str) -> ConfigError:
 
 def instantiate(entry: str | dict[str, Any], *args: Any) -> Any:
     """Call a target, or a mapping's `_target_` with the mapping's other keys, on `args`."""
-    kwargs = {"_target_": entry} if isinstance(entry, str) else dict(entry)
+    kwargs = {"_target_": entry} if isinstance(entry, str) else copy.deepcopy(dict(entry))
     if "_target_" not in kwargs:
         raise ConfigError(f"{entry} needs a _target_ that names a class or function.")
     target = kwargs.pop("_target_")
@@ -73,9 +72,7 @@ def making(name: str) -> Iterator[None]:
     except (Exception, SystemExit) as cause:
         message = f"Cannot make {name}: {type(cause).__name__}: {' '.join(str(cause).split())}"
         files = [frame.filename for frame in traceback.extract_tb(cause.__traceback__)]
-        if all(
-            file.startswith("<frozen") or any(map(Path(file).is_relative_to, LIBRARIES)) for file in files
-        ):
+        if all(map(is_library, files)):
             raise ConfigError(message) from None
         error = RunError(message)
         error.add_note(traceback.format_exc())
@@ -102,14 +99,14 @@ def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise ConfigError(f"There is no file {path}.")
     source = path.read_bytes()
-    if (path, source) not in _files:
-        extend_path([str(path.parent)])  # the file may import its neighbours
-        module = ModuleType(f"_rltrain_{path.stem}_{len(_files)}")
-        module.__file__ = str(path)
-        if packages := list(takewhile(lambda folder: (folder / "__init__.py").is_file(), path.parents)):
-            extend_path([str(packages[-1].parent)])
+    packages = list(takewhile(lambda folder: (folder / "__init__.py").is_file(), path.parents))
+    extend_path([str(packages[-1].parent)] if packages else [])
+    with among_neighbours(path):  # also when it is loaded, for the imports within its functions
+        if (path, source) not in _files:
+            module = ModuleType(f"_rltrain_{path.stem}_{len(_files)}")
+            module.__file__ = str(path)
             module.__package__ = ".".join(folder.name for folder in reversed(packages))
-        sys.modules[module.__name__] = module
-        exec(compile(source, path, "exec"), vars(module))
-        _files[path, source] = module
+            sys.modules[module.__name__] = module
+            exec(compile(source, path, "exec"), vars(module))
+            _files[path, source] = module
     return _files[path, source]

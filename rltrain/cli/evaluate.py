@@ -57,7 +57,7 @@ def main(argv: list[str]) -> None:
         redirect_stdout(sys.stderr),
         open_player(folder.path, arguments.checkpoint, arguments.overrides) as player,
     ):
-        episodes = [player.play(arguments.seed + i) for i in range(arguments.episodes)]
+        episodes = player.play(range(arguments.seed, arguments.seed + arguments.episodes))
     returns = [episode.score for episode in episodes]
     names = dict.fromkeys(name for episode in episodes for name in episode.info)
     info = {name: statistics.fmean(e.info[name] for e in episodes if name in e.info) for name in names}

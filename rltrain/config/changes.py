@@ -1,10 +1,11 @@
 """Changing the config of a run that exists."""
 
+import os
 from collections.abc import Sequence
 from fnmatch import fnmatch
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -12,20 +13,28 @@ from rltrain.base.errors import ConfigError
 from rltrain.config.checks import PARTS, load_part, validate
 from rltrain.config.compose import prefer_epochs
 from rltrain.config.keys import as_typed, flatten_keys, parse_override, unknown_key
-from rltrain.config.paths import after_a_move, with_absolute_paths
+from rltrain.config.paths import texts_in, with_absolute_paths, without_folders
 from rltrain.config.schema import Config
+from rltrain.config.sources import Origin, after_a_move, check_found
 
 # Keys that shape no stored state. An agent, a buffer or a noise marks its own.
 RESUMABLE = (
     *("train.*", "checkpoint.*", "device.*", "code_paths"),
     *("eval.episodes", "eval.confirm_*", "eval.max_steps", "eval.video_every"),
-    *("env.id", "env.workers", "env.replay"),
+    *("env.id", "env.workers", "env.replay", "env.on_error", "env.timeout_seconds", "env.folder"),
 )
 
 
-def apply(data: dict[str, Any], overrides: Sequence[str]) -> Config:
-    """A stored config with `key=value` overrides."""
-    data = after_a_move(validate(data)).plain()  # with the keys that were added since it was stored
+def apply(data: dict[str, Any], overrides: Sequence[str], origin: Origin | None = None) -> Config:
+    """A stored config with `key=value` overrides. `origin` serves to find its code if that has moved."""
+    given = values_of(overrides)
+    # With the keys that were added since it was stored.
+    data = after_a_move(validate(data), origin, given.get("env.folder")).plain()
+    typed = texts_in(
+        [value for key, value in given.items() if key.startswith(("env.kwargs", "env.wrappers"))]
+    )
+    if any(os.path.exists(text) and not Path(text).is_absolute() for text in typed):  # noqa: PTH110 (never raises)
+        data["env"]["folder"] = "."  # a relative path means what it does where it was typed
     tree, known = OmegaConf.create(data), flatten_keys(data)
     overrides = [as_typed(override) for override in overrides]
     for override in map(parse_override, overrides):
@@ -43,19 +52,30 @@ def apply(data: dict[str, Any], overrides: Sequence[str]) -> Config:
     changed: Any = OmegaConf.to_container(tree)
     config = with_absolute_paths(validate(changed))
     prefer_epochs(config, overrides)
+    if origin and "env.id" not in given:
+        check_found(config, origin)
     return config
 
 
+def values_of(overrides: Sequence[str]) -> dict[str, Any]:
+    parsed = (parse_override(as_typed(override)) for override in overrides)
+    return {override.key_or_group: override.value() for override in parsed}
+
+
 def check_resumable(stored: Config, wanted: Config) -> None:
-    stored = after_a_move(stored)
+    old_config, new_config = without_folders(stored), without_folders(wanted)
     for group in PARTS:
-        if getattr(stored, group).target == getattr(wanted, group).target:
+        if getattr(old_config, group).target == getattr(new_config, group).target:
+            getattr(stored, group).target = getattr(wanted, group).target
+            stored.code_paths = wanted.code_paths
             load_part(stored, group)
             load_part(wanted, group)
     before, after = flatten_keys(stored.plain()), flatten_keys(wanted.plain())
+    unmoved = flatten_keys(old_config.plain()), flatten_keys(new_config.plain())
     for key in sorted(before.keys() | after.keys(), key=lambda key: key not in after):
         old, new = before.get(key), after.get(key)
         same = old == new or repr(old) == repr(new)  # NaN differs from itself
+        same = same or repr(unmoved[0].get(key)) == repr(unmoved[1].get(key))
         if not same and not _is_resumable(wanted, key):
             raise ConfigError(
                 f"{key} cannot change on resume (from {old} to {new}). "
@@ -68,12 +88,3 @@ def _is_resumable(config: Config, key: str) -> bool:
     if group in PARTS:
         return getattr(config, group).is_resumable(name.partition(".")[0])
     return any(fnmatch(key, pattern) for pattern in RESUMABLE)
-
-
-def check_same_spaces(stored: Any, now: Any) -> None:
-    try:
-        np.testing.assert_equal(now, stored)
-    except AssertionError:
-        raise ConfigError(
-            "The env's observation or action space differs from the one that was trained on."
-        ) from None

@@ -1,6 +1,6 @@
 """The `env` section's schema. Defaults and comments stand in conf/env/base.yaml."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, PlainSerializer
 
@@ -30,6 +30,15 @@ class EnvConfig(Section):
     failure_reward: Number | None
     terminal_on_life_loss: bool
     replay: bool
+    reseed: bool = True
+    on_error: Literal["stop", "skip"] = "stop"
+    timeout_seconds: Positive | None = None
+    folder: str | None = None
+
+    @property
+    def in_workers(self) -> bool:
+        """Only an env in another process can be stopped when it hangs."""
+        return self.workers or self.timeout_seconds is not None
 
     @property
     def label(self) -> str:

@@ -1,71 +1,87 @@
 """The paths to a user's code and data that a config holds."""
 
-import hashlib
-import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from rltrain.base.loading import is_file_target
 from rltrain.config.schema import Config
 
-ELEVATOR, TRAFFIC_NAMES = "rltrain/Elevator-v0", ("uniform", "day")
+Change = Callable[[Path], Path]
 
 
 def with_absolute_paths(config: Config) -> Config:
-    """So that the run resumes from any directory."""
-    config.init_from = config.init_from and str(_absolute(Path(config.init_from)))
-    return _mapped(config, _absolute)
+    """So that the run resumes from any directory. The env makes its own `path_kwargs` absolute."""
+    config.init_from = config.init_from and str(absolute(Path(config.init_from)))
+    config.env.folder = config.env.folder or "."
+    return mapped(config, absolute, lambda path: path)
 
 
-def after_a_move(config: Config) -> Config:
-    """Code that is gone from where a stored config says is looked for under the working directory."""
-    # The shortest is the directory that the run was started from, or holds it.
-    roots = sorted(map(Path, config.code_paths), key=lambda root: len(root.parts))
+def without_folders(config: Config) -> Config:
+    """A copy that stays the same when the project moves."""
+    roots = roots_of(config)
 
-    def found(path: Path) -> Path:
-        here = (Path.cwd() / path.relative_to(root) for root in roots if path.is_relative_to(root))
-        return next((candidate for candidate in (path, *here) if candidate.exists()), path)
+    def within_project(path: Path) -> Path:
+        return next((path.relative_to(root) for root in roots if path.is_relative_to(root)), path)
 
-    return _mapped(config, found)
+    return mapped(config.model_copy(deep=True), lambda path: Path(path.name), within_project)
 
 
-def fingerprints(config: Config) -> dict[str, str]:
-    """A hash of each of the user's own files that the config names, once they are imported."""
-    named = [config.env.id, config.agent.target, config.buffer.target, config.noise.target]
-    named += [entry if isinstance(entry, str) else entry["_target_"] for entry in config.env.wrappers]
-    named += [config.agent.network["_target_"]] if config.agent.network else []
-    hashes = {}
-    for target in named:
-        owner = target.rpartition(":" if ":" in target else ".")[0]
-        file = owner if is_file_target(target) else getattr(sys.modules.get(owner), "__file__", None)
-        if file and Path(file).is_file() and not owner.startswith("rltrain."):
-            hashes[file] = hashlib.sha256(Path(file).read_bytes()).hexdigest()
-    return hashes
+def texts_in(value: Any) -> list[str]:
+    if isinstance(value, dict | list):
+        return [
+            text for item in (value.values() if isinstance(value, dict) else value) for text in texts_in(item)
+        ]
+    return [value] if isinstance(value, str) and value else []
 
 
-def _absolute(path: Path) -> Path:
+def roots_of(config: Config, *more: Path) -> list[Path]:
+    """The outermost of the config's folders."""
+    folders = {*map(Path, filter(None, [*config.code_paths, config.env.folder])), *more}
+    return sorted(folder for folder in folders if folders.isdisjoint(folder.parents))
+
+
+def targets_of(config: Config) -> list[str]:
+    entries = [config.env.id, config.agent.target, config.buffer.target, config.noise.target]
+    entries += filter(None, [*config.env.wrappers, config.agent.network])  # type: ignore[arg-type]
+    return [str(entry.get("_target_") if isinstance(entry, dict) else entry) for entry in entries]
+
+
+def code_files(config: Config) -> list[Path]:
+    return [Path(target.rpartition(":")[0]) for target in targets_of(config) if is_file_target(target)]
+
+
+def absolute(path: Path) -> Path:
     return path.expanduser().resolve()
 
 
-def _mapped(config: Config, change: Callable[[Path], Path]) -> Config:
+def mapped(config: Config, code: Change, data: Change) -> Config:
+    """`code` changes the files of targets and the folders, and `data` any absolute path among arguments."""
+
+    def argument(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: argument(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [argument(item) for item in value]
+        with suppress(OSError, ValueError):
+            if isinstance(value, str) and Path(value).is_absolute() and data(Path(value)) != Path(value):
+                return str(data(Path(value))) + value[len(value.rstrip("/")) :]
+        return value
+
     def target(entry: Any) -> Any:
         if isinstance(entry, dict) and "_target_" in entry:
-            return entry | {"_target_": target(str(entry["_target_"]))}
+            return argument(entry) | {"_target_": target(str(entry["_target_"]))}
         if not (isinstance(entry, str) and is_file_target(entry)):
             return entry
         file, _, name = entry.rpartition(":")
-        return f"{change(Path(file))}:{name}"
+        return f"{code(Path(file))}:{name}"
 
     for part in (config.agent, config.buffer, config.noise):
         part.target = target(part.target)
     config.agent.network = target(config.agent.network)
-    config.env.id = target(config.env.id)
-    config.env.wrappers = [target(wrapper) for wrapper in config.env.wrappers]
-    traffic = config.env.kwargs.get("traffic")
-    if config.env.id == ELEVATOR and isinstance(traffic, str) and traffic not in TRAFFIC_NAMES:
-        file = change(Path(traffic))
-        if file.is_file():
-            config.env.kwargs["traffic"] = str(file)
-    config.code_paths = [str(change(Path(folder))) for folder in config.code_paths]
+    env = config.env
+    env.id, env.wrappers, env.kwargs = target(env.id), list(map(target, env.wrappers)), argument(env.kwargs)
+    env.folder = env.folder and str(code(Path(env.folder)))
+    config.code_paths = [str(code(Path(folder))) for folder in config.code_paths]
     return config

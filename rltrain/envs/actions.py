@@ -85,8 +85,8 @@ class ScaledActions(ActionCodec):
                 raise ConfigError(
                     f"env.action_bounds={list(bounds)} leaves nothing of the action space {space}."
                 )
-        # Some envs write "unbounded" as the largest float.
-        for dimension in np.flatnonzero(np.maximum(np.abs(low), np.abs(high)).astype(float) > 1e30):
+        unbounded = np.concatenate([_unbounded(leaf).ravel() for _, leaf in self.leaves])
+        for dimension in np.flatnonzero(unbounded) if bounds is None else ():
             raise ConfigError(
                 f"Dimension {dimension} of the action space is unbounded "
                 f"({low[dimension]} to {high[dimension]}). Set its range with env.action_bounds=[LOW,HIGH]."
@@ -111,6 +111,13 @@ class ScaledActions(ActionCodec):
         return ((self._join(action) - self.middle) / np.where(self.reach > 0, self.reach, 1)).astype(
             np.float32
         )
+
+
+def _unbounded(box: spaces.Box) -> Array:
+    """Some envs write "unbounded" as the largest number of their dtype."""
+    reach = np.maximum(np.abs(box.low.astype(float)), np.abs(box.high.astype(float)))
+    limit = 1e30 if box.dtype.kind == "f" else 2**31 - 1 if box.dtype.itemsize == 4 else 2**53
+    return np.asarray(~(box.bounded_below & box.bounded_above) | (reach >= limit))
 
 
 def action_codec(space: Space, bounds: tuple[float, float] | None = None) -> ActionCodec:

@@ -1,5 +1,6 @@
 """Both ways between an env's spaces and an agent's rows."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,16 +9,17 @@ from gymnasium import Space, spaces
 from rltrain.base.errors import ConfigError
 from rltrain.base.spec import Array, Spec
 from rltrain.config.env import EnvConfig
-from rltrain.envs.actions import action_codec
+from rltrain.envs.actions import JointActions, action_codec
+from rltrain.envs.masks import MaskCodec
 from rltrain.envs.observations import ObservationCodec, push
-from rltrain.envs.spaces import Description, assemble, describe, leaves, member_space, pick, rebuild
+from rltrain.envs.spaces import Description, assemble, describe, in_shape, leaves, member_space, pick, rebuild
 
 
 class Codec:
     """For a team env, what it encodes and decodes has a leading axis of members."""
 
     def __init__(self, description: Description, config: EnvConfig) -> None:
-        self.config, self.team = config, config.team
+        self.description, self.config, self.team = description, config, config.team
         self.observation_space, self.action_space = (
             rebuild(description["obs"]),
             rebuild(description["action"]),
@@ -35,8 +37,16 @@ class Codec:
             raise ConfigError("env.action_mask=true needs discrete actions.")
 
     @staticmethod
-    def describe(observation_space: Space, action_space: Space) -> Description:
-        return {"obs": describe(observation_space), "action": describe(action_space)}
+    def describe(observation_space: Space, action_space: Space, mask_method: bool = False) -> Description:
+        """`mask_method` says that the env has sb3-contrib's `action_masks`, and so its layout of masks."""
+        both = {"obs": describe(observation_space), "action": describe(action_space)}
+        return both | {"mask_method": True} if mask_method else both
+
+    @cached_property
+    def masks(self) -> MaskCodec:
+        if not isinstance(self.actions, JointActions):
+            raise ValueError("only discrete actions have masks")
+        return MaskCodec(self.actions, self.members, self.description.get("mask_method"))
 
     def spec(self, turn_based: bool = False) -> Spec:
         first, *rest = self.observations.shape
@@ -55,7 +65,8 @@ class Codec:
     def encode(self, obs: Any, before: Array | None = None) -> Array:
         """`obs`, stacked onto the episode's encoded observation `before`."""
         frame = self._encode_team(obs) if self.team else self.observations.encode(obs)
-        return push(before, frame, self.config.frame_stack, axis=int(self.team))
+        depth = self.config.frame_stack
+        return frame if depth == 1 else push(before, frame, depth, axis=int(self.team))
 
     def decode(self, rows: Array) -> Any:
         """The env's action, from a row for each member."""
@@ -77,7 +88,10 @@ class Codec:
 
     def _encode_team(self, obs: Any) -> Array:
         if self.observations.is_box:
-            return np.array(obs, np.float32).reshape(self.members, *self.observations.shape)
+            rows = in_shape(np.array(obs, np.float32), self.observation_space.shape or ())
+            return rows.reshape(self.members, *self.observations.shape)
+        for path, leaf in leaves(self.observation_space):
+            in_shape(np.asarray(pick(obs, path)), leaf.shape)
         return np.array(
             [self.observations.encode(row) for row in self.members_of(obs, self.observation_space)]
         )

@@ -1,9 +1,13 @@
 """From an env's config to a Gymnasium env."""
 
+import copy
 import inspect
+import itertools
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -13,29 +17,78 @@ from rltrain.base.errors import ConfigError, install_hint, nearest, require
 from rltrain.base.loading import import_owner, instantiate, is_file_target, lacking, locate, making
 from rltrain.base.state import derive_seed, seed_globals
 from rltrain.config.env import FACTORY_ID, EnvConfig
+from rltrain.envs.surroundings import Enclosed, Surroundings
+from rltrain.envs.wrappers import ActionRepeat, WithoutOptions, layers_of
 
 Factory = Callable[..., Any]
 OLD_API = (
     "This env uses the old Gym API. Subclass gymnasium.Env, let reset(seed=None, options=None) return "
     "(obs, info), and let step return (obs, reward, terminated, truncated, info)."
 )
+OLD_RESET = (
+    "This env's reset uses the old Gym API. Let it be reset(seed=None, options=None), and return "
+    "(obs, info). A step that returns (obs, reward, terminated, truncated, info) needs no change."
+)
 
 
 def make_env(
     config: EnvConfig, factory: Factory | None = None, render_mode: str | None = None, seed: int = 0
-) -> gym.Env:
+) -> Enclosed:
     """`seed` is the run's: an env that draws its layout from `np.random` gets the same one every time."""
-    kwargs = config.kwargs | ({"game": config.game} if config.game else {})
+    surroundings = Surroundings(config.folder, derive_seed(seed))
+    with surroundings:
+        factory = factory or _factory(config.id)
+        seed_globals(derive_seed(seed))
+        env = _wrapped(_bare(config, factory, render_mode), config)
+    return Enclosed(env, surroundings)
+
+
+def resolve_paths(config: EnvConfig, factory: Factory | None) -> None:
+    """Make absolute the kwargs that the env's class or function lists in `path_kwargs`."""
+    with Surroundings(config.folder):
+        maker = factory or _factory(config.id) or _entry_point(config.id)
+        declared = getattr(maker, "path_kwargs", ())
+        for name in {declared} if isinstance(declared, str) else set(declared):
+            if name in config.kwargs:
+                words = declared[name] if isinstance(declared, dict) else ()
+                config.kwargs[name] = _absolute(config.kwargs[name], words)
+
+
+def _absolute(value: Any, words: Any) -> Any:
+    """A path that leads nowhere stays as it was typed, for the env's own message."""
+    if isinstance(value, list):
+        return [_absolute(item, words) for item in value]
+    if not isinstance(value, str) or not value or value in words:
+        return value
+    with suppress(OSError, RuntimeError, ValueError):
+        return str(Path(value).expanduser().resolve(strict=True))
+    return value
+
+
+def _entry_point(env_id: str) -> Any:
+    with suppress(gym.error.Error, ConfigError):  # making it will say what is wrong
+        entry = gym.spec(env_id.rpartition(":")[2]).entry_point
+        return locate(entry) if isinstance(entry, str) else entry
+    return None
+
+
+def _bare(config: EnvConfig, factory: Factory | None, render_mode: str | None) -> gym.Env:
+    kwargs = copy.deepcopy(config.kwargs) | ({"game": config.game} if config.game else {})
     kwargs |= {"render_mode": render_mode} if render_mode else {}
-    factory = factory or _factory(config.id)
-    seed_globals(derive_seed(seed))
     with making(f"{config.id} with env.kwargs {kwargs}" if kwargs else config.id):
         env = _call(factory, kwargs, config) if factory else _make_registered(config, kwargs)
-    if factory and config.max_episode_steps:
-        env = gym.wrappers.TimeLimit(env, config.max_episode_steps)
+    if config.max_episode_steps:
+        env = gym.wrappers.TimeLimit(env, config.max_episode_steps) if factory else env
+        limits = [layer for layer in layers_of(env) if isinstance(layer, gym.wrappers.TimeLimit)]
+        for inner_limit in limits[:-1]:
+            inner_limit._max_episode_steps = sys.maxsize
     inner = env.unwrapped
     for owner in (inner, getattr(inner, "observation_space", None), getattr(inner, "action_space", None)):
         _seed_through_globals(owner)
+    return env
+
+
+def _wrapped(env: gym.Env, config: EnvConfig) -> gym.Env:
     if type(env.unwrapped).__module__ == "gymnasium.envs.box2d.bipedal_walker":
         env = instantiate("rltrain.sims.walker:FreshWorld", env)
     for wrapper in config.wrappers:
@@ -43,9 +96,11 @@ def make_env(
         if not isinstance(env, gym.Env):
             raise ConfigError(f"{wrapper} of env.wrappers gave a {type(env).__name__}, not the wrapped env.")
     env = ActionRepeat(env, config.action_repeat) if config.action_repeat > 1 else env
-    # Gymnasium's wrappers pass `options` on.
-    if not _takes(env.unwrapped.reset, "seed", *(["options"] if env is not env.unwrapped else [])):
-        raise ConfigError(OLD_API)
+    if not _takes(env.unwrapped.reset, "seed"):
+        raise ConfigError(OLD_RESET)
+    for inner, outer in itertools.pairwise(layers_of(env)):
+        if not _takes(inner.reset, "options"):  # which Gymnasium's wrappers pass on
+            outer.env = WithoutOptions(inner)
     return env
 
 
@@ -89,6 +144,8 @@ def _call(factory: Factory, kwargs: dict[str, Any], config: EnvConfig) -> gym.En
     except TypeError as error:
         raise ConfigError(f"Cannot make {config.id} with env.kwargs {kwargs}: {error}.") from None
     env = factory(**kwargs)
+    if isinstance(env, gym.vector.VectorEnv):
+        raise ConfigError(f"{config.id} gave a vector env. Give a single env, and set env.num_envs.")
     if not hasattr(env, "reset") or not hasattr(env, "step"):
         raise ConfigError(f"{config.id} gave a {type(env).__name__}, which is no Gymnasium env.")
     if not isinstance(env, gym.Env):
@@ -114,8 +171,10 @@ def _make_registered(config: EnvConfig, kwargs: dict[str, Any]) -> gym.Env:
         hint = install_hint("mujoco") if "mujoco" in str(error).lower() else error
         raise ConfigError(f"{config.id} needs a package that is not installed. {hint}") from None
     except gym.error.UnregisteredEnv as error:
-        match = nearest(name, gym.registry)
+        match = nearest(name, gym.registry, cutoff=0.8)
         hint = f"Did you mean {match}?" if match else "Run `rltrain list` to see the choices."
+        if name == config.id:
+            hint += f" If a package registers it, name the module to import: env=module:{name}."
         if "." in name:
             hint = "For a class or function in a module, write {}:{}.".format(*name.rsplit(".", 1))
         known = isinstance(error, gym.error.VersionNotFound)
@@ -130,24 +189,3 @@ def _make_registered(config: EnvConfig, kwargs: dict[str, Any]) -> gym.Env:
         raise ConfigError(
             f"Cannot make {config.id} with env.kwargs {kwargs}: {str(error).split(' was raised')[0]}"
         ) from None
-
-
-class ActionRepeat(gym.Wrapper):
-    """Takes each action several times, and sums the rewards."""
-
-    def __init__(self, env: gym.Env, repeats: int) -> None:
-        super().__init__(env)
-        self.repeats = repeats
-
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        total: Any = 0.0
-        shares: Any = 0.0
-        for _ in range(self.repeats):
-            obs, reward, terminated, truncated, info = self.env.step(action)
-            total = total + reward
-            if isinstance(info.get("reward"), np.ndarray):  # a team's, by member
-                shares = shares + info["reward"]
-                info = info | {"reward": shares}
-            if terminated or truncated:
-                break
-        return obs, total, terminated, truncated, info

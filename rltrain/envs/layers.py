@@ -6,12 +6,13 @@ import gymnasium as gym
 from gymnasium import wrappers
 
 from rltrain.base.state import State
-from rltrain.envs.factory import ActionRepeat
+from rltrain.envs.wrappers import ActionRepeat, layers_of
 
-# Wrappers that need no `state_dict`: they hold nothing, or only what `Layers` saves for them.
+# Wrappers that need no `state_dict`: they hold nothing, or only what `Layers` and `Normalizers` save.
 UNDERSTOOD = (
     *(wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker, ActionRepeat),
     *(wrappers.TransformAction, wrappers.TransformObservation, wrappers.TransformReward),
+    *(wrappers.NormalizeObservation, wrappers.NormalizeReward),
 )
 
 
@@ -19,9 +20,7 @@ class Layers:
     """An env and its wrappers, innermost first."""
 
     def __init__(self, env: gym.Env) -> None:
-        self.layers: list[Any] = [env]
-        while isinstance(self.layers[0], gym.Wrapper):
-            self.layers.insert(0, self.layers[0].env)
+        self.layers = layers_of(env)
         self.lacking = " and ".join(
             type(layer).__name__
             for layer in self.layers

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from rltrain.base.spec import Array
-from rltrain.envs.spaces import Path, choices, leaves, pick
+from rltrain.envs.spaces import Path, choices, in_shape, leaves, pick
 
 
 class ObservationCodec:
@@ -28,12 +28,15 @@ class ObservationCodec:
         size = self.pixels + sum(vector.size for vector in self.vectors)
         self.shape = self.image_shape if self.image_shape and not self.vectors else (size,)
         self.is_box = isinstance(space, spaces.Box) and not is_image(space)
+        self.box_shape = space.shape or ()
 
     def encode(self, obs: Any) -> Array:
         """Always a new array, since an env may go on to change its own."""
         if self.is_box:
             flat = np.array(obs, np.float32)
-            return flat if flat.shape == self.shape else flat.reshape(self.shape)
+            if flat.shape == self.box_shape == self.shape:
+                return flat
+            return in_shape(flat, self.box_shape).reshape(self.shape)
         images = [channels_first(pick(obs, path), leaf) for path, leaf in self.images]
         if not self.vectors:
             return np.ascontiguousarray(np.concatenate(images))
@@ -58,7 +61,7 @@ class Vector:
         self.size = int(counts.sum()) if one_hot else math.prod(leaf.shape)
 
     def write(self, value: Any, zeros: Array) -> None:
-        values = np.asarray(value).reshape(len(self.ranges) or self.size)
+        values = in_shape(np.asarray(value), self.leaf.shape).ravel()
         if not self.ranges:
             zeros[:] = self.scale * values
             return
@@ -91,12 +94,23 @@ def image_shape(leaf: Any) -> tuple[int, ...]:
 
 
 def channels_first(image: Any, leaf: Any) -> Array:
-    pixels = np.asarray(image, np.uint8)
-    if pixels.shape != leaf.shape:
-        raise ValueError(f"an image of shape {pixels.shape} is not in {leaf}")
+    pixels = in_shape(np.asarray(image), leaf.shape)
+    if pixels.dtype != np.uint8:
+        pixels = _as_bytes(pixels)
     if has_channels_last(leaf):
         pixels = np.moveaxis(pixels, -1, -3)
     return pixels.reshape(-1, *pixels.shape[-2:])
+
+
+def _as_bytes(image: Array) -> Array:
+    low, high = image.min(), image.max()
+    is_fractions = image.dtype.kind == "f" and high <= 1 and (image % 1).any()
+    if is_fractions or not -1 < low <= high < 256:
+        raise ValueError(
+            f"the space is of uint8 pixels from 0 to 255, and the image holds {image.dtype} from {low:g} "
+            f"to {high:g}. Scale the image to that range, or declare a Box of floats"
+        )
+    return image.astype(np.uint8)
 
 
 def push(stack: Array | None, frame: Array, depth: int, axis: int = 0) -> Array:

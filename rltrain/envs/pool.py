@@ -1,131 +1,176 @@
-"""The training envs, in this process or in workers, behind Gymnasium's vector API."""
+"""The training envs, in this process or in workers."""
 
-import signal
-import traceback
-from contextlib import suppress
+import random
+from contextlib import ExitStack
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-import gymnasium as gym
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+import numpy as np
 
 from rltrain.base.errors import ConfigError, RunError
+from rltrain.base.notices import notify
 from rltrain.base.spec import Array
-from rltrain.base.state import State, derive_seed, global_state, load_global_state
+from rltrain.base.state import State, global_state, globals_preserved, load_global_state, seed_globals
 from rltrain.config.env import EnvConfig
-from rltrain.envs.factory import Factory, make_env
-from rltrain.envs.runner import Outcome, Runner, View
+from rltrain.envs.agreement import difference
+from rltrain.envs.codec import Codec
+from rltrain.envs.factory import Factory
+from rltrain.envs.failures import Failures
+from rltrain.envs.hosts import Host, ask_all, checked, make_host
+from rltrain.envs.runner import Outcome, View
+from rltrain.envs.training import Ending, TrainingRunner
+
+SOUND_STEPS = 100  # without a failure, these end a row of failures, as a whole episode does
+
+# An env's step. One that failed and was replaced has no outcome, and an ending of length 0.
+Result = tuple[Outcome | None, Ending | None]
 
 
-class Ending(NamedTuple):
-    score: float
-    length: int
-    view: View  # of the episode that follows
-
-
-class Failure(NamedTuple):
-    """An error as a value, which crosses from a worker without ending it."""
-
-    error: ConfigError | RunError
-    trace: str
-
-
-class TrainingEnv(gym.Wrapper):
-    """Resets itself, since a vector env's autoreset passes no seed."""
-
-    def __init__(self, config: EnvConfig, factory: Factory | None, seed: int, index: int) -> None:
-        super().__init__(make_env(config, factory, seed=seed))
-        self.runner = Runner(self.env, config)
-        self.config, self.run_seed, self.index, self.episode = config, seed, index, 0
-        self.rows = slice(index * self.runner.codec.members, (index + 1) * self.runner.codec.members)
-
-    def attempt(self, method: str, *args: Any) -> Any:
-        try:
-            return getattr(self, method)(*args)
-        except (ConfigError, RunError) as error:
-            return Failure(error, "")
-        except (Exception, SystemExit) as error:  # as when its window is closed
-            return Failure(RunError(f"it raised {error!r}"), traceback.format_exc())
-
-    def ignore_signals(self) -> None:
-        """A terminal or a scheduler signals the whole group, and a worker must outlive the save."""
-        for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR2"):
-            if hasattr(signal, name):
-                signal.signal(getattr(signal, name), signal.SIG_IGN)
-
-    def close(self) -> None:
-        self.runner.close()
-
-    def describe(self) -> State:
-        return self.runner.description
-
-    def begin(self) -> View:
-        self.episode += 1
-        return self.runner.reset(derive_seed(self.run_seed, self.index, self.episode))
-
-    def advance(self, actions: Array) -> tuple[Outcome, Ending | None]:
-        runner, config = self.runner, self.config
-        outcome = runner.step(actions[self.rows])
-        if config.failure_reward is not None and runner.reward <= config.failure_reward:
-            outcome = outcome._replace(terminated=True)
-        if outcome.terminated or outcome.truncated:
-            return outcome, Ending(runner.score, runner.length, self.begin())
-        if config.terminal_on_life_loss and runner.lost_life:
-            outcome = outcome._replace(terminated=True)
-        return outcome, None
-
-    def snapshot(self) -> State:
-        state = {"episode": self.episode, "runner": self.runner.state_dict()}
-        # A worker has global generators of its own.
-        return state | {"globals": global_state() if self.config.workers else None}
-
-    def restore(self, states: list[State]) -> tuple[View, str | None]:
-        state = states[self.index]
-        self.episode = state["episode"]
-        reason = self.runner.restore(state["runner"])
-        if state["globals"]:
-            load_global_state(state["globals"])
-        return self.begin() if reason else self.runner.view, reason
+def open_hosts(hosts: list[Host], config: EnvConfig, known: Codec | None = None) -> Codec:
+    """Make their envs, which must agree with each other and with `known`. Gives the first one's codec."""
+    with ExitStack() as on_failure:
+        for host in hosts:
+            on_failure.callback(host.close)
+        for reply in ask_all(hosts, "open"):
+            checked(reply)
+        codecs = [Codec(checked(reply), config) for reply in ask_all(hosts, "describe")]
+        for codec in codecs:
+            if found := difference(known or codecs[0], codec):
+                raise ConfigError(f"Each copy of {config.id} must have the same spaces, but in one {found}.")
+        on_failure.pop_all()
+    return codecs[0]
 
 
 class EnvPool:
     def __init__(self, config: EnvConfig, factory: Factory | None, seed: int) -> None:
-        makers = [partial(TrainingEnv, config, factory, seed, index) for index in range(config.num_envs)]
-        self.vector: AsyncVectorEnv | SyncVectorEnv
-        self.local: list[Any] = []
-        if config.workers:
-            self.vector = AsyncVectorEnv(makers, shared_memory=False, autoreset_mode=AutoresetMode.DISABLED)
-            self.call("ignore_signals")
-        else:
-            self.vector = SyncVectorEnv(makers, autoreset_mode=AutoresetMode.DISABLED)
-            self.local = list(self.vector.envs)
-        self.description = self.call("describe")[0]
+        self.config, self.failures = config, Failures(config.on_error)
+        indexes = range(config.num_envs)
+        self.hosts = [make_host(partial(TrainingRunner, config, factory, seed, i), config) for i in indexes]
+        self.codec = open_hosts(self.hosts, config)
+        self.description = self.codec.description
+        self.normalizes, uses_torch = checked(self.hosts[0].ask("traits"))
+        self.swaps_torch = uses_torch and not config.in_workers  # so no other thread may draw from it
+        self.latest_statistics: State | None = None
+        self.episodes = [0 for _ in indexes]
+        self.failed: set[int] = set()  # envs whose failure stops the run
+        self.steps, self.streaks = 0, {}  # by env: its failures in a row, and the step of the last
 
-    def call(self, method: str, *args: Any) -> list[Any]:
-        """A method of `TrainingEnv` on every env. Raises the first failure."""
-        if self.local:
-            results = [env.attempt(method, *args) for env in self.local]
-        else:
-            try:
-                results = list(self.vector.call("attempt", method, *args))
-            except (EOFError, OSError):
-                raise RunError("its worker process died") from None
+    def begin(self, statistics: State | None = None) -> list[View]:
+        """The first episodes. `statistics` are another run's, for normalising wrappers to start from."""
+        if statistics:
+            self.latest_statistics = statistics
+            ask_all(self.hosts, "adopt", statistics)
+        self.episodes = [1 for _ in self.hosts]
+        views = [
+            self._replace(index, reply, "at its first reset") if isinstance(reply, Exception) else reply
+            for index, reply in enumerate(ask_all(self.hosts, "begin", 1))
+        ]
+        self.hosts[0].ask("check_first_reset")
+        return views
+
+    def step(self, actions: Array, env_steps: int, only: list[int] | None = None) -> list[Result]:
+        """Step all envs, or `only` some. `env_steps` is the run's count, for messages."""
+        hosts = self.hosts if only is None else [self.hosts[index] for index in only]
+        results = ask_all(hosts, "advance", actions)
+        self.steps += 1
         for result in results:
-            if type(result) is Failure:
-                if result.trace:
-                    result.error.add_note(result.trace)
-                raise result.error
+            if type(result) is not tuple or result[1]:
+                return self._settle(results, only or list(range(len(hosts))), env_steps)
         return results
 
-    def close(self) -> None:
-        if isinstance(self.vector, SyncVectorEnv):
-            self.vector.close()
+    def _settle(self, replies: list[Any], indexes: list[int], env_steps: int) -> list[Result]:
+        """Count the episodes that ended, and replace the envs that failed."""
+        results: list[Any] = [(None, Ending(0.0, 0, r)) if isinstance(r, Exception) else r for r in replies]
+        endings = [(place, indexes[place], ending) for place, (_, ending) in enumerate(results) if ending]
+        for _, index, ending in endings:
+            if ending.length:
+                self.episodes[index] += 1
+                self.streaks.pop(index, None)
+            if isinstance(ending.view, Exception):
+                self.failed.add(index)
+        for place, index, ending in endings:
+            if index in self.failed:
+                view = self._replace(index, ending.view, f"at step {env_steps + 1:,}")
+                results[place] = (results[place][0], ending._replace(view=view))
+        return results
+
+    def _replace(self, index: int, error: Exception, when: str) -> View:
+        host = self.hosts[index]
+        statistics = host.ask("statistics") if self.normalizes else None
+        if not isinstance(statistics, dict):
+            statistics = self.latest_statistics
+
+        def begin() -> Any:
+            self.episodes[index] += 1
+            return host.ask("adopt", statistics) or host.ask("begin", self.episodes[index])
+
+        in_a_row, last = self.streaks.get(index, (0, 0))
+        in_a_row *= self.steps - last <= SOUND_STEPS
+        view, in_a_row = self.failures.replace(host, error, f"The env failed {when}", in_a_row, begin)
+        self.streaks[index] = (in_a_row, self.steps)
+        self.failed.discard(index)
+        return view
+
+    def statistics(self) -> State | None:
+        """Those of the first env's normalising wrappers, if it has any."""
+        if self.normalizes and not isinstance(reply := self.hosts[0].ask("statistics"), Exception):
+            self.latest_statistics = reply
+        return self.latest_statistics
+
+    def snapshots(self) -> list[State]:
+        replies = ask_all(self.hosts, "snapshot")
+        for index in self.failed:  # what it can still tell may outlast the episode, as a curriculum does
+            told = (
+                {"runner": None, "globals": None} if isinstance(replies[index], Exception) else replies[index]
+            )
+            replies[index] = told | {"episode": self.episodes[index], "failed": True}
+        return [checked(reply) for reply in replies]
+
+    def restore(self, snapshots: list[State], statistics: State | None) -> list[tuple[View, str | None]]:
+        """Each env's view, and the reason if it had to begin a new episode."""
+        self.latest_statistics = statistics
+        ask_all(self.hosts, "adopt", statistics)  # for an env that died, and left none of its own
+        results = ask_all(self.hosts, "restore", snapshots)
+        for index, (snapshot, result) in enumerate(zip(snapshots, results, strict=True)):
+            self.episodes[index] = snapshot["episode"]
+            if isinstance(result, RunError):
+                view = self._replace(index, result, "while it was being restored")
+                results[index] = (view, "it failed while it was being restored")
+            else:
+                self.episodes[index] += bool(checked(result)[1])
+        return results
+
+    def hand_over_globals(self, snapshots: list[State]) -> None:
+        """After the trainer's global generators are restored, in case the envs have changed process since."""
+        theirs = [snapshot["globals"] for snapshot in snapshots if snapshot["globals"]]
+        sound = [snapshot["runner"] for snapshot in snapshots if not snapshot.get("failed")]
+        if bool(theirs) == self.config.in_workers or not sound:
             return
-        with suppress(Exception):  # dead or stuck workers, or a call cut short
-            self.vector.call_async("attempt", "close")
-            self.vector.call_wait(timeout=5)
-        # Gymnasium would end them with SIGTERM, which they ignore.
-        for process in self.vector.processes:
-            process.kill()
-            process.join()
-        self.vector.closed = True
+        if len(snapshots) > 1:
+            if not all(
+                _is_unused(state, [each["seed"] for each in sound]) for state in theirs or [global_state()]
+            ):
+                notify(
+                    "The envs draw from random or np.random, which they share in one process and not in "
+                    "workers. With env.workers changed, the run goes on, but differs from an unbroken one."
+                )
+        elif theirs:
+            load_global_state(theirs[0])
+        else:
+            self.hosts[0].ask("load_globals", global_state())
+
+    def close(self) -> None:
+        for host in self.hosts:
+            host.close()
+
+
+def _is_unused(state: State, seeds: list[int]) -> bool:
+    """Whether the global generators are as one of these seeds left them."""
+
+    def next_draws() -> tuple[float, float]:
+        return random.random(), np.random.random()
+
+    with globals_preserved():
+        load_global_state(state)
+        drawn = next_draws()
+        return any(seed_globals(seed) or next_draws() == drawn for seed in seeds)  # type: ignore[func-returns-value]

@@ -1,7 +1,8 @@
-"""One env as the trainer sees it: encoded, checked, seeded for each episode, and restorable."""
+"""One env as the trainer sees it: encoded, checked, and seeded for each episode."""
 
 import math
 import sys
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -12,11 +13,12 @@ from rltrain.base.spec import Array
 from rltrain.base.state import State, seed_globals
 from rltrain.config.env import EnvConfig
 from rltrain.envs.codec import Codec
-from rltrain.envs.factory import OLD_API
+from rltrain.envs.factory import OLD_API, OLD_RESET, Factory, make_env
 from rltrain.envs.layers import Layers
-from rltrain.envs.spaces import first_not_finite
+from rltrain.envs.normalizers import Normalizers
+from rltrain.envs.spaces import Description, first_not_finite
 
-LONGEST_REPLAY = 100_000  # steps of one episode whose actions are kept
+LARGEST = 3e38  # what float32 holds
 NUMBERS = (int, float, np.integer, np.floating, np.bool_)
 
 
@@ -37,25 +39,40 @@ class Outcome(NamedTuple):
 
 
 class Runner:
-    def __init__(self, env: gym.Env, config: EnvConfig) -> None:
-        self.env, self.config = env, config
-        self.description = Codec.describe(env.observation_space, env.action_space)
+    def __init__(
+        self, config: EnvConfig, factory: Factory | None, run_seed: int, render_mode: str | None = None
+    ) -> None:
+        env = make_env(config, factory, render_mode, run_seed)
+        self.env: gym.Env = env
+        self.config, self.surroundings = config, env.surroundings
+        has_method = env.has_wrapper_attr("action_masks")
+        self.mask_method = env.get_wrapper_attr("action_masks") if has_method else None
+        self.description = Codec.describe(env.observation_space, env.action_space, has_method)
         self.codec = Codec(self.description, config)
-        self.layers = Layers(env)
+        self.layers, self.normalizers = Layers(env), Normalizers(env)
         self.seed, self.length, self.score = 0, 0, 0.0
-        self.reward, self.lost_life = 0.0, False  # of the last step
-        self.lives: int | None = None
-        self.actions: bytearray | None = None
+        self.resets = 0  # since the env was last given a seed, that one included
+        self.reward, self.info = 0.0, dict[str, Any]()  # the env's own, of the last step
+
+    def describe(self) -> Description:
+        return self.description
+
+    def rewind(self) -> None:
+        """Give the next reset its seed, even with `env.reseed=false`."""
+        self.resets = 0
 
     def reset(self, seed: int) -> View:
         self.seed, self.length, self.score = seed, 0, 0.0
-        self.actions = bytearray() if self.config.replay and not self.layers.complete else None
         seed_globals(seed)
-        result = self.env.reset(seed=seed)
+        self.surroundings.seed_torch(seed)
+        self.resets = 1 if self.config.reseed else self.resets + 1
+        if not self.config.reseed:
+            self.env.unwrapped.np_random = np.random.default_rng(seed)
+        result = self.env.reset(seed=seed if self.resets == 1 else None)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-            raise ConfigError(OLD_API)
-        self.lives = int(result[1].get("lives", 0)) if self.config.terminal_on_life_loss else None
-        self.view = self._view(*result, None)
+            raise ConfigError(OLD_RESET)
+        self.info = result[1]
+        self.view = self._view(*result, None, False)
         return self.view
 
     def step(self, action: Array) -> Outcome:
@@ -70,19 +87,20 @@ class Runner:
             raise ConfigError(OLD_API)
         obs, reward, terminated, truncated, info = result
         self.length += 1
-        if self.actions is not None:
-            self.actions += action.tobytes()
-            if self.length > LONGEST_REPLAY:
-                self.actions = None
-        self.reward = reward = _scalar(reward)
-        if self.lives is not None:
-            lives = int(info.get("lives", self.lives))
-            self.lost_life, self.lives = lives < self.lives, lives
-        self.score += reward
-        self.view = self._view(obs, info, self.view.obs)
+        if type(reward) is not float or not -LARGEST < reward < LARGEST:
+            reward = _scalar(reward)
+        tap = self.normalizers.true_reward
+        self.reward, self.info = _scalar(tap.take()) if tap else reward, info
+        self.score += self.reward
+        self.view = self._view(obs, info, self.view.obs, terminated or truncated)
         if self.codec.team:
             reward = _shares(info.get("reward", reward), self.codec.members)
-        return Outcome(self.view, reward, bool(terminated), bool(truncated), _numbers(info) if info else {})
+        return Outcome(self.view, reward, bool(terminated), bool(truncated), numbers_in(info) if info else {})
+
+    def prepare(self, statistics: State | None) -> None:
+        """For scoring a policy: normalising wrappers get the statistics of training, and stop learning."""
+        self.rewind()
+        self.env = self.normalizers.freeze(statistics, self.env)
 
     def close(self) -> None:
         try:
@@ -90,57 +108,32 @@ class Runner:
         except Exception as error:  # the work is done by now, and this must not hide how it ended
             print(f"The env raised {error!r} as it was closed.", file=sys.stderr)
 
-    def _view(self, raw: Any, info: dict[str, Any], before: Array | None) -> View:
+    def _view(self, raw: Any, info: dict[str, Any], before: Array | None, is_last: bool) -> View:
         try:
             obs = self.codec.encode(raw, before)
         except (ValueError, TypeError, LookupError) as error:
-            raise RunError(f"the observation does not fit the observation space ({error!r})") from None
+            cause = error if isinstance(error, ValueError) else repr(error)
+            raise RunError(f"the observation does not fit the observation space: {cause}") from None
         # The dot product is the quickest test, but it can overflow.
         if obs.dtype.kind == "f" and not math.isfinite(np.vdot(obs, obs)) and not np.isfinite(obs).all():
             raise RunError(first_not_finite(raw, self.codec.observation_space))
         active = np.array(info["active"], bool) if self.codec.team and "active" in info else None
-        return View(obs, self._mask(info) if self.config.action_mask else None, active)
+        return View(obs, self._mask(info, is_last) if self.config.action_mask else None, active)
 
-    def _mask(self, info: dict[str, Any]) -> Array:
-        shape = (self.codec.members, self.codec.actions.size)
-        if np.size(info.get("action_mask", ())) != math.prod(shape):
-            raise RunError(f'env.action_mask=true needs info["action_mask"] with {shape[1]} entries')
-        return np.array(info["action_mask"], bool).reshape(shape)
-
-    def state_dict(self) -> State:
-        state = {"seed": self.seed, "length": self.length, "score": self.score, "lives": self.lives}
-        actions = None if self.actions is None else np.frombuffer(bytes(self.actions), np.uint8)
-        return state | {"view": tuple(self.view), "actions": actions, "layers": self.layers.state_dict()}
-
-    def restore(self, state: State) -> str | None:
-        """Return to mid-episode, or say why that failed."""
-        reason = None
-        if self.layers.complete and self.layers.fit(state["layers"]):
-            self.reset(state["seed"])
-        elif not self.config.replay:
-            reason = "env.replay is off"
-        elif state["actions"] is None:
-            reason = f"its actions were not kept (episodes are replayed up to {LONGEST_REPLAY:,} steps)"
-        elif not self._replay(state):
-            reason = (
-                "the same seed and actions led somewhere else "
-                f"(state_dict and load_state_dict methods on {self.layers.lacking} would mend this)"
-            )
-        # Also after a replay, or before a new episode: it may hold what outlasts an episode.
-        self.layers.load_state_dict(state["layers"])
-        self.view, self.length, self.score = View(*state["view"]), state["length"], state["score"]
-        self.lives = state["lives"]
-        return reason
-
-    def _replay(self, state: State) -> bool:
-        self.reset(state["seed"])
-        codec = self.codec.actions
-        dtype, shape = (np.int64, ()) if codec.discrete else (np.float32, (codec.size,))
-        for action in state["actions"].view(dtype).reshape(-1, self.codec.members, *shape):
-            outcome = self.step(action)
-            if outcome.terminated or outcome.truncated:
-                return False
-        return self.score == state["score"] and np.array_equal(self.view.obs, state["view"][0])
+    def _mask(self, info: dict[str, Any], is_last: bool) -> Array:
+        mask = info.get("action_mask")
+        if mask is None and self.mask_method is not None:
+            # No action follows a last step, so the env need not be able to give a mask there.
+            with self.surroundings, suppress(*[Exception] * bool(is_last)):
+                mask = self.mask_method() if callable(self.mask_method) else self.mask_method
+        if mask is None:
+            if is_last:
+                return np.ones(self.codec.masks.shape, bool)
+            raise RunError('env.action_mask=true needs info["action_mask"], or an action_masks() method')
+        try:
+            return self.codec.masks.read(mask)
+        except (ValueError, TypeError) as error:
+            raise RunError(f"the action mask does not fit {self.codec.action_space}: {error}") from None
 
 
 def _scalar(reward: Any) -> float:
@@ -148,7 +141,7 @@ def _scalar(reward: Any) -> float:
         value = float(reward) if isinstance(reward, NUMBERS) else float(np.asarray(reward).item())
     except (TypeError, ValueError):
         raise RunError(f"the reward is {reward!r}, not one number") from None
-    if not abs(value) < 3e38:  # what float32 holds
+    if not abs(value) < LARGEST:
         raise RunError(f"the reward is {value}")
     return value
 
@@ -161,14 +154,14 @@ def _shares(reward: Any, members: int) -> Array:
     return shares
 
 
-def _numbers(info: dict[str, Any], prefix: str = "") -> dict[str, float]:
+def numbers_in(info: dict[str, Any], prefix: str = "") -> dict[str, float]:
     numbers = {}
     for key, value in info.items():
         if isinstance(value, NUMBERS):
             if math.isfinite(value):
                 numbers[f"{prefix}{key}"] = float(value)
         elif isinstance(value, dict):
-            numbers |= _numbers(value, f"{prefix}{key}/")
+            numbers |= numbers_in(value, f"{prefix}{key}/")
         elif isinstance(value, np.ndarray) and value.ndim == 0:
-            numbers |= _numbers({key: value.item()}, prefix)
+            numbers |= numbers_in({key: value.item()}, prefix)
     return numbers

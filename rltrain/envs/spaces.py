@@ -16,7 +16,10 @@ def describe(space: Space) -> Description:
     """What a checkpoint stores, so that loading a policy needs no env."""
     match space:
         case spaces.Box():
-            return {"kind": "Box", "low": space.low, "high": space.high, "dtype": str(space.dtype)}
+            box = {"kind": "Box", "low": space.low, "high": space.high, "dtype": str(space.dtype)}
+            if space.dtype.kind == "i" and not space.is_bounded():  # infinity was cast to the largest int
+                box |= {"bounded_below": space.bounded_below, "bounded_above": space.bounded_above}
+            return box
         case spaces.Discrete():
             return {
                 "kind": "Discrete",
@@ -52,11 +55,14 @@ def rebuild(description: Description) -> Space:
         return spaces.Tuple(map(rebuild, arguments["parts"]))
     if kind == "Dict":
         return spaces.Dict([(key, rebuild(part)) for key, part in arguments["parts"].items()])
+    bounded = {key: arguments.pop(key) for key in ("bounded_below", "bounded_above") if key in arguments}
     leaves = {
         leaf.__name__: leaf
         for leaf in (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
     }
-    return leaves[kind](**arguments)
+    space = leaves[kind](**arguments)
+    vars(space).update(bounded)
+    return space
 
 
 def leaves(space: Space, path: Path = ()) -> list[tuple[Path, Any]]:
@@ -70,6 +76,19 @@ def pick(value: Any, path: Path) -> Any:
     for key in path:
         value = value[key]
     return value
+
+
+def squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(length for length in shape if length != 1)
+
+
+def in_shape(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Only axes of length 1 may be missing or extra: any other reshaping would scramble the values."""
+    if values.shape == shape:
+        return values
+    if squeezed(values.shape) != squeezed(shape):
+        raise ValueError(f"its shape is {values.shape}, and the space's is {shape}")
+    return values.reshape(shape)
 
 
 def first_not_finite(obs: Any, space: Space) -> str:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from rltrain.envs.actions import JointActions, ScaledActions
 from rltrain.envs.codec import Codec
+from rltrain.envs.normalizers import Scaling
 from rltrain.envs.observations import Vector, has_channels_last
 from rltrain.envs.spaces import Path, choices, leaves
 from rltrain.networks.policy import Policy
@@ -36,12 +37,16 @@ class RawPolicy(nn.Module):
     for each leaf of the action. With frame stacking, the frames are each observation's second axis.
     """
 
-    def __init__(self, policy: Policy, codec: Codec) -> None:
+    def __init__(self, policy: Policy, codec: Codec, scaling: Scaling | None = None) -> None:
         super().__init__()
         self.policy, self.codec, self.spec = policy, codec, policy.spec
+        self.scaling = scaling  # of a normalising wrapper, whose observation is one Box
         self.inputs, self.outputs = ports(codec.observation_space, "obs"), ports(codec.action_space, "action")
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        if self.scaling:
+            mean, deviation = map(torch.tensor, self.scaling[:2])
+            inputs = (((inputs[0] - mean) / deviation).float().clamp(*self.scaling[2:]), *inputs[1:])
         parts = {port.path: self._frames(x) for port, x in zip(self.inputs, inputs, strict=False)}
         mask = inputs[-1].reshape(-1, self.spec.action_size) if self.spec.masked else None
         flat = self._decode(self.policy(self._encode(parts), mask))

@@ -45,7 +45,12 @@ def export(run: Path, checkpoint: str) -> Exported:
     loaded = LoadedPolicy(run, checkpoint)
     if isinstance(loaded.agent, Baseline):
         raise ConfigError(f"agent={loaded.config.agent.name} learns nothing, so it has no network to export.")
-    graph = RawPolicy(loaded.policy.clone(), loaded.codec).eval()
+    if loaded.lacks_wrappers:
+        raise ConfigError(
+            "This policy was trained behind a normalising wrapper whose work cannot be put in the file, "
+            "since more than clipping follows it. Train without that wrapper, and with agent.normalize."
+        )
+    graph = RawPolicy(loaded.policy.clone(), loaded.codec, loaded.scaling).eval()
     feed = _probes(graph)
     inputs, outputs = _describe(graph, feed)
     model = _convert(graph, feed)
@@ -78,6 +83,8 @@ def _probes(graph: RawPolicy) -> Feed:
             noise = rng.standard_normal((len(values) * codec.members, span.stop - span.start))
             typical = (mean[span] + noise / scale[span]).reshape(values.shape).astype(leaf.dtype)
             values = np.where((leaf.low <= typical) & (typical <= leaf.high), typical, values)
+        if graph.scaling:
+            values = (graph.scaling.mean + graph.scaling.deviation * values).astype(leaf.dtype)
         feed[name] = values.reshape(PROBES, depth, *leaf.shape) if depth > 1 else values
     if graph.spec.masked:
         draws = rng.random((PROBES, *[codec.members] * codec.team, graph.spec.action_size))
@@ -123,6 +130,8 @@ def _quiet() -> Iterator[None]:
 def _expected(loaded: LoadedPolicy, graph: RawPolicy, feed: Feed) -> list[Array]:
     """What `load_policy` does with each probe."""
     depth, actions = graph.spec.frame_stack, []
+    if graph.spec.masked:
+        loaded.codec.masks.flat_is_by_part = False  # the file's masks are over joint actions
     columns = [feed[port.name].reshape(PROBES, depth, *port.leaf.shape) for port in graph.inputs]
     for probe in range(PROBES):
         loaded.reset()
@@ -163,8 +172,11 @@ def _describe(graph: RawPolicy, feed: Feed) -> tuple[list[dict[str, Any]], list[
 
     depth = graph.spec.frame_stack
     frames = f"; the last {depth}, oldest first, an episode's first filling in" if depth > 1 else ""
-    meanings = {port.name: f"as the env gives it: {_one_line(port.leaf)}{frames}" for port in graph.inputs}
-    meanings[MASK] = 'true for each allowed action, as in info["action_mask"]'
+    source = "as it enters the normalising wrapper" if graph.scaling else "as the env gives it"
+    meanings = {port.name: f"{source}: {_one_line(port.leaf)}{frames}" for port in graph.inputs}
+    meanings[MASK] = (
+        "true for each allowed action; of several parts, for each combination, the last part fastest"
+    )
     inputs = [entry(name, values.dtype, values.shape[1:], meanings[name]) for name, values in feed.items()]
     outputs = [
         entry(name, leaf.dtype, leaf.shape, f"as the env takes it: {_one_line(leaf)}")

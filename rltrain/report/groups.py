@@ -143,7 +143,11 @@ def _split_by(groups: list[Group], keys: list[str]) -> list[list[Group]]:
 
 
 def _compared(settings: dict[str, Any]) -> list[str]:
-    return [key for key, value in settings.items() if key not in ("seed", "code_paths") and value != {}]
+    return [
+        key
+        for key, value in settings.items()
+        if key not in ("seed", "code_paths", "env.folder") and value != {}
+    ]
 
 
 def _fingerprint(run: Result, ignored: tuple[str, ...] = ()) -> str:

@@ -111,6 +111,10 @@ class Checkpoints:
             return content | ((content["loop"]["evaluator"]["best"] or {}) if which == "best" else {})
         raise RunError(f"{self.folder} holds no whole checkpoint.")
 
+    def sources(self) -> dict[str, str]:
+        """The fingerprints of the run's code and data at its last save."""
+        return next(filter(None, map(peek, self.candidates())), {}).get("sources", {})
+
     def _rotate(self) -> None:
         if self.last.exists():
             files.replace(self.last, self.previous, durable=False)

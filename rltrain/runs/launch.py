@@ -7,10 +7,12 @@ from pathlib import Path
 from rltrain.base import notices
 from rltrain.base.cores import available, threads
 from rltrain.base.errors import system_failures
+from rltrain.base.imports import imports_restored
 from rltrain.base.notices import notify
 from rltrain.base.state import State
 from rltrain.config import changes
 from rltrain.config.schema import Config
+from rltrain.config.sources import Origin
 from rltrain.envs.factory import Factory
 from rltrain.runs import restore
 from rltrain.runs.checkpoints import Checkpoints
@@ -38,6 +40,7 @@ def start(
     """Train in a new folder, on `cores` cores (by default, all). A sweep's job is `quiet`."""
     clock, cores = Clock(), cores or available()
     with _attended(quiet) as (display, stop):
+        path = path and path.expanduser().absolute()  # before any of the user's code can change folder
         if path:
             RunFolder(path).check_unused()
         initial = initial_weights(config)
@@ -58,7 +61,8 @@ def resume(
     with _attended(quiet) as (display, stop):
         folder = RunFolder.existing(path)
         saved = restore.has_saved(folder)
-        config = changes.apply(folder.read_config(), overrides)
+        origin = Origin(folder.path, Checkpoints(folder.path).sources())
+        config = changes.apply(folder.read_config(), overrides, origin)
         initial = None if saved else initial_weights(config)
         with folder.locked(), _built(config, factory, cores, initial) as loop:
             run = Run(loop, folder, display, stop, clock)
@@ -89,7 +93,7 @@ def _attended(quiet: bool) -> Iterator[tuple[Display, Stop]]:
 
 @contextmanager
 def _built(config: Config, factory: Factory | None, cores: int, initial: State | None) -> Iterator[Loop]:
-    with torch_threads(1), closing(registry.build(config, factory, initial)) as parts:
+    with imports_restored(), torch_threads(1), closing(registry.build(config, factory, initial)) as parts:
         # Recorded, since the number of threads changes how torch rounds. Only a CNN gains from several.
         config.device.threads = config.device.threads or (threads(cores) if parts.spec.image_shape else 1)
         with torch_threads(config.device.threads):

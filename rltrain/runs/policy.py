@@ -3,15 +3,18 @@
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import torch
 
 from rltrain.base.loading import extend_path
+from rltrain.base.notices import notify
 from rltrain.base.spec import Array
 from rltrain.config.checks import is_shipped, validate
-from rltrain.config.paths import after_a_move
+from rltrain.config.sources import Origin, after_a_move, check_found
 from rltrain.engine.kernels.acting import accelerate
 from rltrain.envs.codec import Codec
+from rltrain.envs.normalizers import Normalizers, Scaling
 from rltrain.envs.spaces import first_not_finite
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.folder import RunFolder
@@ -21,15 +24,19 @@ from rltrain.training import registry
 class LoadedPolicy:
     """From one observation of the env to one deterministic action that it accepts as it is."""
 
-    def __init__(self, run: str | Path, checkpoint: str = "best") -> None:
-        content = Checkpoints(RunFolder.existing(run).path).policy(checkpoint)
+    def __init__(self, run: str | Path, checkpoint: str = "best", project: str | None = None) -> None:
+        """`project` is where the run's code is now, if it cannot be found."""
+        folder = RunFolder.existing(run).path
+        content = Checkpoints(folder).policy(checkpoint)
+        self.origin = Origin(folder, content.get("sources") or Checkpoints(folder).sources())
         self.config, self.spaces, self.env_steps = (
-            after_a_move(validate(content["config"])),
+            after_a_move(validate(content["config"]), self.origin, project),
             content["spaces"],
             content["env_steps"],
         )
         self.codec = Codec(self.spaces, self.config.env)
         if not is_shipped(self.config.agent) or self.config.agent.network:
+            check_found(self.config, self.origin)
             extend_path(self.config.code_paths)
         with torch.random.fork_rng(devices=[]):
             self.agent = registry.build_agent(
@@ -44,16 +51,25 @@ class LoadedPolicy:
         # The engine that scored it, so that it rounds the same way and scores the same again.
         self.policy.accelerator = accelerate if content["engine"] == "fused" else None
         self.stack: Array | None = None
+        self.wrappers = content.get("wrappers")  # the statistics of training's normalising wrappers
+        self.scaling = (
+            Scaling(**self.wrappers["scaling"]) if self.wrappers and self.wrappers["scaling"] else None
+        )
+        self.lacks_wrappers = bool(self.wrappers and self.wrappers["observed"] and not self.scaling)
 
     def __call__(self, obs: Any, mask: Any = None) -> Any:
-        """`mask` limits a discrete choice, as `info["action_mask"]` does in training."""
+        """`mask` limits a discrete choice. It takes any form that the env may give in training."""
+        try:
+            allowed = None if mask is None else self.codec.masks.read(mask)
+        except (ValueError, TypeError) as error:
+            raise ValueError(f"The mask does not fit {self.codec.action_space}: {error}.") from None
         self.stack = self._encode(obs, self.stack)
-        allowed = (
-            None
-            if mask is None
-            else np.asarray(mask, bool).reshape(self.codec.members, self.codec.actions.size)
-        )
         return self.codec.decode(self.policy.act(self._rows(self.stack), allowed))
+
+    def prepare(self, env: gym.Env) -> gym.Env:
+        """Freeze the normalising wrappers of `env` at training's statistics, and take its observations."""
+        self.scaling, self.lacks_wrappers = None, False
+        return Normalizers(env).freeze(self.wrappers, env)
 
     def reset(self) -> None:
         """Forget the earlier frames. Needed at each episode's start if `env.frame_stack` is above 1."""
@@ -69,7 +85,13 @@ class LoadedPolicy:
         return values.numpy() if codec.team else values.item()
 
     def _encode(self, obs: Any, stack: Array | None) -> Array:
+        if self.lacks_wrappers:
+            notify(
+                "This policy was trained behind normalising wrappers that it cannot apply itself. "
+                "Give it the observations of env = policy.prepare(env), with those wrappers on the env."
+            )
         try:
+            obs = self.scaling(obs) if self.scaling else obs
             encoded = self.codec.encode(obs, stack)
         except (ValueError, TypeError, LookupError) as error:
             raise ValueError(f"Expected one observation of {self.codec.observation_space}: {error}") from None

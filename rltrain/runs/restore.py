@@ -1,13 +1,14 @@
 """Finding the state that a resume goes on from, without losing anything that is newer."""
 
-from pathlib import Path
-
 from rltrain.base import files
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.notices import notify
 from rltrain.base.state import State
 from rltrain.config import changes
 from rltrain.config.checks import validate
+from rltrain.config.sources import edited
+from rltrain.envs.agreement import difference
+from rltrain.envs.codec import Codec
 from rltrain.runs import checkpoints
 from rltrain.runs.archive import Damaged
 from rltrain.runs.checkpoints import Checkpoints
@@ -46,7 +47,7 @@ def newest(run: Run) -> State | None:
         try:
             checkpoint = checkpoints.read(path)
             changes.check_resumable(validate(checkpoint["config"]), loop.config)
-            changes.check_same_spaces(checkpoint["spaces"], loop.parts.spaces)
+            _check_spaces(Codec(checkpoint["spaces"], loop.config.env), loop.collector.envs.codec)
             store.fill(loop.buffer.rings(), checkpoint["segments"])
         except Damaged as error:
             notify(f"{error}; trying the checkpoint before it.")
@@ -74,10 +75,14 @@ def is_complete(run: Run, checkpoint: State) -> bool:
 def announce(run: Run, checkpoint: State) -> None:
     """Where the run goes on, and what makes it differ from one that never stopped."""
     notify(f"Resuming at step {run.loop.progress.env_steps:,}.")
-    for file, digest in run.sources.items():
-        # By name too, since the file may have moved.
-        before = {then for old, then in checkpoint["sources"].items() if Path(old).name == Path(file).name}
-        if before and digest not in before:
-            notify(f"{file} was edited since the checkpoint; the run goes on with the new code.")
+    for file in edited(checkpoint["sources"], run.sources):
+        notify(f"{file} was edited since the checkpoint; the run goes on with it as it is now.")
     for index, reason in run.loop.collector.broken.items():
         notify(f"Env {index} starts a new episode, since {reason}.")
+
+
+def _check_spaces(stored: Codec, now: Codec) -> None:
+    if found := difference(stored, now, same_bounds=True):
+        raise ConfigError(
+            f"The env's observation or action space differs from the one that was trained on: {found}."
+        )

@@ -6,7 +6,7 @@ from functools import cache
 from importlib.metadata import version
 
 from rltrain.base.state import State
-from rltrain.config.paths import fingerprints
+from rltrain.config.sources import fingerprints
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.clock import Clock
 from rltrain.runs.console import Display, Summary
@@ -32,8 +32,9 @@ class Run:
     def policy_state(self) -> State:
         """All that `load_policy` and `init_from` need."""
         loop, parts = self.loop, self.loop.parts
-        about = {"config": self.config.plain(), "spaces": parts.spaces, "engine": parts.engine}
+        about: State = {"config": self.config.plain(), "spaces": parts.spaces, "engine": parts.engine}
         weights = {"policy": loop.judged.state_dict(), "weights": loop.agent.weights()}
+        about |= {"sources": self.sources, "wrappers": loop.collector.envs.statistics()}
         return about | weights | {"env_steps": loop.progress.env_steps}
 
     def summary(self) -> Summary:

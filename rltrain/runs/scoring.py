@@ -2,23 +2,32 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from rltrain.base.errors import ConfigError
+from rltrain.base.imports import imports_restored
+from rltrain.base.loading import extend_path
 from rltrain.config import changes, compose
 from rltrain.config.arguments import parse
 from rltrain.config.schema import Config
+from rltrain.envs.agreement import difference
+from rltrain.envs.evaluation import open_evaluation
+from rltrain.envs.factory import resolve_paths
+from rltrain.envs.failures import Failures
+from rltrain.envs.hosts import Host
+from rltrain.envs.pool import open_hosts
 from rltrain.envs.runner import Runner
 from rltrain.runs.policy import LoadedPolicy
 from rltrain.runs.threads import torch_threads
-from rltrain.training import registry
-from rltrain.training.evaluation import Episode, play
+from rltrain.training.episodes import Arena, Episode
 
 CHANGEABLE = (
     *("env.id", "env.game", "env.kwargs", "env.wrappers", "env.max_episode_steps", "env.action_repeat"),
-    *("env.action_mask", "eval.max_steps", "eval.epsilon"),
+    *("env.action_mask", "env.action_bounds", "env.reseed", "env.folder", "env.workers", "env.num_envs"),
+    *("env.on_error", "env.timeout_seconds", "eval.max_steps", "eval.epsilon"),
 )
 # What people type by analogy with training, and the flag that they mean.
 FLAGS = {
@@ -32,10 +41,15 @@ FLAGS = {
 class Player:
     loaded: LoadedPolicy
     config: Config
-    runner: Runner
+    arena: Arena
 
-    def play(self, seed: int) -> Episode:
-        return play(self.loaded.policy, self.runner, seed, self.config.eval)
+    @property
+    def runner(self) -> Runner:
+        """The one that `make_runner` made."""
+        return self.arena.hosts[0].runner
+
+    def play(self, seeds: Sequence[int]) -> list[Episode]:
+        return self.arena.play(self.loaded.policy, seeds)
 
 
 @contextmanager
@@ -43,8 +57,9 @@ def open_player(
     run: Path,
     checkpoint: str = "best",
     overrides: Sequence[str] = (),
-    make_runner: Callable[[Config], Runner] = registry.make_runner,
+    make_runner: Callable[[Config], Runner] | None = None,
 ) -> Iterator[Player]:
+    """On envs like evaluation's, or on the one that `make_runner` makes in this process."""
     settings = [override for override in overrides if not override.startswith("env=")]
     for override in settings:
         key, equals, _ = override.lstrip("+").partition("=")
@@ -56,19 +71,36 @@ def open_player(
             raise ConfigError(
                 f"{override} cannot apply to a trained policy. These can: env, {', '.join(CHANGEABLE)}."
             )
-    loaded = LoadedPolicy(run, checkpoint)
-    stored = loaded.config.plain()
-    if len(settings) < len(overrides):
-        stored["env"] |= _other_env(overrides)
-        stored["code_paths"].append(str(Path.cwd()))
-    config = changes.apply(stored, settings)
-    runner = make_runner(config)
-    with closing(runner), torch_threads(config.device.threads or 1):
-        if replace(runner.codec.spec(), masked=False) != replace(loaded.codec.spec(), masked=False):
-            raise ConfigError(
-                "This env's observations or actions differ from those that the policy was trained on."
-            )
-        yield Player(loaded, config, runner)
+    with imports_restored():
+        loaded = LoadedPolicy(run, checkpoint, changes.values_of(settings).get("env.folder"))
+        stored, is_other = loaded.config.plain(), len(settings) < len(overrides)
+        if is_other:
+            stored["env"] |= _other_env(overrides)
+            stored["code_paths"].insert(0, str(Path.cwd()))
+        config = changes.apply(stored, settings, None if is_other else loaded.origin)
+        arena = _open_arena(config, loaded, make_runner)
+        with closing(arena), torch_threads(config.device.threads or 1):
+            arena.prepare(loaded.wrappers)
+            yield Player(loaded, config, arena)
+
+
+def _open_arena(
+    config: Config, loaded: LoadedPolicy, make_runner: Callable[[Config], Runner] | None
+) -> Arena:
+    extend_path(config.code_paths)
+    resolve_paths(config.env, None)
+    if make_runner:
+        hosts = [Host(partial(make_runner, config))]
+        codec = open_hosts(hosts, config.env)
+    else:
+        hosts, codec = open_evaluation(config.env, None, config.seed, config.env.num_envs)
+    arena = Arena(hosts, config.eval, Failures(config.env.on_error))
+    if found := difference(loaded.codec, codec):
+        arena.close()
+        raise ConfigError(
+            f"This env's observations or actions differ from those that the policy was trained on: {found}."
+        )
+    return arena
 
 
 def _other_env(overrides: Sequence[str]) -> dict[str, Any]:
@@ -77,4 +109,4 @@ def _other_env(overrides: Sequence[str]) -> dict[str, Any]:
         [*(text for text in overrides if text.startswith(("env=", "env.game="))), "preset=none"]
     )
     env = compose.to_config(compose.compose(arguments), arguments).env
-    return env.model_dump(include={"name", "id", "game", "kwargs"})
+    return env.model_dump(include={"name", "id", "game", "kwargs", "folder"})

@@ -2,69 +2,13 @@
 
 import copy
 import statistics
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
-
-import numpy as np
 
 from rltrain.agents import Agent
-from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.spec import Metrics
-from rltrain.base.state import State, Stateful, globals_preserved
-from rltrain.config.schema import Config, EvalConfig
-from rltrain.envs.runner import Outcome, Runner
-from rltrain.networks.own import eval_mode
-from rltrain.networks.policy import Policy, random_actions
-
-
-class Episode(NamedTuple):
-    score: float
-    length: int
-    cut: bool  # stopped at eval.max_steps
-    info: dict[str, float]  # of its last step
-
-
-class Abandoned(Exception):
-    """An evaluation that gave way to a stop."""
-
-
-def steps(policy: Policy, runner: Runner, seed: int, config: EvalConfig) -> Iterator[Outcome]:
-    """One episode, a step at a time."""
-    spec, view = policy.spec, runner.reset(seed)
-    rng = np.random.default_rng([seed, 1])  # the env's own generator has the plain seed
-    action = None
-    with eval_mode(policy):
-        for _ in range(config.max_steps):
-            if action is None or view.active is None or view.active.any():
-                action = policy.act(view.obs.reshape(-1, *spec.obs_shape), view.mask)
-                if config.epsilon:
-                    rows = rng.random(len(action)) < config.epsilon
-                    action[rows] = random_actions(spec, len(action), view.mask, rng)[rows]
-            outcome = runner.step(action)
-            yield outcome
-            if outcome.terminated or outcome.truncated:
-                return
-            view = outcome.view
-
-
-def play(
-    policy: Policy,
-    runner: Runner,
-    seed: int,
-    config: EvalConfig,
-    stopping: Callable[[], object] = lambda: False,
-) -> Episode:
-    try:
-        for outcome in steps(policy, runner, seed, config):  # noqa: B007 (the last one is wanted)
-            if stopping():
-                raise Abandoned
-    except (Abandoned, ConfigError):
-        raise
-    except (Exception, SystemExit) as cause:
-        raise RunError.of(cause).within(
-            f"The env failed in the evaluation episode with seed {seed}"
-        ) from None
-    return Episode(runner.score, runner.length, not (outcome.terminated or outcome.truncated), outcome.info)
+from rltrain.base.state import State, Stateful
+from rltrain.config.schema import Config
+from rltrain.networks.policy import Policy
+from rltrain.training.episodes import Arena, Episode, Stopping
 
 
 def summarize(episodes: list[Episode]) -> Metrics:
@@ -84,8 +28,8 @@ class Evaluator(Stateful):
 
     saved = ("best", "last_return")
 
-    def __init__(self, config: Config, agent: Agent, runner: Runner | None) -> None:
-        self.config, self.agent, self.runner = config, agent, runner
+    def __init__(self, config: Config, agent: Agent, arena: Arena | None) -> None:
+        self.config, self.agent, self.arena = config, agent, arena
         self.best: State | None = None
         self.last_return: float | None = None
         self.was_cut = False
@@ -94,15 +38,18 @@ class Evaluator(Stateful):
     def best_return(self) -> float | None:
         return self.best["return"] if self.best else None
 
-    def evaluate(self, policy: Policy, env_steps: int, stopping: Callable[[], object]) -> Metrics:
-        config, runner = self.config.eval, self.runner
-        assert runner is not None
+    def evaluate(
+        self, policy: Policy, env_steps: int, stopping: Stopping, wrappers: State | None = None
+    ) -> Metrics:
+        """`wrappers` holds the statistics of training's normalising wrappers."""
+        config, arena = self.config.eval, self.arena
+        assert arena is not None
+        arena.prepare(wrappers)
         episodes: list[Episode] = []
 
         def extend_to(count: int) -> list[float]:
-            with globals_preserved():
-                for i in range(len(episodes), count):
-                    episodes.append(play(policy, runner, config.seed + i, config, stopping))
+            seeds = range(config.seed + len(episodes), config.seed + count)
+            episodes.extend(arena.play(policy, seeds, stopping))
             return [episode.score for episode in episodes]
 
         scores = extend_to(config.episodes)
@@ -111,7 +58,8 @@ class Evaluator(Stateful):
         while self._leads(scores) and len(scores) < wanted:
             scores = extend_to(min(wanted, len(scores) + config.episodes))
         if len(scores) == wanted and (self.best is None or statistics.fmean(scores) > self.best["return"]):
-            record = {"return": statistics.fmean(scores), "returns": scores, "env_steps": env_steps}
+            record: State = {"return": statistics.fmean(scores), "returns": scores, "env_steps": env_steps}
+            record |= {"wrappers": wrappers} if wrappers else {}
             self.best = record | copy.deepcopy(
                 {"policy": policy.state_dict(), "weights": self.agent.weights()}
             )

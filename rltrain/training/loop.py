@@ -9,8 +9,9 @@ import torch
 from rltrain.base.errors import RunError
 from rltrain.base.spec import Array, Metrics, Progress, Step
 from rltrain.base.state import State, Stateful, global_state, load_global_state
+from rltrain.envs.failures import EnvFailure
 from rltrain.networks.policy import Policy
-from rltrain.training.evaluation import Abandoned
+from rltrain.training.episodes import Abandoned
 from rltrain.training.overlap import Both, side_by_side
 from rltrain.training.parts import Parts
 from rltrain.training.stats import Means, RecentLoss
@@ -46,16 +47,25 @@ class Loop(Stateful):
         self.progress, self.stats, self.recent = Progress(), Means(), RecentLoss()
         self.snapshot = self.policy.clone() if self.config.train.overlap else None
         self.average = self.policy.clone() if self.config.eval.average_steps else None
+        self.unsaved = False  # whether a cycle has ended since `state_dict`
 
     def run(self, observer: Observer, threaded: bool) -> None:
-        with side_by_side(threaded and self.config.train.overlap) as both, suppress(Abandoned):
-            while True:
-                if self.progress.cycle >= self.config.train.cycles:
-                    self.end_epoch(observer)
-                if self.finished or observer.stopping() or observer.out_of_time():
-                    break
-                self.cycle(both)
-                observer.after_cycle()
+        threaded = threaded and self.config.train.overlap and not self.collector.envs.swaps_torch
+        try:
+            with side_by_side(threaded) as both, suppress(Abandoned):
+                while True:
+                    if self.progress.cycle >= self.config.train.cycles:
+                        self.end_epoch(observer)
+                    if self.finished or observer.stopping() or observer.out_of_time():
+                        break
+                    self.cycle(both)
+                    observer.after_cycle()
+        except EnvFailure:
+            if self.unsaved:  # otherwise the last save is as far, and resumes exactly
+                self._drop_cut_off()
+                with suppress(RunError):  # the env's failure is the one to report
+                    observer.save()
+            raise
         observer.save()
         # After the save, so that a run which is later extended never saw this evaluation.
         if self.progress.cycle and not observer.stopping():
@@ -70,7 +80,7 @@ class Loop(Stateful):
         self.noise.on_cycle(self.policy, self.buffer, progress)
         if self.snapshot is None:
             step = self.collector.collect(self.policy, progress)
-            self.buffer.add(step)
+            self._store(step)
             metrics = self.learn(learning)
         else:
             snapshot = self.snapshot
@@ -78,7 +88,7 @@ class Loop(Stateful):
             step, metrics = both(
                 lambda: self.collector.collect(snapshot, progress), lambda: self.learn(learning)
             )
-            self.buffer.add(step)
+            self._store(step)
         self.check(metrics)
         self.stats.add(metrics)
         self.recent.add(metrics, self.config.train.train_steps)
@@ -87,6 +97,16 @@ class Loop(Stateful):
             share = self.config.cycle_steps / (self.config.eval.average_steps or 1)
             self.average.move_towards(self.policy, min(1.0, share))
         progress.cycle += 1
+        self.unsaved = True
+
+    def _store(self, step: Step) -> None:
+        if self.collector.cut_off:
+            self._drop_cut_off()
+        self.buffer.add(step)
+
+    def _drop_cut_off(self) -> None:
+        for streams in self.collector.take_cut_off():
+            self.buffer.abandon(streams)
 
     def learn(self, learning: bool) -> Metrics:
         if not (learning and self.config.train.train_steps and len(self.buffer)):
@@ -96,7 +116,8 @@ class Loop(Stateful):
     def end_epoch(self, observer: Observer) -> None:
         progress, metrics = self.progress, {}
         if self.config.eval.episodes:
-            metrics = self.evaluator.evaluate(self.judged, progress.env_steps, observer.stopping)
+            wrappers = self.collector.envs.statistics()
+            metrics = self.evaluator.evaluate(self.judged, progress.env_steps, observer.stopping, wrappers)
         progress.cycle = 0
         progress.epochs += 1
         progress.learning_epochs += progress.env_steps > self.config.train.warmup_steps
@@ -129,14 +150,16 @@ class Loop(Stateful):
                 )
 
     def state_dict(self) -> State:
+        self.unsaved = False
         return super().state_dict() | {"globals": global_state(), "torch": torch.get_rng_state()}
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
         load_global_state(state["globals"])
+        self.collector.envs.hand_over_globals(state["collector"]["envs"])
         torch.set_rng_state(state["torch"])
+        self._drop_cut_off()
         for index in self.collector.broken:
-            self.buffer.abandon(self.collector.rows[index])
             self.noise.on_reset(self.collector.rows[index])
 
 

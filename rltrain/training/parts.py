@@ -31,5 +31,5 @@ class Parts:
 
     def close(self) -> None:
         self.collector.envs.close()
-        if self.evaluator.runner:
-            self.evaluator.runner.close()
+        if self.evaluator.arena:
+            self.evaluator.arena.close()

@@ -8,22 +8,27 @@ import torch
 
 from rltrain.agents import Agent
 from rltrain.base import memory
-from rltrain.base.errors import ConfigError, RunError
+from rltrain.base.errors import ConfigError
 from rltrain.base.loading import extend_path
 from rltrain.base.spec import Spec
 from rltrain.base.state import State, derive_seed, globals_preserved
 from rltrain.buffers import Buffer
 from rltrain.config.checks import load_part
+from rltrain.config.env import EnvConfig
 from rltrain.config.options import options_where
 from rltrain.config.schema import Config
 from rltrain.engine import choice
+from rltrain.envs.agreement import difference
 from rltrain.envs.codec import Codec
-from rltrain.envs.factory import Factory, make_env
+from rltrain.envs.evaluation import open_evaluation
+from rltrain.envs.factory import Factory, resolve_paths
 from rltrain.envs.pool import EnvPool
 from rltrain.envs.runner import Runner
+from rltrain.envs.surroundings import Surroundings
 from rltrain.networks.own import check_deterministic
 from rltrain.noise import Noise
 from rltrain.training.collector import Collector
+from rltrain.training.episodes import Arena
 from rltrain.training.evaluation import Evaluator
 from rltrain.training.parts import Parts
 
@@ -33,13 +38,15 @@ def build(config: Config, factory: Factory | None = None, initial: State | None 
     extend_path(config.code_paths)
     agent_class = _load(config, "agent", Agent)
     buffer_class, noise_class = _load(config, "buffer", Buffer), _load(config, "noise", Noise)
+    resolve_paths(config.env, factory)
     with ExitStack() as on_failure:
         envs = on_failure.enter_context(closing(EnvPool(config.env, factory, config.seed)))
-        try:
-            views = envs.call("begin")
-        except RunError as error:
-            raise error.within("The env failed at its first reset") from None
-        spec = Codec(envs.description, config.env).spec(turn_based=views[0].active is not None)
+        if initial is not None:
+            _check_spaces(config, initial, envs.codec)
+        if not config.eval.episodes and config.env.replay:  # no other env to try it on, and no hardware
+            envs.hosts[0].ask("check_rewinding")
+        views = envs.begin(initial and initial.get("wrappers"))
+        spec = envs.codec.spec(turn_based=views[0].active is not None)
         _check_fit(config, spec, agent_class, buffer_class, noise_class)
         memory.check_fits(config.buffer.capacity, buffer_class.bytes_needed(spec, config.buffer))
 
@@ -55,7 +62,7 @@ def build(config: Config, factory: Factory | None = None, initial: State | None 
         learner, engine, reason = choice.choose_engine(config, agent, policy, buffer)
         noise = noise_class(spec, config.noise, policy, rngs[2])
         collector = Collector(config, spec, envs, views, noise, rngs[3])
-        evaluator = Evaluator(config, agent, _eval_runner(config, factory, envs))
+        evaluator = Evaluator(config, agent, _arena(config, factory, envs))
         on_failure.pop_all()
     return Parts(
         config,
@@ -76,7 +83,7 @@ def build(config: Config, factory: Factory | None = None, initial: State | None 
 def build_agent(config: Config, spec: Spec, device: torch.device, rng: np.random.Generator) -> Agent:
     agent_class = _load(config, "agent", Agent)
     torch.manual_seed(derive_seed(config.seed))
-    with device:
+    with device, Surroundings(config.env.folder):
         return agent_class(spec, config.agent, rng)
 
 
@@ -84,21 +91,33 @@ def make_runner(config: Config, factory: Factory | None = None, render_mode: str
     """An env of its own to evaluate on."""
     extend_path(config.code_paths)
     with globals_preserved():
-        env = make_env(config.env, factory, render_mode, config.seed)
-    return Runner(env, config.env.model_copy(update={"replay": False}))
+        return Runner(config.env, factory, config.seed, render_mode)
 
 
-def _eval_runner(config: Config, factory: Factory | None, envs: EnvPool) -> Runner | None:
+def _arena(config: Config, factory: Factory | None, envs: EnvPool) -> Arena | None:
     """None without evaluation, since real hardware may allow only one env."""
-    runner = make_runner(config, factory) if config.eval.episodes else None
-    made = [env.unwrapped for env in envs.local] + ([runner.env.unwrapped] if runner else [])
+    hosts = []
+    if config.eval.episodes:
+        hosts, _ = open_evaluation(config.env, factory, config.seed, config.eval.episodes, envs.codec)
+    made = [host.runner.env.unwrapped for host in (*envs.hosts, *hosts) if host.runner]
     if len(set(map(id, made))) < len(made):
         raise ConfigError(f"{config.env.id} gave the same env twice. It must make a new one at each call.")
-    return runner
+    if not hosts:
+        return None
+    with globals_preserved():
+        hosts[0].ask("check_rewinding")
+    return Arena(hosts, config.eval, envs.failures)
+
+
+def _check_spaces(config: Config, checkpoint: State, codec: Codec) -> None:
+    theirs = Codec(checkpoint["spaces"], EnvConfig.model_validate(checkpoint["config"]["env"]))
+    if found := difference(theirs, codec):
+        raise ConfigError(f"init_from={config.init_from} was trained on other spaces. In this env, {found}.")
 
 
 def _load(config: Config, group: str, base: type) -> Any:
-    found = load_part(config, group)
+    with Surroundings(config.env.folder):
+        found = load_part(config, group)
     if not (isinstance(found, type) and issubclass(found, base)):
         target = getattr(config, group).target
         raise ConfigError(f"_target_ {target} must be a subclass of {base.__module__}.{base.__name__}.")

@@ -21,7 +21,7 @@ from rltrain.envs.factory import Factory
 from rltrain.envs.runner import Runner
 from rltrain.networks.policy import Policy
 from rltrain.training import registry
-from rltrain.training.evaluation import steps
+from rltrain.training.episodes import steps
 from rltrain.video.output import has_display
 
 USUAL_FPS = 30  # for an env that names no render_fps

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import closing
 
 from rltrain.base.errors import ConfigError
-from rltrain.base.state import globals_preserved
+from rltrain.base.state import State, globals_preserved
 from rltrain.config.schema import Config
 from rltrain.envs.factory import Factory
 from rltrain.networks.policy import Policy
@@ -27,10 +27,11 @@ class Clips:
         except ConfigError as error:
             raise ConfigError(f"eval.video_every needs pictures. {error}") from None
 
-    def __call__(self, policy: Policy, stopping: Callable[[], bool]) -> bytes:
+    def __call__(self, policy: Policy, stopping: Callable[[], bool], wrappers: State | None) -> bytes:
         """A GIF, which a stop cuts short."""
         runner = drawing_runner(self.config, self.factory)
         with closing(runner), globals_preserved():
+            runner.prepare(wrappers)
             camera = Camera(runner, self.config, output.GIF_FPS)
             film = output.sized(camera.film(policy, self.config.eval.seed, SECONDS), widest=WIDTH)
             rest = itertools.takewhile(lambda _: not stopping(), film)

@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from rltrain.training.evaluation import play
+from rltrain.training.episodes import play
 from rltrain.training.loop import Loop
 from tests.support import parts_of
 
@@ -67,7 +67,7 @@ CASES = {
 
 def scores_before_and_after(overrides, steps):
     parts = parts_of(SMALL, overrides, env=Echo)
-    loop, runner = Loop(parts), parts.evaluator.runner
+    loop, runner = Loop(parts), parts.evaluator.arena.hosts[0].runner
 
     def score():
         return np.mean([play(parts.policy, runner, seed, parts.config.eval).score for seed in range(20)])

@@ -84,6 +84,12 @@ def test_percentages_may_carry_their_sign(typed, share):
     assert traffic.from_lobby.tolist() == [share] * 24
 
 
+def test_three_decimals_are_decimals_beside_others_and_in_percentages():
+    table = {"arrivals": "1.200 2.5 " * 12, "percent_from_lobby": "12.500", "percent_to_lobby": 0}
+    traffic = read_traffic(table, 10)
+    assert (traffic.arrivals[0], traffic.from_lobby[0]) == (1.2, 0.125)
+
+
 def test_a_tower_needs_no_percentages():
     assert read_traffic({"arrivals": 9}, 200).from_lobby[0] == 0.005
 
@@ -102,6 +108,15 @@ def test_the_start_hour_as_a_clock_shows_it(typed, hour):
         (b"arrivals: 1\narrivals: 2", "duplicate key"),
         (b"arrivals: 1,5", "not '1,5'"),
         (b"arrivals: 1,200", "not '1,200'"),
+        (b"arrivals: 900 1.200" + b" 500" * 22, "Write 1200, or 1.2000"),
+        (b"arrivals: [900, 1.200" + b", 500" * 22 + b"]", "thousands separator"),
+        (b"arrivals: 12.000", "Write 12000"),
+        (b"arrivals: 900 1,200" + b" 500" * 21, "comma within 1,200"),
+        (b"arrivals: 900, 1,200" + b", 500" * 21, "comma within 1,200"),
+        (b"arrivals: 12,5" + b";500" * 22, "comma within 12,5"),
+        pytest.param(b"arrivals: 9\n" + b"#" * 50_000, "limit of 50 kB", id="large"),
+        pytest.param(b"arrivals: " + b"[" * 400 + b"]" * 400, "nests too deeply", id="deep"),
+        (b"name: &a [1, 1]\narrivals: [*a, *a]", "nests too deeply"),
         (b"arrivals: 10%", "not '10%'"),
         (b"arrivals: 1, 2, 3", "has 3"),
         (b"arrivals: {7: 900, 8: 1200}", "lacks 0, 1, 2, 3, 4, 5, 6, 9,"),

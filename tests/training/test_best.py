@@ -4,7 +4,7 @@ from unittest.mock import patch
 
 import pytest
 
-from rltrain.training import evaluation
+from rltrain.training import episodes
 from rltrain.training.stats import RecentLoss
 from tests.support import TINY, parts_of
 
@@ -15,8 +15,8 @@ def judge(overrides, *epochs):
     """An epoch is its episodes' scores. Gives the best epoch, its score, and each one's episodes played."""
     parts, played = parts_of(TINY, SCREEN, overrides), []
     for epoch, scores in enumerate(epochs):
-        with patch.object(evaluation, "play") as play:
-            play.side_effect = [evaluation.Episode(score, 1, False, {}) for score in scores]
+        with patch.object(episodes, "play") as play:
+            play.side_effect = [episodes.Episode(score, 1, False, {}) for score in scores]
             parts.evaluator.evaluate(parts.policy, epoch, lambda: False)
         played.append(play.call_count)
     return parts.evaluator.best["env_steps"], parts.evaluator.best_return, played

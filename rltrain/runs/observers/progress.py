@@ -58,7 +58,7 @@ class ProgressDisplay(Observer):
         line = (
             f"epoch {row['epoch']}  steps {summary['env_steps']:,}/{summary['total_steps']:,}  "
             f"train {score(row.get('train/return'))}  eval {score(row.get('eval/return'))}  "
-            f"best {score(summary['best_return'])}  {row['speed/steps_per_second']:,.0f} steps/s  "
+            f"best {score(summary['best_return'])}  {self._rate():,.0f} steps/s  "
             f"{duration(summary['seconds'])}"
         )
         self.display.say(Text(line), to_screen=self.live is None)

@@ -46,7 +46,7 @@ class TensorBoard(Observer):
         settings = {
             key: value if type(value) in (int, float) else str(value)
             for key, value in flatten_keys(config.plain()).items()
-            if value is not None and not key.endswith(("_target_", "code_paths"))
+            if value is not None and not key.endswith(("_target_", "code_paths", "env.folder"))
         }
         settings |= {"agent": config.agent.name, "env": config.env.label}  # so that they sort first
         # Without an experiment's own list of columns, TensorBoard shows those of all runs together.
@@ -87,7 +87,8 @@ class Videos(Observer):
             return
         self.run.clock.lap("save_seconds")
         try:
-            gif = self.film(self.run.loop.judged, self.run.stopping)
+            loop = self.run.loop
+            gif = self.film(loop.judged, self.run.stopping, loop.collector.envs.statistics())
         except Exception as error:  # no video is worth a run
             cause = str(error) if isinstance(error, RunError) else repr(error)
             self.run.display.notice(f"This epoch has no video: {cause}")

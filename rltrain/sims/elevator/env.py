@@ -23,6 +23,7 @@ class Elevator(gym.Env[np.ndarray, np.ndarray]):
     """A team of cars, one row of the observation and one action each. The building never terminates."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
+    path_kwargs = {"traffic": ("uniform", "day")}  # noqa: RUF012
 
     def __init__(
         self,

@@ -1,0 +1,116 @@
+"""Knowing a run's code and data by their fingerprints: to find them after a move, and to notice an edit."""
+
+import hashlib
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from rltrain.base.errors import ConfigError
+from rltrain.base.imports import own_modules
+from rltrain.config.paths import absolute, code_files, mapped, roots_of, targets_of, texts_in
+from rltrain.config.schema import Config
+
+HASHED_BYTES = 64 << 20  # of a larger file, the first so many and its size
+FOLDER = "folder:"  # begins a folder's fingerprint: its inode, which a rename keeps
+
+Fingerprints = dict[str, str]
+
+
+class Origin(NamedTuple):
+    """Where a stored config lies, and the fingerprints that were stored with it."""
+
+    run: Path
+    sources: Fingerprints
+
+
+def fingerprints(config: Config) -> Fingerprints:
+    """Of the user's code that the config names, once imported, and of the files that the env is given."""
+    files = code_files(config)
+    loaded = {name: module for name, module in list(sys.modules.items()) if name.startswith("_rltrain_")}
+    names = [name for name, module in loaded.items() if Path(str(module.__file__)) in files]
+    names += [target.rpartition(":" if ":" in target else ".")[0] for target in targets_of(config)]
+    files += [
+        Path(str(module.__file__)) for module in own_modules(names) if getattr(module, "__file__", None)
+    ]
+    for text in texts_in([config.env.kwargs, config.env.wrappers]):
+        files.append(Path(config.env.folder or "", text))
+    hashes = {str(file): digest for file in files if (digest := _digest(file))}
+    return hashes | {str(root): _digest(root, folder=True) for root in roots_of(config) if root.is_dir()}
+
+
+def edited(before: Fingerprints, now: Fingerprints) -> list[str]:
+    """By name, since the files may have moved."""
+
+    def differs(file: str) -> bool:
+        earlier = {digest for old, digest in before.items() if Path(old).name == Path(file).name}
+        return bool(earlier) and now[file] not in earlier
+
+    return [file for file, digest in now.items() if not digest.startswith(FOLDER) and differs(file)]
+
+
+def after_a_move(config: Config, origin: Origin | None = None, told: str | None = None) -> Config:
+    """With each folder's present place. `told` is the user's word on where the project is."""
+    if config.env.folder is None and len(config.code_paths) == 1:  # it is where the run was started
+        config.env.folder = config.code_paths[0]
+    origin, named = origin or Origin(Path.cwd(), {}), code_files(config)
+    roots = roots_of(config, *(file.parent for file in named if str(file) in origin.sources))
+    places = {root: _place_of(root, origin, named) for root in roots}
+    if told:
+        places |= {root: absolute(Path(told)) for root in roots if not places[root].is_dir()}
+
+    def moved(path: Path) -> Path:
+        return next(
+            (new / path.relative_to(old) for old, new in places.items() if path.is_relative_to(old)), path
+        )
+
+    return mapped(config, moved, lambda path: moved(path) if moved(path).exists() else path)
+
+
+def check_found(config: Config, origin: Origin) -> None:
+    """Refuse to go on without the run's code, rather than import a stranger's file of the same name."""
+    gone = [
+        root for root in roots_of(config, *(file.parent for file in code_files(config))) if not root.is_dir()
+    ]
+    for file in map(Path, origin.sources):
+        if file.suffix == ".py" and any(map(file.is_relative_to, gone)):
+            raise ConfigError(
+                f"This run's code, {file}, is gone, and no file with its fingerprint lies beside the run or "
+                f"in the working folder. Say where the project is now with env.folder=DIR, or name the env "
+                f"with env.id=./{file.name}:Name."
+            )
+
+
+def _place_of(root: Path, origin: Origin, named: list[Path]) -> Path:
+    """A folder with the same files: where it was, beside the run, or the working folder."""
+    known = {Path(file): digest for file, digest in origin.sources.items() if not digest.startswith(FOLDER)}
+    inside = {file.relative_to(root): digest for file, digest in known.items() if file.is_relative_to(root)}
+    wanted = {file: digest for file, digest in inside.items() if file.suffix == ".py"} or inside
+    files = list(wanted) or [file.relative_to(root) for file in named if file.is_relative_to(root)]
+    beside = [origin.run, *origin.run.parents]
+
+    def has_files(folder: Path) -> bool:
+        return folder.is_dir() and all((folder / file).is_file() for file in files)
+
+    stayed = has_files(root)
+    places = [root, *beside, *([] if stayed else [Path.cwd(), *(folder / root.name for folder in beside)])]
+    # The very folder, although its files may have been edited.
+    same = [
+        folder for folder in (root, *beside) if _digest(folder, folder=True) == origin.sources.get(str(root))
+    ]
+    if wanted:
+        matching = (p for p in places if all(_digest(p / file) == digest for file, digest in wanted.items()))
+        return next(iter(same), None) or next(matching, root)
+    return next(filter(has_files, [*same, *(places if files else [root, Path.cwd()])]), root)
+
+
+def _digest(path: Path, folder: bool = False) -> str:
+    """Empty if there is no such file."""
+    with suppress(OSError, ValueError):
+        if folder:
+            return f"{FOLDER}{path.stat().st_ino}"
+        if path.is_file():
+            with path.open("rb") as file:
+                digest, size = hashlib.sha256(file.read(HASHED_BYTES)).hexdigest(), path.stat().st_size
+            return digest if size <= HASHED_BYTES else f"{digest}:{size}"
+    return ""

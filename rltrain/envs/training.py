@@ -1,0 +1,162 @@
+"""A runner that goes from episode to episode, and can be restored in the middle of one."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rltrain.base.errors import ConfigError, RunError
+from rltrain.base.notices import notify
+from rltrain.base.spec import Array
+from rltrain.base.state import State, derive_seed, global_state, load_global_state
+from rltrain.config.env import EnvConfig
+from rltrain.envs import seeding
+from rltrain.envs.factory import Factory
+from rltrain.envs.runner import Outcome, Runner, View
+
+LONGEST_REPLAY = 100_000  # steps of one episode whose actions are kept
+
+
+class Ending(NamedTuple):
+    score: float
+    length: int
+    view: Any  # of the episode that follows; on its way to the pool, maybe the error of that reset
+
+
+class TrainingRunner(Runner):
+    def __init__(self, config: EnvConfig, factory: Factory | None, seed: int, index: int) -> None:
+        super().__init__(config, factory, seed)
+        self.run_seed, self.index, self.episode = seed, index, 0
+        self.rows = slice(index * self.codec.members, (index + 1) * self.codec.members)
+        self.actions: bytearray | None = None
+        self.lives: int | None = None
+
+    def begin(self, episode: int) -> View:
+        """Each episode's seed follows from its number."""
+        self.episode, self.statistics_at_start = episode, self.normalizers.read()
+        self.actions = bytearray() if self.config.replay and not self.layers.complete else None
+        view = self.reset(derive_seed(self.run_seed, self.index, episode))
+        self.lives = int(self.info.get("lives", 0)) if self.config.terminal_on_life_loss else None
+        return view
+
+    def advance(self, actions: Array) -> tuple[Outcome, Ending | None]:
+        """`actions` has the rows of all envs."""
+        action, floor = actions[self.rows], self.config.failure_reward
+        outcome = self.step(action)
+        if self.actions is not None:
+            self.actions += action.tobytes()
+            if self.length > LONGEST_REPLAY:
+                self.actions = None
+        if floor is not None and self.reward <= floor:
+            outcome = outcome._replace(terminated=True)
+        if outcome.terminated or outcome.truncated:
+            return outcome, self._end()
+        if self.lives is not None:
+            before, self.lives = self.lives, int(self.info.get("lives", self.lives))
+            outcome = outcome._replace(terminated=self.lives < before)
+        return outcome, None
+
+    def _end(self) -> Ending:
+        score, length = self.score, self.length
+        self.check_masks()
+        try:
+            return Ending(score, length, self.begin(self.episode + 1))
+        except ConfigError:
+            raise
+        except (Exception, SystemExit) as error:  # the episode that ended still counts
+            return Ending(score, length, RunError.of(error))
+
+    def check_masks(self) -> None:
+        offered = self.mask_method is not None or (self.info and self.info.get("action_mask") is not None)
+        if offered and self.codec.actions.discrete and not self.config.action_mask:
+            notify("The env gives action masks, which are ignored. To obey them, set env.action_mask=true.")
+
+    def check_first_reset(self) -> None:
+        self.check_masks()
+        seeding.check_generators(self.env)
+
+    def check_rewinding(self) -> None:
+        seeding.check_rewinding(self)
+
+    def traits(self) -> tuple[bool, bool]:
+        """Whether it has normalising wrappers, and whether it may draw from torch."""
+        return bool(self.normalizers.all), self.surroundings.torch_state is not None
+
+    def statistics(self) -> State | None:
+        return self.normalizers.statistics()
+
+    def adopt(self, statistics: State | None) -> None:
+        """Go on from another env's statistics."""
+        if statistics and self.normalizers.fit(statistics):
+            self.normalizers.write(statistics["values"])
+
+    def snapshot(self) -> State:
+        state: State = {"seed": self.seed, "length": self.length, "score": self.score, "lives": self.lives}
+        actions = None if self.actions is None else np.frombuffer(bytes(self.actions), np.uint8)
+        with self.surroundings:
+            state |= {"view": tuple(self.view), "actions": actions, "layers": self.layers.state_dict()}
+        if self.normalizers.all:
+            state["normalizers"] = {"at_start": self.statistics_at_start, "now": self.normalizers.read()}
+        if self.surroundings.torch_state is not None:
+            state["torch"] = self.surroundings.torch_state.numpy()
+        if not self.config.reseed:
+            state["resets"] = self.resets
+        # A worker has global generators of its own.
+        return {
+            "episode": self.episode,
+            "runner": state,
+            "globals": global_state() if self.config.in_workers else None,
+        }
+
+    def load_globals(self, state: State) -> None:
+        load_global_state(state)
+
+    def restore(self, snapshots: list[State]) -> tuple[View, str | None]:
+        """Return to mid-episode. Where that fails, begin a new episode and say why."""
+        snapshot = snapshots[self.index]
+        episode, state = snapshot["episode"], snapshot["runner"]
+        if snapshot.get("failed"):
+            reason = "it failed in the last one"
+        elif self.layers.complete and self.layers.fit(state["layers"]):
+            reason = None
+            self.rewind()
+            self.begin(episode)
+        else:
+            reason = self._replay(episode, state)
+        if state:  # also after a replay, or before a new episode: it may hold what outlasts an episode
+            self._load(state)
+        if snapshot["globals"]:
+            load_global_state(snapshot["globals"])
+        return self.begin(episode + 1) if reason else self.view, reason
+
+    def _load(self, state: State) -> None:
+        with self.surroundings:
+            self.layers.load_state_dict(state["layers"])
+        self.view, self.length, self.score = View(*state["view"]), state["length"], state["score"]
+        self.lives, self.resets = state["lives"], state.get("resets", 1)
+        if "normalizers" in state:
+            self.statistics_at_start = state["normalizers"]["at_start"]
+            self.normalizers.write(state["normalizers"]["now"])
+        if "torch" in state and self.surroundings.torch_state is not None:
+            self.surroundings.torch_state.numpy()[:] = state["torch"]
+
+    def _replay(self, episode: int, state: State) -> str | None:
+        if not self.config.replay:
+            return "env.replay is off"
+        if state["actions"] is None:
+            return f"its actions were not kept (episodes are replayed up to {LONGEST_REPLAY:,} steps)"
+        self.rewind()
+        for earlier in range(episode + 1 - state.get("resets", 1), episode):  # with env.reseed=false
+            self.begin(earlier)
+        self.normalizers.write(state.get("normalizers", {}).get("at_start", []))
+        self.begin(episode)
+        codec = self.codec.actions
+        dtype, shape = (np.int64, ()) if codec.discrete else (np.float32, (codec.size,))
+        actions = state["actions"].view(dtype).reshape(-1, self.codec.members, *shape)
+        ended = any(outcome.terminated or outcome.truncated for outcome in map(self.step, actions))
+        if ended or self.score != state["score"] or not np.array_equal(self.view.obs, state["view"][0]):
+            return (
+                "the same seed and actions led somewhere else "
+                f"(state_dict and load_state_dict methods on {self.layers.lacking} would mend this)"
+            )
+        self.actions = None if self.actions is None else bytearray(state["actions"].tobytes())
+        return None

@@ -1,0 +1,75 @@
+"""The wrappers that rltrain itself puts around an env, or between its layers."""
+
+import copy
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+StepResult = tuple[Any, Any, bool, bool, dict[str, Any]]
+
+
+class Shim(gym.Wrapper):
+    """A wrapper that neither checkpoints nor the wrappers around it can see."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "env":  # while it is being copied
+            raise AttributeError(name)
+        return getattr(self.env, name)
+
+
+def layers_of(env: gym.Env) -> list[Any]:
+    """An env and its wrappers, innermost first."""
+    layers = [env]
+    while isinstance(layers[0], gym.Wrapper):
+        layers.insert(0, layers[0].env)
+    return [layer for layer in layers if not isinstance(layer, Shim)]
+
+
+class WithoutOptions(Shim):
+    """For a `reset` that takes only a seed."""
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        return self.env.reset(seed=seed)
+
+
+class RewardTap(Shim):
+    """Sums the rewards that pass through it."""
+
+    total: Any = 0.0
+
+    def step(self, action: Any) -> StepResult:
+        result = self.env.step(action)
+        self.total = self.total + result[1]
+        return result
+
+    def reset(self, **kwargs: Any) -> Any:
+        self.total = 0.0
+        return self.env.reset(**kwargs)
+
+    def take(self) -> Any:
+        total, self.total = self.total, 0.0
+        return total
+
+
+class ActionRepeat(gym.Wrapper):
+    """Takes each action several times, and sums the rewards."""
+
+    def __init__(self, env: gym.Env, repeats: int) -> None:
+        super().__init__(env)
+        self.repeats = repeats
+
+    def step(self, action: Any) -> StepResult:
+        total: Any = 0.0
+        shares: Any = 0.0
+        for _ in range(self.repeats):
+            # A copy each time, since an env may scale its action in place.
+            own = action.copy() if isinstance(action, np.ndarray) else copy.deepcopy(action)
+            obs, reward, terminated, truncated, info = self.env.step(own)
+            total = total + reward
+            if isinstance(info.get("reward"), np.ndarray):  # a team's, by member
+                shares = shares + info["reward"]
+                info = info | {"reward": shares}
+            if terminated or truncated:
+                break
+        return obs, total, terminated, truncated, info
