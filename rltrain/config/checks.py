@@ -7,6 +7,7 @@ from pydantic import ValidationError
 from rltrain.base.errors import ConfigError, suggest
 from rltrain.base.loading import extend_path, locate
 from rltrain.config.fields import Part, Section
+from rltrain.config.limits import MOST_WORKERS
 from rltrain.config.schema import AgentConfig, BufferConfig, Config, NoiseConfig
 from rltrain.config.synonyms import translations
 
@@ -24,6 +25,10 @@ def validate(data: dict[str, Any], load_parts: bool = True) -> Config:
     config = _parse(Config, data, "")
     if config.env.name == "atari" and config.env.game is None:
         raise ConfigError("env=atari needs a game, as in env.game=breakout.")
+    if config.env.in_workers and config.env.num_envs > MOST_WORKERS:
+        raise ConfigError(
+            f"env.num_envs={config.env.num_envs} is beyond the limit of {MOST_WORKERS} worker processes."
+        )
     low, high = config.env.reward_min, config.env.reward_max
     if low is not None and high is not None and low > high:
         raise ConfigError(f"env.reward_min={low} lies above env.reward_max={high}.")

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, PlainSerializer
 
-from rltrain.config.fields import Number, Positive, Section, Size
+from rltrain.config.fields import Number, Positive, Section, Size, at_most
 
 FACTORY_ID = "factory:"  # begins the id of an env that `rltrain.train` was given, and that cannot be imported
 
@@ -16,11 +16,11 @@ class EnvConfig(Section):
     # A YAML key with nothing under it is null.
     kwargs: Annotated[dict[str, Any], BeforeValidator(lambda value: value or {})]
     wrappers: Annotated[list[str | dict[str, Any]], BeforeValidator(lambda value: value or [])]
-    num_envs: Size
+    num_envs: Annotated[Size, at_most(20_000)]
     workers: bool
     max_episode_steps: Size | None
-    frame_stack: Size
-    action_repeat: Size
+    frame_stack: Annotated[Size, at_most(10_000)]
+    action_repeat: Annotated[Size, at_most(100_000)]
     action_bounds: Annotated[tuple[Number, Number], PlainSerializer(list)] | None
     action_mask: bool
     team: bool

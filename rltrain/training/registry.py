@@ -30,6 +30,7 @@ from rltrain.noise import Noise
 from rltrain.training.collector import Collector
 from rltrain.training.episodes import Arena
 from rltrain.training.evaluation import Evaluator
+from rltrain.training.footprint import check_footprint
 from rltrain.training.parts import Parts
 
 
@@ -48,10 +49,12 @@ def build(config: Config, factory: Factory | None = None, initial: State | None 
         views = envs.begin(initial and initial.get("wrappers"))
         spec = envs.codec.spec(turn_based=views[0].active is not None)
         _check_fit(config, spec, agent_class, buffer_class, noise_class)
+        device = choice.choose_device(config, spec)
+        check_footprint(config, spec, device, agent_class.on_policy)
         memory.check_fits(config.buffer.capacity, buffer_class.bytes_needed(spec, config.buffer))
 
         rngs = [np.random.default_rng([config.seed, 0, part]) for part in range(4)]
-        agent = build_agent(config, spec, choice.choose_device(config, spec), rngs[0])
+        agent = build_agent(config, spec, device, rngs[0])
         policy = agent.policy()
         _ = policy.tensors  # lays the weights side by side, which it cannot once they have gradients
         if config.agent.network:

@@ -4,12 +4,13 @@ import re
 
 import pytest
 
+from rltrain.base import memory
 from rltrain.base.errors import ConfigError
 from rltrain.base.notices import channel
 from rltrain.config.keys import GROUPS, flatten_keys
 from rltrain.config.synonyms import OUR_KEYS
 from rltrain.runs.folder import RunFolder
-from tests.support import config_of
+from tests.support import TINY, config_of, parts_of
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
@@ -116,6 +117,9 @@ def test_defaults_that_lead_back_to_their_file(workdir):
         ("agent.n_step=1e9", "beyond the limit of 100,000"),
         ("agent.critics=1e9", "beyond the limit of 1,000"),
         ("agent.actor_lr=1e300", "beyond the limit of 1e+18"),
+        ("env.num_envs=1e7", "beyond the limit of 20,000"),
+        ("env.num_envs=1e3 env.workers=true", "beyond the limit of 512 worker processes"),
+        ("env.frame_stack=1e9", "beyond the limit of 10,000"),
         ("train.rollout_steps=1e12", "beyond the limit of 10,000,000"),
         (f"seed={'9' * 400}", "must be a whole number"),
         (f"env.kwargs.x={'[' * 999}{']' * 999}", "limit of 32 levels"),
@@ -130,6 +134,23 @@ def test_defaults_that_lead_back_to_their_file(workdir):
 def test_an_override_that_is_refused(override, message):
     with pytest.raises(ConfigError, match=re.escape(message)):
         config_of(override)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (
+            "agent.hidden=[3e4,3e4]",
+            "at least 14.4 GB of memory, and 1.0 GB is available. Lower agent.hidden.",
+        ),
+        ("agent.batch_size=1e7 agent.hidden=[1000]", "Lower agent.batch_size."),
+        ("train.rollout_steps=1e7 env.frame_stack=100", "Lower train.rollout_steps"),
+    ],
+)
+def test_sizes_that_cannot_fit_together(overrides, message, monkeypatch):
+    monkeypatch.setattr(memory, "available", lambda: 10**9)
+    with pytest.raises(ConfigError, match=re.escape(message)):
+        parts_of(TINY, "env=pendulum", overrides)
 
 
 def test_every_suggested_key_exists():

@@ -1,0 +1,31 @@
+"""Refusing sizes that are each within their limit, but together cannot fit in memory."""
+
+from itertools import pairwise
+
+import numpy as np
+import torch
+
+from rltrain.base import memory
+from rltrain.base.errors import ConfigError
+from rltrain.base.spec import Spec
+from rltrain.config.schema import Config
+
+
+def check_footprint(config: Config, spec: Spec, device: torch.device, on_policy: bool) -> None:
+    """Each estimate is a lower bound, so nothing that would run is refused."""
+    agent, rows = config.agent, config.cycle_steps * spec.members
+    obs_bytes = spec.obs_size * np.dtype(spec.obs_dtype).itemsize
+    needs = {"train.rollout_steps or env.frame_stack": 2 * rows * obs_bytes}
+    if device.type == "cpu":
+        batch = min(agent.batch_size, rows) if on_policy else agent.batch_size
+        hidden = [] if agent.network else agent.hidden
+        widths = hidden if spec.image_shape else [spec.obs_size, *hidden]
+        # A weight has a gradient and Adam's two moments, and an activation has a gradient.
+        needs["agent.hidden"] = 16 * sum(m * n for m, n in pairwise(widths))
+        needs["agent.batch_size"] = batch * (obs_bytes + 8 * sum(hidden))
+        needs["train.train_steps or agent.batch_size"] = 8 * batch * config.train.train_steps
+    if (total := sum(needs.values())) > (free := memory.available()):
+        raise ConfigError(
+            f"This run needs at least {total / 1e9:,.1f} GB of memory, and {free / 1e9:.1f} GB is available. "
+            f"Lower {max(needs, key=needs.__getitem__)}."
+        )
