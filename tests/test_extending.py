@@ -58,6 +58,19 @@ def test_own_parts_resume_exactly_from_elsewhere(arguments, workdir, monkeypatch
     assert summary_of(run)["engine"] == "torch"
 
 
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("agent.lr=-1", "must be a number above 0"),
+        ("+agent.lrr=1", "Did you mean agent.lr"),
+        ("env=taxi env.action_mask=true", "ignores masks"),
+    ],
+)
+def test_the_declared_keys_and_the_check(override, message):
+    with pytest.raises(rltrain.ConfigError, match=message):
+        train(*AGENT, "agent._target_=./checked.py:Checked", override)
+
+
 def test_the_own_noise_and_network_are_the_ones_used():
     run = train(*PARTS)
     assert rows_of(run)[-1]["noise/width"] == pytest.approx(0.999**96)
