@@ -1,6 +1,7 @@
 """Which module a name means, when users' folders, earlier runs and libraries share one process."""
 
 import importlib
+import os
 import sys
 import sysconfig
 from collections.abc import Callable, Iterable, Iterator
@@ -19,6 +20,14 @@ def is_library(file: str | Path) -> bool:
     path = Path(file)
     installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
     return installed or str(file).startswith("<frozen") or any(map(path.is_relative_to, LIBRARIES))
+
+
+def working_folder() -> str:
+    """Empty if it was deleted, as a scratch folder is."""
+    try:
+        return os.getcwd()  # noqa: PTH109 (a Path would cost each episode microseconds)
+    except FileNotFoundError:
+        return ""
 
 
 def prefer(folder: Path) -> None:

@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from rltrain.base.errors import ConfigError, RunError, suggest
-from rltrain.base.imports import among_neighbours, is_library, prefer
+from rltrain.base.imports import among_neighbours, is_library, prefer, working_folder
 
 
 def is_file_target(target: str) -> bool:
@@ -30,7 +30,13 @@ def import_owner(target: str) -> ModuleType:
     return locate(target.rpartition(":")[0] + ":")
 
 
+def folder_chosen_by(target: str) -> str | None:
+    """Where its module went with `os.chdir` as it was imported, which happens only once."""
+    return _folders.get(target.rpartition(":")[0])
+
+
 def locate(target: str) -> Any:
+    before = working_folder()
     try:
         if not is_file_target(target):
             return pkgutil.resolve_name(target)
@@ -40,6 +46,9 @@ def locate(target: str) -> Any:
         raise
     except (Exception, SystemExit) as error:
         raise ConfigError(f"Cannot load {target}: {_explain(error)}") from None
+    finally:
+        if working_folder() != before:
+            _folders[target.rpartition(":")[0]] = working_folder()
     if not name:
         return module
     if not hasattr(module, name):
@@ -92,6 +101,7 @@ def _explain(error: BaseException) -> str:
 
 
 _files: dict[tuple[Path, bytes], ModuleType] = {}
+_folders: dict[str, str] = {}
 
 
 def _import_file(path: Path) -> ModuleType:

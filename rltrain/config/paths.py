@@ -43,8 +43,8 @@ def roots_of(config: Config, *more: Path) -> list[Path]:
 
 
 def targets_of(config: Config) -> list[str]:
-    entries = [config.env.id, config.agent.target, config.buffer.target, config.noise.target]
-    entries += filter(None, [*config.env.wrappers, config.agent.network])  # type: ignore[arg-type]
+    entries: list[Any] = [config.env.id, config.agent.target, config.buffer.target, config.noise.target]
+    entries += [entry for entry in (*config.env.wrappers, config.agent.network) if entry]
     return [str(entry.get("_target_") if isinstance(entry, dict) else entry) for entry in entries]
 
 

@@ -22,7 +22,7 @@ def difference(known: Codec, other: Codec, same_bounds: bool = False) -> str | N
             return found
     if isinstance(known.actions, ScaledActions) and isinstance(other.actions, ScaledActions):
         ranges = [np.stack([codec.low, codec.high], axis=1) for codec in (known.actions, other.actions)]
-        for dimension in np.flatnonzero(~np.isclose(*ranges, rtol=1e-6, atol=0).all(axis=1)):
+        for dimension in np.flatnonzero(~np.isclose(ranges[0], ranges[1], rtol=1e-6, atol=0).all(axis=1)):
             was, now_is = ("{:g} to {:g}".format(*bounds[dimension]) for bounds in ranges)
             return f"dimension {dimension} of the action runs from {now_is}, not from {was}"
     if known.config.frame_stack != other.config.frame_stack:

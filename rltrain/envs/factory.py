@@ -14,7 +14,15 @@ import gymnasium as gym
 import numpy as np
 
 from rltrain.base.errors import ConfigError, install_hint, nearest, require
-from rltrain.base.loading import import_owner, instantiate, is_file_target, lacking, locate, making
+from rltrain.base.loading import (
+    folder_chosen_by,
+    import_owner,
+    instantiate,
+    is_file_target,
+    lacking,
+    locate,
+    making,
+)
 from rltrain.base.state import derive_seed, seed_globals
 from rltrain.config.env import FACTORY_ID, EnvConfig
 from rltrain.envs.surroundings import Enclosed, Surroundings
@@ -35,7 +43,7 @@ def make_env(
     config: EnvConfig, factory: Factory | None = None, render_mode: str | None = None, seed: int = 0
 ) -> Enclosed:
     """`seed` is the run's: an env that draws its layout from `np.random` gets the same one every time."""
-    surroundings = Surroundings(config.folder, derive_seed(seed))
+    surroundings = Surroundings(folder_chosen_by(config.id) or config.folder, derive_seed(seed))
     with surroundings:
         factory = factory or _factory(config.id)
         seed_globals(derive_seed(seed))
@@ -47,6 +55,7 @@ def resolve_paths(config: EnvConfig, factory: Factory | None) -> None:
     """Make absolute the kwargs that the env's class or function lists in `path_kwargs`."""
     with Surroundings(config.folder):
         maker = factory or _factory(config.id) or _entry_point(config.id)
+    with Surroundings(config.folder):  # again, since the import may have left it
         declared = getattr(maker, "path_kwargs", ())
         for name in {declared} if isinstance(declared, str) else set(declared):
             if name in config.kwargs:

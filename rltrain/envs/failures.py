@@ -28,7 +28,7 @@ class Failures:
             advice = (
                 f"That makes {in_a_row} failures in a row, which even env.on_error=skip stops at."
                 if self.skips
-                else "To drop such episodes and go on with a new env, resume with env.on_error=skip."
+                else "env.on_error=skip, which a resume takes too, drops such an episode and makes a new env."
             )
             failure = EnvFailure(f"{context}: {str(error).rstrip('.')}. {advice}")
             failure.__notes__ = getattr(error, "__notes__", [])

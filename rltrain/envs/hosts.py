@@ -35,20 +35,27 @@ class Host:
     def __init__(self, make: Callable[[], Any]) -> None:
         self.make = make
         self.runner: Any = None
+        self.reply: Any = None
 
-    def send(self, method: str, *args: Any) -> None:
+    @property
+    def is_gone(self) -> bool:
+        return self.runner is None
+
+    def send(self, method: str, *args: Any, calls: int = 1) -> None:
+        """`calls` is how often the method may call the env, each time within the time limit."""
         try:
-            self.reply = self._open() if method == "open" else getattr(self.runner, method)(*args)
-        except ConfigError as error:
-            self.reply = error
+            if method == "open":
+                self.reply, self.runner = None, self.make()
+            else:
+                self.reply = getattr(self.runner, method)(*args)
         except (Exception, SystemExit) as error:  # as when its window is closed
-            self.reply = RunError.of(error)
+            self.reply = as_reply(error)
 
     def receive(self) -> Any:
         return self.reply
 
-    def ask(self, method: str, *args: Any) -> Any:
-        self.send(method, *args)
+    def ask(self, method: str, *args: Any, calls: int = 1) -> Any:
+        self.send(method, *args, calls=calls)
         return self.receive()
 
     def settle(self) -> None:
@@ -59,9 +66,6 @@ class Host:
         if runner is not None:
             runner.close()
 
-    def _open(self) -> None:
-        self.runner = self.make()
-
 
 class Worker(Host):
     """The same in a process of its own, so that many run at once and one that hangs can be ended."""
@@ -71,18 +75,22 @@ class Worker(Host):
         self.timeout, self.is_busy = timeout, False
         self.process: multiprocessing.Process | None = None
 
-    def send(self, method: str, *args: Any) -> None:
+    @property
+    def is_gone(self) -> bool:
+        return self.process is None
+
+    def send(self, method: str, *args: Any, calls: int = 1) -> None:
         if method == "open":
             self._start()
         with suppress(OSError):  # `receive` finds it dead
             self.pipe.send_bytes(pickle.dumps((method, args), pickle.HIGHEST_PROTOCOL))
-        self.is_busy, self.sent_at = True, time.monotonic()
+        self.is_busy, self.deadline = True, time.monotonic() + calls * (self.timeout or 0)
 
     def receive(self) -> Any:
         if self.process is None:
             return RunError("its worker process has ended")
         try:
-            if self.timeout and not self.pipe.poll(max(0, self.sent_at + self.timeout - time.monotonic())):
+            if self.timeout and not self.pipe.poll(max(0, self.deadline - time.monotonic())):
                 self._kill()
                 return RunError(f"it did not answer within env.timeout_seconds={self.timeout:g}")
             reply, messages = self.pipe.recv()
@@ -142,6 +150,10 @@ def ask_all(hosts: Sequence[Host], method: str, *args: Any) -> list[Any]:
     return [host.receive() for host in hosts]
 
 
+def as_reply(error: BaseException) -> ConfigError | RunError:
+    return error if isinstance(error, ConfigError) else RunError.of(error)
+
+
 def checked(reply: Any) -> Any:
     if isinstance(reply, Exception):
         raise reply
@@ -174,20 +186,19 @@ def _outlive_stops() -> None:
     With a handler that does nothing: the env's own processes would inherit `SIG_IGN`.
     """
 
-    def handle(handler: Any) -> None:
+    def take_stops_again() -> None:
         for number in numbers:
-            signal.signal(number, handler)
+            signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
 
     numbers = [number for number in STOPS if signal.getsignal(number) != signal.SIG_IGN]
-    handle(lambda *_: None)
-    if hasattr(os, "register_at_fork"):
+    for number in numbers:
+        signal.signal(number, lambda *_: None)
+    if hasattr(os, "register_at_fork"):  # blocked meanwhile, so that a child misses none
         os.register_at_fork(
             before=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, numbers),
             after_in_parent=lambda: signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers),
-            after_in_child=lambda: (
-                handle(signal.SIG_DFL),
-                signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers),
-            ),
+            after_in_child=take_stops_again,
         )
 
 

@@ -38,6 +38,8 @@ class MaskCodec:
 
     def _read_member(self, mask: Any) -> Array:
         if parts := self._nested(mask) or self._flat(mask):
+            # As in Gymnasium, a part with nothing allowed takes its first value.
+            parts = [part if part.any() else np.arange(len(part)) == 0 for part in parts]
             return functools.reduce(np.logical_and.outer, parts).ravel()
         flags = _flags(mask).ravel()
         if flags.size != self.actions.size:

@@ -75,7 +75,9 @@ class Normalizer:
                 setattr(self.holders[key], name, copy.copy(value))
 
     def has_learned(self) -> bool:
-        return any(not np.array_equal(value, self.initial.get(path)) for path, value in self.read().items())
+        return any(
+            not np.array_equal(value, self.initial.get(path, ())) for path, value in self.read().items()
+        )
 
     def freeze(self, values: State) -> None:
         self.write(values)
@@ -109,7 +111,8 @@ class Normalizers:
 
     def __init__(self, env: gym.Env) -> None:
         layers = layers_of(env)
-        self.all = [each for each in map(Normalizer, layers[1:]) if each.holders]
+        candidates = [Normalizer(layer) for layer in layers[1:] if not isinstance(layer, gym.ActionWrapper)]
+        self.all = [each for each in candidates if each.holders]
         self.of_observations = [each for each in self.all if each.of_observations]
         self.shape = env.observation_space.shape or ()
         self.clip = _find_clip(self.of_observations[0], layers) if len(self.of_observations) == 1 else None
@@ -135,8 +138,8 @@ class Normalizers:
         )
         observing, scaling = [each for each in learned if each.of_observations], None
         if observing and self.clip:
-            moments = (np.resize(part, self.shape) for part in observing[0].moments())  # for each frame
-            scaling = Scaling(*moments, *self.clip)._asdict()  # type: ignore[call-arg]
+            mean, deviation = (np.resize(part, self.shape) for part in observing[0].moments())  # each frame's
+            scaling = Scaling(mean, deviation, *self.clip)._asdict()
         names = [each.name for each in self.all]
         return {"names": names, "values": self.read(), "observed": bool(observing), "scaling": scaling}
 
@@ -149,7 +152,7 @@ class Normalizers:
             for each, values in zip(self.all, statistics["values"], strict=True):
                 each.freeze(values)
         elif statistics and statistics["scaling"] and not self.of_observations:
-            return wrappers.TransformObservation(env, Scaling(**statistics["scaling"]), None)
+            return wrappers.TransformObservation(env, Scaling(**statistics["scaling"]).__call__, None)
         elif statistics and statistics["observed"]:
             trained = " and ".join(statistics["names"])
             notify(

@@ -16,14 +16,20 @@ from rltrain.envs.agreement import difference
 from rltrain.envs.codec import Codec
 from rltrain.envs.factory import Factory
 from rltrain.envs.failures import Failures
-from rltrain.envs.hosts import Host, ask_all, checked, make_host
+from rltrain.envs.hosts import Host, as_reply, ask_all, checked, make_host
 from rltrain.envs.runner import Outcome, View
+from rltrain.envs.seeding import PROBE_SEEDS
 from rltrain.envs.training import Ending, TrainingRunner
 
 SOUND_STEPS = 100  # without a failure, these end a row of failures, as a whole episode does
 
 # An env's step. One that failed and was replaced has no outcome, and an ending of length 0.
 Result = tuple[Outcome | None, Ending | None]
+
+
+def check_rewinding(host: Host) -> None:
+    with globals_preserved():
+        host.ask("check_rewinding", calls=2 * len(PROBE_SEEDS))
 
 
 def open_hosts(hosts: list[Host], config: EnvConfig, known: Codec | None = None) -> Codec:
@@ -53,7 +59,8 @@ class EnvPool:
         self.latest_statistics: State | None = None
         self.episodes = [0 for _ in indexes]
         self.failed: set[int] = set()  # envs whose failure stops the run
-        self.steps, self.streaks = 0, {}  # by env: its failures in a row, and the step of the last
+        self.in_workers, self.steps = config.in_workers, 0
+        self.streaks: dict[int, tuple[int, int]] = {}  # by env: failures in a row, and the last one's step
 
     def begin(self, statistics: State | None = None) -> list[View]:
         """The first episodes. `statistics` are another run's, for normalising wrappers to start from."""
@@ -71,7 +78,7 @@ class EnvPool:
     def step(self, actions: Array, env_steps: int, only: list[int] | None = None) -> list[Result]:
         """Step all envs, or `only` some. `env_steps` is the run's count, for messages."""
         hosts = self.hosts if only is None else [self.hosts[index] for index in only]
-        results = ask_all(hosts, "advance", actions)
+        results = ask_all(hosts, "advance", actions) if self.in_workers else _advance_here(hosts, actions)
         self.steps += 1
         for result in results:
             if type(result) is not tuple or result[1]:
@@ -119,7 +126,8 @@ class EnvPool:
 
     def snapshots(self) -> list[State]:
         replies = ask_all(self.hosts, "snapshot")
-        for index in self.failed:  # what it can still tell may outlast the episode, as a curriculum does
+        # What a failed env can still tell may outlast the episode, as a curriculum does.
+        for index in self.failed | {index for index, host in enumerate(self.hosts) if host.is_gone}:
             told = (
                 {"runner": None, "globals": None} if isinstance(replies[index], Exception) else replies[index]
             )
@@ -130,7 +138,10 @@ class EnvPool:
         """Each env's view, and the reason if it had to begin a new episode."""
         self.latest_statistics = statistics
         ask_all(self.hosts, "adopt", statistics)  # for an env that died, and left none of its own
-        results = ask_all(self.hosts, "restore", snapshots)
+        for host, snapshot in zip(self.hosts, snapshots, strict=True):
+            state = snapshot["runner"] or {}
+            host.send("restore", snapshot, calls=state.get("length", 0) + state.get("resets", 1) + 1)
+        results = [host.receive() for host in self.hosts]
         for index, (snapshot, result) in enumerate(zip(snapshots, results, strict=True)):
             self.episodes[index] = snapshot["episode"]
             if isinstance(result, RunError):
@@ -164,6 +175,17 @@ class EnvPool:
             host.close()
 
 
+def _advance_here(hosts: list[Host], actions: Array) -> list[Any]:
+    """`ask_all`, without the microsecond that its generality would cost each step."""
+    replies = []
+    for host in hosts:
+        try:
+            replies.append(host.runner.advance(actions))
+        except (Exception, SystemExit) as error:
+            replies.append(as_reply(error))
+    return replies
+
+
 def _is_unused(state: State, seeds: list[int]) -> bool:
     """Whether the global generators are as one of these seeds left them."""
 
@@ -173,4 +195,8 @@ def _is_unused(state: State, seeds: list[int]) -> bool:
     with globals_preserved():
         load_global_state(state)
         drawn = next_draws()
-        return any(seed_globals(seed) or next_draws() == drawn for seed in seeds)  # type: ignore[func-returns-value]
+        for seed in seeds:
+            seed_globals(seed)
+            if next_draws() == drawn:
+                return True
+    return False

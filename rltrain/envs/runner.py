@@ -50,6 +50,7 @@ class Runner:
         self.description = Codec.describe(env.observation_space, env.action_space, has_method)
         self.codec = Codec(self.description, config)
         self.layers, self.normalizers = Layers(env), Normalizers(env)
+        self.is_short = not config.team and len(shape := self.codec.spec().obs_shape) == 1 and shape[0] <= 32
         self.seed, self.length, self.score = 0, 0, 0.0
         self.resets = 0  # since the env was last given a seed, that one included
         self.reward, self.info = 0.0, dict[str, Any]()  # the env's own, of the last step
@@ -114,8 +115,9 @@ class Runner:
         except (ValueError, TypeError, LookupError) as error:
             cause = error if isinstance(error, ValueError) else repr(error)
             raise RunError(f"the observation does not fit the observation space: {cause}") from None
-        # The dot product is the quickest test, but it can overflow.
-        if obs.dtype.kind == "f" and not math.isfinite(np.vdot(obs, obs)) and not np.isfinite(obs).all():
+        # The quickest tests for each size. A dot product can overflow.
+        total = sum(obs.tolist()) if self.is_short else np.vdot(obs, obs) if obs.dtype.kind == "f" else 0
+        if not math.isfinite(total) and not np.isfinite(obs).all():
             raise RunError(first_not_finite(raw, self.codec.observation_space))
         active = np.array(info["active"], bool) if self.codec.team and "active" in info else None
         return View(obs, self._mask(info, is_last) if self.config.action_mask else None, active)

@@ -79,7 +79,8 @@ def check_rewinding(runner: Runner) -> None:
 
     def readings(seed: int | None) -> Array:
         obs, info = env.reset(seed=seed)
-        return np.append(gym.spaces.flatten(env.observation_space, obs), list(numbers_in(info).values()))
+        flat: Any = gym.spaces.flatten(env.observation_space, obs)
+        return np.append(flat, list(numbers_in(info).values()))
 
     with suppress(Exception), runner.surroundings:  # a real fault will show in an episode
         seeded, following = readings(PROBE_SEEDS[0]), readings(None)

@@ -61,7 +61,8 @@ def rebuild(description: Description) -> Space:
         for leaf in (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
     }
     space = leaves[kind](**arguments)
-    vars(space).update(bounded)
+    for key, flags in bounded.items():
+        setattr(space, key, flags)
     return space
 
 

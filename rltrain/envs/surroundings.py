@@ -11,7 +11,7 @@ from typing import Any
 import gymnasium as gym
 import torch
 
-from rltrain.base.imports import imported_by, own_modules
+from rltrain.base.imports import imported_by, own_modules, working_folder
 from rltrain.envs.wrappers import Shim, StepResult, layers_of
 
 
@@ -19,7 +19,7 @@ class Surroundings:
     """A context for calls into a user's code. A folder that the code moves to is its own from then on."""
 
     def __init__(self, folder: str | None, torch_seed: int | None = None) -> None:
-        self.outside = _working_folder()
+        self.outside = working_folder()
         self.folder = folder or self.outside
         # Agents draw from torch's global generator too, so an env that does needs a stream of its own.
         self.torch_state = None if torch_seed is None else _seeded(torch_seed)
@@ -40,7 +40,7 @@ class Surroundings:
 
     def __exit__(self, *error: object) -> None:
         self._swap_torch()
-        self.folder = _working_folder()
+        self.folder = working_folder()
         if self.folder != self.outside:
             with suppress(OSError):
                 os.chdir(self.outside)
@@ -100,13 +100,6 @@ def _may_use_torch(env: gym.Env) -> bool:
     modules = [*own, *filter(None, map(sys.modules.get, names))]
     imported = {name.partition(".")[0] for module in modules for name in imported_by(module)}
     return "torch" in imported or any(source_has(module, r"(import|from) torch\b") for module in own)
-
-
-def _working_folder() -> str:
-    """Empty if it was deleted, as a scratch folder is."""
-    with suppress(FileNotFoundError):
-        return os.getcwd()  # noqa: PTH109 (a Path would cost each episode microseconds)
-    return ""
 
 
 def _seeded(seed: int) -> torch.Tensor:

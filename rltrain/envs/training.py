@@ -110,9 +110,8 @@ class TrainingRunner(Runner):
     def load_globals(self, state: State) -> None:
         load_global_state(state)
 
-    def restore(self, snapshots: list[State]) -> tuple[View, str | None]:
+    def restore(self, snapshot: State) -> tuple[View, str | None]:
         """Return to mid-episode. Where that fails, begin a new episode and say why."""
-        snapshot = snapshots[self.index]
         episode, state = snapshot["episode"], snapshot["runner"]
         if snapshot.get("failed"):
             reason = "it failed in the last one"

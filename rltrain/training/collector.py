@@ -64,7 +64,8 @@ class Collector(Stateful):
 
     def _collect(self, policy: Policy, progress: Progress) -> Step:
         views: list[View] = []
-        actions, extras, outcomes = [], [], []
+        outcomes: list[Outcome] = []
+        actions, extras = [], []
         for _ in range(self.config.cycle_steps // self.spec.num_envs):
             views += self.views
             action, extra = self._act(policy, progress)
@@ -145,8 +146,8 @@ class Collector(Stateful):
 
     def _note_info(self, outcomes: list[Outcome]) -> None:
         values = defaultdict(list)
-        for outcome in outcomes:
-            for name, value in outcome.info.items():
+        for info in [outcome.info for outcome in outcomes if outcome.info]:
+            for name, value in info.items():
                 values[name].append(value)
         for name in self._logged(values):
             self.stats.add({name: sum(values[name]) / len(values[name])}, "info/", len(values[name]))

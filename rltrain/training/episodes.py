@@ -136,7 +136,7 @@ class Arena:
             yield
             reply = host.receive()
         tally = reply if isinstance(reply, Exception) else host.ask("tally")
-        return tally if isinstance(tally, Exception) else _episode(*tally, reply)
+        return tally if isinstance(tally, Exception) else _episode(tally[0], tally[1], reply)
 
     def _replace(self, host: Host, error: Exception, seed: int, in_a_row: int) -> tuple[int, int]:
         """A new env, and a seed in place of the one that failed, so that every score has as many episodes."""

@@ -13,7 +13,7 @@ from rltrain.base.loading import extend_path
 from rltrain.base.spec import Spec
 from rltrain.base.state import State, derive_seed, globals_preserved
 from rltrain.buffers import Buffer
-from rltrain.config.checks import load_part
+from rltrain.config.checks import is_shipped, load_part
 from rltrain.config.env import EnvConfig
 from rltrain.config.options import options_where
 from rltrain.config.schema import Config
@@ -22,7 +22,8 @@ from rltrain.envs.agreement import difference
 from rltrain.envs.codec import Codec
 from rltrain.envs.evaluation import open_evaluation
 from rltrain.envs.factory import Factory, resolve_paths
-from rltrain.envs.pool import EnvPool
+from rltrain.envs.hosts import Host
+from rltrain.envs.pool import EnvPool, check_rewinding
 from rltrain.envs.runner import Runner
 from rltrain.envs.surroundings import Surroundings
 from rltrain.networks.own import check_deterministic
@@ -45,7 +46,7 @@ def build(config: Config, factory: Factory | None = None, initial: State | None 
         if initial is not None:
             _check_spaces(config, initial, envs.codec)
         if not config.eval.episodes and config.env.replay:  # no other env to try it on, and no hardware
-            envs.hosts[0].ask("check_rewinding")
+            check_rewinding(envs.hosts[0])
         views = envs.begin(initial and initial.get("wrappers"))
         spec = envs.codec.spec(turn_based=views[0].active is not None)
         _check_fit(config, spec, agent_class, buffer_class, noise_class)
@@ -86,7 +87,7 @@ def build(config: Config, factory: Factory | None = None, initial: State | None 
 def build_agent(config: Config, spec: Spec, device: torch.device, rng: np.random.Generator) -> Agent:
     agent_class = _load(config, "agent", Agent)
     torch.manual_seed(derive_seed(config.seed))
-    with device, Surroundings(config.env.folder):
+    with device, _in_project(bool(config.agent.network) or not is_shipped(config.agent), config):
         return agent_class(spec, config.agent, rng)
 
 
@@ -99,7 +100,7 @@ def make_runner(config: Config, factory: Factory | None = None, render_mode: str
 
 def _arena(config: Config, factory: Factory | None, envs: EnvPool) -> Arena | None:
     """None without evaluation, since real hardware may allow only one env."""
-    hosts = []
+    hosts: list[Host] = []
     if config.eval.episodes:
         hosts, _ = open_evaluation(config.env, factory, config.seed, config.eval.episodes, envs.codec)
     made = [host.runner.env.unwrapped for host in (*envs.hosts, *hosts) if host.runner]
@@ -107,8 +108,7 @@ def _arena(config: Config, factory: Factory | None, envs: EnvPool) -> Arena | No
         raise ConfigError(f"{config.env.id} gave the same env twice. It must make a new one at each call.")
     if not hosts:
         return None
-    with globals_preserved():
-        hosts[0].ask("check_rewinding")
+    check_rewinding(hosts[0])
     return Arena(hosts, config.eval, envs.failures)
 
 
@@ -118,8 +118,13 @@ def _check_spaces(config: Config, checkpoint: State, codec: Codec) -> None:
         raise ConfigError(f"init_from={config.init_from} was trained on other spaces. In this env, {found}.")
 
 
+def _in_project(is_users_code: bool, config: Config) -> Surroundings:
+    """A user's code may open relative paths. Nothing else is a reason to change the caller's folder."""
+    return Surroundings(config.env.folder if is_users_code else None)
+
+
 def _load(config: Config, group: str, base: type) -> Any:
-    with Surroundings(config.env.folder):
+    with _in_project(not is_shipped(getattr(config, group)), config):
         found = load_part(config, group)
     if not (isinstance(found, type) and issubclass(found, base)):
         target = getattr(config, group).target

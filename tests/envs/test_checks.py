@@ -83,6 +83,7 @@ def test_an_unbounded_integer_action(dtype):
         (MultiDiscrete([2, 3]), (np.int8([0, 1]), np.int8([1, 0, 1])), [[1, 0], [1, 2]]),
         (MultiDiscrete([2, 3]), np.array([0, 1, 1, 0, 1], bool), [[1, 0], [1, 2]]),
         (MultiDiscrete([2, 3]), [1, 0, 0, 0, 0, 1], [[0, 0], [1, 2]]),
+        (MultiDiscrete([2, 3]), ([0, 0], [0, 1, 0]), [[0, 1]]),
         (MultiDiscrete([3, 3]), np.eye(3), [[0, 0], [1, 1], [2, 2]]),
         (MultiBinary(3), np.int8([0, 1, 2]), [[0, 1, 0], [0, 1, 1]]),
         (MultiBinary(3), [1, 0, 0, 1, 1, 1], [[0, 1, 0], [0, 1, 1]]),

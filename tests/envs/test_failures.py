@@ -37,14 +37,17 @@ class Brittle(Counter):
         return super().step(action)
 
 
-def test_the_run_saves_and_a_resume_can_skip(workdir, capsys):
+@pytest.mark.parametrize(
+    ("settings", "cause"), [("", "by zero')"), ("env.workers=true env.kwargs.how=die", "(exit code 3)")]
+)
+def test_the_run_saves_and_a_resume_can_skip(settings, cause, workdir, capsys):
     with pytest.raises(RunError, match=r"failed at step 37.*env\.on_error=skip"):
-        train("hydra.run.dir=run eval.episodes=0", env=Brittle)
+        train("hydra.run.dir=run eval.episodes=0", settings, env=Brittle)
     assert rltrain.load_policy("run", "last").env_steps == 32
-    rltrain.resume("run", ["env.on_error=skip"], env=Brittle)
+    rltrain.resume("run", ["env.on_error=skip", "env.timeout_seconds=60"], env=Brittle)
     output = capsys.readouterr().out
     assert "Resuming at step 32" in output
-    assert "ZeroDivisionError('division by zero'). The episode was dropped" in output
+    assert f"{cause}. The episode was dropped" in output
     assert (summary_of(workdir / "run")["env_steps"], rows_of(workdir / "run")[-1]["train/env_errors"]) == (
         96,
         1,

@@ -49,6 +49,14 @@ def test_each_env_keeps_the_folder_that_it_moves_to(workdir):
     assert (rows_of(run)[0]["train/return"], summary_of(run)["best_return"]) == (10, 10)
 
 
+def test_a_file_that_changes_folder_as_it_is_imported(workdir):
+    write("sim/pay.txt", "3")
+    write("sim/shop.py", "import os\nos.chdir('sim')\n" + PAYING.format("len(os.listdir())"))
+    parts = parts_of(TINY, "env=./sim/shop.py:Shop")
+    assert parts.evaluator.evaluate(parts.policy, 0, lambda: False)["eval/return"] == 20
+    assert Path.cwd() == workdir
+
+
 def test_each_env_and_wrapper_gets_its_own_kwargs():
     popped = []
     write("tag.py", "def wrap(env, options):\n    options.pop('tag')\n    return env")
@@ -199,6 +207,18 @@ def test_a_generator_that_no_seed_reaches(make, notice):
 
     assert notice in notices_of(Own)
     assert notices_of(Reseeded) == ""
+
+
+@pytest.mark.parametrize(
+    "name", ["walker", "blackjack", "gridworld", "tests.envs.test_shared_process:Careless"]
+)
+def test_envs_that_obey_their_seed_get_no_notice(name):
+    assert notices_of(None, f"agent=random noise=none env={name}") == ""
+
+
+class Careless(Counter):
+    def reset(self, *, seed=None, options=None):
+        return self.np_random.random(1), {}
 
 
 class Weeks(Counter):
