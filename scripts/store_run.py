@@ -68,7 +68,7 @@ class Dot(gym.Env):
         return picture, float(self.at == 3), False, False, {}
 
 
-gym.register("Dot-v0", Dot)
+gym.register("Dot-v0", lambda **_: Dot())
 
 
 def behaviour(run: Path, checkpoint: str) -> dict[str, Any]:

@@ -52,8 +52,10 @@ class Interrupted(KeyboardInterrupt):
 
 def shortage(error: BaseException | None) -> str | None:
     """What the machine ran out of, if that caused `error`."""
-    if error is None or isinstance(error, MemoryError):
-        return error and MEMORY
+    if error is None:
+        return None
+    if isinstance(error, MemoryError):
+        return MEMORY
     found = (advice for text, advice in SHORTAGES.items() if text in str(error).lower())
     return next(found, None) or shortage(error.__cause__ or error.__context__)
 
@@ -89,7 +91,8 @@ def suggest(name: str, valid: Iterable[str]) -> str:
 
 
 def install_hint(extra: str) -> str:
-    return f'In rltrain\'s checkout, run: pip install ".[{extra}]"'
+    first = "Install SWIG and a C++ compiler. " if extra == "box2d" else ""  # it is built from source
+    return f'{first}In rltrain\'s checkout, run: pip install ".[{extra}]"'
 
 
 def require(module: str, extra: str) -> ModuleType:

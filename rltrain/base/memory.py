@@ -1,20 +1,35 @@
 """Refusing a buffer that cannot fit, at the start instead of hours in."""
 
+import math
+
 import psutil
 
 from rltrain.base import cgroups
-from rltrain.base.errors import ConfigError
+from rltrain.base.errors import ConfigError, RunError
+
+LIBRARIES = 1.2e9  # bytes of address space that a small run maps, with PyTorch's CPU build on two cores
 
 
 def available() -> int:
     """Free memory in bytes, within `ulimit -v` and the limits of a container or a cluster's job."""
-    process = psutil.Process()
-    used = process.memory_info()
+    used = psutil.Process().memory_info()
     limits = cgroups.read("memory.max") + cgroups.read("memory.limit_in_bytes", controller="memory")
     free = [psutil.virtual_memory().available, *(limit - used.rss for (limit,) in limits)]
-    if psutil.LINUX and (address_space := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
-        free.append(address_space - used.vms)
-    return min(free)
+    return int(min(*free, _address_space() - used.vms))
+
+
+def check_address_space() -> None:
+    """Under a lower limit, libraries fail to load with errors that name no cause, or retry for ever."""
+    if (limit := _address_space()) < LIBRARIES:
+        raise RunError(
+            f"ulimit -v allows {limit / 1e9:.1f} GB of memory, and the libraries alone need "
+            f"{LIBRARIES / 1e9:.1f} GB or more. Raise the limit."
+        )
+
+
+def _address_space() -> float:
+    limit = psutil.Process().rlimit(psutil.RLIMIT_AS)[0] if psutil.LINUX else -1
+    return math.inf if limit < 0 else limit
 
 
 def check_fits(capacity: int | None, needed: int) -> None:

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from rltrain.base import notices
+from rltrain.base import memory, notices
 from rltrain.base.errors import ConfigError, Interrupted, RunError, suggest, system_failures
 
 COMMANDS = {
@@ -75,6 +75,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _dispatch(arguments: list[str]) -> int | None:
     first = arguments[0] if arguments else "help"
+    if first not in ("help", "report", "list") and not {"-h", "--help", "--version"} & set(arguments):
+        memory.check_address_space()
     if first in COMMANDS:
         return importlib.import_module(f"rltrain.cli.{COMMANDS[first]}").main(arguments[1:])
     if first == "help" or {"-h", "--help"} & set(arguments):

@@ -176,8 +176,11 @@ def _make_registered(config: EnvConfig, kwargs: dict[str, Any]) -> gym.Env:
     name = config.id.rpartition(":")[2]  # its module is already imported
     try:
         return gym.make(name, config.max_episode_steps, disable_env_checker=True, **kwargs)
-    except gym.error.DependencyNotInstalled as error:
-        hint = install_hint("mujoco") if "mujoco" in str(error).lower() else error
+    except (gym.error.DependencyNotInstalled, ModuleNotFoundError) as error:
+        extra = next((extra for extra in ("mujoco", "box2d") if extra in str(error).lower()), None)
+        if not extra and isinstance(error, ModuleNotFoundError):
+            raise
+        hint = install_hint(extra) if extra else error
         raise ConfigError(f"{config.id} needs a package that is not installed. {hint}") from None
     except gym.error.UnregisteredEnv as error:
         match = nearest(name, gym.registry, cutoff=0.8)

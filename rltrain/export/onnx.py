@@ -20,8 +20,8 @@ from rltrain.base.errors import ConfigError, RunError, require
 from rltrain.base.spec import Array
 from rltrain.envs.spaces import assemble, pick
 from rltrain.export.graph import MASK, RawPolicy
-from rltrain.runs.launch import torch_threads
 from rltrain.runs.policy import LoadedPolicy
+from rltrain.runs.threads import torch_threads
 
 OPSET = 18
 PROBES = 200

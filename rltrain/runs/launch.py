@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from rltrain.base import notices
+from rltrain.base import memory, notices
 from rltrain.base.cores import available, threads
 from rltrain.base.errors import system_failures
 from rltrain.base.imports import imports_restored
@@ -66,7 +66,6 @@ def resume(
         initial = None if saved else initial_weights(config)
         with folder.locked(), _built(config, factory, cores, initial) as loop:
             run = Run(loop, folder, display, stop, clock)
-            stop.reclaim()
             checkpoint = restore.newest(run)
             if checkpoint and restore.is_complete(run, checkpoint):
                 notify(f"{shown(folder.path)} is finished. To extend it, add {run.extension()}.")
@@ -85,9 +84,10 @@ def initial_weights(config: Config) -> State | None:
 
 @contextmanager
 def _attended(quiet: bool) -> Iterator[tuple[Display, Stop]]:
-    """From before any user code runs until the envs are closed, notices are shown and signals are heard."""
-    display, stop = Display(quiet), Stop(JOB_ECHO if quiet else ECHO, waits=False)
-    with system_failures(), notices.channel(display.notice), stop.listening(), stop.watched():
+    """Lasts from before any user code runs until the envs are closed, since closing can hang too."""
+    memory.check_address_space()
+    display, stop = Display(quiet), Stop(JOB_ECHO if quiet else ECHO)
+    with system_failures(), notices.channel(display.notice), stop.listening(yet=False), stop.watched():
         yield display, stop
 
 

@@ -10,6 +10,7 @@ import torch
 from rltrain.base.loading import extend_path
 from rltrain.base.notices import notify
 from rltrain.base.spec import Array
+from rltrain.base.state import globals_preserved
 from rltrain.config.checks import is_shipped, validate
 from rltrain.config.sources import Origin, after_a_move, check_found
 from rltrain.engine.kernels.acting import accelerate
@@ -26,7 +27,10 @@ class LoadedPolicy:
 
     def __init__(self, run: str | Path, checkpoint: str = "best", project: str | None = None) -> None:
         """`project` is where the run's code is now, if it cannot be found."""
-        folder = RunFolder.existing(run).path
+        with torch.random.fork_rng(devices=[]), globals_preserved():  # the caller's generators
+            self._load(RunFolder.existing(run).path, checkpoint, project)
+
+    def _load(self, folder: Path, checkpoint: str, project: str | None) -> None:
         content = Checkpoints(folder).policy(checkpoint)
         self.origin = Origin(folder, content.get("sources") or Checkpoints(folder).sources())
         self.config, self.spaces, self.env_steps = (
@@ -38,10 +42,9 @@ class LoadedPolicy:
         if not is_shipped(self.config.agent) or self.config.agent.network:
             check_found(self.config, self.origin)
             extend_path(self.config.code_paths)
-        with torch.random.fork_rng(devices=[]):
-            self.agent = registry.build_agent(
-                self.config, self.codec.spec(), torch.device("cpu"), np.random.default_rng(0)
-            )
+        self.agent = registry.build_agent(
+            self.config, self.codec.spec(), torch.device("cpu"), np.random.default_rng(0)
+        )
         self.agent.adopt(content["weights"])
         for part in vars(self.agent).values():
             if isinstance(part, torch.nn.Module):

@@ -25,8 +25,8 @@ class Recorder:
         run, progress = self.run, self.loop.progress
         ending: Summary = {"status": "finished"}
         try:
-            self._start(checkpoint or {})
             with self.clock.compiling.installed(), run.stop.deferred():
+                self._start(checkpoint or {})
                 self.save()
                 self.loop.run(self, threaded)
             if run.stop.signal and (progress.cycle or not self.loop.finished):

@@ -40,15 +40,14 @@ class Stop:
     signal: int | None = None
     reminder: threading.Timer | None = None
 
-    def __init__(self, echo: float = ECHO, waits: bool = True) -> None:
-        """Unless it `waits`, the first signal raises too, until `deferred` says there is work to save."""
-        self.requests, self.waits = Requests(echo), waits
+    def __init__(self, echo: float = ECHO) -> None:
+        self.requests = Requests(echo)
         self.numbers: list[int] = []
 
     def request(self, number: int, frame: FrameType | None = None) -> None:
         first = self.requests.first is None
         self.signal = self.signal or number
-        if self.requests.is_second(number) or (first and not self.waits):
+        if self.requests.is_second(number):
             raise Interrupted(number)
         if first and number == signal.SIGINT and self.reminder:
             self.reminder.start()
@@ -58,7 +57,6 @@ class Stop:
         """With a slow env Ctrl-C would seem unheard, and the second one costs what is not yet saved."""
         message = "Stopping at the end of this cycle, to save. Ctrl-C again quits at once."
         self.reminder = reminder = threading.Timer(PATIENCE, notify, [message])
-        self.waits = True
         self.reclaim()
         try:
             yield
@@ -67,14 +65,19 @@ class Stop:
             reminder.cancel()
 
     @contextmanager
-    def listening(self) -> Iterator[None]:
-        """Only the main thread can have handlers, and nohup's choice to ignore SIGHUP stands."""
+    def listening(self, yet: bool = True) -> Iterator[None]:
+        """Only the main thread can have handlers, and nohup's choice to ignore SIGHUP stands.
+
+        If not `yet`, the handlers stay as they are until `deferred`: so far there is nothing to save.
+        """
         self.numbers = [
             number
             for number in (STOPS if threading.current_thread() is threading.main_thread() else [])
             if not (number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN)
         ]
-        before = {number: signal.signal(number, self.request) for number in self.numbers}
+        before = {number: signal.getsignal(number) for number in self.numbers}
+        if yet:
+            self.reclaim()
         try:
             yield
         finally:

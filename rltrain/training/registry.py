@@ -86,7 +86,9 @@ def build(config: Config, factory: Factory | None = None, initial: State | None 
 
 def build_agent(config: Config, spec: Spec, device: torch.device, rng: np.random.Generator) -> Agent:
     agent_class = _load(config, "agent", Agent)
-    torch.manual_seed(derive_seed(config.seed))
+    # torch.manual_seed would reseed every GPU's generator too, which may be the caller's.
+    seed = torch.default_generator.manual_seed if device.type == "cpu" else torch.manual_seed
+    seed(derive_seed(config.seed))
     with device, _in_project(bool(config.agent.network) or not is_shipped(config.agent), config):
         return agent_class(spec, config.agent, rng)
 

@@ -3,6 +3,7 @@
 import errno
 import math
 import os
+import random
 import stat
 import sys
 import threading
@@ -20,7 +21,7 @@ from numba.core import caching
 import rltrain
 from rltrain.base import cgroups, cores, files, jit, memory, notices
 from rltrain.runs import launch, threads
-from tests.support import TINY, after_step, config_of, interrupted, train, words
+from tests.support import TINY, after_step, assert_same, config_of, interrupted, train, words
 from tests.toys import Counter, with_spaces
 
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -154,7 +155,11 @@ def test_a_shortage_gets_one_line(error, cause, command):
 
 
 @linux_only
-def test_the_buffer_must_fit_under_ulimit_v():
+def test_ulimit_v(command):
+    with patch.object(psutil.Process, "rlimit", return_value=(7 * 10**8, -1)):
+        code, _, errors = command("env=pendulum")
+    assert (code, errors.count("\n")) == (1, 1)
+    assert "ulimit -v allows 0.7 GB" in errors
     limit = psutil.Process().memory_info().vms + 10**8
     with patch.object(psutil.Process, "rlimit", return_value=(limit, limit)):
         assert memory.available() == pytest.approx(10**8, rel=0.2)
@@ -207,3 +212,28 @@ def test_windows_cannot_unlink_a_held_lock(workdir, monkeypatch):
     with pytest.raises(rltrain.ConfigError, match="needs pictures"):
         train("eval.video_every=1", env=Counter)
     assert list(workdir.iterdir()) == []
+
+
+def test_loading_a_policy_leaves_the_callers_generators_alone():
+    def generators():
+        return [random.getstate(), np.random.get_state(), torch.get_rng_state()]
+
+    Path("own.py").write_text(
+        "import random, numpy\nfrom rltrain.agents import DDPG\n\nclass Own(DDPG):\n"
+        "    def policy(self):\n        random.random(), numpy.random.rand()\n        return super().policy()"
+    )
+    run, before = train("train.epochs=1 agent._target_=./own.py:Own", env=Counter), generators()
+    with patch("torch.cuda.manual_seed_all") as reseed:
+        rltrain.load_policy(run)
+    reseed.assert_not_called()
+    assert_same(generators(), before)
+
+
+def test_without_box2d_its_envs_say_what_to_install(command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "Box2D", None)
+    for name in [name for name in sys.modules if "envs.box2d" in name or "sims.walker" in name]:
+        monkeypatch.delitem(sys.modules, name)
+    for env in ("env=walker", "agent=dqn env=lunarlander"):
+        code, _, errors = command(*words(TINY, env))
+        assert (code, errors.count("\n")) == (2, 1)
+        assert 'pip install ".[box2d]"' in errors

@@ -7,7 +7,6 @@ from rltrain.runs.observers.files import MetricsFile, SummaryFile
 from rltrain.runs.observers.progress import ProgressDisplay
 from rltrain.runs.observers.tensorboard import TensorBoard, Videos
 from rltrain.runs.run import Run
-from rltrain.video.clips import Clips
 
 __all__ = ["Observer", "observers_for"]
 
@@ -17,5 +16,5 @@ def observers_for(run: Run, factory: Factory | None) -> list[Observer]:
     board = TensorBoard(run)
     observers = [MetricsFile(run), board, CheckpointWriter(run), SummaryFile(run), ProgressDisplay(run)]
     if run.config.eval.video_every:
-        observers.append(Videos(run, board, Clips(run.config, factory)))
+        observers.append(Videos(run, board, factory))
     return observers

@@ -22,6 +22,7 @@ class MetricsFile(Observer):
         super().__init__(run)
         self.path, self.epochs = run.folder.metrics_file, 0  # those in the file
         self.waiting: list[Metrics] = []
+        self.stamp = (0, 0)  # the file's size and time after our last write
 
     def state_dict(self) -> State:
         with suppress(PermissionError):

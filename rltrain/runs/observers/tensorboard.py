@@ -2,7 +2,6 @@
 
 import io
 import os
-from typing import Any
 
 from PIL import Image
 from tensorboard.compat.proto import summary_pb2
@@ -14,10 +13,12 @@ from rltrain.base.errors import RunError
 from rltrain.base.spec import Metrics
 from rltrain.base.state import State
 from rltrain.config.keys import flatten_keys
+from rltrain.envs.factory import Factory
 from rltrain.runs.console import Summary
 from rltrain.runs.folder import EVENTS
 from rltrain.runs.observers.base import Observer
 from rltrain.runs.run import Run
+from rltrain.video.clips import Clips
 
 
 class TensorBoard(Observer):
@@ -78,9 +79,9 @@ class TensorBoard(Observer):
 class Videos(Observer):
     """Films the policy every `eval.video_every` epochs. TensorBoard's rewind covers the films too."""
 
-    def __init__(self, run: Run, board: TensorBoard, film: Any) -> None:
+    def __init__(self, run: Run, board: TensorBoard, factory: Factory | None) -> None:
         super().__init__(run)
-        self.board, self.film = board, film
+        self.board, self.film = board, Clips(run.config, factory)
 
     def on_epoch(self, row: Metrics) -> None:
         if row["epoch"] % self.run.config.eval.video_every:
