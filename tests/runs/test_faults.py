@@ -156,7 +156,7 @@ def test_a_damaged_best_is_found_in_the_last(workdir, unbroken):
 @pytest.mark.parametrize("engine", ["torch", "fused"])
 def test_a_nan_loss_stops_the_run(engine, command, workdir):
     run = interrupted(32, RUN, f"device.engine={engine}")
-    code, _, errors = command("resume", run, "agent.critic_lr=1e30")
+    code, _, errors = command("resume", run, "agent.critic_lr=1e18")
     assert code == 1
     assert "diverged at step 48" in errors
     assert summary_of(run)["status"] == "failed"
