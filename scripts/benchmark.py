@@ -52,7 +52,6 @@ def main() -> None:
     choices = [*WORK, "update"]
     parser.add_argument("rows", nargs="*", help=f"any of {', '.join(choices)} (default: all)")
     parser.add_argument("--rounds", type=int, default=2, help="turns of each trainer (default: 2)")
-    parser.add_argument("--aged", action="store_true", help="also time an update after a million of them")
     arguments = parser.parse_args()
     if unknown := set(arguments.rows) - set(choices):
         parser.error(f"unknown row {unknown.pop()}")
@@ -68,7 +67,7 @@ def main() -> None:
     if "update" in (arguments.rows or choices):
         import benchmark_update
 
-        benchmark_update.report(arguments.aged)
+        benchmark_update.report()
 
 
 if __name__ == "__main__":

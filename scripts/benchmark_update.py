@@ -1,80 +1,119 @@
-"""A fused DDPG update against its floor: its matrix products alone, at this core's best sgemm rate."""
+"""Single updates: the engine against eager PyTorch, and against the first release's hand-derived kernels.
 
+Each side runs in a process of its own, and they take turns. The release comes out of this clone's history.
+"""
+
+import json
+import os
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-from threadpoolctl import threadpool_limits
+RELEASE = "1d8088a"
+HERE = Path(__file__).resolve().parent
+WALKER, DDPG = "env=BipedalWalker-v3", "agent=ddpg env=BipedalWalker-v3 agent.actor_every=1 buffer=uniform"
+WIDE = f"{DDPG} agent.hidden=[256,256] agent.batch_size=256"
+SHIPPED = {
+    "DDPG": f"agent=ddpg {WALKER}",
+    "TD3": f"agent=td3 {WALKER}",
+    "SAC": f"agent=sac {WALKER}",
+    "CACLA": f"agent=cacla {WALKER}",
+    "DQN": "agent=dqn env=cartpole",
+    "PPO, discrete": "agent=ppo env=cartpole",
+    "PPO, continuous": f"agent=ppo {WALKER}",
+    "SAC with layer norm, 128-128, batch 256": f"agent=sac {WALKER} agent.layer_norm=true "
+    "agent.hidden=[128,128] agent.batch_size=256",
+    "DDPG 256-256, batch 256": WIDE,
+}
+OWN = f"{HERE / 'benchmark_parts.py'}"
+USERS = {
+    "DDPG with one more metric": f"agent=ddpg env=pendulum agent._target_={OWN}:Measured",
+    "DDPG with GELU": "agent=ddpg env=pendulum agent.activation=gelu",
+    "a residual network under SAC": f"agent=sac env=pendulum agent.network={OWN}:Residual",
+    "a buffer of one's own under TD3": f"agent=td3 env=pendulum buffer._target_={OWN}:Recent",
+    "quantile Q-learning with torch.optim": f"agent=dqn env=cartpole agent._target_={OWN}:Quantiles",
+    "SAC with torch.distributions and torch.optim": f"agent=sac env=pendulum agent._target_={OWN}:Textbook",
+}
+TURNS = 15
 
-from rltrain.base.spec import Progress
-from rltrain.config import compose
-from rltrain.config.arguments import parse
-from rltrain.training import registry
-from rltrain.training.parts import Parts
 
+def serve() -> None:
+    """For each line of overrides that it reads, prints the seconds that an update takes."""
+    import torch
 
-def seconds(job: Callable[[], Any], repeats: int = 15) -> float:
-    times = []
-    for _ in range(repeats + 1):
-        began = time.perf_counter()
-        job()
-        times.append(time.perf_counter() - began)
-    return statistics.median(times[1:])
+    from rltrain.config import compose
+    from rltrain.config.arguments import parse
 
-
-def sgemm_rate() -> float:
-    """Flops a second on one core: the best of NumPy's and PyTorch's BLAS, each at its best size."""
+    is_release = "release" in sys.argv
+    registry = __import__(
+        "rltrain.registry" if is_release else "rltrain.training.registry", fromlist=["build"]
+    )
+    progress = __import__(
+        "rltrain.spec" if is_release else "rltrain.base.spec", fromlist=["Progress"]
+    ).Progress
     torch.set_num_threads(1)
-    rates = []
-    with threadpool_limits(1):
-        for size in (256, 512, 1024):
-            a, out = np.random.default_rng(0).random((2, size, size), np.float32)
-            b, result = torch.from_numpy(a), torch.from_numpy(out)
-            rates.append(2 * size**3 / seconds(lambda: np.matmul(a, a.copy(), out=out)))  # noqa: B023
-            rates.append(2 * size**3 / seconds(lambda: torch.mm(b, b, out=result)))  # noqa: B023
-    return max(rates)
+    built: dict[str, tuple[Callable[[], Any], int]] = {}
+    for line in sys.stdin:
+        if line not in built:
+            steps = "" if "agent=ppo" in line else "train.rollout_steps=5000 train.random_steps=5000"
+            arguments = parse(f"preset=none eval.episodes=0 {steps} {line}".split())
+            config = compose.to_config(compose.compose(arguments), arguments)
+            parts = registry.build(config)
+            step = parts.collector.collect(parts.policy, progress())
+            parts.buffer.add(step)
+            parts.agent.observe(step.obs, warmup_over=True)
+            count = config.train.train_steps
+            built[line] = (lambda parts=parts, count=count: parts.learner.learn(parts.buffer, count), count)  # type: ignore[misc]
+            for _ in range(1 if parts.engine == "torch" else 8):  # past compiling, for every path
+                built[line][0]()
+        learn, count = built[line]
+        began = time.perf_counter()
+        learn()
+        print(json.dumps((time.perf_counter() - began) / count), flush=True)
 
 
-def ddpg_flops(obs: int, actions: int, width: int, batch: int) -> int:
-    """Of the products that an update needs, and no others."""
-    actor = [obs * width, width * width, width * actions]
-    critic = [(obs + actions) * width, width * width, width]
-    forward = 2 * sum(actor) + 3 * sum(critic)  # both targets, the actor, and the critic on two actions
-    learning = sum(
-        sum(net) + sum(net[1:]) for net in (actor, critic)
-    )  # weights' and hidden layers' gradients
-    to_action = sum(critic[1:]) + actions * width
-    return 2 * batch * (forward + learning + to_action)
+class Side:
+    def __init__(self, stack: ExitStack, code: Path, *arguments: str) -> None:
+        command, pipe = [sys.executable, __file__, *arguments], subprocess.PIPE
+        environment = os.environ | {"PYTHONPATH": str(code)}
+        self.process = stack.enter_context(
+            subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment)
+        )
+
+    def microseconds(self, overrides: str) -> float:
+        assert self.process.stdin and self.process.stdout
+        print(overrides, file=self.process.stdin, flush=True)
+        return 1e6 * json.loads(self.process.stdout.readline())
 
 
-def filled(overrides: str) -> Parts:
-    common = "agent=ddpg env=walker preset=none buffer=uniform agent.actor_every=1 agent.layer_norm=false"
-    arguments = parse(f"{common} train.rollout_steps=10000 train.random_steps=10000 {overrides}".split())
-    parts = registry.build(compose.to_config(compose.compose(arguments), arguments))
-    step = parts.collector.collect(parts.policy, Progress())
-    parts.buffer.add(step)
-    parts.agent.observe(step.obs, warmup_over=True)
-    return parts
+def in_turns(*contestants: tuple[Side, str]) -> list[float]:
+    turns = [[side.microseconds(overrides) for side, overrides in contestants] for _ in range(TURNS)]
+    return [statistics.median(times) for times in zip(*turns, strict=True)]
 
 
-def update_seconds(parts: Parts) -> float:
-    return seconds(lambda: parts.learner.learn(parts.buffer, 50)) / 50
+def report() -> None:
+    with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        archive = subprocess.check_output(["git", "archive", RELEASE, "rltrain", "conf"], cwd=HERE.parent)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        now, release = Side(stack, HERE.parent), Side(stack, Path(folder), "release")
+        print("\n| update | engine, µs | hand-derived, µs | × its time |\n|---|---|---|---|")
+        for name, overrides in SHIPPED.items():
+            ours, theirs = in_turns((now, overrides), (release, overrides))
+            print(f"| {name} | {ours:,.0f} | {theirs:,.0f} | {ours / theirs:.2f} |", flush=True)
+        print("\n| a user's update | engine, µs | eager PyTorch, µs | × its speed |\n|---|---|---|---|")
+        for name, overrides in USERS.items():
+            ours, theirs = in_turns(
+                *((now, f"{overrides} device.engine={each}") for each in ("fused", "torch"))
+            )
+            print(f"| {name} | {ours:,.0f} | {theirs:,.0f} | {theirs / ours:.1f} |", flush=True)
 
 
-def report(aged: bool) -> None:
-    rate = sgemm_rate()
-    print(f"\nsgemm on one core: {rate / 1e9:.0f} GFLOPS\n")
-    print("| fused DDPG update | µs | floor, µs | × floor |\n|---|---|---|---|")
-    for width, batch in ((64, 128), (256, 256)):
-        parts = filled(f"agent.hidden=[{width},{width}] agent.batch_size={batch}")
-        floor = ddpg_flops(parts.spec.obs_size, parts.spec.action_size, width, batch) / rate
-        cases = {f"{width}-{width}, batch {batch}": update_seconds(parts)}
-        if aged and width == 64:
-            for _ in range(1000):
-                parts.learner.learn(parts.buffer, 1000)
-            cases["the same after 1M updates"] = update_seconds(parts)
-        for name, took in cases.items():
-            print(f"| {name} | {took * 1e6:.0f} | {floor * 1e6:.0f} | {took / floor:.2f} |")
+if __name__ == "__main__":
+    serve()

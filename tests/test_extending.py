@@ -55,7 +55,7 @@ def test_own_parts_resume_exactly_from_elsewhere(arguments, workdir, monkeypatch
     unbroken, run = train(*arguments), interrupted(32, *arguments)
     monkeypatch.chdir(workdir / "conf")
     assert differences(unbroken, rltrain.resume(run)) == []
-    assert summary_of(run)["engine"] == "torch"
+    assert summary_of(run)["engine"] == "fused"
 
 
 @pytest.mark.parametrize(
@@ -97,4 +97,4 @@ def test_a_subclass_runs_its_own_update_and_never_a_kernel(workdir):
         "        return {'own/size': len(batch.obs)}, super().update(batch)[1]\n"
     )
     run = train("agent=ddpg env=pendulum device.engine=auto agent._target_=./mine.py:MyDDPG")
-    assert (summary_of(run)["engine"], rows_of(run)[0]["own/size"]) == ("torch", 8)
+    assert (summary_of(run)["engine"], rows_of(run)[0]["own/size"]) == ("fused", 8)

@@ -1,4 +1,4 @@
-"""One algorithm a file, in plain PyTorch: the definition that the fused engine is held to."""
+"""One algorithm a file, in plain PyTorch."""
 
 from rltrain.agents.base import Agent
 from rltrain.agents.baselines import Random, Rule

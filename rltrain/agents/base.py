@@ -1,12 +1,13 @@
 """What the loop asks of an agent."""
 
-from collections import defaultdict
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rltrain.agents.updater import MAKE_UPDATER, Updater
 from rltrain.base.errors import ConfigError
 from rltrain.base.notices import notify
 from rltrain.base.spec import Array, Batch, Metrics, Progress, Spec, linear
@@ -19,12 +20,6 @@ from rltrain.networks.normalizer import Moments, Normalizer
 from rltrain.networks.policy import Policy
 
 TINY = 1e-18  # keeps a division from zero; float32 cannot hold the square of much less
-
-
-class Learner(Protocol):
-    """An agent, or an engine that does the same on the agent's memory."""
-
-    def learn(self, buffer: Any, train_steps: int) -> Metrics: ...
 
 
 class Agent(Stateful):
@@ -63,14 +58,13 @@ class Agent(Stateful):
 
     def learn(self, buffer: Any, train_steps: int) -> Metrics:
         """A whole cycle of updates, and the means of their metrics."""
-        history = []
-        for _ in range(train_steps):
-            batch = buffer.sample(self.config.batch_size)
-            self.updates += 1
-            metrics, td_error = self.update(self.tensors(batch._replace(noise=self.draw_noise())))
-            buffer.update_priorities(batch.index, td_error.numpy(force=True))
-            history.append(metrics)
-        return means(history)
+        update = self.updater(self.update)
+        update.replay(buffer, train_steps)
+        return update.metrics()
+
+    def updater(self, method: Callable[..., Any]) -> Updater:
+        """For a `learn` of one's own: runs `method` on the engine."""
+        return MAKE_UPDATER.get()(self, method)
 
     def draw_noise(self, *updates: int) -> Array | None:
         """The random numbers of an update, drawn apart from it so that every engine gets the same."""
@@ -89,7 +83,7 @@ class Agent(Stateful):
         factor = linear(1.0, self.config.lr_end_factor, progress.env_steps, self.config.lr_decay_steps)
         for part in vars(self).values():
             if isinstance(part, Adam):
-                part.lr.fill_(factor * part.base_lr)
+                part.on_cycle(factor)
 
     def observe(self, obs: Array, warmup_over: bool) -> None:
         """Fit the normaliser to a cycle's observations."""
@@ -122,9 +116,6 @@ class Agent(Stateful):
 
     def tensor(self, array: Array) -> Tensor:
         return torch.as_tensor(array, device=self.device)
-
-    def tensors(self, batch: Batch[Array]) -> Batch[Tensor]:
-        return Batch._make(None if column is None else self.tensor(column) for column in batch)
 
     @property
     def saved(self) -> list[str]:  # type: ignore[override]
@@ -160,11 +151,3 @@ def _check_on_policy(spec: Spec, config: Config) -> None:
         raise ConfigError(
             f"{name} cannot serve a team whose members can be inactive. Use an agent with replay."
         )
-
-
-def means(history: list[Metrics]) -> Metrics:
-    values = defaultdict(list)
-    for metrics in history:
-        for name, value in metrics.items():
-            values[name].append(torch.as_tensor(value, dtype=torch.float32).detach())
-    return {name: torch.stack(column).mean().item() for name, column in values.items()}

@@ -1,16 +1,17 @@
 """CACLA (van Hasselt and Wiering, 2007), with replay and a pool of critics."""
 
-from typing import Annotated, Literal
+from itertools import islice
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from rltrain.agents.actor_critic import Critics
-from rltrain.agents.base import TINY, Agent, means
+from rltrain.agents.base import TINY, Agent
 from rltrain.base.errors import ConfigError
 from rltrain.base.loading import locate
-from rltrain.base.spec import Array, Batch, Metrics, Spec
+from rltrain.base.spec import Batch, Metrics, Spec
 from rltrain.buffers import Replay, exploratory
 from rltrain.config.checks import is_shipped
 from rltrain.config.fields import Amount, Count, Resumable, Shaping, Size, at_most
@@ -73,25 +74,26 @@ class CACLA(Agent):
         return 1 - self.config.gamma if self.config.scale_rewards else 1.0
 
     def learn(self, buffer: Replay, train_steps: int) -> Metrics:
-        pool, size, history = self.index.sync(buffer), self.config.batch_size, []
-        numbers, slots = np.empty((2, size), np.int64)
+        pool, size = self.index.sync(buffer), self.config.batch_size
+        critics, actor = self.updater(self.update_and_screen), self.updater(self.update_actor)
+        samples = buffer.samples(train_steps * len(self.critics), size)
+        numbers, slots = np.zeros((2, size), np.int64)
         deltas = np.empty(size, np.float32)
-        for _ in range(train_steps):
+        for uniforms in self.rng.random((train_steps, size)):
             self.updates += 1
-            batches = [buffer.sample(size) for _ in self.critics]
-            metrics, td_errors = self.update_critics([self.tensors(batch) for batch in batches])
-            for batch, td_error in zip(batches, td_errors.numpy(force=True), strict=True):
+            batches = list(islice(samples, len(self.critics)))
+            count = exploratory.draw(pool, uniforms, numbers)  # any further ones are screened for nothing
+            results = critics(buffer.rows(numbers % buffer.ring.capacity), *batches)
+            td_errors, delta, passes = (result.numpy(force=True) for result in results)
+            for batch, td_error in zip(batches, td_errors, strict=True):
                 buffer.update_priorities(batch.index, td_error)
-
-            if count := exploratory.draw(pool, self.rng.random(size), numbers):
-                delta, passes = self.screen(
-                    self.tensors(buffer.batch(numbers[:count] % buffer.ring.capacity))
-                )
-                exploratory.admit(pool, numbers, delta, passes, count)
+            exploratory.admit(pool, numbers, delta, passes, count)
             if exploratory.pop(pool, slots, deltas):
-                metrics |= self.update_actor(self.tensors(buffer.batch(slots)), self.tensor(deltas))
-            history.append(metrics)
-        return means(history)
+                actor(buffer.rows(slots), deltas)
+        return critics.metrics() | actor.metrics()
+
+    def update_and_screen(self, candidates: Batch[Tensor], *batches: Batch[Tensor]) -> tuple[Any, ...]:
+        return *self.update_critics(list(batches)), *self.screen(candidates)
 
     def update_critics(self, batches: list[Batch[Tensor]]) -> tuple[Metrics, Tensor]:
         """Each critic regresses on a batch of its own."""
@@ -111,12 +113,12 @@ class CACLA(Agent):
         return self.reward_factor * batch.reward + batch.discount * next_value
 
     @torch.no_grad()
-    def screen(self, batch: Batch[Tensor]) -> tuple[Array, Array]:
+    def screen(self, batch: Batch[Tensor]) -> tuple[Tensor, Tensor]:
         """Each transition's TD error, averaged over the pool, and whether the actor may learn from it."""
         next_values = self.target_critics(self.normalizer(batch.next_obs))
         td_errors = self.target(batch, next_values) - self.target_critics(self.normalizer(batch.obs))
         passes = (td_errors > 0).all(dim=0) | (self.config.mode == "td")
-        return td_errors.mean(dim=0).numpy(force=True), passes.numpy(force=True)
+        return td_errors.mean(dim=0), passes
 
     def actor_target(self, mean: Tensor, action: Tensor, delta: Tensor) -> Tensor:
         if self.config.mode == "cacla":

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Categorical, Normal
 
-from rltrain.agents.base import TINY, Agent, means
+from rltrain.agents.base import TINY, Agent
 from rltrain.agents.returns import ReturnScale, gae
-from rltrain.base.spec import Array, Column, Metrics, Spec, Step
+from rltrain.base.spec import Array, Column, Metrics, Rows, Spec, Step
 from rltrain.buffers import Rollout
 from rltrain.config.fields import Amount, Fraction, Number, Positive, Resumable
 from rltrain.config.schema import AgentConfig
@@ -64,11 +64,11 @@ class PPO(Agent):
     def learn(self, buffer: Rollout, train_steps: int) -> Metrics:
         assert buffer.step is not None
         experience = self.prepare(buffer.step, self.policy().outputs, self.values)
-        history = []
+        improve = self.updater(self.improve)
         for rows in buffer.minibatches(train_steps, self.config.batch_size):
             self.updates += 1
-            history.append(self.improve(Experience(*(self.tensor(column[rows]) for column in experience))))
-        return means(history)
+            improve(Rows(experience, rows))
+        return improve.metrics()
 
     @torch.no_grad()
     def values(self, obs: Array) -> Array:

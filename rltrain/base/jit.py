@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import caching, event, serialize
+from numba.core.compiler_lock import global_compiler_lock
 
 from rltrain.base.files import cache_folder
 from rltrain.base.notices import notify
@@ -87,6 +88,13 @@ class _CheckedFiles:
         except Exception:  # a damaged index
             self.files.flush()
             self.files.save(key, entry)
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Takes Numba's lock, as LLVM needs, by which a `CompileWatch` also counts the time."""
+    with global_compiler_lock:
+        yield
 
 
 class CompileWatch(event.Listener):

@@ -75,6 +75,20 @@ class Batch(NamedTuple, Generic[Column]):
     noise: Column | None = None  # as `Agent.draw_noise` shapes it
 
 
+class Rows(NamedTuple):
+    """A batch by its row numbers, so that an engine can gather it where it computes."""
+
+    source: Any  # a replay buffer, or a named tuple of arrays
+    index: Array  # type: ignore[assignment]
+    weight: Array | None = None
+    noise: Array | None = None
+
+    def gather(self) -> Any:
+        if isinstance(self.source, tuple):
+            return type(self.source)(*(column[self.index] for column in self.source))
+        return self.source.batch(self.index, self.weight)._replace(noise=self.noise)
+
+
 @dataclass
 class Progress(Stateful):
     """The counters that schedules follow."""

@@ -1,10 +1,11 @@
 """What the loop and the agents ask of a buffer."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from rltrain.base.spec import Array, Batch, Progress, Spec, Step
+from rltrain.base.spec import Array, Batch, Progress, Rows, Spec, Step
 from rltrain.base.state import Stateful
 from rltrain.buffers.ring import Ring
 from rltrain.config.schema import AgentConfig, BufferConfig, Config
@@ -35,6 +36,10 @@ class Buffer(Stateful):
 
     def sample(self, batch_size: int) -> Batch[Array]:
         raise NotImplementedError
+
+    def samples(self, count: int, batch_size: int) -> Iterator[Batch[Array] | Rows]:
+        """Each is drawn after the update on the one before, if that can change the draw."""
+        return (self.sample(batch_size) for _ in range(count))
 
     def update_priorities(self, index: Array, td_error: Array) -> None:
         """Called after each update."""

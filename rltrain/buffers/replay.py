@@ -2,13 +2,14 @@
 
 import dataclasses
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 
 from rltrain.base.notices import notify
-from rltrain.base.spec import Array, Batch, Spec, Step
+from rltrain.base.spec import Array, Batch, Rows, Spec, Step
 from rltrain.buffers.base import Buffer
 from rltrain.buffers.frames import SPARE, Frames
 from rltrain.buffers.n_step import NStep
@@ -68,6 +69,21 @@ class Replay(Buffer):
 
     def sample(self, batch_size: int) -> Batch[Array]:
         return self.batch(*self.draw(batch_size))
+
+    @property
+    def gives_rows(self) -> bool:
+        """Whether its batches are plain rows of its columns."""
+        return type(self).sample is Replay.sample and type(self).batch is Replay.batch
+
+    def samples(self, count: int, batch_size: int) -> Iterator[Batch[Array] | Rows]:
+        if not self.gives_rows:
+            return super().samples(count, batch_size)
+        if type(self).draw is not Replay.draw:
+            return (Rows(self, *self.draw(batch_size)) for _ in range(count))
+        return (Rows(self, slots) for slots in self._slots(self.rng.random((count, batch_size))))
+
+    def rows(self, slots: Array) -> Batch[Array] | Rows:
+        return Rows(self, slots) if self.gives_rows else self.batch(slots)
 
     def draw(self, batch_size: int) -> tuple[Array, Array]:
         """Slots and their importance weights."""

@@ -95,6 +95,7 @@ class DeviceConfig(Section):
     threads: Annotated[Size | None, at_most(1024)]
     engine: Literal["auto", "torch", "fused"]
     cuda_graphs: bool
+    precision: Literal["float32", "bfloat16"] = "float32"
 
 
 class Config(Section):

@@ -9,7 +9,7 @@ from rltrain.networks.flat import flatten, views
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 # A dead unit's moments decay into denormal numbers, on which a CPU is many times slower.
-NEGLIGIBLE, FLUSH_EVERY = 1e-25, 64
+NEGLIGIBLE = 1e-25
 
 
 class Adam(Stateful):
@@ -45,6 +45,8 @@ class Adam(Stateful):
             amsgrad=False,
             maximize=False,
         )
-        if self.steps.is_cpu and self.steps.numpy() % FLUSH_EVERY == 0:
-            for moment in (self.mean, self.square):
-                torch.hardshrink(moment, NEGLIGIBLE, out=moment)
+
+    def on_cycle(self, lr_factor: float) -> None:
+        self.lr.fill_(lr_factor * self.base_lr)
+        for moment in (self.mean, self.square):
+            torch.hardshrink(moment, NEGLIGIBLE, out=moment)

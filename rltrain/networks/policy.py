@@ -49,9 +49,9 @@ class Policy(nn.Module):
 
     @cached_property
     def outputs(self) -> Forward:
-        return self.accelerator(self) if self.accelerator else self._outputs_in_torch
+        return self.accelerator(self) if self.accelerator else self.outputs_in_torch
 
-    def _outputs_in_torch(self, obs: Array) -> Array:
+    def outputs_in_torch(self, obs: Array) -> Array:
         with torch.no_grad():
             tensor = torch.as_tensor(obs, device=self.normalizer.mean.device)
             return self.network(self.normalizer(tensor)).cpu().numpy()

@@ -94,7 +94,11 @@ def _attended(quiet: bool) -> Iterator[tuple[Display, Stop]]:
 @contextmanager
 def _built(config: Config, factory: Factory | None, cores: int, initial: State | None) -> Iterator[Loop]:
     with imports_restored(), torch_threads(1), closing(registry.build(config, factory, initial)) as parts:
-        # Recorded, since the number of threads changes how torch rounds. Only a CNN gains from several.
-        config.device.threads = config.device.threads or (threads(cores) if parts.spec.image_shape else 1)
-        with torch_threads(config.device.threads):
+        count = config.device.threads or threads(cores)
+        if (
+            parts.spec.image_shape
+        ):  # recorded, since it changes how torch rounds; only a CNN gains from several
+            config.device.threads = count
+        parts.learner.use_threads(count)
+        with torch_threads(config.device.threads or 1):
             yield Loop(parts)

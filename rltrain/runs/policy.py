@@ -13,7 +13,7 @@ from rltrain.base.spec import Array
 from rltrain.base.state import globals_preserved
 from rltrain.config.checks import is_shipped, validate
 from rltrain.config.sources import Origin, after_a_move, check_found
-from rltrain.engine.kernels.acting import accelerate
+from rltrain.engine.acting import TracedOutputs
 from rltrain.envs.codec import Codec
 from rltrain.envs.normalizers import Normalizers, Scaling
 from rltrain.envs.spaces import first_not_finite
@@ -52,7 +52,7 @@ class LoadedPolicy:
         self.policy = self.agent.policy()
         self.policy.load_state_dict(content["policy"])
         # The engine that scored it, so that it rounds the same way and scores the same again.
-        self.policy.accelerator = accelerate if content["engine"] == "fused" else None
+        self.policy.accelerator = TracedOutputs if content["engine"] == "fused" else None
         self.stack: Array | None = None
         self.wrappers = content.get("wrappers")  # the statistics of training's normalising wrappers
         self.scaling = (

@@ -151,13 +151,15 @@ class Loop(Stateful):
 
     def state_dict(self) -> State:
         self.unsaved = False
-        return super().state_dict() | {"globals": global_state(), "torch": torch.get_rng_state()}
+        generators = {"globals": global_state(), "torch": torch.get_rng_state()}
+        return super().state_dict() | generators | self.parts.learner.state_dict()
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
         load_global_state(state["globals"])
         self.collector.envs.hand_over_globals(state["collector"]["envs"])
         torch.set_rng_state(state["torch"])
+        self.parts.learner.load_state_dict(state)
         self._drop_cut_off()
         for index in self.collector.broken:
             self.noise.on_reset(self.collector.rows[index])

@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
+from rltrain.engine.tracing.tracer import ALONE
+
 Both = Callable[[Callable[[], Any], Callable[[], Any]], tuple[Any, Any]]
 
 
@@ -19,7 +21,8 @@ def side_by_side(threaded: bool) -> Iterator[Both]:
     def both(first: Callable[[], Any], second: Callable[[], Any]) -> tuple[Any, Any]:
         future = pool.submit(second)
         try:
-            result = first()
+            with ALONE:  # a trace waits for the env, which shares the process's generators
+                result = first()
         finally:
             future.exception()  # waits
         return result, future.result()

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from rltrain.agents import Agent
-from rltrain.agents.base import Learner
 from rltrain.base.spec import Spec
 from rltrain.buffers import Buffer
 from rltrain.config.schema import Config
+from rltrain.engine.learner import Engine
 from rltrain.envs.spaces import Description
 from rltrain.networks.policy import Policy
 from rltrain.noise import Noise
@@ -25,11 +25,12 @@ class Parts:
     noise: Noise
     collector: Collector
     evaluator: Evaluator
-    learner: Learner
+    learner: Engine
     engine: str
     engine_reason: str
 
     def close(self) -> None:
+        self.learner.close()
         self.collector.envs.close()
         if self.evaluator.arena:
             self.evaluator.arena.close()

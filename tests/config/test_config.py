@@ -48,7 +48,7 @@ def test_a_count_in_scientific_notation():
         ("agent=cacla noise=none", "learns only from actions that got noise"),
         ("agent=cacla buffer.capacity=8", "buffer.capacity of agent.batch_size or more"),
         ("env=taxi preset=classic_taxi", "A preset does not choose its agent"),
-        ("agent.activation=gelu device.engine=fused", "gelu has no kernel"),
+        ("agent=random device.engine=fused", "cannot run this: it learns nothing"),
         ("agent._target_=pathlib.Path", "must be a subclass of"),
         ("device=cuda", "finds no such device here. Use device=cpu."),
         ("agent=dqn env=pong", 'pip install ".[atari]"'),

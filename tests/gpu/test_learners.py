@@ -1,8 +1,5 @@
 """The GPU's learners against the plain one: on the CPU with stand-ins for CUDA, and on a real GPU."""
 
-import copy
-from contextlib import contextmanager, nullcontext
-
 import numpy as np
 import pytest
 import torch
@@ -11,9 +8,11 @@ from torch.utils._pytree import tree_leaves
 
 from rltrain.base.errors import ConfigError
 from rltrain.base.spec import Progress, Spec
-from rltrain.engine import choice
-from rltrain.engine.gpu.learners import ReplayLearner
-from rltrain.engine.gpu.mirror import mirror_if_it_fits
+from rltrain.engine import choice, tables
+from rltrain.engine import cuda as graphs_module
+from rltrain.engine.learner import Engine
+from rltrain.engine.tables import mirror_if_it_fits
+from tests.engine import agents
 from tests.rigs import Rig, agent_of, buffer_of, changed, defaults, learner_of, random_steps
 from tests.support import assert_same
 
@@ -25,9 +24,11 @@ CASES = {
     "sac": (BOX, "uniform", {"layer_norm": True}),
     "dqn": (MASKED, "prioritized", {"target_every": 3}),
     "dqn pixels": (PIXELS, "uniform", {"target_every": 3}),
+    "cacla": (BOX, "uniform", {"target_every": 3}),
     "ppo": (BOX, "rollout", {}),
     "ppo masked": (MASKED, "rollout", {}),
 }
+USERS = [agents.Annealed, agents.Branching, agents.OwnNoise, agents.Sampling, agents.Running]
 
 
 class Tape(TorchDispatchMode):
@@ -58,26 +59,28 @@ class Tape(TorchDispatchMode):
 
 @pytest.fixture
 def cuda(monkeypatch):
-    """Stand-ins for `torch.cuda`. `.free` is the GPU's memory, and `.agent` the agent being captured."""
+    """Stand-ins for `torch.cuda`. `.free` is the GPU's memory."""
 
     class StandIn:
-        free, agent, tapes = 10**9, None, []
+        free, tapes = 10**9, []
 
-    @contextmanager
-    def capture(tape, **_):
-        before = copy.deepcopy(StandIn.agent.state_dict())
-        with tape:
-            yield
-        StandIn.agent.load_state_dict(before)  # a capture runs nothing
+    def capture(perform, restore):
+        with Tape() as tape:
+            perform()
+        restore()  # a capture runs nothing
         StandIn.tapes.append(tape)
+        return tape.replay
 
-    monkeypatch.setattr(torch.cuda, "CUDAGraph", Tape)
-    monkeypatch.setattr(torch.cuda, "graph", capture)
-    monkeypatch.setattr(torch.cuda, "Stream", object)
-    monkeypatch.setattr(torch.cuda, "stream", nullcontext)
-    monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
+    monkeypatch.setattr(graphs_module, "capture", capture)
+    monkeypatch.setattr(tables, "HOST", None)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (StandIn.free, 10**9))
     return StandIn
+
+
+def as_on_cuda(rig, graphs):
+    engine = Engine(rig.agent, changed(defaults("agent=ddpg").device, cuda_graphs=graphs))
+    engine.is_compiled = False
+    return rig._replace(learner=engine), choice._on_cuda(engine, rig.buffer)
 
 
 def rig_of(case, device="cpu"):
@@ -101,25 +104,28 @@ def train(rig):
 @pytest.mark.parametrize(("fits", "graphs"), [(True, False), (True, True), (False, True)])
 @pytest.mark.parametrize("case", CASES)
 def test_the_same_results_as_the_plain_learner_bit_for_bit(cuda, case, fits, graphs):
-    rig = rig_of(case)
-    cuda.agent, cuda.free = rig.agent, 10**9 if fits else 100
-    learner, _, reason = choice._on_cuda(rig.agent, rig.buffer, graphs)
+    cuda.free = 10**9 if fits else 100
+    rig, reason = as_on_cuda(rig_of(case), graphs)
     assert ("on the GPU" in reason) == (fits or "ppo" in case)
-    assert_same(train(rig._replace(learner=learner)), train(rig_of(case)))
+    actual, expected = train(rig), train(rig_of(case))
+    for ours, plain in zip(actual.pop("metrics"), expected.pop("metrics"), strict=True):
+        assert ours == pytest.approx(plain, rel=1e-5, abs=1e-7)  # graphs add them up in float64
+    assert_same(actual, expected)
     assert (sum(tape.replays for tape in cuda.tapes) >= 10) == graphs
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if "ppo" not in case])
+@pytest.mark.parametrize("case", [case for case in CASES if "ppo" not in case and case != "cacla"])
 def test_an_update_keeps_to_the_agents_device(cuda, monkeypatch, case):
     """The meta device holds no data, so reading from it fails, and so does mixing in a tensor of the CPU."""
     monkeypatch.setattr(torch, "_fused_adam_", lambda *_, **__: None)  # which that device lacks
     agent, buffer, _ = rig_of(case, "meta")
     buffer.add(random_steps(agent.spec, 20, np.random.default_rng(0)))
-    learner = ReplayLearner(agent, mirror_if_it_fits(buffer, agent.device), graphs=False)
-    learner.mirror.sync()
-    _, arguments = next(learner.draws(buffer, 1))
-    noise = agent.draw_noise()
-    metrics, td_error = learner.update(None if noise is None else agent.tensor(noise), *arguments)
+    mirror = mirror_if_it_fits(buffer, agent.device)
+    mirror.sync(buffer)
+    slots, weight, noise = (
+        None if x is None else agent.tensor(x) for x in (*buffer.draw(8), agent.draw_noise())
+    )
+    metrics, td_error = agent.update(mirror.gather(slots, weight, noise))
     assert {tensor.device.type for tensor in (td_error, *metrics.values())} == {"meta"}
 
 
@@ -127,10 +133,10 @@ def test_only_new_rows_are_uploaded(cuda):
     buffer, rng = buffer_of(BOX, capacity=5), np.random.default_rng(0)
     mirror = mirror_if_it_fits(buffer, torch.device("cpu"))
     buffer.add(random_steps(BOX, 4, rng))
-    mirror.sync()
+    mirror.sync(buffer)
     mirror.columns["reward"].zero_()
     buffer.add(random_steps(BOX, 2, rng))
-    mirror.sync()
+    mirror.sync(buffer)
     assert mirror.columns["reward"].nonzero().ravel().tolist() == [0, 4]
 
 
@@ -138,10 +144,15 @@ def test_graphs_are_refused_where_they_cannot_run(cuda):
     buffer = buffer_of(BOX, capacity=5)
     with pytest.raises(ConfigError, match="needs CUDA, and this run's device is cpu"):
         learner_of(agent_of("ddpg", BOX), buffer, cuda_graphs=True)
-    agent = agent_of("cacla", BOX)
-    assert choice._on_cuda(agent, buffer, graphs=False)[0] is agent
-    with pytest.raises(ConfigError, match="not CACLA with Replay"):
-        choice._on_cuda(agent, buffer, graphs=True)
+    with pytest.raises(ConfigError, match=r"cuda_graphs=true cannot run this: agents.py:\d+ copies a tensor"):
+        as_on_cuda(agents.rig_of(agents.WithNumPy, "torch"), graphs=True)
+
+
+@pytest.mark.parametrize("agent", USERS)
+def test_graphs_serve_a_users_agent(cuda, agent):
+    rig, _ = as_on_cuda(agents.rig_of(agent, "torch"), graphs=True)
+    agents.assert_like_eager(rig, agents.rig_of(agent, "torch"))
+    assert not rig.learner.is_eager and sum(tape.replays for tape in cuda.tapes) >= 12
 
 
 @pytest.mark.parametrize(
@@ -173,3 +184,11 @@ def test_on_a_real_gpu(case, graphs):
     actual = train(rig._replace(learner=learner_of(rig.agent, rig.buffer, cuda_graphs=graphs)))
     for ours, plain in zip(actual["metrics"], train(rig_of(case, "cuda"))["metrics"], strict=True):
         assert ours == pytest.approx(plain, rel=1e-3, abs=1e-5)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("agent", USERS)
+def test_a_users_agent_on_a_real_gpu(agent):
+    rig = agents.rig_of(agent, "auto", "cuda", cuda_graphs=True)
+    agents.assert_like_eager(rig, agents.rig_of(agent, "torch", "cuda"))
+    assert not rig.learner.is_eager

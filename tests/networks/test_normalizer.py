@@ -9,7 +9,7 @@ import torch
 import rltrain
 from rltrain.base.notices import channel
 from rltrain.base.spec import Spec
-from rltrain.engine.kernels.acting import accelerate
+from rltrain.engine.acting import TracedOutputs
 from rltrain.networks.normalizer import Moments, Normalizer
 from tests.rigs import agent_of, both_engines, set_table
 from tests.support import train
@@ -71,7 +71,7 @@ def test_rare_readings_stay_apart(engine, copies):
     set_table(agent.network, [1])
     policy = agent.policy()
     if engine == "fused":
-        policy.accelerator = accelerate
+        policy.accelerator = TracedOutputs
     outputs = policy.outputs(column([4, 5 * math.e, -5 * math.e**2] * copies))
     assert outputs[:, 0] == pytest.approx([4, 10, -15] * copies)
 

@@ -11,7 +11,6 @@ import rltrain
 from rltrain.base.errors import ConfigError, Interrupted
 from rltrain.base.loading import locate
 from rltrain.config.arguments import parse
-from rltrain.engine.choice import KERNELS
 from rltrain.runs import checkpoints, launch
 from scripts.kill_test import differences
 from tests.support import TINY, config_of, sigterm_at, summary_of, train
@@ -32,7 +31,7 @@ def shipped():
     for name in options("agent"):
         agent = locate(config_of(f"agent={name} preset=none").agent.target)
         for kind in agent.actions:
-            for engine in ["torch", "fused"] if agent in KERNELS else ["torch"]:
+            for engine in ["torch", "fused"] if agent.learns else ["torch"]:
                 commands = [f"agent={name} env={env} device.engine={engine}" for env in ENVS[kind]]
                 yield pytest.param(commands, id=f"{name}-{kind}-{engine}")
     hosts = ["agent=ddpg env=pendulum", "agent=dqn env=cartpole", "agent=ppo env=cartpole"]

@@ -1,0 +1,53 @@
+"""A policy's outputs from a trace of its network."""
+
+import numpy as np
+import torch
+
+from rltrain.base.notices import notify
+from rltrain.base.spec import Array
+from rltrain.engine.compiler.runtime import Team
+from rltrain.engine.cpu import Compiled
+from rltrain.engine.function import Function
+from rltrain.engine.tracing.record import Untraceable
+from rltrain.networks.policy import Policy
+
+MOST_SHAPES = 16
+
+
+class TracedOutputs:
+    """A `Policy.accelerator`. `is_guarded` is for a policy whose parts the user's code may replace."""
+
+    def __init__(self, policy: Policy, is_guarded: bool = False) -> None:
+        policy.tensors  # noqa: B018 (settles the weights in their flat array before it is traced)
+        self.policy, self.is_guarded, self.gave_up = policy, is_guarded, False
+        self.team = Team(1)
+        self.stages: dict[tuple[int, ...], tuple[Array, Function, Array]] = {}
+
+    def __call__(self, obs: Array) -> Array:
+        try:
+            if stage := self.stages.get(obs.shape):
+                place, function, outputs = stage
+                place[...] = obs
+                if self.is_guarded or function.has_users_code:
+                    function.check_guards()
+                function()
+                return outputs.copy()
+            if not self.gave_up and len(obs) and len(self.stages) < MOST_SHAPES:
+                return self._first_call(obs)
+        except Untraceable as reason:
+            self.gave_up, self.stages = True, {}
+            notify(f"The policy acts in plain PyTorch, since {reason}.")
+        return self.policy.outputs_in_torch(obs)
+
+    def _first_call(self, obs: Array) -> Array:
+        policy, place = self.policy, np.array(obs, np.float32, order="C")
+        tensor = torch.from_numpy(place)
+
+        @torch.no_grad()
+        def outputs() -> tuple[dict[str, float], torch.Tensor]:
+            return {}, policy.network(policy.normalizer(torch.ops.aten.lift_fresh_copy(tensor)))
+
+        function = Function(outputs, (policy.normalizer, policy.network), Compiled(self.team))
+        function()
+        self.stages[obs.shape] = (place, function, function.results[0].numpy())
+        return function.results[0].numpy().copy()

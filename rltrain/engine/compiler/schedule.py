@@ -1,0 +1,325 @@
+"""From a graph to kernels: each one's vector axis, and the layout of its result.
+
+Batches are laid out with their rows side by side, and each kernel follows its inputs. So nearly every loop
+runs along the batch, whatever the number of features.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from rltrain.engine.compiler.fusion import Fusion, Graph
+from rltrain.engine.compiler.graph import Map, Node, Shape
+from rltrain.engine.compiler.kernels import Access, Kernel, Step
+from rltrain.engine.compiler.llvm import LANES
+
+LONGEST_EPILOGUE = 12  # steps after a product, which are written out for every register of its tile
+TRANSPOSING = 0.3  # cycles an element
+
+
+@dataclass(eq=False)
+class Scratch:
+    size: int  # in bytes
+
+
+class Buffer(NamedTuple):
+    memory: Tensor | Scratch
+    dtype: torch.dtype
+    shape: Shape
+    strides: Shape
+    offset: int = 0
+
+    def view(self, where: Map) -> "Buffer":
+        offset, strides = where.in_memory(self.strides)
+        return self._replace(shape=where.shape, strides=strides, offset=self.offset + offset)
+
+
+class Launch(NamedTuple):
+    kernel: Kernel | Node  # or a call, whose buffers are its inputs and then its results
+    buffers: list[Buffer]
+    cycles: float = 0
+
+
+class Body:
+    """The steps of one loop, down to nodes that are in memory."""
+
+    def __init__(self, buffers: dict[Node, Buffer], shape: Shape) -> None:
+        self.stored, self.shape = buffers, shape
+        self.steps: list[Step] = []
+        self.buffers: list[Buffer] = []
+        self.products: list[tuple[Node, Map]] = []
+        self.seen: dict[tuple[Node, Map], int] = {}
+
+    def add(self, node: Node, where: Map) -> int:
+        if (node, where) not in self.seen:
+            if node.op == "view":
+                return self.add(node.srcs[0], where.then(node.arg))
+            self.steps.append(self._step(node, where))
+            self.seen[node, where] = len(self.steps) - 1
+        return self.seen[node, where]
+
+    def access(self, buffer: Buffer, indexed: Shape = ()) -> Access:
+        self.buffers.append(buffer)
+        return Access(len(self.buffers) - 1, buffer.strides, indexed)
+
+    def indexing(self, buffer: Buffer, indices: Sequence[Node], where: Map) -> tuple[tuple[int, ...], Access]:
+        """Indices that only count along a loop become strides."""
+        srcs, indexed, strides, offset = [], [], [0] * len(self.shape), buffer.offset
+        for index, stride in zip(indices, buffer.strides, strict=True):
+            base, at = (index.srcs[0], where.then(index.arg)) if index.op == "view" else (index, where)
+            if base.op == "iota":
+                first, steps = at.in_memory((stride,))
+                offset, strides = offset + first, [a + b for a, b in zip(strides, steps, strict=True)]
+            else:
+                srcs.append(self.add(index, where))
+                indexed.append(stride)
+        return tuple(srcs), self.access(
+            buffer._replace(strides=tuple(strides), offset=offset), tuple(indexed)
+        )
+
+    def cycles(self, axis: int | None) -> float:
+        """A rough price of running along this axis."""
+        if axis is None:
+            return math.prod(self.shape) * len(self.steps)
+        return _vectors(self.shape, axis) * (len(self.steps) + LANES * self.strided(axis))
+
+    def strided(self, axis: int) -> int:
+        """How many accesses go lane by lane."""
+        return sum(buffer.strides[axis] not in (0, 1) for buffer in self.buffers)
+
+    def _step(self, node: Node, where: Map) -> Step:
+        if node in self.stored:
+            return Step("load", node.dtype, (), self.access(self.stored[node].view(where)))
+        if node.op == "const":
+            return Step("const", node.dtype, (), node.arg)
+        if node.op == "iota":
+            return Step("iota", node.dtype, (), where.in_memory((1,)))
+        if node.op == "matmul":
+            self.products.append((node, where))
+            return Step("product", node.dtype)
+        if node.op == "gather":
+            return Step(
+                "load", node.dtype, *self.indexing(_held(node.srcs[0], self.stored), node.srcs[1:], where)
+            )
+        return Step(node.op, node.dtype, tuple(self.add(src, where) for src in node.srcs))
+
+
+class Schedule:
+    def __init__(self, graph: Graph) -> None:
+        fusion = Fusion(graph)
+        self.launches: list[Launch] = []
+        self.buffers = {
+            leaf: Buffer(leaf.arg, leaf.dtype, leaf.shape, (1,)) for leaf in fusion.reads if leaf.op == "leaf"
+        }
+        self.transposed: dict[tuple[Node, int], Buffer] = {}
+        places = [
+            Buffer(leaf.arg, leaf.dtype, leaf.shape, (1,)).view(where) for _, leaf, where in fusion.outputs
+        ]
+        pairs = list(zip(fusion.outputs, places, strict=True))
+        direct = {output.value: place for output, place in pairs if fusion.in_place(output)}
+        for node in fusion.kernels:
+            self._compute(node, direct.get(node))
+        for output, place in pairs:
+            if self.buffers[output.value] is not place:
+                self._map(output.value, place)
+
+    def _compute(self, node: Node, place: Buffer | None) -> None:
+        if node.op == "guard":
+            body = self._body(node.srcs[0])
+            self._launch("guard", body, None, len(body.steps) - 1, Buffer(Scratch(1), node.dtype, (), ()))
+        elif node.op == "call":
+            inputs = [self._in_memory(src) for src in node.srcs]
+            results = [_new(dtype, shape, _widest(shape)) for dtype, shape in node.arg.results]
+            self.launches.append(Launch(node, inputs + results))
+            for index, result in enumerate(results):
+                self.buffers[Node("result", result.dtype, result.shape, [node], index)] = result
+        elif node.op == "reduce":
+            self.buffers[node] = self._reduce(node)
+        elif node.op == "overlay":
+            self.buffers[node] = self._overlay(node, place)
+        elif node.op == "scatter":
+            self.buffers[node] = self._scatter(node, place)
+        elif node.op in ("copy", "gather"):
+            value = node.srcs[0] if node.op == "copy" else node
+            self.buffers[node] = self._map(value, place or _new(node.dtype, node.shape, _widest(node.shape)))
+        elif node.op != "result":
+            self.buffers[node] = self._map(node, place)
+
+    def _body(self, value: Node, products: bool = False) -> Body:
+        """Unless `products`, those inside it are computed first."""
+        body = Body(self.buffers, value.shape)
+        body.add(value, Map.identity(value.shape))
+        if body.products and not products:
+            for product, _ in body.products:
+                self._compute(product, None)
+            return self._body(value)
+        return body
+
+    def _launch(
+        self, kind: str, body: Body, axis: int | None, result: int, place: Buffer, arg: Any = None
+    ) -> Buffer:
+        cycles = body.cycles(axis) + (_vectors(body.shape, axis) * arg[1] if kind == "product" else 0)
+        strides = tuple(stride * (size > 1) for size, stride in zip(place.shape, place.strides, strict=True))
+        store = Step("store", place.dtype, (result,), body.access(place._replace(strides=strides)))
+        self.launches.append(
+            Launch(Kernel(kind, body.shape, axis, (*body.steps, store), arg), body.buffers, cycles)
+        )
+        return place
+
+    def _map(self, value: Node, place: Buffer | None) -> Buffer:
+        if done := self._product(value, place):
+            return done
+        body = self._body(value)
+        result, stored = len(body.steps) - 1, _inner(place) if place else None
+        loaded = _inner(body.buffers[-1]._replace(shape=body.shape)) if body.steps[-1].op == "load" else None
+        if (
+            place
+            and stored is not None
+            and loaded not in (None, stored)
+            and not any(b.strides[loaded] for b in body.buffers[:-1])
+        ):
+            return self._launch("transpose", body, loaded, result, place, stored)
+
+        def cycles(axis: int) -> float:
+            return body.cycles(axis) + (place is not None and axis != stored) * LANES * _vectors(
+                body.shape, axis
+            )
+
+        axis = min(_axes(body.shape), key=cycles, default=None)
+        return self._launch("map", body, axis, result, place or _new(value.dtype, value.shape, axis))
+
+    def _reduce(self, node: Node) -> Buffer:
+        body = self._body(node.srcs[0])
+        reduced = tuple(axis for axis in _axes(body.shape) if node.shape[axis] == 1)
+        axis = min(_axes(body.shape), key=lambda axis: body.cycles(axis) + 8 * node.size * (axis in reduced))
+        place = _new(node.dtype, node.shape, _widest(node.shape) if axis in reduced else axis)
+        return self._launch("reduce", body, axis, len(body.steps) - 1, place, (node.arg, reduced))
+
+    def _overlay(self, node: Node, place: Buffer | None) -> Buffer:
+        pieces = list(zip(node.srcs, node.arg, strict=True))
+        if place is None:
+            value, where = max(pieces, key=lambda piece: (piece[0].op != "const", piece[0].size))
+            axis = min(_axes(value.shape), key=self._body(value, products=True).cycles, default=None)
+            place = _new(
+                node.dtype, node.shape, _widest(node.shape) if axis is None else where.steps[axis][0]
+            )
+        for value, where in pieces:
+            self._map(value, place.view(where))
+        return place
+
+    def _scatter(self, node: Node, place: Buffer | None) -> Buffer:
+        base, values, *indices = node.srcs
+        for src in indices:
+            self._body(src)
+        place, body = self._map(base, place), self._body(values)
+        result = len(body.steps) - 1
+        srcs, access = body.indexing(place, indices, Map.identity(values.shape))
+        steps = (*body.steps, Step("store", node.dtype, (result, *srcs), access))
+        self.launches.append(Launch(Kernel("scatter", values.shape, None, steps, node.arg), body.buffers))
+        return place
+
+    def _product(self, value: Node, place: Buffer | None) -> Buffer | None:
+        """A matrix product, with what little is done to its result. None if that is not what `value` is."""
+        body = self._body(value, products=True)
+        if len(body.products) != 1 or len(body.steps) > LONGEST_EPILOGUE or value.op == "gather":
+            return None
+        (node, where), last = body.products[0], len(body.products[0][0].shape) - 1
+        a, b = (self._in_memory(src) for src in node.srcs)
+        depth, packed = a.shape[-1], a.dtype != node.dtype
+        if a.strides[-1] == b.strides[-2] == 1 and not packed:
+            tiled = min(
+                _vectors(node.shape, last - i) * depth + TRANSPOSING * x.size
+                for i, x in enumerate(node.srcs[::-1])
+            )
+            if node.size * (2 * math.ceil(depth / LANES) + 8) < tiled:  # too narrow for tiles
+                lead = range(last - 1)
+                terms = node.srcs[0].arrange(*lead, last - 1, None, last) * node.srcs[1].arrange(
+                    *lead, None, last, last - 1
+                )
+                self.buffers[node] = self._reduce(terms.sum(-1)).view(
+                    Map.along(node.shape, range(last + 1), last + 2)
+                )
+                return self._map(value, place) if place or value is not node else self.buffers[node]
+
+        # The loop along the product's rows, and the one along its columns.
+        loops = [
+            [axis for axis, step in enumerate(where.steps) if step and step[0] == side]
+            for side in (last - 1, last)
+        ]
+        if value is not node and (
+            any(len(each) != 1 or where.steps[each[0]][1] != 1 for each in loops)
+            or (packed and value.size < node.size)
+        ):  # type: ignore[index]
+            return None
+        axes = [last - 1, last] if value is node else [each[0] for each in loops]
+
+        def cycles(side: int) -> float:
+            unit = (a, b)[side].strides[last - 1 + side] == 1 or value.shape[axes[side]] == 1
+            strided = body.strided(axes[side]) + (place is not None and place.strides[axes[side]] != 1)
+            return (
+                _vectors(value.shape, axes[side]) * (depth + LANES * strided)
+                + (not unit) * TRANSPOSING * node.srcs[side].size
+            )
+
+        side = min((0, 1), key=cycles)
+        if value is not node and body.strided(axes[side]):
+            return None
+        operands = [a, b]
+        operands[side] = self._along(node.srcs[side], operands[side], last - 1 + side)
+        accesses = []
+        for operand, k in zip(operands, (last, last - 1), strict=True):
+            flat = operand._replace(strides=tuple(s * (axis != k) for axis, s in enumerate(operand.strides)))
+            accesses.append((flat.view(where), (operand.strides[k],)))
+        arg = (axes[1 - side], depth, a.dtype, body.access(*accesses[side]), body.access(*accesses[1 - side]))
+        place = place or _new(value.dtype, value.shape, axes[side])
+        return self._launch("product", body, axes[side], len(body.steps) - 1, place, arg)
+
+    def _along(self, node: Node, buffer: Buffer, axis: int) -> Buffer:
+        """With neighbours along `axis` side by side."""
+        if buffer.strides[axis] == 1 or node.shape[axis] == 1:
+            return buffer
+        if (node, axis) not in self.transposed:
+            self.transposed[node, axis] = self._map(node, _new(node.dtype, node.shape, axis))
+        return self.transposed[node, axis]
+
+    def _in_memory(self, node: Node) -> Buffer:
+        base = node.srcs[0] if node.op == "view" else node
+        if base.op == "call":  # it only has to come first
+            return Buffer(Scratch(0), torch.bool, (0,), (1,))
+        if base not in self.buffers:  # a constant or a count
+            return self._map(node, None)
+        return _held(node, self.buffers)
+
+
+def _held(node: Node, buffers: dict[Node, Buffer]) -> Buffer:
+    return buffers[node.srcs[0]].view(node.arg) if node.op == "view" else buffers[node]
+
+
+def _new(dtype: torch.dtype, shape: Shape, inner: int | None) -> Buffer:
+    strides, size = [0] * len(shape), 1
+    for axis in sorted(range(len(shape)), key=lambda axis: (axis != inner, -axis)):
+        strides[axis] = size * (shape[axis] > 1 or axis == inner)
+        size *= shape[axis]
+        size += LANES * (size % 256 == 0)  # or a column would crowd into a few of the cache's sets
+    return Buffer(Scratch(size * dtype.itemsize), dtype, shape, tuple(strides))
+
+
+def _axes(shape: Shape) -> list[int]:
+    return [axis for axis, size in enumerate(shape) if size > 1]
+
+
+def _vectors(shape: Shape, axis: Any) -> int:
+    return math.prod(shape) // shape[axis] * math.ceil(shape[axis] / LANES)
+
+
+def _widest(shape: Shape) -> int | None:
+    """The axis that fills vectors best. Of equals the first, which is usually the batch."""
+    return min(_axes(shape), key=lambda axis: _vectors(shape, axis), default=None)
+
+
+def _inner(buffer: Buffer) -> int | None:
+    return next((axis for axis in _axes(buffer.shape) if buffer.strides[axis] == 1), None)

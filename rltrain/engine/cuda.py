@@ -1,0 +1,153 @@
+"""Traces as CUDA graphs."""
+
+import gc
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rltrain.engine.tracing.record import Call, Ref, Trace, Untraceable, leaves, mapped, refs
+from rltrain.engine.tracing.recorder import Draw
+
+
+class Graph:
+    """A graph cannot stop half-way. So it keeps a copy of what it overwrites, and checks its guards last."""
+
+    def __init__(self, trace: Trace, device: torch.device) -> None:
+        self.trace, self.device = trace, device
+        self.inputs: dict[int, Tensor] = dict(trace.constants)  # a run works on copies of these
+        self.draws: list[tuple[Call, Tensor]] = []
+        self.calls = [call for call in trace.calls if not self._on_host(call)]
+        written = {ref.storage for call in self.calls for ref in call.changed}
+        self.made = [
+            (flat, number)
+            for number, flat in trace.state.items()
+            if number in written
+            or any(
+                ref.storage == number
+                for call in self.calls
+                for ref in refs(call.result)
+                if call.op is not None
+            )
+        ]
+        self.has_guards = any(call.op is None for call in self.calls)
+        self.backups = [flat.clone() for flat, _ in self.made]
+        self.holds = torch.ones((), dtype=torch.bool, device=device)
+        undo = trace.mark()
+        self.replay = capture(self._perform, self._restore)
+        undo()
+
+    def run(self) -> bool:
+        undo = self.trace.mark() if self.has_guards else None
+        for call, place in self.draws:
+            place.copy_(call.op(*call.args, **call.kwargs))
+        self.replay()
+        if undo and not self.holds.item():
+            self._restore()
+            undo()
+            return False
+        return True
+
+    def _on_host(self, call: Call) -> bool:
+        """Whether it is done outside the graph: a NumPy draw before each run, or an upload, once."""
+        inputs = {ref.storage for ref in refs((call.args, call.kwargs))}
+        if isinstance(call.op, Draw) and not inputs:
+            place = torch.zeros(call.result.shape, dtype=call.result.dtype, device=self.device)
+            self.inputs[call.result.storage] = place
+            self.draws.append((call, place))
+            return True
+        outputs = {ref.storage for ref in refs((call.result, call.changed))}
+        # A constant number on the host may go into any operation, which takes its value.
+        is_mixed = (
+            all(
+                ref.storage in self.inputs and not ref.shape
+                for ref in refs((call.args, call.kwargs))
+                if ref.storage in self.trace.on_host
+            )
+            and "copy" not in str(call.op)
+            and inputs - self.trace.on_host
+        )
+        if not isinstance(call.op, Draw) and (not (inputs | outputs) & self.trace.on_host or is_mixed):
+            return False
+        if call.random or not inputs <= self.inputs.keys() - {each.result.storage for each, _ in self.draws}:
+            remedy = "keep it on the GPU, as capturable=True does for an optimiser"
+            raise Untraceable("computes with a tensor on the host", remedy, call.line)
+        _perform(call, self.inputs)
+        return True
+
+    def _perform(self) -> None:
+        if self.made:
+            torch._foreach_copy_(self.backups, [flat for flat, _ in self.made])
+        storages = self.trace.state | {n: x.clone() for n, x in self.inputs.items()}
+        verdicts = [verdict for call in self.calls if (verdict := _perform(call, storages)) is not None]
+        for flat, number in self.made:
+            if storages[number] is not flat:  # a new tensor that stays, such as a first gradient
+                flat.copy_(storages[number].as_strided(flat.shape, (1,), 0))
+        if verdicts:
+            self.holds.copy_(torch.stack(verdicts).all())
+
+    def _restore(self) -> None:
+        if self.made:
+            torch._foreach_copy_([flat for flat, _ in self.made], self.backups)
+
+
+class Graphs:
+    """A `Backend`. It first tries the graph that followed the last one before."""
+
+    simplify = None
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.clear()
+
+    def clear(self) -> None:
+        self.graphs: list[Graph] = []
+        self.follows: dict[int, int] = {}
+        self.last = 0
+
+    def add(self, trace: Trace) -> None:
+        try:
+            self.graphs.append(Graph(trace, self.device))
+        except RuntimeError as error:
+            raise Untraceable(
+                f"cannot be captured ({error!r:.80})", "avoid what waits for the GPU"
+            ) from error
+
+    def run(self) -> bool:
+        guess = self.follows.get(self.last)
+        for index in sorted(range(len(self.graphs)), key=lambda index: index != guess):
+            if self.graphs[index].run():
+                self.follows[self.last], self.last = index, index
+                return True
+        return False
+
+
+def capture(perform: Callable[[], None], restore: Callable[[], None]) -> Callable[[], None]:
+    """Records `perform`'s kernels, after one plain run in which cuBLAS and cuDNN set themselves up."""
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        perform()
+        restore()
+    torch.cuda.synchronize()
+    gc.collect()  # an old graph that was freed during the capture would break it
+    # With train.overlap, another thread is acting on the same GPU.
+    with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+        perform()
+    return graph.replay
+
+
+def _perform(call: Call, storages: dict[int, Tensor]) -> Tensor | None:
+    """For a guard, whether it holds."""
+
+    def tensor(x: Any) -> Any:
+        return storages[x.storage].as_strided(x.shape, x.strides, x.offset) if isinstance(x, Ref) else x
+
+    args, kwargs = mapped(tensor, (call.args, call.kwargs))
+    if call.op is None:
+        return args[0].reshape(()) == call.result
+    for ref, result in zip(leaves(call.result), leaves(call.op(*args, **kwargs)), strict=True):
+        if ref and ref not in call.changed:
+            storages[ref.storage] = result
+    return None

@@ -1,0 +1,174 @@
+"""Records PyTorch's operations, backward passes included, as they run on real tensors."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from rltrain.engine.tracing import numbers, record
+from rltrain.engine.tracing.numbers import Number
+from rltrain.engine.tracing.record import Call, Ref, Trace, Untraceable, leaves, mapped, users_line
+
+aten = torch.ops.aten
+COMPOSITE = torch.DispatchKey.CompositeImplicitAutograd
+DTYPES = (torch.float32, torch.float64, torch.int64, torch.int32, torch.uint8, torch.bool)
+ABOUT_TYPES = (aten.promote_types, aten.result_type, aten.can_cast, aten.is_same_size)  # they read no values
+
+
+class Recorder(TorchDispatchMode):
+    """`simplify(op, args, kwargs)` may do an operation by way of others, or return NotImplemented."""
+
+    def __init__(self, device: torch.device, simplify: Any = None) -> None:
+        super().__init__()
+        self.device, self.simplify, self.trace = device, simplify, Trace()
+        self.paused = False
+        self.numbers: dict[int, int] = {}  # of storages, by their addresses
+        self.storages: list[Any] = []  # kept, so that no address serves twice
+        self.before: dict[int, Tensor] = {}  # the state that was written to
+        self.generators: dict[int, tuple[Any, Any]] = {}
+        self.changing: set[int] = set()  # the addresses of the numbers that are known to change
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # skipping it imports it, which takes seconds
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if self.paused or op.namespace == "profiler" or op.overloadpacket in ABOUT_TYPES:
+            return op(*args, **kwargs)
+        with self:
+            # Below autograd `to` and its like arrive whole, and call themselves views though they may copy.
+            result = (
+                op.decompose(*args, **kwargs)
+                if op.is_view and op.has_kernel_for_dispatch_key(COMPOSITE)
+                else NotImplemented
+            )
+            if result is NotImplemented and self.simplify:
+                result = self.simplify(op, args, kwargs)
+        if result is not NotImplemented:
+            return result
+        with self.pause():
+            return (
+                self._guard(*args)
+                if op is aten._local_scalar_dense.default
+                else self._record(op, args, kwargs)
+            )
+
+    @contextmanager
+    def pause(self) -> Iterator[None]:
+        before, self.paused = self.paused, True
+        try:
+            yield
+        finally:
+            self.paused = before
+
+    def ref(self, tensor: Any, is_new: bool = False) -> Any:
+        if not isinstance(tensor, Tensor):
+            return tensor
+        if tensor.dtype not in DTYPES or tensor.layout != torch.strided:
+            raise Untraceable(f"uses a {tensor.layout} tensor of {tensor.dtype}", "use dense float32 ones")
+        storage = tensor.untyped_storage()
+        if storage.data_ptr() not in self.numbers:
+            number = self.numbers[storage.data_ptr()] = len(self.storages)
+            self.storages.append(storage)
+            if not is_new:
+                self.trace.state[number] = whole(tensor)
+            if tensor.device.type != self.device.type and tensor.numel():
+                self.trace.on_host.add(number)
+        number = self.numbers[storage.data_ptr()]
+        return Ref(number, tensor.dtype, tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
+
+    def is_new(self, tensor: Tensor) -> bool:
+        """Whether the trace made its storage."""
+        number = self.numbers.get(tensor.untyped_storage().data_ptr())
+        return number is not None and number not in self.trace.state
+
+    def draw(self, generator: np.random.Generator, method: str, *args: Any, **kwargs: Any) -> Number:
+        """A call of a NumPy generator's method."""
+        if method == "shuffle" or "out" in kwargs:
+            raise Untraceable("draws into an array", "use a method that returns a new one")
+        self._note(generator)
+        with self.pause():
+            value = getattr(generator, method)(*mapped(numbers.plain, args), **mapped(numbers.plain, kwargs))
+            tensor = torch.tensor(np.asarray(value), device=self.device)
+            args, kwargs = mapped(lambda x: self.ref(x.tensor if type(x) is Number else x), (args, kwargs))
+            result = self.ref(tensor, is_new=True)
+            self.trace.calls.append(
+                Call(Draw(generator, method), args, kwargs, result, (), True, users_line())
+            )
+        return Number(value, tensor)
+
+    def rewind(self) -> None:
+        """Takes back what was written and drawn."""
+        for number, values in self.before.items():
+            self.trace.state[number].copy_(values)
+        for generator, state in self.generators.values():
+            record.set_generator_state(generator, state)
+
+    def _record(self, op: Any, args: Any, kwargs: Any) -> Any:
+        if op is aten.lift_fresh.default and args[0].untyped_storage().data_ptr() not in self.numbers:
+            self.trace.constants[self.ref(args[0], is_new=True).storage] = whole(args[0]).clone()
+        if op.is_view or torch.Tag.inplace_view in op.tags or op is aten._unsafe_view.default:
+            return op(*args, **kwargs)
+        is_mask = op is not aten.index.Tensor or any(getattr(x, "dtype", None) == torch.bool for x in args[1])
+        if torch.Tag.dynamic_output_shape in op.tags and is_mask and "output_size" not in kwargs:
+            raise Untraceable(
+                "makes a tensor whose shape depends on the data", "use torch.where or a product"
+            )
+        args_refs, kwargs_refs = mapped(self.ref, (tuple(args), kwargs))
+        schema = op._schema.arguments
+        given = dict(zip((argument.name for argument in schema), args_refs, strict=False)) | kwargs_refs
+        names = [argument.name for argument in schema if argument.alias_info and argument.alias_info.is_write]
+        if "batch_norm" in op.__name__ and given.get("training"):  # its schema does not say so
+            names += ["running_mean", "running_var"]
+        changed = tuple(ref for name in names for ref in leaves(given.get(name)) if ref)
+        for number in {ref.storage for ref in changed} & (self.trace.state.keys() - self.before.keys()):
+            self.before[number] = self.trace.state[number].clone()
+        if random := torch.Tag.nondeterministic_seeded in op.tags:
+            self._note(given.get("generator") or torch.default_generator)
+            if self.device.type == "cuda":
+                self._note(torch.cuda.default_generators[torch.cuda.current_device()])
+        result = op(*args, **kwargs)
+        if any(not isinstance(leaf, Tensor | None) for leaf in leaves(result)):
+            raise Untraceable(f"reads the result of {op.overloadpacket}", "compare with tensor operations")
+        outputs = mapped(lambda tensor: self.ref(tensor, is_new=True), result)
+        self.trace.calls.append(Call(op, args_refs, kwargs_refs, outputs, changed, random, users_line()))
+        return result
+
+    def _guard(self, tensor: Tensor) -> Any:
+        ref, value = self.ref(tensor), tensor.item()
+        is_steady = ref.storage in self.trace.constants.keys() | (
+            self.trace.state.keys() - self.before.keys()
+        )
+        if tensor.is_floating_point() and (not is_steady or tensor.data_ptr() in self.changing):
+            numbers.refuse()
+        self.trace.calls.append(Call(None, (ref,), {}, value, line=users_line()))
+        return value
+
+    def _note(self, generator: Any) -> None:
+        if id(generator) not in self.generators:
+            self.generators[id(generator)] = (generator, record.generator_state(generator))
+            self.trace.generators.append(generator)
+
+
+class Draw:
+    """A NumPy generator's method, from tensors to a tensor."""
+
+    def __init__(self, generator: np.random.Generator, method: str) -> None:
+        self.function, self.method = getattr(generator, method), method
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Tensor:
+        args, kwargs = mapped(lambda x: x.numpy(force=True) if isinstance(x, Tensor) else x, (args, kwargs))
+        return torch.from_numpy(np.asarray(self.function(*args, **kwargs)))
+
+    def __repr__(self) -> str:
+        return f"Generator.{self.method}"
+
+
+def whole(tensor: Tensor) -> Tensor:
+    """All of its storage, flat."""
+    return tensor.detach().as_strided((tensor.untyped_storage().nbytes() // tensor.element_size(),), (1,), 0)

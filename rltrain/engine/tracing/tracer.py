@@ -1,0 +1,190 @@
+"""One traced call, which leaves no mark on the state."""
+
+import threading
+import traceback
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rltrain.base.state import global_state, load_global_state
+from rltrain.engine.tracing import numbers
+from rltrain.engine.tracing.crossings import Crossings
+from rltrain.engine.tracing.numbers import Number
+from rltrain.engine.tracing.record import Untraceable, users_line
+from rltrain.engine.tracing.recorder import Recorder, whole
+from rltrain.engine.tracing.slots import MISSING, Cell, Guards, Slot, as_value, can_be_cell
+from rltrain.engine.tracing.watch import ELSEWHERE, Watch
+
+# A trace puts stand-ins into shared objects, and looks for draws from the global generators.
+ALONE = threading.RLock()
+Cells = dict[tuple[int, Any], Cell]
+
+
+class Generator:
+    """Stands in for a NumPy generator."""
+
+    def __init__(self, generator: np.random.Generator, recorder: Recorder) -> None:
+        self._generator, self._recorder = generator, recorder
+
+    def __getattr__(self, method: str) -> Any:
+        if method in ("bit_generator", "spawn", "bytes"):
+            raise Untraceable(f"uses a generator's {method}", "draw with its other methods")
+        return partial(self._recorder.draw, self._generator, method)
+
+
+class Tracer:
+    """Traces `function`, whose state can be reached from `root`.
+
+    The numbers and tensors that it replaces are `outdated`: they need cells, and then another trace. What it
+    adds to the state, such as an optimiser's first moments, is in `additions`: such a trace serves only once.
+    """
+
+    def __init__(self, function: Callable[[], Any], root: Any, cells: Cells, recorder: Recorder) -> None:
+        self.cells, self.recorder, self.trace = cells, recorder, recorder.trace
+        self.watch = watch = Watch(self._stand_in, recorder)
+        self.additions: list[tuple[Slot, Any]] = []
+        self.outdated: list[Slot] = []
+        self.globals, self.drawn = global_state(), _global_draws()
+        try:
+            watch.add(root, "self")
+            with recorder, Crossings(recorder), torch.autograd.set_multithreading_enabled(False):
+                with watch.following():
+                    function()
+                self._settle()
+        except Exception as error:  # run eagerly, a real mistake shows again
+            frames = reversed(list(traceback.walk_tb(error.__traceback__)))
+            what = f"raises {type(error).__name__} when traced ({str(error).partition(chr(10))[0][:80]})"
+            raise Untraceable(what, "write that line with tensors", users_line(frames)) from error
+        finally:
+            self.rewind()
+        steady = [slot for slot in watch.slots if slot.identity not in cells]
+        self.guards = Guards(
+            steady, [each for each, _ in watch.tensors], [each for each, *_ in watch.containers]
+        )
+
+    def rewind(self) -> None:
+        """Returns to the state before the trace, also after a further, plain call."""
+        for container, before, _ in self.watch.containers:
+            if isinstance(container, dict):
+                for key in container.keys() - before.keys():
+                    del container[key]
+            elif not _same_places(container, before):
+                container.clear()
+                (container.update if isinstance(container, set) else container.extend)(before)
+        for tensor, data in self.watch.tensors:
+            if tensor.data_ptr() != data.data_ptr():
+                tensor.data = data
+        self.recorder.rewind()
+        for slot in reversed(self.watch.slots):
+            slot.restore()
+            if isinstance(slot.before, Tensor) and slot.identity in self.cells:
+                slot.before.detach().copy_(self.cells[slot.identity].tensor)
+        load_global_state(self.globals)
+
+    def add_to_state(self) -> None:
+        """Once the trace has been run, which fills in the new tensors."""
+        for slot, value in self.additions:
+            slot.write(as_value(type(value.value), value.tensor) if type(value) is Number else value)
+
+    def _stand_in(self, slot: Slot) -> Any:
+        value, cell = slot.before, self.cells.get(slot.identity)
+        if cell and cell.load():
+            self.recorder.changing.add(cell.tensor.data_ptr())
+            return cell.tensor if isinstance(value, Tensor) else Number(value, cell.tensor)
+        if isinstance(value, np.random.Generator):
+            return Generator(value, self.recorder)
+        return numbers.STAND_INS.get(id(value), value) if slot.is_global else value
+
+    def _settle(self) -> None:
+        """Turns what the function assigned into writes to tensors."""
+        if _global_draws() != self.drawn:
+            raise Untraceable(
+                "draws from a global generator", "use self.rng or torch", self.watch.line_of("random")
+            )
+        writes = []
+        for slot in self._assigned():
+            value, cell = slot.read(), self.cells.get(slot.identity)
+            if slot.is_gradient and value is not None and slot.before is not None:
+                writes.append((slot.before, value))
+            elif cell and can_be_cell(slot, value):
+                writes.append((cell.tensor, numbers.as_tensor(value, cell.tensor.device)))
+            elif can_be_cell(slot, value):
+                self.outdated.append(slot)
+            elif slot.before is MISSING or isinstance(slot.before, int | float | str | Tensor | None):
+                self._keep(value.tensor if type(value) is Number else value, slot, set())
+                self.additions.append((slot, value))
+            else:
+                raise self._replaces(slot)
+        for place, value in [(place, value.detach().clone()) for place, value in writes]:
+            place.copy_(value)
+        written = {self.trace.state[number].data_ptr() for number in self.recorder.before}
+        for cell in self.cells.values():
+            cell.is_written |= cell.tensor.data_ptr() in written
+
+    def _assigned(self) -> list[Slot]:
+        slots = list(self.watch.slots)
+        for slot in slots:
+            _refill(slot)
+        for container, before, name in self.watch.containers:
+            if isinstance(container, dict):
+                added = container.keys() - before.keys() - {"float", "__warningregistry__"}
+                slots += [Slot(container, key, name or key) for key in container if key in added]
+            elif not _same_places(container, before):
+                remedy = f"return it as a metric, or {ELSEWHERE}"
+                raise Untraceable(f"changes the length of {name}", remedy, self.watch.line_of(name))
+        # A slot that holds a stand-in counts as assigned even if its value comes out the same.
+        return [
+            slot
+            for slot in slots
+            if (slot.differs(slot.read()) if slot.shown is slot.before else slot.read() is not slot.shown)
+        ]
+
+    def _keep(self, value: Any, slot: Slot, seen: set[int]) -> None:
+        """Tensors that the trace made, and that stay, become part of its state."""
+        if id(value) in seen or id(value) in self.watch.seen:
+            return
+        seen.add(id(value))
+        if type(value) in (Number, Generator) or callable(value):  # such as a new network
+            raise self._replaces(slot)
+        if isinstance(value, Tensor):
+            with self.recorder.pause():
+                if any(value is cell.tensor for cell in self.cells.values()):
+                    raise self._replaces(slot)
+                self.trace.state.setdefault(self.recorder.ref(value).storage, whole(value))
+            return
+        parts = (
+            value.values()
+            if isinstance(value, dict)
+            else value
+            if isinstance(value, list | tuple | deque)
+            else ()
+        )
+        for part in (*parts, *getattr(value, "__dict__", {}).values()):
+            self._keep(part, slot, seen)
+
+    def _replaces(self, slot: Slot) -> Untraceable:
+        remedy = f"keep only numbers and tensors there, or {ELSEWHERE}"
+        return Untraceable(f"replaces {slot.name}", remedy, self.watch.line_of(slot.name))
+
+
+def _global_draws() -> Any:
+    state = global_state()
+    return state["random"], str(state["numpy"])
+
+
+def _refill(slot: Slot) -> None:
+    """A list or dict that replaces one with the same places counts as that one, changed."""
+    old, new = slot.before, slot.read()
+    if new is not old and type(old) is type(new) and type(old) in (list, dict) and _same_places(old, new):
+        for key in old if isinstance(old, dict) else range(len(old)):
+            old[key] = new[key]
+        slot.write(old)
+
+
+def _same_places(a: Any, b: Any) -> bool:
+    return a == b if isinstance(a, set) else a.keys() == b.keys() if isinstance(a, dict) else len(a) == len(b)

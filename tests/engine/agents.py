@@ -1,0 +1,338 @@
+"""Agents as researchers write them, careless ones included."""
+
+import copy
+import itertools
+import math
+import os
+import random
+import time
+from collections import deque
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from rltrain.agents import Agent
+from rltrain.base.spec import Progress, Spec
+from rltrain.networks import make_network
+from rltrain.networks.adam import Adam
+from rltrain.networks.policy import Policy
+from tests.rigs import Rig, buffer_of, changed, defaults, learner_of, random_steps
+
+SPEC = Spec((5,), 3, True)
+CALLS = 0
+SETTINGS = {"bonus": 0.0}
+
+
+class Plain(Agent):
+    """Q-learning. The others change how it gets from values to a loss, or how it steps."""
+
+    def __init__(self, spec, config, rng):
+        super().__init__(spec, config, rng)
+        self.q = self.network()
+        self.optimizer = Adam(self.q, 0.01)
+        self.prepare()
+
+    def network(self):
+        return make_network(self.spec, self.config, self.spec.action_size, last_bound=0.3)
+
+    def prepare(self):
+        pass
+
+    def policy(self):
+        return Policy(self.spec, self.normalizer, self.q)
+
+    def update(self, batch):
+        with torch.no_grad():
+            target = batch.reward + batch.discount * self.value(self.normalizer(batch.next_obs))
+        error = target - self.q(self.normalizer(batch.obs)).gather(1, batch.action[:, None]).squeeze(1)
+        loss = self.loss(error)
+        self.step(loss)
+        return {"loss": loss.item(), "error": float(error.detach().abs().max()), "one": 1}, error
+
+    def value(self, obs):
+        return self.q(obs).amax(dim=1)
+
+    def loss(self, error):
+        return error.square().mean()
+
+    def step(self, loss):
+        self.optimizer.minimize(loss)
+
+
+class Annealed(Plain):
+    """Schedules on the count of updates."""
+
+    def value(self, obs):
+        temperature = (
+            max(0.5, 1 - self.updates / 10) * math.exp(-0.01 * self.updates) + np.cos(self.updates) ** 2
+        )
+        return temperature * torch.logsumexp(self.q(obs) / temperature, dim=1)
+
+
+class Counting(Plain):
+    """Numbers that it changes itself: in attributes, in a class, in a dict, and in its module."""
+
+    seen = 0
+
+    def prepare(self):
+        global CALLS
+        CALLS = 0
+        self.weight, self.stats = 1.0, {"mean": 0}
+
+    def loss(self, error):
+        global CALLS
+        CALLS += 1
+        self.seen += len(error)
+        self.weight *= 0.9
+        self.stats["mean"] = 0.5 * self.stats["mean"] + 0.5 * error.mean().item()
+        return (error - self.stats["mean"] * self.weight + self.seen / 100 - CALLS % 3).square().mean()
+
+
+class Scheduled(Plain):
+    """State that changes between cycles."""
+
+    def on_cycle(self, buffer, progress):
+        SETTINGS["bonus"] = progress.env_steps / 50
+        self.shifts = np.array([0.0, 1.0, 2.0], np.float32) * progress.env_steps / 50
+        self.floor = torch.tensor(-progress.env_steps / 100)
+        self.mode = "max" if progress.env_steps < 40 else "mean"
+
+    def value(self, obs):
+        q = torch.maximum(self.q(obs) + torch.from_numpy(self.shifts * 2), self.floor) + SETTINGS["bonus"]
+        return q.amax(1) if self.mode == "max" else q.mean(1)
+
+
+class Branching(Plain):
+    """Branches on data, before and after its step."""
+
+    def prepare(self):
+        self.skipped = 0
+
+    def step(self, loss):
+        if loss > 1:
+            loss = loss / 2
+        super().step(loss)
+        if next(self.q.parameters()).grad.sum().item() > 0:
+            self.skipped += 1
+
+
+class OwnNoise(Plain):
+    """Draws from its own generator, and branches on a draw."""
+
+    def value(self, obs):
+        noise = self.rng.normal(size=obs.shape).astype(np.float32).clip(-1, 1)
+        q = self.q(obs + self.tensor(0.1 * noise))
+        return q[:, self.rng.integers(2)] if self.rng.random() < 0.5 else q.amax(1)
+
+
+class Sampling(Plain):
+    def value(self, obs):
+        q = self.q(obs + 0.1 * torch.randn_like(obs))
+        choice = torch.distributions.Categorical(logits=q)
+        return (q * F.one_hot(choice.sample(), 3)).sum(1) + 0.1 * choice.entropy()
+
+
+class Running(Plain):
+    """Replaces tensors, of which one is made at the first update."""
+
+    def prepare(self):
+        self.scale = torch.ones((), device=self.device)
+
+    def loss(self, error):
+        self.scale = 0.8 * self.scale + 0.2 * error.detach().std()
+        change = error.detach() - getattr(self, "last", 0)
+        self.last = error.detach()
+        return ((error + 0.1 * change) / self.scale).square().mean()
+
+
+class WithTorchOptim(Plain):
+    def prepare(self):
+        self.q, self.target = self.network(), self.network()
+        self.optimizer = torch.optim.AdamW(self.q.parameters(), 0.01, weight_decay=0.1)
+        self.scheduler = torch.optim.lr_scheduler.ExponentialLR(self.optimizer, 0.9)
+
+    def value(self, obs):
+        return self.target(obs).max(1)[0]
+
+    def step(self, loss):
+        self.optimizer.zero_grad()
+        loss.backward()
+        nn.utils.clip_grad_norm_(self.q.parameters(), 0.5)
+        self.optimizer.step()
+        self.scheduler.step()
+        for old, new in zip(self.target.parameters(), self.q.parameters(), strict=True):
+            old.data = 0.9 * old.data + 0.1 * new.data
+
+
+class ByHand(Plain):
+    """Gradient descent of its own, and a hard target."""
+
+    def prepare(self):
+        self.target = copy.deepcopy(self.q)
+
+    def value(self, obs):
+        return self.target(obs).amax(1)
+
+    def step(self, loss):
+        for param, grad in zip(
+            self.q.parameters(), torch.autograd.grad(loss, self.q.parameters()), strict=True
+        ):
+            param.data -= 0.1 / self.updates**0.5 * grad
+        if self.updates % 5 == 0:
+            self.target.load_state_dict(self.q.state_dict())
+
+
+class Categorical(Plain):
+    """C51's projection, with flat indices."""
+
+    def network(self):
+        return nn.Sequential(nn.Linear(5, 16), nn.LayerNorm(16), nn.GELU(), nn.Linear(16, 3 * 7))
+
+    def update(self, batch):
+        atoms, rows = torch.linspace(-3, 3, 7), torch.arange(len(batch.obs))
+        with torch.no_grad():
+            ahead = self.q(batch.next_obs).view(-1, 3, 7).softmax(2)
+            ahead = ahead[rows, (ahead * atoms).sum(2).argmax(1)]
+            place = (batch.reward[:, None] + batch.discount[:, None] * atoms).clamp(-3, 3) + 3
+            low, high = place.floor().long(), place.ceil().long()
+            target = torch.zeros_like(ahead)
+            target.view(-1).index_add_(
+                0, (low + 7 * rows[:, None]).view(-1), (ahead * (high - place)).view(-1)
+            )
+            target.view(-1).index_add_(
+                0, (high + 7 * rows[:, None]).view(-1), (ahead * (place - low)).view(-1)
+            )
+        losses = -(target * self.q(batch.obs).view(-1, 3, 7).log_softmax(2)[rows, batch.action]).sum(1)
+        self.optimizer.minimize(losses.mean())
+        return {"loss": losses.mean()}, losses
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gru, self.head = nn.GRU(1, 8, batch_first=True), nn.Linear(8, 3)
+
+    def forward(self, obs):
+        return self.head(self.gru(obs[:, :, None])[0][:, -1])
+
+
+class WithGRU(Plain):
+    def network(self):
+        return Recurrent()
+
+
+class WithBatchNorm(Plain):
+    def prepare(self):
+        self.norm = nn.BatchNorm1d(5)
+
+    def value(self, obs):
+        return self.q(F.dropout(self.norm(obs), 0.2)).amax(1)
+
+
+class WithNumPy(Plain):
+    def loss(self, error):
+        return (error - np.median(error.detach().cpu().numpy())).square().mean()  # here
+
+
+class WithMask(Plain):
+    def loss(self, error):
+        return error[error > -1].square().mean()  # here
+
+
+class WithHistory(Plain):
+    def prepare(self):
+        self.history = deque([1.0], maxlen=100)
+
+    def loss(self, error):
+        self.history.append(error.abs().mean().item())  # here
+        return (error / (sum(self.history) / len(self.history))).square().mean()
+
+
+class WithGlobalNumPy(Plain):
+    def loss(self, error):
+        return (error + np.random.normal()).square().mean()  # here
+
+
+class WithRandom(Plain):
+    def loss(self, error):
+        return (error + random.gauss(0, 1)).square().mean()  # here
+
+
+class WithClock(Plain):
+    def loss(self, error):
+        return error.square().mean() * (time.time() > 0)  # here
+
+
+class WithCounter(Plain):
+    def prepare(self):
+        self._ticks = itertools.count()
+
+    def loss(self, error):
+        return (error + next(self._ticks) / 10).square().mean()  # here
+
+
+class Printing(Plain):
+    """Only a late update cannot be traced."""
+
+    def loss(self, error):
+        if self.updates == 7:
+            print("seven")  # here
+        return error.square().mean()
+
+
+class ManyPaths(Plain):
+    def loss(self, error):
+        return error[: 1 + self.updates].square().mean()  # here
+
+
+class OutOfSight(Plain):
+    def loss(self, error):
+        return (error + len(os.environ.get("RLTRAIN_TEST_SHIFT", ""))).square().mean()  # here
+
+
+class Inspecting(Plain):
+    def loss(self, error):
+        return (error if type(self.updates) is int else -3 * error - 1).exp().mean()
+
+
+def rig_of(agent_class, engine, device="cpu", buffer="prioritized", **options):
+    config = changed(defaults("agent=dqn").agent, hidden=[16], batch_size=16, activation="tanh")
+    torch.manual_seed(0)
+    with torch.device(device):
+        agent = agent_class(SPEC, config, np.random.default_rng(0))
+    replay = buffer_of(SPEC, buffer, capacity=100)
+    replay.add(random_steps(SPEC, 100, np.random.default_rng(0)))
+    agent.on_cycle(replay, Progress())
+    return Rig(agent, replay, learner_of(agent, replay, engine, **options))
+
+
+def trained(rig, cycles=range(4)):
+    history = []
+    for cycle in cycles:
+        torch.manual_seed(cycle), np.random.seed(cycle), random.seed(cycle)
+        rig.agent.on_cycle(rig.buffer, Progress(env_steps=20 * cycle))
+        history.append(rig.learn(4) | {"next draw": torch.rand(1, device=rig.agent.device).item()})
+    return history
+
+
+def assert_like_eager(rig, eager):
+    global CALLS
+    actual, CALLS = trained(rig), 0
+    for ours, theirs in zip(actual, trained(eager), strict=True):
+        assert ours == pytest.approx(theirs, rel=2e-4, abs=1e-5)
+    assert_close(rig.agent.state_dict(), eager.agent.state_dict())
+
+
+def assert_close(a, b, where="agent"):
+    if isinstance(a, dict | list | tuple):
+        assert type(a) is type(b) and len(a) == len(b), where
+        for key in a if isinstance(a, dict) else range(len(a)):
+            assert_close(a[key], b[key], f"{where}.{key}")
+    elif isinstance(a, torch.Tensor | np.ndarray | float):
+        assert type(a) is type(b), where
+        torch.testing.assert_close(a, b, rtol=1e-3, atol=2e-5, msg=lambda text: f"{where}: {text}")
+    else:
+        assert a == b, where

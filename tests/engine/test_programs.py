@@ -1,0 +1,83 @@
+"""Compiled code against eager PyTorch."""
+
+import math
+import os
+
+import pytest
+import torch
+
+from rltrain.engine.compiler.runtime import Team
+from rltrain.engine.cpu import Compiled
+from rltrain.engine.function import Function
+from tests.engine.programs import OPERATIONS, program
+
+PROGRAMS = int(os.environ.get("RLTRAIN_PROGRAMS", len(OPERATIONS)))  # each operation is in at least one
+
+
+def compiled(function, threads=1, bfloat16=False):
+    """Its results from machine code alone, without the engine's own check against eager PyTorch."""
+    traced = Function(function, None, Compiled(Team(threads), bfloat16))
+    traced.backend.add(traced.trace().trace)
+    assert traced.backend.run()
+    traced.backend.team.close()
+    return traced.results
+
+
+@pytest.mark.parametrize("seed", range(PROGRAMS))
+def test_a_random_program_gives_eager_results_and_gradients(seed):
+    run, names = program(seed, length=4)
+    torch.manual_seed(1)
+    actual, after = compiled(run), torch.get_rng_state()
+    torch.manual_seed(1)
+    _, *expected = run()
+    assert torch.equal(after, torch.get_rng_state())
+    for got, wanted in zip(actual, expected, strict=True):
+        scale = max(1, wanted.abs().max().item())
+        torch.testing.assert_close(
+            got, wanted, rtol=1e-3, atol=1e-4 * scale, msg=lambda text: f"{names}: {text}"
+        )
+
+
+@pytest.mark.parametrize(
+    "name", ["exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos", "sigmoid", "asinh"]
+)
+def test_a_series_is_good_to_float32s_rounding_and_keeps_special_values(name):
+    sizes = torch.logspace(-30, 4, 3001)
+    x = torch.cat(
+        [
+            sizes,
+            -sizes,
+            torch.linspace(-3, 3, 1001),
+            torch.tensor([0, math.inf, -math.inf, math.nan, 88.7, -1]),
+        ]
+    )
+    function = getattr(torch, name)
+    (actual,) = compiled(lambda: ({}, function(x)))
+    torch.testing.assert_close(actual, function(x.double()).float(), rtol=1e-6, atol=2e-38, equal_nan=True)
+
+
+def wide_products():
+    torch.manual_seed(0)
+    x, weight = torch.randn(256, 256), torch.randn(256, 256, requires_grad=True)
+
+    def run():
+        y = ((x @ weight.T).relu() @ weight).square()
+        return {}, y, y.sum(), *torch.autograd.grad(y.mean(), weight)
+
+    return run
+
+
+def test_no_result_depends_on_the_number_of_threads():
+    run = wide_products()
+    for threads in (2, 3):
+        assert all(map(torch.equal, compiled(run, threads), compiled(run)))
+
+
+def test_bfloat16_products_are_near_the_exact_ones():
+    from rltrain.engine.compiler.llvm import FEATURES
+
+    if "+avx512bf16" not in FEATURES:
+        pytest.skip("This CPU has no bfloat16 products.")
+    run = wide_products()
+    for rough, exact in zip(compiled(run, bfloat16=True), compiled(run), strict=True):
+        assert 0 < (rough - exact).norm() < 0.01 * exact.norm()

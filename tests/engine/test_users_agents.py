@@ -1,0 +1,128 @@
+"""Whatever an update does, the engine gives eager PyTorch's result: by a trace, or else by saying why not."""
+
+import copy
+import inspect
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from rltrain.base.errors import ConfigError
+from rltrain.engine.acting import TracedOutputs
+from tests.engine import agents
+from tests.engine.agents import assert_like_eager, rig_of, trained
+from tests.support import assert_same, summary_of, train
+
+TRACED = [
+    *(agents.Annealed, agents.Counting, agents.Scheduled, agents.Branching, agents.OwnNoise, agents.Sampling),
+    *(
+        agents.Running,
+        agents.WithTorchOptim,
+        agents.ByHand,
+        agents.Categorical,
+        agents.WithGRU,
+        agents.WithBatchNorm,
+    ),
+]
+EAGER = {
+    agents.WithNumPy: "compute with it in torch",
+    agents.WithMask: "use torch.where",
+    agents.WithHistory: "changes the length of history",
+    agents.WithGlobalNumPy: "use self.rng",
+    agents.WithRandom: "draw from self.rng",
+    agents.WithClock: "calls time",
+    agents.WithCounter: "uses _ticks",
+}
+
+
+def marked_line(agent):
+    lines, first = inspect.getsourcelines(agent)
+    return f"agents.py:{first + next(i for i, line in enumerate(lines) if '# here' in line)} "
+
+
+@pytest.mark.parametrize("agent", TRACED)
+def test_it_is_traced_and_learns_as_in_eager_pytorch(agent):
+    assert_like_eager(rig_of(agent, "fused"), rig_of(agent, "torch"))
+
+
+@pytest.mark.parametrize("agent", [agents.Scheduled, agents.Running, agents.WithTorchOptim, agents.OwnNoise])
+def test_no_result_depends_on_when_it_was_traced(agent):
+    whole, first, second = (rig_of(agent, "fused", buffer="uniform") for _ in range(3))
+    expected = trained(whole)
+    actual = trained(first, range(2))
+    second.agent.load_state_dict(copy.deepcopy(first.agent.state_dict()))
+    second.buffer.load_state_dict(first.buffer.state_dict())
+    assert actual + trained(second, range(2, 4)) == expected
+    assert_same(second.agent.state_dict(), whole.agent.state_dict())
+
+
+@pytest.mark.parametrize("agent", EAGER)
+def test_what_cannot_be_traced_runs_eagerly_and_its_line_is_named(agent):
+    rig = rig_of(agent, "auto")
+    assert rig.learner.is_eager
+    assert_like_eager(rig, rig_of(agent, "torch"))
+    with pytest.raises(ConfigError, match=f"{marked_line(agent)}.*{EAGER[agent]}"):
+        rig_of(agent, "fused")
+
+
+@pytest.mark.parametrize(
+    ("agent", "cause"), [(agents.Printing, "calls print"), (agents.ManyPaths, "takes more than 12")]
+)
+def test_a_late_obstacle_gets_a_notice_and_a_resume_remembers_it(agent, cause, capsys):
+    rig = rig_of(agent, "auto")
+    with pytest.warns(match=f"go on in plain PyTorch, since {marked_line(agent)}{cause}"):
+        assert_like_eager(rig, rig_of(agent, "torch"))
+    assert capsys.readouterr().out == ("seven\n" * 2 if agent is agents.Printing else "")
+    resumed = rig_of(agent, "auto").learner
+    with pytest.warns(match=cause):
+        resumed.load_state_dict(rig.learner.state_dict())
+    assert resumed.is_eager
+
+
+def test_state_that_no_guard_sees_is_found_by_tracing_again(monkeypatch):
+    rig = rig_of(agents.OutOfSight, "auto")
+    rig.learn(70), rig.learn(300)
+    assert not rig.learner.is_eager
+    monkeypatch.setenv("RLTRAIN_TEST_SHIFT", "three")
+    with pytest.warns(
+        match=f"{marked_line(agents.OutOfSight)}depends on something that changes out of sight"
+    ):
+        rig.learn(1)
+
+
+def test_a_trace_that_differs_from_the_plain_call_is_not_used():
+    with pytest.warns(match="gives other results when it is traced"):
+        assert_like_eager(rig_of(agents.Inspecting, "auto"), rig_of(agents.Inspecting, "torch"))
+
+
+def test_an_index_out_of_range_raises_as_in_pytorch():
+    rig = rig_of(agents.Plain, "auto")
+    rig.learn(2)
+    rig.buffer.ring.columns["action"][:] = 3
+    with pytest.warns(match="out of bounds"), pytest.raises(RuntimeError, match="out of bounds"):
+        rig.learn(1)
+
+
+def test_the_banner_names_the_line(workdir):
+    target = f"{Path(agents.__file__)}:WithMask"
+    run = train("agent=dqn env=cartpole device.engine=auto", f"agent._target_={target}")
+    assert summary_of(run)["engine"] == "torch"
+    assert f"torch on cpu ({marked_line(agents.WithMask)}makes a tensor" in (run / "train.log").read_text()
+
+
+def test_acting_follows_the_networks_python_state_and_replaced_weights():
+    class Tempered(torch.nn.Linear):
+        temperature = 1.0
+
+        def forward(self, obs):
+            return super().forward(obs) / self.temperature
+
+    policy, obs = rig_of(agents.Plain, "torch").agent.policy(), np.ones((2, 5), np.float32)
+    policy.network, policy.accelerator = Tempered(5, 3), TracedOutputs
+    for temperature in (1.0, 2.0, 4.0):
+        policy.network.temperature = temperature
+        if temperature == 4:
+            policy.network.weight.data = torch.ones(3, 5)
+        np.testing.assert_allclose(policy.outputs(obs), policy.outputs_in_torch(obs), rtol=1e-5)
+    assert not policy.outputs.gave_up
