@@ -1,0 +1,69 @@
+"""What goes into an exported file of any format."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from rltrain.agents.baselines import Baseline
+from rltrain.base.errors import ConfigError
+from rltrain.export.graph import MASK, RawPolicy
+from rltrain.export.verify import Feed
+from rltrain.runs.policy import LoadedPolicy
+
+
+class Exported(NamedTuple):
+    content: bytes
+    inputs: list[dict[str, Any]]
+    outputs: list[dict[str, Any]]
+    agreement: str
+
+
+def load(run: Path, checkpoint: str) -> tuple[LoadedPolicy, RawPolicy]:
+    loaded = LoadedPolicy(run, checkpoint)
+    if isinstance(loaded.agent, Baseline):
+        raise ConfigError(f"agent={loaded.config.agent.name} learns nothing, so it has no network to export.")
+    if loaded.lacks_wrappers:
+        raise ConfigError(
+            "This policy was trained behind a normalising wrapper whose work cannot be put in the file, "
+            "since more than clipping follows it. Train without that wrapper, and with agent.normalize."
+        )
+    return loaded, RawPolicy(loaded.policy.clone(), loaded.codec, loaded.scaling).eval()
+
+
+def describe(graph: RawPolicy, feed: Feed) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    def entry(name: str, dtype: Any, shape: tuple[int, ...], meaning: str) -> dict[str, Any]:
+        return {"name": name, "dtype": str(dtype), "shape": ["batch", *shape], "description": meaning}
+
+    depth = graph.spec.frame_stack
+    frames = f"; the last {depth}, oldest first, an episode's first filling in" if depth > 1 else ""
+    source = "as it enters the normalising wrapper" if graph.scaling else "as the env gives it"
+    meanings = {port.name: f"{source}: {_one_line(port.leaf)}{frames}" for port in graph.inputs}
+    meanings[MASK] = (
+        "true for each allowed action; of several parts, for each combination, the last part fastest"
+    )
+    inputs = [entry(name, values.dtype, values.shape[1:], meanings[name]) for name, values in feed.items()]
+    outputs = [
+        entry(name, leaf.dtype, leaf.shape, f"as the env takes it: {_one_line(leaf)}")
+        for name, _, leaf in graph.outputs
+    ]
+    return inputs, outputs
+
+
+def _one_line(leaf: spaces.Space) -> str:
+    with np.printoptions(threshold=32):
+        return " ".join(str(leaf).split())
+
+
+def about(loaded: LoadedPolicy, checkpoint: str) -> dict[str, Any]:
+    env = loaded.config.env
+    return {
+        "agent": loaded.config.agent.name,
+        "env": env.label,
+        "checkpoint": checkpoint,
+        "env_steps": loaded.env_steps,
+        "frame_stack": env.frame_stack,
+        "action_repeat": env.action_repeat,
+        "wrappers": env.wrappers,
+    }

@@ -1,0 +1,81 @@
+"""Whether an exported file acts as the policy does."""
+
+import numpy as np
+from gymnasium import spaces
+
+from rltrain.base.errors import RunError
+from rltrain.base.spec import Array
+from rltrain.envs.spaces import assemble, pick
+from rltrain.export.graph import MASK, RawPolicy
+from rltrain.runs.policy import LoadedPolicy
+
+PROBES = 200
+TOLERANCE = 1e-4  # of a continuous action's range
+TIES = 0.01  # the share of choices that may differ, since two runtimes round a near-tie differently
+
+Feed = dict[str, Array]
+
+
+def probes(graph: RawPolicy) -> Feed:
+    """A batch of observations. Real-valued ones follow the normaliser, so that it does not clip them all."""
+    codec, normalizer, rng = graph.codec, graph.policy.normalizer, np.random.default_rng(0)
+    depth, observations = graph.spec.frame_stack, codec.observations
+    mean, scale = (part.numpy().reshape(depth, -1)[-1] for part in (normalizer.mean, normalizer.scale))
+    ends = observations.pixels + np.cumsum([vector.size for vector in observations.vectors], dtype=int)
+    spans = {v.path: slice(end - v.size, end) for v, end in zip(observations.vectors, ends, strict=True)}
+    feed = {}
+    for name, path, leaf in graph.inputs:
+        leaf.seed(int(rng.integers(2**31)))
+        with np.errstate(all="ignore"):
+            values = np.array([leaf.sample() for _ in range(PROBES * depth)], leaf.dtype)
+        if leaf.dtype.kind == "f":
+            span = spans[path]
+            noise = rng.standard_normal((len(values) * codec.members, span.stop - span.start))
+            typical = (mean[span] + noise / scale[span]).reshape(values.shape).astype(leaf.dtype)
+            values = np.where((leaf.low <= typical) & (typical <= leaf.high), typical, values)
+        if graph.scaling:
+            values = (graph.scaling.mean + graph.scaling.deviation * values).astype(leaf.dtype)
+        feed[name] = values.reshape(PROBES, depth, *leaf.shape) if depth > 1 else values
+    if graph.spec.masked:
+        draws = rng.random((PROBES, *[codec.members] * codec.team, graph.spec.action_size))
+        feed[MASK] = draws >= np.minimum(0.5, draws.max(axis=-1, keepdims=True))
+    return feed
+
+
+def expected_actions(loaded: LoadedPolicy, graph: RawPolicy, feed: Feed) -> list[Array]:
+    """What `load_policy` does with each probe."""
+    depth, actions = graph.spec.frame_stack, []
+    if graph.spec.masked:
+        loaded.codec.masks.flat_is_by_part = False  # the file's masks are over joint actions
+    columns = [feed[port.name].reshape(PROBES, depth, *port.leaf.shape) for port in graph.inputs]
+    for probe in range(PROBES):
+        loaded.reset()
+        for frame in range(depth):
+            obs = assemble(graph.codec.observation_space, (column[probe, frame] for column in columns))
+            action = loaded(obs, feed[MASK][probe] if MASK in feed else None)
+        actions.append(action)
+    return [np.array([pick(action, port.path) for action in actions]) for port in graph.outputs]
+
+
+def compare(graph: RawPolicy, actual: list[Array], expected: list[Array]) -> str:
+    gaps, flips = [], []
+    for port, theirs, ours in zip(graph.outputs, actual, expected, strict=True):
+        if port.leaf.dtype.kind == "f":
+            low, high = _bounds(graph, port.leaf)
+            gaps.append(np.max(np.abs(theirs - ours) / np.where(high > low, high - low, 1)))
+        else:
+            flips.append(np.mean(theirs != ours))
+    gap, flipped = np.max(gaps, initial=0), np.max(flips, initial=0)
+    findings = [f"actions differ by at most {gap:.1e} of their range"] * bool(gaps)
+    findings += [f"{100 * (1 - flipped):.4g}% of the choices are the same"] * bool(flips)
+    if not (gap <= TOLERANCE and flipped <= TIES):
+        raise RunError(
+            f"The file does not act like the policy ({', '.join(findings)}), so nothing was written. "
+            "A Policy of your own must compute in forward what it does in act."
+        )
+    return f"On {PROBES} observations, {' and '.join(findings)}."
+
+
+def _bounds(graph: RawPolicy, leaf: spaces.Box) -> tuple[Array, Array]:
+    low, high = graph.codec.config.action_bounds or (-np.inf, np.inf)
+    return np.maximum(leaf.low, low), np.minimum(leaf.high, high)
