@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from rltrain.agents.updater import MAKE_UPDATER, Updater
 from rltrain.base.errors import ConfigError
 from rltrain.base.notices import notify
-from rltrain.base.spec import Array, Batch, Metrics, Progress, Spec, linear
+from rltrain.base.spec import Array, Batch, Metrics, Progress, Rows, Spec, linear
 from rltrain.base.state import State, Stateful
 from rltrain.buffers import Buffer
 from rltrain.config.checks import is_shipped
@@ -116,6 +116,13 @@ class Agent(Stateful):
 
     def tensor(self, array: Array) -> Tensor:
         return torch.as_tensor(array, device=self.device)
+
+    def tensors(self, batch: Any) -> Any:
+        """From `Rows`, an array, or a named tuple of arrays."""
+        batch = batch.gather() if isinstance(batch, Rows) else batch
+        if isinstance(batch, tuple):
+            return type(batch)(*map(self.tensors, batch))
+        return None if batch is None else self.tensor(batch)
 
     @property
     def saved(self) -> list[str]:  # type: ignore[override]

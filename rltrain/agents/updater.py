@@ -9,8 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rltrain.base.spec import Metrics, Rows
+from rltrain.base.spec import Metrics
 from rltrain.buffers import Buffer
+
+Total = tuple[str, float, float]  # a metric's name, and the sum and the number of its values
 
 
 class Updater:
@@ -22,7 +24,7 @@ class Updater:
 
     def __call__(self, *batches: Any) -> list[Tensor]:
         """Each is `Rows`, an array, or a named tuple of arrays. The results last until the next call."""
-        return self.run(*map(self.tensors, batches))
+        return self.run(*map(self.agent.tensors, batches))
 
     def run(self, *arguments: Any) -> list[Tensor]:
         metrics, *results = as_tuple(self.method(*arguments))
@@ -42,14 +44,20 @@ class Updater:
 
     def metrics(self) -> Metrics:
         """Their means since the last call."""
-        history, self.history = self.history, defaultdict(list)
-        return {name: torch.stack(column).mean().item() for name, column in history.items()}
+        parts = defaultdict(list)
+        for name, *total in self.totals():
+            parts[name].append(total)
+        return {
+            name: sum(sorted(total for total, _ in parts[name])) / sum(count for _, count in parts[name])
+            for name in sorted(parts)
+        }
 
-    def tensors(self, batch: Any) -> Any:
-        batch = batch.gather() if isinstance(batch, Rows) else batch
-        if isinstance(batch, tuple):
-            return type(batch)(*map(self.tensors, batch))
-        return None if batch is None else self.agent.tensor(batch)
+    def totals(self) -> list[Total]:
+        history, self.history = self.history, defaultdict(list)
+        return [
+            (name, torch.stack(column).cpu().double().mean().item() * len(column), len(column))
+            for name, column in history.items()
+        ]
 
 
 def as_tuple(returned: Any) -> tuple[Any, ...]:

@@ -1,7 +1,6 @@
 """A Python function of tensors that is replayed from its traces, one for each path through it."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
@@ -9,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rltrain.base.spec import Metrics
+from rltrain.agents.updater import Total
 from rltrain.engine.tracing.numbers import as_tensor, plain
 from rltrain.engine.tracing.record import Trace, Untraceable
 from rltrain.engine.tracing.recorder import Recorder
@@ -88,16 +87,14 @@ class Function:
             if cell.is_written:
                 cell.store()
 
-    def metrics(self) -> Metrics:
-        """Their means since the last call."""
-        sums, counts = defaultdict(list), defaultdict[str, float](float)
+    def totals(self) -> list[Total]:
+        """Of the metrics since the last call."""
+        totals = []
         for names, tensor in self.tallies.values():
-            *totals, count = tensor.tolist()
+            *sums, count = tensor.tolist()
             tensor.zero_()
-            for name, total in zip(names, totals, strict=True) if count else ():
-                sums[name].append(total)
-                counts[name] += count
-        return {name: sum(sorted(sums[name])) / counts[name] for name in sorted(sums)}
+            totals += [(name, total, count) for name, total in zip(names, sums, strict=True) if count]
+        return totals
 
     def trace(self) -> Tracer:
         """Of the path that the next call takes."""

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rltrain.agents.updater import Updater, as_tuple
-from rltrain.base.spec import Array, Metrics, Rows
+from rltrain.agents.updater import Total, Updater, as_tuple
+from rltrain.base.spec import Array, Rows
 from rltrain.buffers import Buffer, PrioritizedReplay, Replay
 from rltrain.engine.compiler import runtime
 from rltrain.engine.cpu import Compiled
@@ -196,10 +196,10 @@ class StagedUpdater(Updater):
             function.paths.append(tracer)
         return function.results
 
-    def metrics(self) -> Metrics:
+    def totals(self) -> list[Total]:
         self.checked.clear()
-        traced = [stage.function.metrics() for stage in self.stages.values() if stage.function]
-        return {name: value for each in (*traced, super().metrics()) for name, value in each.items()}
+        functions = [stage.function for stage in self.stages.values() if stage.function]
+        return [*super().totals(), *(total for function in functions for total in function.totals())]
 
 
 def _arrays(batch: Any) -> Any:

@@ -266,6 +266,15 @@ class WithClock(Plain):
         return error.square().mean() * (time.time() > 0)  # here
 
 
+class Swallowing(Plain):
+    def loss(self, error):
+        try:
+            scale = time.time() > 0
+        except BaseException:
+            scale = 0
+        return error.square().mean() * scale
+
+
 class WithCounter(Plain):
     def prepare(self):
         self._ticks = itertools.count()

@@ -1,7 +1,9 @@
 """Whatever an update does, the engine gives eager PyTorch's result: by a trace, or else by saying why not."""
 
 import copy
+import gc
 import inspect
+import time
 from pathlib import Path
 
 import numpy as np
@@ -94,6 +96,22 @@ def test_state_that_no_guard_sees_is_found_by_tracing_again(monkeypatch):
 def test_a_trace_that_differs_from_the_plain_call_is_not_used():
     with pytest.warns(match="gives other results when it is traced"):
         assert_like_eager(rig_of(agents.Inspecting, "auto"), rig_of(agents.Inspecting, "torch"))
+
+
+def test_an_update_cannot_swallow_the_refusal():
+    assert_like_eager(rig_of(agents.Swallowing, "auto"), rig_of(agents.Swallowing, "torch"))
+
+
+def test_the_garbage_collectors_callbacks_are_no_part_of_a_trace():
+    thresholds, times = gc.get_threshold(), []
+    gc.callbacks.append(lambda *_: times.append(time.time()))
+    gc.set_threshold(10, 10**6, 10**6)
+    try:
+        rig_of(agents.Plain, "fused").learn(1)
+    finally:
+        gc.callbacks.pop()
+        gc.set_threshold(*thresholds)
+    assert times and gc.isenabled()
 
 
 def test_an_index_out_of_range_raises_as_in_pytorch():

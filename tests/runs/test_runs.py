@@ -71,7 +71,7 @@ def test_early_ends():
     assert (summary["status"], summary["env_steps"]) == ("finished", 0)
 
 
-@pytest.mark.parametrize("overrides", ["device.engine=fused eval.average_steps=50", "agent=sac"])
+@pytest.mark.parametrize("overrides", ["device.engine=fused eval.average_steps=50", "agent=sac seed=1"])
 def test_the_best_checkpoint_scores_its_record_again(overrides, command):
     run = train("env=pendulum agent.normalize=running train.epochs=4 agent.actor_lr=0.3", overrides)
     summary = summary_of(run)

@@ -5,6 +5,7 @@ to, from the root and from the globals of the user's modules.
 """
 
 import dis
+import gc
 import sys
 import types
 from collections import defaultdict, deque
@@ -49,14 +50,20 @@ class Watch:
 
     @contextmanager
     def following(self) -> Iterator[None]:
-        other = sys.getprofile()
-        sys.setprofile(self._on_event)
+        """The collector is off meanwhile, since it would run other libraries' callbacks and finalisers."""
+        other, handler, collects = sys.getprofile(), self._on_event, gc.isenabled()
+        gc.disable()
+        sys.setprofile(handler)
         try:
             yield
+            if sys.getprofile() is not handler:  # Python takes away a handler that has raised
+                raise Untraceable("catches BaseException or starts a profiler", "do that outside the update")
         finally:
             sys.setprofile(other if callable(other) else None)
             getattr(other, "enable", lambda: None)()  # cProfile's
             self.frames.clear()
+            if collects:
+                gc.enable()
 
     def line_of(self, name: str) -> str | None:
         """Where the user's code first assigns to a name, or else mentions it."""
