@@ -1,5 +1,6 @@
-"""rltrain export RUN --output FILE.onnx"""
+"""rltrain export RUN --output FILE"""
 
+import importlib
 from pathlib import Path
 
 from rltrain.base.notices import printable
@@ -12,24 +13,23 @@ from rltrain.runs.folder import RunFolder
 def main(argv: list[str]) -> None:
     parser = Parser(
         prog="rltrain export",
-        description="Write a policy as one ONNX file: raw observations in, the env's own actions out.",
+        description="Write a policy as one ONNX or C file: raw observations in, the env's own actions out.",
     )
     parser.add_argument("run", help="a run folder")
-    parser.add_argument("--output", metavar="FILE.onnx", type=Path, required=True, help="the file to write")
+    parser.add_argument("--output", metavar="FILE", type=Path, required=True, help="FILE.onnx or FILE.c")
     parser.add_argument(
         "--checkpoint", default="best", help="best (default), last, or a kept one such as epoch-20"
     )
     arguments = parser.parse_args(argv)
     folder = RunFolder.existing(arguments.run)
-    output = output_file(arguments.output, ".onnx")
-
-    from rltrain.export.onnx import export
-
-    exported = export(folder.path, arguments.checkpoint)
+    output = output_file(arguments.output, ".onnx", ".c")
+    exported = importlib.import_module(f"rltrain.export{output.suffix.lower()}").export(
+        folder.path, arguments.checkpoint
+    )
     write(output, exported.content)
     for kind, entries in (("input", exported.inputs), ("output", exported.outputs)):
         for entry in entries:
             shape = ", ".join(map(str, entry["shape"]))
-            print(printable(f"{kind:<8}{entry['name']}: {entry['dtype']} [{shape}]"))
-    print(f"Checked against the policy with onnxruntime. {exported.agreement}")
+            print(printable(f"{kind:<8}{entry['name']}: {entry['dtype']}{shape and f' [{shape}]'}"))
+    print(exported.notes)
     print(f"Wrote {shown(output)} ({size_of(output)}).")

@@ -17,7 +17,7 @@ class Exported(NamedTuple):
     content: bytes
     inputs: list[dict[str, Any]]
     outputs: list[dict[str, Any]]
-    agreement: str
+    notes: str  # for the user: how it was checked
 
 
 def load(run: Path, checkpoint: str) -> tuple[LoadedPolicy, RawPolicy]:

@@ -39,7 +39,8 @@ def export(run: Path, checkpoint: str) -> Exported:
         raise RunError(f"onnxruntime cannot run this policy, so nothing was written: {error}") from None
     with torch_threads(1):  # on a busy machine, more threads only wait for each other
         expected = expected_actions(loaded, graph, feed)
-    return Exported(content, inputs, outputs, compare(graph, actions, expected))
+    agreement = f"Checked against the policy with onnxruntime. {compare(graph, actions, expected)}"
+    return Exported(content, inputs, outputs, agreement)
 
 
 def _convert(graph: RawPolicy, feed: Feed) -> Any:

@@ -1,0 +1,112 @@
+"""A torch module as the engine's graph of loops and products, with no call to PyTorch left in it."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from rltrain.base.errors import ConfigError
+from rltrain.engine.compiler import ops
+from rltrain.engine.compiler.graph import Map, Node, ancestors, const
+from rltrain.engine.compiler.lower import lower
+from rltrain.engine.compiler.runtime import Team
+from rltrain.engine.cpu import Compiled
+from rltrain.engine.function import Function
+from rltrain.engine.tracing.record import Untraceable
+from rltrain.engine.tracing.recorder import DTYPES
+
+aten = torch.ops.aten
+
+
+class Traced(NamedTuple):
+    """Each leaf of the graph reads an input or a constant, and is known by that tensor's address."""
+
+    results: list[Node]
+    names: dict[int, str]  # of the module's parameters and buffers
+
+
+def trace(module: nn.Module, inputs: Sequence[Tensor]) -> Traced:
+    """`module(*inputs)` gives a tuple of tensors. Each input must have a storage to itself."""
+    named = dict(itertools.chain(module.named_parameters(), module.named_buffers()))
+    for tensor in named.values():  # out of the flat array, so that each is a leaf with a name
+        tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)
+    backend = Compiled(Team(1))
+    backend.simplify = _simplify  # type: ignore[method-assign]
+    function = Function(lambda: ({}, *module(*inputs)), module, backend)
+    try:
+        with torch.no_grad(), torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+            record = function.trace().trace
+    except Untraceable as reason:
+        raise _refusal(str(reason).replace("to make it fast", "to change that")) from None
+    graph = lower(record)
+    written = {output.leaf.arg.data_ptr(): output.value for output in graph.outputs}
+    results = [written.pop(result.data_ptr()) for result in function.results]
+
+    for node in ancestors(results):
+        if node.op == "call":
+            call = node.arg.call
+            raise _refusal(f"{call.line or 'it'} uses {call.op}, for which there is no C")
+        if node.op == "leaf" and node.arg.data_ptr() in written:
+            raise _refusal("it changes its own state as it acts")
+    addresses = {tensor.data_ptr() for tensor in inputs}
+    for (line, _), guard in zip(record.branches, graph.guards, strict=False):  # the rest check indices
+        if any(node.op == "leaf" and node.arg.data_ptr() in addresses for node in ancestors([guard])):
+            raise _refusal(f"{line or 'it'} branches on a tensor's values; to change that, use torch.where")
+    return Traced(_pruned(results), {tensor.data_ptr(): name for name, tensor in named.items()})
+
+
+def _pruned(results: list[Node]) -> list[Node]:
+    """Without the indices that can make no difference, which C would compute and then warn of."""
+    new: dict[Node, Node] = {}
+    for node in ancestors(results):
+        srcs = [new[src] for src in node.srcs]
+        if node.op in ("gather", "scatter"):
+            indexed = srcs[0]
+            where = (
+                indexed.arg if (node.op, indexed.op) == ("gather", "view") else Map.identity(indexed.shape)
+            )
+            for place, step in enumerate(where.steps, -len(where.steps)):
+                srcs[place] = srcs[place] if step else const(0, torch.int64, srcs[place].shape)
+        new[node] = Node(node.op, node.dtype, node.shape, srcs, node.arg)
+    return [new[result] for result in results]
+
+
+def _refusal(reason: str) -> ConfigError:
+    return ConfigError(f"This policy cannot be written as C, since {reason}.")
+
+
+def _simplify(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """What training leaves to PyTorch."""
+    if op is aten._to_copy.default and (dtype := kwargs.get("dtype") or args[0].dtype) not in DTYPES:
+        return args[0].to(torch.float32 if dtype.is_floating_point else torch.int64)  # as for MultiBinary
+    if op is aten.unsafe_split.Tensor:
+        return aten.split(*args, **kwargs)
+    if op is aten.convolution.default and not args[6]:  # not a transposed one
+        return _convolution(*args[:6], args[8])
+    if op is aten.constant_pad_nd.default and min(args[1]) >= 0:
+        return _padded(*args, **kwargs)
+    return ops.simplify(op, args, kwargs)
+
+
+def _padded(x: Tensor, widths: list[int], value: float = 0) -> Tensor:
+    for i, width in enumerate(widths):
+        axis = x.ndim - 1 - i // 2
+        border = x.new_full((*x.shape[:axis], width, *x.shape[axis + 1 :]), value)
+        x = torch.cat([x, border] if i % 2 else [border, x], axis) if width else x
+    return x
+
+
+def _convolution(
+    x: Tensor, weight: Tensor, bias: Tensor | None, stride: Any, padding: Any, dilation: Any, groups: int
+) -> Tensor:
+    """A sum over windows, which are views."""
+    sides = weight.ndim - 2
+    x = _padded(x, [width for width in reversed(padding) for _ in range(2)])
+    for axis, (size, step, gap) in enumerate(zip(weight.shape[2:], stride, dilation, strict=True), 2):
+        x = x.unfold(axis, gap * (size - 1) + 1, step)[..., ::gap]
+    windows = x.unflatten(1, (groups, 1, -1))  # batch, group, output, input, position, kernel
+    kernels = weight.view(groups, -1, weight.shape[1], *[1] * sides, *weight.shape[2:])
+    total = (windows * kernels).sum([3, *range(-sides, 0)]).flatten(1, 2)
+    return total if bias is None else total + bias.view(-1, *[1] * sides)
