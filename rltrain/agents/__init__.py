@@ -1,5 +1,6 @@
 """One algorithm a file, in plain PyTorch."""
 
+from rltrain.agents.auto import Auto
 from rltrain.agents.base import Agent
 from rltrain.agents.baselines import Random, Rule
 from rltrain.agents.cacla import CACLA
@@ -9,4 +10,4 @@ from rltrain.agents.ppo import PPO
 from rltrain.agents.sac import SAC
 from rltrain.config.schema import AgentConfig
 
-__all__ = ["CACLA", "DDPG", "DQN", "PPO", "SAC", "Agent", "AgentConfig", "Random", "Rule"]
+__all__ = ["CACLA", "DDPG", "DQN", "PPO", "SAC", "Agent", "AgentConfig", "Auto", "Random", "Rule"]

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from rltrain.agents.updater import MAKE_UPDATER, Updater
 from rltrain.base.errors import ConfigError
 from rltrain.base.notices import notify
-from rltrain.base.spec import Array, Batch, Metrics, Progress, Rows, Spec, linear
+from rltrain.base.spec import Array, Batch, Metrics, Progress, Rows, Spec, Step, linear
 from rltrain.base.state import State, Stateful
 from rltrain.buffers import Buffer
 from rltrain.config.checks import is_shipped
@@ -99,6 +99,9 @@ class Agent(Stateful):
             self.normalizer.fit(self.moments)
             self.normalizer_fixed = mode == "warmup" and warmup_over
         self.normalizer.report_losses(obs, self.moments)
+
+    def observe_rewards(self, step: Step) -> None:
+        """Called with each cycle's steps, as the buffer takes them."""
 
     def weights(self) -> State:
         """The networks and the normaliser, without optimisers or counters."""

@@ -1,10 +1,12 @@
 """Discounted sums over a rollout whose rows are [steps x streams], oldest first."""
 
 import numpy as np
+import torch
+from torch import Tensor, nn
 
 from rltrain.base.jit import compiler
 from rltrain.base.notices import notify
-from rltrain.base.spec import Array
+from rltrain.base.spec import Array, Step
 from rltrain.base.state import Stateful
 from rltrain.networks.normalizer import Moments
 
@@ -38,6 +40,27 @@ class ReturnScale(Stateful):
             notify(f"A reward was cut off by agent.reward_clip={self.clip:g}; null lets it count in full.")
             return scaled.clip(-self.clip, self.clip)
         return scaled
+
+
+class RewardScale(nn.Module):
+    """`unit` is a fifth of the largest discounted sum of rewards so far. Values stay within about 5."""
+
+    unit: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("unit", torch.ones(()))
+        self.register_buffer("largest", torch.zeros(()))
+
+    def fit(self, sums: Array) -> None:
+        if (largest := float(np.abs(sums).max())) > float(self.largest):
+            self.largest.fill_(largest)
+            self.unit.fill_(largest / 5)
+
+
+def discounted_sums(sums: Array, step: Step, gamma: float) -> Array:
+    """Each row's sum of its episode's rewards so far. `sums` carries them from one call to the next."""
+    return _running_sums(sums, step.reward, step.terminated | step.truncated, gamma)
 
 
 @compiled

@@ -5,14 +5,14 @@ import math
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import softplus
 
 from rltrain.agents.actor_critic import ActorCritic, ActorCriticConfig
 from rltrain.base.spec import Array, Batch, Metrics, Spec
 from rltrain.config.fields import Amount, Number, Positive, Resumable
 from rltrain.networks.adam import Adam
+from rltrain.networks.distributions import squashed_gaussian
 from rltrain.networks.flat import soft_update
-from rltrain.networks.policy import LOG_SQRT_2PI, LOG_STD_MAX, LOG_STD_MIN, Policy, SquashedGaussianPolicy
+from rltrain.networks.policy import Policy, SquashedGaussianPolicy
 
 
 class SACConfig(ActorCriticConfig):
@@ -41,11 +41,7 @@ class SAC(ActorCritic):
 
     def sample(self, obs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Actions and their log-probabilities."""
-        mean, log_std = self.actor(obs).chunk(2, dim=1)
-        log_std = log_std.clamp(LOG_STD_MIN, LOG_STD_MAX)
-        raw = mean + log_std.exp() * noise
-        log_slope = 2 * (math.log(2) - raw - softplus(-2 * raw))  # of tanh, exact even where it saturates
-        return raw.tanh(), (-0.5 * noise**2 - log_std - LOG_SQRT_2PI - log_slope).sum(dim=1)
+        return squashed_gaussian(self.actor(obs), noise)
 
     def update(self, batch: Batch[Tensor]) -> tuple[Metrics, Tensor]:
         assert batch.noise is not None

@@ -6,11 +6,12 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from rltrain.base.state import Stateful
+from rltrain.base.state import State, Stateful
 
 Array = np.ndarray
 Column = TypeVar("Column")  # an array or a tensor, with a row for each transition
 Metrics = dict[str, Any]
+FEWEST_SIGNALS = 5
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,7 @@ class Batch(NamedTuple, Generic[Column]):
     index: Column  # type: ignore[assignment]  # int64 [B]: for `update_priorities`
     next_mask: Column | None = None  # bool [B, action_size]: the actions that `next_obs` allows
     noise: Column | None = None  # as `Agent.draw_noise` shapes it
+    mask: Column | None = None  # as `next_mask`, for `obs`; only if the agent's config has `needs_masks`
 
 
 class Rows(NamedTuple):
@@ -98,8 +100,26 @@ class Progress(Stateful):
     epochs: int = 0
     learning_epochs: int = 0  # those that ended after the warm-up
     cycle: int = 0  # within the epoch
+    first_reward: float | None = None
+    signals: int = 0  # steps that paid another reward, or ended a stream of equal ones
 
-    saved = ("env_steps", "episodes", "epochs", "learning_epochs", "cycle")
+    saved = ("env_steps", "episodes", "epochs", "learning_epochs", "cycle", "first_reward", "signals")
+
+    @property
+    def paid(self) -> bool:
+        """Whether the env's rewards have told good from bad a few times."""
+        return self.signals >= FEWEST_SIGNALS
+
+    def count_signals(self, step: Step) -> None:
+        if self.paid:
+            return
+        if self.first_reward is None:
+            self.first_reward = float(step.reward[0])
+        differs = step.reward != self.first_reward
+        self.signals += int((differs | step.terminated if self.first_reward else differs).sum())
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(self.state_dict() | state)  # a stored run may lack the signals
 
 
 def linear(start: float, end: float, elapsed: int, duration: int | None) -> float:

@@ -19,8 +19,8 @@ class NStep(Stateful):
 
     saved = ("open", "counts", "starts")
 
-    def __init__(self, streams: int, n: int, gamma: float) -> None:
-        self.gamma = gamma
+    def __init__(self, streams: int, n: int, gamma: float, masks: bool = False) -> None:
+        self.gamma, self.masks = gamma, masks
         self.open = np.zeros((streams, n * OPEN.itemsize), np.uint8)  # bytes, which a checkpoint can hold
         self.counts = np.zeros(streams, np.int64)
         self.starts: Columns = {}  # the first rows of the open transitions
@@ -33,6 +33,8 @@ class NStep(Stateful):
             "action": step.action,
             "exploratory": step.extras.get("exploratory", always),
         }
+        if self.masks:
+            starts["mask"] = step.extras["mask"]
         held = len(self.starts.get("obs", ()))
         if held:
             starts = {name: np.concatenate([self.starts[name], rows]) for name, rows in starts.items()}

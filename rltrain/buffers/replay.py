@@ -36,9 +36,10 @@ class Replay(Buffer):
         self, spec: Spec, config: ReplayConfig, agent: AgentConfig, rng: np.random.Generator
     ) -> None:
         super().__init__(spec, config, agent, rng)
-        self.ring = Ring(config.capacity, _layout(spec, config))
+        layout, masks = _layout(spec, config), spec.masked and agent.needs_masks
+        self.ring = Ring(config.capacity, layout | ({"mask": layout["next_mask"]} if masks else {}))
         self.first = 0
-        self.n_step = NStep(spec.streams, agent.n_step, agent.gamma)
+        self.n_step = NStep(spec.streams, agent.n_step, agent.gamma, masks)
         self.packing, (shape, _) = _packing(spec, config), _stored_obs(spec, config)
         self.frames = (
             Frames(spec, shape, config.capacity, agent.n_step) if _shares_frames(spec, config) else None

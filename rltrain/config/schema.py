@@ -6,7 +6,7 @@ A default in a schema serves only runs that were stored before the key existed: 
 """
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, SerializeAsAny
 
@@ -25,13 +25,16 @@ from rltrain.config.fields import (
     at_most,
 )
 
+Widths = Annotated[list[Annotated[Size, at_most(32_768)]], Field(max_length=100)]
+
 
 class AgentConfig(Part):
     """The keys that every agent has."""
 
     resumable_names = ("*lr", "lr_*", "tau", "*_every", "*_weight", "clip", "target_*", "*_penalty")
+    needs_masks: ClassVar[bool] = False  # whether replay keeps `Batch.mask` too
 
-    hidden: Shaping[Annotated[list[Annotated[Size, at_most(32_768)]], Field(max_length=100)]]
+    hidden: Shaping[Widths]
     activation: Shaping[Literal["relu", "tanh", "elu", "gelu", "silu", "leaky_relu"]]
     layer_norm: Shaping[bool]
     cnn: Shaping[Literal["small", "nature"]]

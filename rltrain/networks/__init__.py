@@ -16,6 +16,7 @@ def make_network(
     outputs: int,
     *,
     action_size: int = 0,
+    hidden: list[int] | None = None,
     split: bool = False,
     he: bool = False,
     last_bound: float = 3e-3,
@@ -23,9 +24,12 @@ def make_network(
     """A network from normalised observations, and from actions if `action_size`, to `outputs` numbers.
 
     Its last layer starts within `last_bound` of zero; `he` gives the others He's initialisation.
+    `hidden` replaces the config's widths.
     """
     if config.network is not None:
         return own_network(config.network, spec, action_size, outputs)
+    if hidden is not None:
+        config = config.model_copy(update={"hidden": hidden})
     if split and not config.hidden:
         raise ConfigError("agent.critic_input=split needs at least one layer in agent.hidden.")
     cnn = CNN(spec, config.cnn) if spec.image_shape else None
@@ -37,8 +41,8 @@ def make_network(
         network = MLP(inputs + action_size, config.hidden, outputs, config)
     if cnn:
         network = ImageNetwork(cnn, network)
-    *hidden, last = (layer for layer in network.modules() if isinstance(layer, nn.Linear | nn.Conv2d))
-    for layer in hidden if he else ():
+    *layers, last = (layer for layer in network.modules() if isinstance(layer, nn.Linear | nn.Conv2d))
+    for layer in layers if he else ():
         nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
         nn.init.zeros_(layer.get_parameter("bias"))
     for param in last.parameters():

@@ -103,6 +103,8 @@ class Loop(Stateful):
         if self.collector.cut_off:
             self._drop_cut_off()
         self.buffer.add(step)
+        self.progress.count_signals(step)
+        self.agent.observe_rewards(step)
 
     def _drop_cut_off(self) -> None:
         for streams in self.collector.take_cut_off():

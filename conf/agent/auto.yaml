@@ -1,0 +1,33 @@
+# @package _global_
+# Any env, with no tuning. Soft actor-critic with categorical critics, in units that it measures.
+defaults:
+  - base
+  - _self_
+  - override /noise: bursts
+
+agent:
+  name: auto
+  _target_: rltrain.agents.Auto
+  hidden: [128, 128]
+  layer_norm: true
+  lr_decay_steps: 300000
+  lr_end_factor: 0.3
+  critic_hidden: null   # the critics' widths; null means agent.hidden
+  critics: 2            # how many there are
+  atoms: 51             # the values among which a critic classifies
+  curvature: 3          # how much closer they lie near zero
+  actor_lr: 1e-3        # Adam's rate for the actor
+  critic_lr: 1e-3       # for the critics
+  temperature_lr: 3e-3  # and for the temperatures
+  temperature: 0.01     # the weight of entropy, at first
+  target_entropy: -0.5  # for each continuous dimension
+  choice_entropy: 0.2   # for a choice, as a share of the most that it can have
+  pessimism: 1          # once an episode has terminated: 0 takes the critics' mean, and 1 the lowest
+  tau: 0.01             # how far the target critics move at each update
+  actor_every: 2        # critic updates for each of the actor's
+
+train:
+  random_steps: 0
+
+eval:
+  average_steps: 2000

@@ -1,0 +1,136 @@
+"""One configuration for any task: soft actor-critic with categorical critics, in units that it measures."""
+
+import math
+from typing import Annotated, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rltrain.agents.base import Agent
+from rltrain.agents.returns import RewardScale, discounted_sums
+from rltrain.base.spec import Array, Batch, Metrics, Spec, Step
+from rltrain.config.fields import Amount, Fraction, Number, Positive, Resumable, Shaping, Size, at_most
+from rltrain.config.schema import AgentConfig, Widths
+from rltrain.networks import make_network
+from rltrain.networks.adam import Adam
+from rltrain.networks.categorical import CategoricalCritic, Support
+from rltrain.networks.distributions import Actions, ActorOutput
+from rltrain.networks.flat import frozen_copy, soft_update
+from rltrain.networks.policy import Policy
+
+
+class AutoConfig(AgentConfig):
+    needs_masks: ClassVar[bool] = True
+
+    critic_hidden: Shaping[Widths | None]
+    critics: Shaping[Annotated[Size, at_most(1000)]]
+    atoms: Shaping[Annotated[Size, at_most(10_000)]]
+    curvature: Shaping[Positive]
+    actor_lr: Resumable[Amount]
+    critic_lr: Resumable[Amount]
+    temperature_lr: Resumable[Amount]
+    temperature: Positive
+    target_entropy: Resumable[Number]
+    choice_entropy: Resumable[Fraction]
+    pessimism: Resumable[Fraction]
+    tau: Resumable[Fraction]
+    actor_every: Resumable[Size]
+
+
+class Auto(Agent):
+    config: AutoConfig
+    config_class = AutoConfig
+
+    def __init__(self, spec: Spec, config: AutoConfig, rng: np.random.Generator) -> None:
+        super().__init__(spec, config, rng)
+        self.space = Actions(spec)
+        self.reward_scale = RewardScale()
+        self.reward_sums = np.zeros(spec.streams)
+        self.support = Support(config.atoms, config.curvature)
+        self.actor = make_network(spec, config, self.space.outputs)
+        self.critics = nn.ModuleList(
+            CategoricalCritic(spec, config, self.space, self.support, config.critic_hidden)
+            for _ in range(config.critics)
+        )
+        self.target_critics = frozen_copy(self.critics)
+        # One for the continuous actions, and one for the choices.
+        self.log_temperature = nn.ParameterList([torch.full((2,), math.log(config.temperature))])
+        self.actor_optimizer = Adam(self.actor, config.actor_lr, config.max_grad_norm)
+        self.critic_optimizer = Adam(self.critics, config.critic_lr, config.max_grad_norm)
+        self.temperature_optimizer = Adam(self.log_temperature, config.temperature_lr)
+        self.terminates = torch.zeros(())  # 1 once an episode has
+
+    def policy(self) -> Policy:
+        return self.space.policy(self.normalizer, self.actor)
+
+    def observe_rewards(self, step: Step) -> None:
+        self.reward_scale.fit(discounted_sums(self.reward_sums, step, self.config.gamma))
+        if step.terminated.any():
+            self.terminates.fill_(1)
+
+    def draw_noise(self, *updates: int) -> Array:
+        """For the next observations, then for the current ones."""
+        shape = (*updates, 2, self.config.batch_size, max(self.space.continuous, 1))
+        return self.rng.standard_normal(shape, np.float32)
+
+    def update(self, batch: Batch[Tensor]) -> tuple[Metrics, Tensor]:
+        assert batch.noise is not None
+        obs, next_obs = self.normalizer(batch.obs), self.normalizer(batch.next_obs)
+        with torch.no_grad():
+            next_action = self.space.sample(self.actor(next_obs), batch.noise[0], batch.next_mask)
+            next_value = self.soft_value(self.target_critics, next_obs, next_action)[0]
+            target = batch.reward / self.reward_scale.unit + batch.discount * next_value
+        metrics, td_error = self.fit_critics(obs, batch.action, target, batch.weight)
+        if self.updates % self.config.actor_every == 0:
+            metrics |= self.fit_actor(obs, batch.noise[1], batch.mask)
+        soft_update(self.target_critics, self.critics, self.config.tau)
+        return metrics, td_error
+
+    def soft_value(self, critics: nn.ModuleList, obs: Tensor, action: ActorOutput) -> tuple[Tensor, Tensor]:
+        """The value [B] of the actor's action with its entropy, and each choice's advantage [B, choices]."""
+        outputs = [critic(obs, action.continuous) for critic in critics]
+        values = torch.stack([output.q(action.log_chances.exp().detach()) for output in outputs])
+        # Where an episode can end, overrating an action is fatal. Elsewhere caution only slows learning.
+        value = torch.lerp(values.mean(dim=0), values.amin(dim=0), self.config.pessimism * self.terminates)
+        bonus = -self.log_temperature[0][0].detach().exp() * action.log_density
+        return value + bonus, torch.stack([output.advantages for output in outputs]).mean(dim=0)
+
+    def fit_critics(
+        self, obs: Tensor, action: Tensor, target: Tensor, weight: Tensor
+    ) -> tuple[Metrics, Tensor]:
+        continuous, chosen = self.space.split(action)
+        outputs = [critic(obs, continuous) for critic in self.critics]
+        loss = sum(output.loss(self.support, chosen, target, weight) for output in outputs)
+        self.critic_optimizer.minimize(loss)
+        q = torch.stack([output.q(chosen) for output in outputs]).detach().mean(dim=0)
+        return {"loss/critic": loss.detach(), "train/q": q.mean() * self.reward_scale.unit}, target - q
+
+    def fit_actor(self, obs: Tensor, noise: Tensor, mask: Tensor | None) -> Metrics:
+        config, space, log_temperature = self.config, self.space, self.log_temperature[0]
+        action = space.sample(self.actor(obs), noise, mask)
+        value, advantages = self.soft_value(self.critics, obs, action)
+        loss = surplus = torch.zeros((), device=obs.device)
+        metrics = {}
+        if space.continuous:
+            entropy = -action.log_density.detach().mean()
+            loss = loss - value.mean()
+            surplus = surplus + log_temperature[0] * (entropy - config.target_entropy * space.continuous)
+            metrics |= {"train/entropy": entropy, "train/temperature": log_temperature[0].detach().exp()}
+        if space.choices:
+            # Imitating the critics' softmax keeps its gradient even where the actor is sure and wrong.
+            goal = space.log_softmax((advantages / log_temperature[1].exp()).detach(), mask)
+            entropy = space.cross_entropy(goal, goal).mean()
+            loss = loss + space.cross_entropy(goal, action.log_chances).mean()
+            surplus = surplus + log_temperature[1] * (
+                entropy - config.choice_entropy * space.most_entropy(mask)
+            )
+            metrics |= {"train/choice_entropy": entropy}
+        self.actor_optimizer.minimize(loss)
+        self.temperature_optimizer.minimize(surplus)
+        return metrics | {"loss/actor": loss.detach()}
+
+    def q_value(self, obs: Tensor, action: Tensor) -> Tensor:
+        obs, (continuous, chosen) = self.normalizer(obs), self.space.split(action)
+        values = torch.stack([critic(obs, continuous).q(chosen) for critic in self.critics])
+        return values.mean(dim=0) * self.reward_scale.unit

@@ -1,0 +1,76 @@
+"""Critics that learn a value by classification (Farebrother et al., 2024)."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from rltrain.base.spec import Spec
+from rltrain.config.schema import AgentConfig
+from rltrain.networks import make_network
+from rltrain.networks.distributions import Actions
+
+LARGEST_VALUE = 10.0  # in units of `RewardScale`: twice the largest return seen
+BLUR = 0.75  # of a label, in steps between atoms
+ADVANTAGE_SCALE = 0.1  # choices differ by much less than states do
+
+
+class Support(nn.Module):
+    """The atoms: values that lie evenly after asinh, so they are closest near zero."""
+
+    grid: Tensor
+    atoms: Tensor
+
+    def __init__(self, count: int, curvature: float) -> None:
+        super().__init__()
+        self.blur = BLUR * 2 * curvature / max(count - 1, 1)
+        self.edge, self.width = curvature, LARGEST_VALUE / math.sinh(curvature)
+        self.register_buffer("grid", torch.linspace(-curvature, curvature, count), persistent=False)
+        # Blurring multiplies the mean of sinh by this factor, which would compound like a larger discount.
+        inflation = math.exp(self.blur**2 / 2)
+        self.register_buffer("atoms", self.width * self.grid.sinh() / inflation, persistent=False)
+
+    def label(self, value: Tensor) -> Tensor:
+        """Chances [B, atoms] whose mean is `value` [B]."""
+        position = (value / self.width).asinh().clamp(-self.edge, self.edge)
+        return (-0.5 * ((self.grid - position[:, None]) / self.blur).square()).clamp(min=-30).softmax(dim=1)
+
+
+class CriticOutput(NamedTuple):
+    log_chances: Tensor  # [B, atoms]
+    value: Tensor  # [B]: their mean
+    advantages: Tensor  # [B, choices]: what each choice adds to it
+
+    def q(self, chosen: Tensor) -> Tensor:
+        """`chosen` [B, choices] is one-hot, or holds chances."""
+        return self.value + (chosen * self.advantages).sum(dim=1) if chosen.shape[1] else self.value
+
+    def loss(self, support: Support, chosen: Tensor, target: Tensor, weight: Tensor) -> Tensor:
+        """The atoms and the advantage each learn what the other leaves of the target."""
+        advantage = (chosen * self.advantages).sum(dim=1) if chosen.shape[1] else torch.zeros_like(target)
+        loss = -(support.label(target - advantage.detach()) * self.log_chances).sum(dim=1)
+        if chosen.shape[1]:
+            # Relative to the batch's errors, so that it weighs the same as they shrink.
+            squared = (target - self.value.detach() - advantage).square()
+            loss = loss + 0.5 * squared / (squared.detach().mean() + 1e-8)
+        return (weight * loss).mean()
+
+
+class CategoricalCritic(nn.Module):
+    """From an observation and an action's continuous part. Its head is dueling if there are choices."""
+
+    def __init__(
+        self, spec: Spec, config: AgentConfig, space: Actions, support: Support, hidden: list[int] | None
+    ) -> None:
+        super().__init__()
+        self.support, self.count = support, len(support.atoms)
+        outputs = self.count + space.choices
+        self.network = make_network(spec, config, outputs, action_size=space.continuous, hidden=hidden)
+
+    def forward(self, obs: Tensor, continuous: Tensor) -> CriticOutput:
+        outputs = self.network(obs, continuous) if continuous.shape[1] else self.network(obs)
+        log_chances, advantages = outputs[:, : self.count].log_softmax(dim=1), outputs[:, self.count :]
+        if advantages.shape[1]:
+            advantages = ADVANTAGE_SCALE * (advantages - advantages.mean(dim=1, keepdim=True))
+        return CriticOutput(log_chances, (log_chances.exp() * self.support.atoms).sum(dim=1), advantages)

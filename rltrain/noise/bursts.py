@@ -1,0 +1,68 @@
+"""Random actions that are held for a while (after Dabney et al., 2021)."""
+
+import math
+
+import numpy as np
+
+from rltrain.base.spec import Array, Metrics, Progress, Spec, linear
+from rltrain.buffers import Buffer
+from rltrain.config.fields import Count, Fraction, Resumable, Size
+from rltrain.config.schema import NoiseConfig
+from rltrain.networks.policy import Policy, random_actions
+from rltrain.noise.base import Extras, Noise
+
+
+class BurstsConfig(NoiseConfig):
+    epsilon_start: Resumable[Fraction]
+    epsilon_end: Resumable[Fraction]
+    epsilon_steps: Resumable[Count]
+    longest: Resumable[Size]
+
+
+class Bursts(Noise):
+    """The share epsilon of steps belongs to bursts, and the others draw from the policy's distribution.
+
+    Epsilon waits at its start until the env's rewards tell actions apart.
+    """
+
+    config: BurstsConfig
+    config_class = BurstsConfig
+    saved = (*Noise.saved, "epsilon", "waited", "held", "left")
+
+    def __init__(self, spec: Spec, config: BurstsConfig, policy: Policy, rng: np.random.Generator) -> None:
+        super().__init__(spec, config, policy, rng)
+        self.epsilon, self.waited = config.epsilon_start, 0
+        self.held = random_actions(spec, spec.streams, None, rng)
+        self.left = np.zeros(spec.streams, np.int64)  # steps of each stream's burst
+
+    def act(self, policy: Policy, obs: Array, mask: Array | None) -> tuple[Array, Extras]:
+        action = policy.sample(obs, mask, self.rng)
+        if not self.epsilon:
+            return action, {}
+        if mask is not None:
+            self.left[~mask[np.arange(len(mask)), self.held]] = 0
+        longest, epsilon = self.config.longest, self.epsilon
+        mean_length = max(1, longest / math.log(longest + 1) - 0.5)
+        chance = epsilon / (epsilon + mean_length * (1 - epsilon))
+        begins = (self.left == 0) & (self.rng.random(len(obs)) < chance)
+        if begins.any():
+            self.held[begins] = random_actions(self.spec, len(obs), mask, self.rng)[begins]
+            # Log-uniform, since nothing tells the env's time scale.
+            self.left[begins] = (longest + 1) ** self.rng.random(begins.sum())
+        if (bursting := self.left > 0).any():
+            action[bursting] = self.held[bursting]
+            self.left -= bursting
+        return action, {}
+
+    def on_reset(self, rows: Array) -> None:
+        self.left[rows] = 0
+
+    def on_cycle(self, policy: Policy, buffer: Buffer, progress: Progress) -> None:
+        config = self.config
+        if not progress.paid:
+            self.waited = progress.env_steps
+        elapsed = progress.env_steps - self.waited
+        self.epsilon = linear(config.epsilon_start, config.epsilon_end, elapsed, config.epsilon_steps)
+
+    def metrics(self) -> Metrics:
+        return {"epsilon": self.epsilon}
