@@ -45,7 +45,10 @@ REPLAY = "train.rollout_steps=50 train.train_steps=50 train.warmup_steps=100"
 DISCRETE, IMAGE = "+env.kwargs.discrete=true", "+env.kwargs.discrete=true +env.kwargs.image=true"
 CACLA = f"agent=cacla {REPLAY} agent.lr_decay_steps=3000"
 ROLLOUT = "agent=ppo train.rollout_steps=128 train.train_steps=16"
+AUTO = f"agent=auto {REPLAY} noise.epsilon_steps=500"
 CASES = {
+    "auto continuous": (AUTO, 2000),
+    "auto discrete": (f"{AUTO} {DISCRETE}", 1000),
     "ddpg": (f"agent=ddpg {REPLAY} train.overlap=true", 3000),
     "td3": (f"agent=td3 {REPLAY} noise=pink", 3000),
     "sac": (f"agent=sac {REPLAY}", 3000),

@@ -46,6 +46,7 @@ CASES = {
         Dict(gear=MultiDiscrete([2, 3], start=[-1, 4]), lights=MultiBinary(2), turn=Discrete(3, start=-1)),
         "agent=ppo",
     ),
+    "auto": (Dict(camera=PIXELS, speed=Box(0, 9, (2,))), Box(-1, 3, (2,)), f"agent=auto {ACTOR}"),
     "dqn": (Discrete(20), Discrete(5, start=-1), "agent=dqn agent.dueling=true env.action_mask=true"),
     "dqn team": (
         Dict(floor=MultiDiscrete([4, 4, 4]), load=Box(0, 9, (3, 2))),
