@@ -101,7 +101,7 @@ class Auto(Agent):
     ) -> tuple[Metrics, Tensor]:
         continuous, chosen = self.space.split(action)
         outputs = [critic(obs, continuous) for critic in self.critics]
-        loss = sum(output.loss(self.support, chosen, target, weight) for output in outputs)
+        loss = torch.stack([output.loss(self.support, chosen, target, weight) for output in outputs]).sum()
         self.critic_optimizer.minimize(loss)
         q = torch.stack([output.q(chosen) for output in outputs]).detach().mean(dim=0)
         return {"loss/critic": loss.detach(), "train/q": q.mean() * self.reward_scale.unit}, target - q
@@ -111,7 +111,7 @@ class Auto(Agent):
         action = space.sample(self.actor(obs), noise, mask)
         value, advantages = self.soft_value(self.critics, obs, action)
         loss = surplus = torch.zeros((), device=obs.device)
-        metrics = {}
+        metrics: Metrics = {}
         if space.continuous:
             entropy = -action.log_density.detach().mean()
             loss = loss - value.mean()

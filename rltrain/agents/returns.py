@@ -46,6 +46,7 @@ class RewardScale(nn.Module):
     """`unit` is a fifth of the largest discounted sum of rewards so far. Values stay within about 5."""
 
     unit: Tensor
+    largest: Tensor
 
     def __init__(self) -> None:
         super().__init__()

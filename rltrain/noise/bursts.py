@@ -16,6 +16,7 @@ class BurstsConfig(NoiseConfig):
     epsilon_start: Resumable[Fraction]
     epsilon_end: Resumable[Fraction]
     epsilon_steps: Resumable[Count]
+    epsilon_choice: Resumable[Fraction]
     longest: Resumable[Size]
 
 
@@ -37,18 +38,20 @@ class Bursts(Noise):
 
     def act(self, policy: Policy, obs: Array, mask: Array | None) -> tuple[Array, Extras]:
         action = policy.sample(obs, mask, self.rng)
+        if self.spec.discrete and (slips := self.rng.random(len(obs)) < self.config.epsilon_choice).any():
+            action[slips] = random_actions(self.spec, len(obs), mask, self.rng)[slips]
         if not self.epsilon:
             return action, {}
         if mask is not None:
             self.left[~mask[np.arange(len(mask)), self.held]] = 0
         longest, epsilon = self.config.longest, self.epsilon
-        mean_length = max(1, longest / math.log(longest + 1) - 0.5)
+        mean_length = math.log(longest + 0.5) + np.euler_gamma
         chance = epsilon / (epsilon + mean_length * (1 - epsilon))
         begins = (self.left == 0) & (self.rng.random(len(obs)) < chance)
         if begins.any():
             self.held[begins] = random_actions(self.spec, len(obs), mask, self.rng)[begins]
-            # Log-uniform, since nothing tells the env's time scale.
-            self.left[begins] = (longest + 1) ** self.rng.random(begins.sum())
+            # Each doubling of the length gets as many steps, since nothing tells the env's time scale.
+            self.left[begins] = 1 / np.maximum(self.rng.random(begins.sum()), 1 / (longest + 0.5))
         if (bursting := self.left > 0).any():
             action[bursting] = self.held[bursting]
             self.left -= bursting

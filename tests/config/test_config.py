@@ -38,7 +38,10 @@ def test_a_count_in_scientific_notation():
         ("env=wakler", "Unknown env wakler. Did you mean walker?"),
         ("env=Acrobt-v1", "Did you mean Acrobot-v1?"),
         ("agent=dqn env=atari", "env=atari needs a game"),
-        ("agent=dqn env=walker", "continuous actions of walker. Use agent=auto, cacla, ddpg, ppo, sac or td3."),
+        (
+            "agent=dqn env=walker",
+            "continuous actions of walker. Use agent=auto, cacla, ddpg, ppo, sac or td3.",
+        ),
         ("agent=ddpg env=cartpole", "Use agent=auto, dqn or ppo."),
         ("agent=rule env=cartpole", "agent=rule dispatches only env=elevator"),
         ("agent=rule env=walker", "agent=rule"),
