@@ -17,7 +17,7 @@ train:
   rollout_steps: 50    # env steps in a cycle, over all envs; rounded up to a multiple of env.num_envs
   train_steps: 50      # updates in a cycle
   total_steps: null    # replaces epochs as the run's length; rounded up to a whole cycle
-  target_return: null  # end once the best checkpoint scores this
+  target_return: null  # end once a policy scores this, on fresh episodes too
   max_seconds: null    # end after this much time, resumed stretches included
   warmup_steps: 1000   # env steps before the first update
   random_steps: 1000   # env steps with uniformly random actions
@@ -28,11 +28,17 @@ eval:
   confirm_episodes: 10  # further ones that a would-be best must play
   confirm_above: null   # under this return, a best needs no confirming
   confirm_margin: 0     # confirming goes on only while it leads the best by this much
+  target_episodes: 100  # fresh ones on which a policy must score train.target_return too
+  test_episodes: 0      # fresh ones that the best checkpoint plays at the end, for test_return
   max_steps: 10000      # an episode that lasts longer is stopped
   seed: 10000           # episode i resets with seed + i
   epsilon: 0            # the share of random actions
   average_steps: null   # evaluate and deploy a moving average of the weights over about this many env steps
   video_every: null     # epochs between videos in TensorBoard
+  env:                  # how evaluation's env differs from training's
+    id: null            # replaces env.id
+    kwargs: {}          # merged over env.kwargs
+    wrappers: null      # replaces env.wrappers
 
 checkpoint:
   every_seconds: 30        # between saves of the whole state

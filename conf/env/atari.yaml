@@ -15,4 +15,5 @@ env:
 eval:
   episodes: 2
   confirm_episodes: 4
+  target_episodes: 10
   max_steps: 27000

@@ -11,8 +11,8 @@ from omegaconf.errors import OmegaConfBaseException
 
 from rltrain.base.errors import ConfigError
 from rltrain.config.checks import PARTS, load_part, validate
-from rltrain.config.compose import prefer_epochs
-from rltrain.config.keys import as_typed, flatten_keys, parse_override, unknown_key
+from rltrain.config.compose import prefer_command
+from rltrain.config.keys import KWARGS, as_typed, flatten_keys, parse_override, unknown_key
 from rltrain.config.paths import texts_in, with_absolute_paths, without_folders
 from rltrain.config.schema import Config
 from rltrain.config.sources import Origin, after_a_move, check_found
@@ -20,8 +20,9 @@ from rltrain.config.sources import Origin, after_a_move, check_found
 # Keys that shape no stored state. An agent, a buffer or a noise marks its own.
 RESUMABLE = (
     *("train.*", "checkpoint.*", "device.*", "code_paths"),
-    *("eval.episodes", "eval.confirm_*", "eval.max_steps", "eval.video_every"),
-    *("env.id", "env.workers", "env.replay", "env.on_error", "env.timeout_seconds", "env.folder"),
+    *("eval.episodes", "eval.confirm_*", "eval.t*_episodes", "eval.max_steps", "eval.video_every"),
+    *("env.id", "eval.env.id"),
+    *("env.workers", "env.replay", "env.on_error", "env.timeout_seconds", "env.folder"),
 )
 
 
@@ -30,9 +31,7 @@ def apply(data: dict[str, Any], overrides: Sequence[str], origin: Origin | None 
     given = values_of(overrides)
     # With the keys that were added since it was stored.
     data = after_a_move(validate(data), origin, given.get("env.folder")).plain()
-    typed = texts_in(
-        [value for key, value in given.items() if key.startswith(("env.kwargs", "env.wrappers"))]
-    )
+    typed = texts_in([value for key, value in given.items() if key.startswith((*KWARGS, "env.wrappers"))])
     if any(os.path.exists(text) and not Path(text).is_absolute() for text in typed):  # noqa: PTH110 (never raises)
         data["env"]["folder"] = "."  # a relative path means what it does where it was typed
     tree, known = OmegaConf.create(data), flatten_keys(data)
@@ -43,7 +42,7 @@ def apply(data: dict[str, Any], overrides: Sequence[str], origin: Origin | None 
             raise ConfigError(f"{override.input_line} must give one value.")
         if key in ("agent", "env", "buffer", "noise", "preset"):
             raise ConfigError(f"{key} cannot change in a run that exists. Start a new one with init_from.")
-        if key not in known and not key.startswith("env.kwargs"):
+        if key not in known and not key.startswith(KWARGS):
             raise unknown_key(key, known)
         try:
             OmegaConf.update(tree, key, override.value())
@@ -51,7 +50,7 @@ def apply(data: dict[str, Any], overrides: Sequence[str], origin: Origin | None 
             raise ConfigError(f"Cannot set {key}: {str(error).splitlines()[0]}") from None
     changed: Any = OmegaConf.to_container(tree)
     config = with_absolute_paths(validate(changed))
-    prefer_epochs(config, overrides)
+    prefer_command(config, overrides)
     if origin and "env.id" not in given:
         check_found(config, origin)
     return config

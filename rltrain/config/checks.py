@@ -72,7 +72,9 @@ def _parse(schema: type[S], data: dict[str, Any], prefix: str) -> S:
         error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
     path = [str(name) for name in error["loc"]]
     if error["type"] == "extra_forbidden":
-        owner: Any = schema.model_fields[path[0]].annotation if len(path) > 1 else schema
+        owner: Any = schema
+        for name in path[:-1]:
+            owner = owner.model_fields[name].annotation
         raise _unknown_key(owner, _join(prefix, *path[:-1]), path[-1])
     key = _join(prefix, *path)
     if error["type"] == "missing":

@@ -109,17 +109,19 @@ def to_config(composed: DictConfig, arguments: Arguments, load_parts: bool = Tru
         if str(error).startswith("Unknown key agent.") and "preset" in given and "agent" not in given:
             raise ConfigError(f"{error} A preset does not choose its agent: add agent=NAME.") from None
         raise
-    prefer_epochs(config, arguments.overrides)
+    prefer_command(config, arguments.overrides)
     folders = [str(folder) for folder in (Path.cwd(), arguments.user_dir) if folder]
     config.code_paths = list(dict.fromkeys(config.code_paths + folders))
     return config
 
 
-def prefer_epochs(config: Config, overrides: Sequence[str]) -> None:
-    """A `total_steps` from a file must not take the place of the epochs that a command asks for."""
+def prefer_command(config: Config, overrides: Sequence[str]) -> None:
+    """A key from a file must not undo what the command asks for with another key."""
     given = {parse_override(override).key_or_group for override in overrides}
     if "train.epochs" in given and "train.total_steps" not in given:
         config.train.total_steps = None
+    if "eval.episodes" in given and not config.eval.episodes and "eval.test_episodes" not in given:
+        config.eval.test_episodes = 0  # hardware may allow no second env
 
 
 def run_dir(composed: DictConfig, arguments: Arguments) -> Path | None:

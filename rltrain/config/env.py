@@ -2,20 +2,23 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, PlainSerializer
+from pydantic import BeforeValidator, Field, PlainSerializer
 
 from rltrain.config.fields import Number, Positive, Section, Size, at_most
 
 FACTORY_ID = "factory:"  # begins the id of an env that `rltrain.train` was given, and that cannot be imported
+
+# A YAML key with nothing under it is null.
+Kwargs = Annotated[dict[str, Any], BeforeValidator(lambda value: value or {})]
+Targets = Annotated[list[str | dict[str, Any]], BeforeValidator(lambda value: value or [])]
 
 
 class EnvConfig(Section):
     name: str
     id: str
     game: str | None
-    # A YAML key with nothing under it is null.
-    kwargs: Annotated[dict[str, Any], BeforeValidator(lambda value: value or {})]
-    wrappers: Annotated[list[str | dict[str, Any]], BeforeValidator(lambda value: value or [])]
+    kwargs: Kwargs
+    wrappers: Targets
     num_envs: Annotated[Size, at_most(20_000)]
     workers: bool
     max_episode_steps: Size | None
@@ -46,3 +49,26 @@ class EnvConfig(Section):
         if self.name == "gym":
             return self.id.rpartition(":")[2]
         return self.game or self.name
+
+
+class EvalEnvConfig(Section):
+    """How evaluation's env differs from training's."""
+
+    id: str | None = None
+    kwargs: Kwargs = Field(default_factory=dict)
+    wrappers: list[str | dict[str, Any]] | None = None
+
+    @property
+    def differs(self) -> bool:
+        return bool(self.id or self.kwargs) or self.wrappers is not None
+
+    def over(self, env: EnvConfig) -> EnvConfig:
+        wrappers = env.wrappers if self.wrappers is None else self.wrappers
+        own = {"id": self.id or env.id, "kwargs": _merged(env.kwargs, self.kwargs), "wrappers": wrappers}
+        return env.model_copy(update=own)
+
+
+def _merged(base: Any, over: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(over, dict)):
+        return over
+    return base | {key: _merged(base.get(key), value) for key, value in over.items()}

@@ -12,10 +12,11 @@ from rltrain.base.errors import ConfigError, nearest
 from rltrain.config.limits import check_nesting
 from rltrain.config.synonyms import translations
 
-PATH_KEYS = ("hydra.run.dir", "hydra.sweep.dir", "init_from", "env.id")
+PATH_KEYS = ("hydra.run.dir", "hydra.sweep.dir", "init_from", "env.id", "eval.env.id")
 GROUPS = ("agent", "env", "buffer", "noise", "device", "preset")
-LIST_KEYS = ("agent.hidden", "env.wrappers", "env.action_bounds", "code_paths")
-OPEN_KEYS = ("env.kwargs", "agent.network.")  # any name may follow
+LIST_KEYS = ("agent.hidden", "env.wrappers", "eval.env.wrappers", "env.action_bounds", "code_paths")
+KWARGS = ("env.kwargs", "eval.env.kwargs")
+OPEN_KEYS = (*KWARGS, "agent.network.")  # any name may follow
 
 
 def flatten_keys(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -44,8 +44,9 @@ def roots_of(config: Config, *more: Path) -> list[Path]:
 
 def targets_of(config: Config) -> list[str]:
     entries: list[Any] = [config.env.id, config.agent.target, config.buffer.target, config.noise.target]
-    entries += [entry for entry in (*config.env.wrappers, config.agent.network) if entry]
-    return [str(entry.get("_target_") if isinstance(entry, dict) else entry) for entry in entries]
+    entries += [*config.env.wrappers, config.agent.network]
+    entries += [config.eval.env.id, *(config.eval.env.wrappers or ())]
+    return [str(entry.get("_target_") if isinstance(entry, dict) else entry) for entry in entries if entry]
 
 
 def code_files(config: Config) -> list[Path]:
@@ -80,8 +81,9 @@ def mapped(config: Config, code: Change, data: Change) -> Config:
     for part in (config.agent, config.buffer, config.noise):
         part.target = target(part.target)
     config.agent.network = target(config.agent.network)
-    env = config.env
-    env.id, env.wrappers, env.kwargs = target(env.id), list(map(target, env.wrappers)), argument(env.kwargs)
-    env.folder = env.folder and str(code(Path(env.folder)))
+    for env in (config.env, config.eval.env):
+        env.id, env.kwargs = target(env.id), argument(env.kwargs)
+        env.wrappers = env.wrappers and list(map(target, env.wrappers))
+    config.env.folder = config.env.folder and str(code(Path(config.env.folder)))
     config.code_paths = [str(code(Path(folder))) for folder in config.code_paths]
     return config

@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, SerializeAsAny
 
-from rltrain.config.env import EnvConfig
+from rltrain.config.env import EnvConfig, EvalEnvConfig, Targets
 from rltrain.config.fields import (
     Amount,
     Count,
@@ -81,11 +81,14 @@ class EvalConfig(Section):
     confirm_episodes: Annotated[Count, at_most(1e6)]
     confirm_above: Number | None
     confirm_margin: Amount = 0
+    target_episodes: Annotated[Count, at_most(1e6)] = 0
+    test_episodes: Annotated[Count, at_most(1e6)] = 0
     max_steps: Size
     seed: Count
     epsilon: Fraction
     average_steps: Size | None
     video_every: Size | None
+    env: Annotated[EvalEnvConfig, BeforeValidator(lambda value: value or {})] = EvalEnvConfig()
 
 
 class CheckpointConfig(Section):
@@ -101,6 +104,12 @@ class DeviceConfig(Section):
     precision: Literal["float32", "bfloat16"] = "float32"
 
 
+class TrackerConfig(Section):
+    name: Literal["none", "mlflow", "wandb"] = "none"
+    project: str = "rltrain"
+    uri: str | None = None
+
+
 class Config(Section):
     seed: Count
     init_from: str | None
@@ -112,6 +121,8 @@ class Config(Section):
     train: TrainConfig
     eval: EvalConfig
     checkpoint: CheckpointConfig
+    tracker: TrackerConfig = TrackerConfig()
+    callbacks: Targets = Field(default_factory=list)
     code_paths: list[str]
 
     @property
@@ -124,6 +135,11 @@ class Config(Section):
         if self.train.total_steps is None:
             return self.train.epochs * self.train.cycles * self.cycle_steps
         return math.ceil(self.train.total_steps / self.cycle_steps) * self.cycle_steps
+
+    def for_evaluation(self) -> "Config":
+        """A copy whose `env` is the one that evaluation plays."""
+        rest = self.eval.model_copy(update={"env": EvalEnvConfig()})
+        return self.model_copy(update={"env": self.eval.env.over(self.env), "eval": rest})
 
     def plain(self) -> dict[str, Any]:
         # Not as JSON, which would turn the infinities and whole-number keys of env.kwargs into others.

@@ -33,7 +33,7 @@ def fingerprints(config: Config) -> Fingerprints:
     files += [
         Path(str(module.__file__)) for module in own_modules(names) if getattr(module, "__file__", None)
     ]
-    for text in texts_in([config.env.kwargs, config.env.wrappers]):
+    for text in texts_in([[env.kwargs, env.wrappers] for env in (config.env, config.eval.env)]):
         files.append(Path(config.env.folder or "", text))
     hashes = {str(file): digest for file in files if (digest := _digest(file))}
     return hashes | {str(root): _digest(root, folder=True) for root in roots_of(config) if root.is_dir()}

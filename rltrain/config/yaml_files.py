@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import yaml
 from omegaconf import DictConfig, ListConfig, OmegaConf
@@ -18,13 +19,7 @@ UNTYPED = {"kwargs", "wrappers", "network"}  # no schema says what the values un
 
 def read_yaml(file: Path, leeway: int = 1) -> DictConfig | ListConfig:
     """`leeway` multiplies the limits."""
-    if file.stat().st_size > leeway * MOST_BYTES:
-        raise ConfigError(f"{file} is larger than the limit of {leeway * MOST_BYTES:,} bytes.")
-    try:
-        text = file.read_text("utf-8-sig")
-    except UnicodeError:
-        raise ConfigError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
-    pieces, done = [], 0
+    text, pieces, done = _text(file, leeway), [], 0
     for event, keys in _plain_values(yaml.parse(_named(text, file), yaml.SafeLoader), file, leeway):
         assert event.start_mark and event.end_mark
         meant = _as_meant(event.value, keys, f"{file}, line {event.start_mark.line + 1}")
@@ -32,6 +27,23 @@ def read_yaml(file: Path, leeway: int = 1) -> DictConfig | ListConfig:
             pieces += [text[done : event.end_mark.index - len(event.value)], meant]
             done = event.end_mark.index
     return OmegaConf.load(_named("".join(pieces) + text[done:], file))
+
+
+def skim_yaml(file: Path, leeway: int = 1) -> Any:
+    """Within the same limits and far quicker, for a file that is only shown: nothing in it is mended."""
+    text, loader = _text(file, leeway), getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    for _ in _plain_values(yaml.parse(text, loader), file, leeway):
+        pass
+    return yaml.load(text, loader)
+
+
+def _text(file: Path, leeway: int) -> str:
+    if file.stat().st_size > leeway * MOST_BYTES:
+        raise ConfigError(f"{file} is larger than the limit of {leeway * MOST_BYTES:,} bytes.")
+    try:
+        return file.read_text("utf-8-sig")
+    except UnicodeError:
+        raise ConfigError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def check_spaces(file: Path) -> None:

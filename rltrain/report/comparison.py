@@ -17,8 +17,9 @@ from rltrain.runs.console import duration, make_console, score, shown
 HEADINGS = ("seeds", "mean", "IQM", "95% interval", "last", "steps", "time")
 UNWRAPPED = 1000  # columns
 LEGEND = (
-    "Scores are those of each finished run's best checkpoint. IQM is their interquartile mean, with its "
-    "bootstrap interval; last is the final epoch's shorter evaluation. Steps and time are for one run."
+    "Scores are those of each finished run's best checkpoint: its test_return where the table says so, and "
+    "else its best_return. IQM is their interquartile mean, with its bootstrap interval; last is the final "
+    "epoch's shorter evaluation. Steps and time are for one run."
 )
 
 
@@ -31,6 +32,14 @@ class Comparison:
     winner: Group | None
     verdict: str
 
+    @property
+    def ranked_by(self) -> str:
+        return "test_return" if self.groups[0].runs[0].by_test else "best_return"
+
+    @property
+    def title(self) -> str:
+        return self.env + ", by test_return" * (self.ranked_by == "test_return")
+
 
 class Report:
     def __init__(self, folders: Iterable[str | Path]) -> None:
@@ -39,6 +48,9 @@ class Report:
         readable = sorted((run for run in self.runs if run.status != "unreadable"), key=lambda run: run.env)
         self.comparisons = []
         for runs in split(readable, lambda run: run.env):
+            tested = {"test_return" in run.summary for run in runs if run.status == "finished"}
+            for run in runs:
+                run.by_test = tested == {True}
             groups = group(runs)
             self.comparisons.append(Comparison(runs[0].env, groups, *judge(groups)))
 
@@ -68,7 +80,12 @@ class Report:
             f"{shown(run.folder.path)}: its config.yaml or summary.json is unreadable."
             for run in self.unreadable
         ]
-        if any(not run.evaluated for run in self.runs):
+        if any("test_return" in run.summary and not run.by_test for run in self.runs):
+            notes.append(
+                "Only some runs have a test_return, so it is not used. "
+                "`rltrain resume RUN eval.test_episodes=N` gives a finished run one."
+            )
+        if any(not (run.evaluated or run.by_test) for run in self.runs):
             notes.append("Runs with eval.episodes=0 are scored by their last training return.")
         return notes
 
@@ -76,7 +93,7 @@ class Report:
         groups = [(comparison, group) for comparison in self.comparisons for group in comparison.groups]
         runs = [_plain_run(run, group) for _, group in groups for run in group.runs]
         return {
-            "groups": [_plain_group(comparison.env, group) for comparison, group in groups],
+            "groups": [_plain_group(comparison, group) for comparison, group in groups],
             "runs": runs + [_plain_run(run, None) for run in self.unreadable],
             "verdicts": [
                 {"env": each.env, "winner": each.winner and each.winner.label, "text": each.verdict}
@@ -111,7 +128,7 @@ def left_out(group: Group) -> str:
 def _table(comparison: Comparison, console: Console) -> Table:
     """A narrow terminal gives the labels the room of two columns."""
     table = Table(box=None, pad_edge=False, padding=(0, 0, 0, 2), header_style="bold cyan")
-    table.add_column(Text(comparison.env), overflow="fold")
+    table.add_column(Text(comparison.title), overflow="fold")
     for heading in HEADINGS:
         table.add_column(heading, justify="right", no_wrap=True)
     for each in comparison.groups:
@@ -139,11 +156,12 @@ def _mean_total(group: Group, name: str) -> float | None:
     return group.mean_of(lambda run: run.summary.get(name))
 
 
-def _plain_group(env: str, group: Group) -> dict[str, Any]:
+def _plain_group(comparison: Comparison, group: Group) -> dict[str, Any]:
     low, high = group.interval or (None, None)
     return {
-        "env": env,
+        "env": comparison.env,
         "group": group.label,
+        "ranked_by": comparison.ranked_by,
         "seeds": len(group.counted),
         "mean": group.mean,
         "iqm": group.iqm,
@@ -166,6 +184,8 @@ def _plain_run(run: Result, group: Group | None) -> dict[str, Any]:
         "status": run.status,
         "counted": group is not None and group.counts(run),
         "score": run.score,
+        "best_return": run.summary.get("best_return"),
+        "test_return": run.summary.get("test_return"),
         "final_return": run.final,
         "env_steps": run.summary.get("env_steps"),
         "seconds": run.summary.get("seconds"),

@@ -18,7 +18,7 @@ T = TypeVar("T")
 # Choosing one of these changes many other keys, which a label need not list.
 CHOICES = ("agent.name", "buffer.name", "noise.name")
 # These leave learning as it is, so they part runs only where one seed was run with several values.
-INCIDENTAL = ("checkpoint.", "device.threads", "env.workers", "env.replay", "eval.video_every")
+INCIDENTAL = ("checkpoint.", "device.threads", "env.workers", "env.replay", "eval.video_", "eval.test_")
 LONGEST_LABEL = 4  # keys
 RESAMPLES = 5000
 
@@ -84,6 +84,7 @@ class Group:
 def group(runs: list[Result]) -> list[Group]:
     """One env's runs as labelled groups, the highest interquartile mean first."""
     groups: list[Group] = []
+    _align_keys(runs)
     for alike in split(runs, lambda run: _fingerprint(run, INCIDENTAL)):
         exact = split(alike, _fingerprint)
         seeds = [seed for part in exact for seed in {run.seed for run in part}]
@@ -97,6 +98,15 @@ def split(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     for item in items:
         parts[key(item)].append(item)
     return list(parts.values())
+
+
+def _align_keys(runs: list[Result]) -> None:
+    """So that a key which one release lacked parts runs only if its value means something else."""
+    for alike in split(runs, lambda run: repr([run.settings.get(key) for key in CHOICES])):
+        keys = {key for run in alike for key in run.settings if ".kwargs" not in key}
+        for run in alike:
+            if not keys <= run.settings.keys():  # only then, since it imports torch
+                run.add_later_keys()
 
 
 def differing(groups: list[Group]) -> list[str]:
@@ -143,10 +153,12 @@ def _split_by(groups: list[Group], keys: list[str]) -> list[list[Group]]:
 
 
 def _compared(settings: dict[str, Any]) -> list[str]:
+    idle = ["seed", "code_paths", "env.folder"]
+    idle += ["eval.target_episodes"] * (settings.get("train.target_return") is None)
     return [
         key
         for key, value in settings.items()
-        if key not in ("seed", "code_paths", "env.folder") and value != {}
+        if key not in idle and not key.startswith("tracker.") and value != {}
     ]
 
 

@@ -108,7 +108,7 @@ def _section(comparison: Comparison, pictures: dict[str, bytes]) -> str:
         for axis, png in pictures.items()
     )
     runs = (row for group in comparison.groups for row in _run_rows(group))
-    return f"""<h2>{escape(comparison.env)}</h2>
+    return f"""<h2>{escape(comparison.title)}</h2>
 <p>{escape(comparison.verdict)}</p>
 <div class="curves">{images}</div>
 {_table(("group", *HEADINGS), rows)}

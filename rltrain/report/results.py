@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -13,12 +14,12 @@ import yaml
 
 from rltrain.base.errors import ConfigError
 from rltrain.base.notices import notify, printable
+from rltrain.config.checks import validate
 from rltrain.config.keys import flatten_keys
+from rltrain.config.yaml_files import skim_yaml
 from rltrain.runs.console import shown
-from rltrain.runs.folder import RunFolder
+from rltrain.runs.folder import LEEWAY, RunFolder
 from rltrain.runs.metrics import Table, number
-
-YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 @dataclass
@@ -26,18 +27,27 @@ class Result:
     folder: RunFolder
     settings: dict[str, Any] = field(default_factory=dict)  # by dotted key; empty if unreadable
     summary: dict[str, Any] = field(default_factory=dict)
+    config: dict[str, Any] = field(default_factory=dict)
+    by_test: bool = False  # whether it is ranked by `test_return`
 
     @classmethod
     def read(cls, path: Path) -> "Result":
         folder = RunFolder(path)
         try:
-            config, summary = yaml.load(folder.config_file.read_bytes(), YAML_LOADER), folder.read_summary()
-        except (OSError, yaml.YAMLError):
+            config, summary = skim_yaml(folder.config_file, LEEWAY), folder.read_summary()
+        except (OSError, ValueError, yaml.YAMLError) as error:
+            if isinstance(error, ConfigError):  # it names a limit
+                notify(str(error))
             return cls(folder)
         settings = flatten_keys(config) if isinstance(config, dict) else {}
         if not isinstance(summary, dict) or not settings.keys() >= {"seed", "agent.name", "env.id"}:
             return cls(folder)
-        return cls(folder, settings, summary)
+        return cls(folder, settings, summary, config)
+
+    def add_later_keys(self) -> None:
+        """Those that were added since it was stored, at the values that mean what it did."""
+        with suppress(ConfigError):  # a newer release's run stays as it is
+            self.settings = flatten_keys(validate(self.config).plain()) | self.settings
 
     @property
     def status(self) -> str:
@@ -58,6 +68,8 @@ class Result:
     @property
     def score(self) -> float | None:
         """The best checkpoint's return. Without evaluation best means last."""
+        if self.by_test:
+            return self.summary.get("test_return")
         return self.summary.get("best_return") if self.evaluated else self.final
 
     @property

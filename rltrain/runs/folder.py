@@ -21,6 +21,7 @@ from rltrain.config.yaml_files import read_yaml
 
 OWN_FILES = ("config.yaml", "summary.json", "metrics.csv", "train.log", "checkpoints")
 EVENTS = "events.out.tfevents.*"
+LEEWAY = 2  # on the limits of config.yaml, which joins several files and is written less tightly
 
 
 class RunFolder:
@@ -106,8 +107,7 @@ class RunFolder:
 
     def read_config(self) -> dict[str, Any]:
         try:
-            # It joins several files, and is written less tightly than they may be.
-            data: Any = OmegaConf.to_container(read_yaml(self.config_file, leeway=2))
+            data: Any = OmegaConf.to_container(read_yaml(self.config_file, LEEWAY))
         except (OSError, yaml.YAMLError) as error:
             raise ConfigError(f"Cannot read {self.config_file}: {error}") from None
         if not isinstance(data, dict):

@@ -1,5 +1,6 @@
 """Runs a loop to its end, and tells each observer what happens."""
 
+import signal
 import traceback
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,6 +11,7 @@ from rltrain.base.state import State
 from rltrain.runs.console import Summary
 from rltrain.runs.observers import Observer
 from rltrain.runs.run import Run
+from rltrain.training.episodes import Abandoned
 
 
 class Recorder:
@@ -29,8 +31,9 @@ class Recorder:
                 self._start(checkpoint or {})
                 self.save()
                 self.loop.run(self, threaded)
-            if run.stop.signal and (progress.cycle or not self.loop.finished):
-                raise Interrupted(run.stop.signal)
+                if run.stop.signal and (progress.cycle or not self.loop.finished):
+                    raise Interrupted(run.stop.signal)
+                self._conclude()
             for observer in self.observers:
                 observer.on_finish()
         except KeyboardInterrupt:
@@ -91,6 +94,19 @@ class Recorder:
             observer.on_save(state)
         self.clock.lap("save_seconds")
         self.saved_at = self.clock.seconds
+
+    def _conclude(self) -> None:
+        """After the last save, so that a run which is later extended never saw any of this."""
+        run, loop = self.run, self.loop
+        try:
+            if run.config.eval.test_episodes:
+                run.results |= loop.evaluator.test(
+                    loop.judged, run.stopping, loop.collector.envs.statistics()
+                )
+        except Abandoned:
+            raise Interrupted(run.stop.signal or signal.SIGINT) from None
+        finally:
+            self.clock.lap("eval_seconds")
 
     def _start(self, checkpoint: State) -> None:
         self.clock.lap(None)

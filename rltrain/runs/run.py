@@ -21,6 +21,7 @@ class Run:
         self.display, self.stop, self.clock = display, stop, clock
         self.checkpoints = Checkpoints(folder.path)
         self.sources = fingerprints(loop.config)
+        self.results: Summary = {}  # what its end adds to the summary
 
     def stopping(self) -> bool:
         return self.stop.signal is not None
@@ -51,8 +52,9 @@ class Run:
             "episodes": loop.progress.episodes,
             "best_return": best.get("return"),
             "best_env_steps": best.get("env_steps"),
-            "best_episodes": len(best.get("returns", ())),
+            "best_episodes": len(best.get("returns", ())) + len(best.get("fresh_returns", ())),
             "final_return": loop.evaluator.last_return,
+            **self.results,
             "seconds": self.clock.seconds,
             **self.clock.totals,
             "engine": loop.parts.engine,
@@ -62,11 +64,11 @@ class Run:
 
     def extension(self) -> str:
         """The overrides that let a finished run go on: each limit that it has reached, raised."""
-        train, steps, best = self.config.train, self.loop.progress.env_steps, self.loop.evaluator.best_return
+        steps = self.loop.progress.env_steps
         overrides = []
         if steps >= self.config.total_steps:
             overrides.append(f"train.total_steps={2 * steps}")
-        if train.target_return is not None and best is not None and best >= train.target_return:
+        if self.loop.evaluator.reached_target:
             overrides.append("train.target_return=null")
         if self.out_of_time():
             overrides.append(f"train.max_seconds={math.ceil(2 * self.clock.seconds)}")

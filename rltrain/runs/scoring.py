@@ -1,5 +1,6 @@
 """A run's policy in a new env, whose settings may differ from those it was trained on."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -60,6 +61,7 @@ def open_player(
     make_runner: Callable[[Config], Runner] | None = None,
 ) -> Iterator[Player]:
     """On envs like evaluation's, or on the one that `make_runner` makes in this process."""
+    overrides = [re.sub(r"^(\+*)eval\.env\.", r"\1env.", override) for override in overrides]
     settings = [override for override in overrides if not override.startswith("env=")]
     for override in settings:
         key, equals, _ = override.lstrip("+").partition("=")
@@ -73,7 +75,7 @@ def open_player(
             )
     with imports_restored():
         loaded = LoadedPolicy(run, checkpoint, changes.values_of(settings).get("env.folder"))
-        stored, is_other = loaded.config.plain(), len(settings) < len(overrides)
+        stored, is_other = loaded.config.for_evaluation().plain(), len(settings) < len(overrides)
         if is_other:
             stored["env"] |= _other_env(overrides)
             stored["code_paths"].insert(0, str(Path.cwd()))

@@ -108,11 +108,12 @@ class Display:
             line.append(f"  {job.error}{f' See {shown(output)}' if output.exists() else ''}", "red")
         elif job.status != "running" and (summary := self.sweep.run(job).read_summary()):
             steps, best = f"{summary['env_steps']:,}", score(summary["best_return"])
+            best += f"  test {score(summary['test_return'])}" if "test_return" in summary else ""
             line.append(f"  best {best}  {steps} steps  {duration(summary['seconds'])}")
         self.say(line, to_screen=not (self.live and job.status == "running"))
 
     def _show_best_trials(self) -> None:
-        scores = {job.name: best for job in self.jobs if (best := self.sweep.score(job)) is not None}
+        scores = self.sweep.scores()
         ranked = sorted((job for job in self.jobs if job.name in scores), key=lambda job: -scores[job.name])
         if not ranked:
             return

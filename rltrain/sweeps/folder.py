@@ -123,9 +123,13 @@ class Sweep:
                 folder.write_summary(summary | {"status": "failed", "error": error})
         self.mark(job, "failed", error)
 
-    def score(self, job: Job) -> float | None:
-        """What a search maximises."""
-        return self.run(job).read_summary().get("best_return") if job.status == "finished" else None
+    def scores(self) -> dict[str, float]:
+        """What a search maximises, by the finished jobs' names: `test_return` if they all have it."""
+        summaries = {
+            job.name: self.run(job).read_summary() for job in self.jobs() if job.status == "finished"
+        }
+        key = "test_return" if all("test_return" in each for each in summaries.values()) else "best_return"
+        return {name: each[key] for name, each in summaries.items() if each.get(key) is not None}
 
     def side_by_side(self) -> int:
         """How many jobs could run together, if the launcher had room."""

@@ -57,7 +57,7 @@ def _ask(study: optuna.Study, plan: Plan, number: int) -> Job:
 
 def _tell(study: optuna.Study, sweep: Sweep) -> None:
     """Close each open trial whose job has ended. A job is known by its values."""
-    newest_first = sweep.jobs()[::-1]
+    newest_first, scores = sweep.jobs()[::-1], sweep.scores()
     for trial in reversed(study.get_trials(states=[TrialState.RUNNING])):
         chosen = {f"{key}={value}" for key, value in trial.params.items()}
         job = next((job for job in newest_first if chosen and chosen <= set(job.overrides)), None)
@@ -65,7 +65,7 @@ def _tell(study: optuna.Study, sweep: Sweep) -> None:
             continue
         newest_first.remove(job)  # two trials may have the same values
         if job.has_ended:
-            score = sweep.score(job)
+            score = scores.get(job.name)
             study.tell(trial.number, score, TrialState.FAIL if score is None else TrialState.COMPLETE)
     if study.get_trials(deepcopy=False, states=[TrialState.COMPLETE]):
         best = {"name": "optuna", "best_params": study.best_params, "best_value": study.best_value}

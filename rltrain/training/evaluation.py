@@ -1,14 +1,18 @@
 """Scoring a policy on the env's true reward, and keeping the best one."""
 
 import copy
+import math
 import statistics
 
 from rltrain.agents import Agent
 from rltrain.base.spec import Metrics
-from rltrain.base.state import State, Stateful
+from rltrain.base.state import State, Stateful, derive_seed
 from rltrain.config.schema import Config
 from rltrain.networks.policy import Policy
 from rltrain.training.episodes import Arena, Episode, Stopping
+
+TEST_SEED = 2_000_000  # `rltrain eval` has seeds of its own, since a search picks by these
+TARGET_GROUP = 10  # episodes between two looks at whether a policy still scores the target
 
 
 def summarize(episodes: list[Episode]) -> Metrics:
@@ -38,6 +42,13 @@ class Evaluator(Stateful):
     def best_return(self) -> float | None:
         return self.best["return"] if self.best else None
 
+    @property
+    def reached_target(self) -> bool:
+        target = self.config.train.target_return
+        if target is None or self.best is None:
+            return False
+        return self.best.get("earned" if self.config.eval.target_episodes else "return", -math.inf) >= target
+
     def evaluate(
         self, policy: Policy, env_steps: int, stopping: Stopping, wrappers: State | None = None
     ) -> Metrics:
@@ -57,15 +68,55 @@ class Evaluator(Stateful):
         wanted = config.episodes + (config.confirm_episodes if self._worth_confirming(scores) else 0)
         while self._leads(scores) and len(scores) < wanted:
             scores = extend_to(min(wanted, len(scores) + config.episodes))
-        if len(scores) == wanted and (self.best is None or statistics.fmean(scores) > self.best["return"]):
-            record: State = {"return": statistics.fmean(scores), "returns": scores, "env_steps": env_steps}
-            record |= {"wrappers": wrappers} if wrappers else {}
-            self.best = record | copy.deepcopy(
-                {"policy": policy.state_dict(), "weights": self.agent.weights()}
-            )
+        if len(scores) == wanted:
+            fresh = self._try_for_target(policy, env_steps, stopping) if self._on_target(scores) else []
+            record: State = {"return": statistics.fmean(scores + fresh), "returns": scores}
+            record |= {"env_steps": env_steps} | ({"wrappers": wrappers} if wrappers else {})
+            if fresh:
+                record["fresh_returns"] = fresh
+                metrics["eval/fresh_return"] = statistics.fmean(fresh)
+            if self._on_target(fresh):
+                record["earned"] = min(statistics.fmean(scores), statistics.fmean(fresh))
+            if self.best is None or "earned" in record or record["return"] > self.best["return"]:
+                self.best = record | copy.deepcopy(
+                    {"policy": policy.state_dict(), "weights": self.agent.weights()}
+                )
         self.last_return = metrics["eval/return"]
         self.was_cut = any(episode.cut for episode in episodes)
         return metrics | {"eval/best_return": self.best_return}
+
+    def test(self, policy: Policy, stopping: Stopping, wrappers: State | None) -> Metrics:
+        """The best weights' score on seeds that picked nothing. Without a best, that of `policy`."""
+        config, arena, best = self.config.eval, self.arena, self.best
+        assert arena is not None
+        picked = range(config.seed, config.seed + config.episodes + config.confirm_episodes)
+        overlap = picked.start < TEST_SEED + config.test_episodes and picked.stop > TEST_SEED
+        first, latest = picked.stop if overlap else TEST_SEED, copy.deepcopy(policy.state_dict())
+        arena.prepare(best.get("wrappers") if best else wrappers)
+        policy.load_state_dict(best["policy"] if best else latest)
+        try:
+            if best and not self.config.env.reseed:  # the env has rewound to the episodes that picked it
+                arena.play(policy, picked, stopping)
+            episodes = arena.play(policy, range(first, first + config.test_episodes), stopping)
+        finally:
+            policy.load_state_dict(latest)
+        result = {name.replace("eval/", "test_"): value for name, value in summarize(episodes).items()}
+        spread = statistics.pstdev(episode.score for episode in episodes)
+        return result | {"test_std": spread, "test_episodes": len(episodes), "test_seed": first}
+
+    def _on_target(self, scores: list[float]) -> bool:
+        target = self.config.train.target_return
+        return bool(scores) and target is not None and statistics.fmean(scores) >= target
+
+    def _try_for_target(self, policy: Policy, env_steps: int, stopping: Stopping) -> list[float]:
+        """Scores on seeds that no other policy plays, for as long as their mean holds the target."""
+        config, scores = self.config.eval, list[float]()
+        assert self.arena is not None
+        while len(scores) < config.target_episodes and (not scores or self._on_target(scores)):
+            numbers = range(len(scores), min(len(scores) + TARGET_GROUP, config.target_episodes))
+            seeds = [derive_seed(config.seed, self.config.seed, env_steps, number) for number in numbers]
+            scores += [episode.score for episode in self.arena.play(policy, seeds, stopping)]
+        return scores
 
     def _worth_confirming(self, scores: list[float]) -> bool:
         if self.best and len(self.best["returns"]) > len(scores):
@@ -75,9 +126,8 @@ class Evaluator(Stateful):
 
     def _leads(self, scores: list[float]) -> bool:
         """Over the best's whole score, or over its score on the same seeds, which may be hard ones."""
-        if self.best is None:
+        if self.best is None or self._on_target(scores):
             return True
         same_seeds = statistics.fmean(self.best["returns"][: len(scores)])
-        bar, target = min(self.best["return"], same_seeds), self.config.train.target_return
-        raised = bar + self.config.eval.confirm_margin
-        return statistics.fmean(scores) > (raised if target is None else min(raised, target))
+        bar = min(self.best["return"], same_seeds)
+        return statistics.fmean(scores) > bar + self.config.eval.confirm_margin

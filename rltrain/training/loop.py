@@ -1,6 +1,7 @@
 """The one loop: epochs of cycles, each a rollout and some train-steps."""
 
 import math
+import time
 from contextlib import suppress
 from typing import Protocol
 
@@ -48,6 +49,7 @@ class Loop(Stateful):
         self.snapshot = self.policy.clone() if self.config.train.overlap else None
         self.average = self.policy.clone() if self.config.eval.average_steps else None
         self.unsaved = False  # whether a cycle has ended since `state_dict`
+        self.collect_seconds = 0.0  # since this start
 
     def run(self, observer: Observer, threaded: bool) -> None:
         threaded = threaded and self.config.train.overlap and not self.collector.envs.swaps_torch
@@ -79,15 +81,13 @@ class Loop(Stateful):
         self.agent.on_cycle(self.buffer, progress)
         self.noise.on_cycle(self.policy, self.buffer, progress)
         if self.snapshot is None:
-            step = self.collector.collect(self.policy, progress)
+            step = self._collect(self.policy)
             self._store(step)
             metrics = self.learn(learning)
         else:
             snapshot = self.snapshot
             snapshot.copy_from(self.policy)
-            step, metrics = both(
-                lambda: self.collector.collect(snapshot, progress), lambda: self.learn(learning)
-            )
+            step, metrics = both(lambda: self._collect(snapshot), lambda: self.learn(learning))
             self._store(step)
         self.check(metrics)
         self.stats.add(metrics)
@@ -98,6 +98,12 @@ class Loop(Stateful):
             self.average.move_towards(self.policy, min(1.0, share))
         progress.cycle += 1
         self.unsaved = True
+
+    def _collect(self, policy: Policy) -> Step:
+        began = time.perf_counter()
+        step = self.collector.collect(policy, self.progress)
+        self.collect_seconds += time.perf_counter() - began
+        return step
 
     def _store(self, step: Step) -> None:
         if self.collector.cut_off:
@@ -136,9 +142,7 @@ class Loop(Stateful):
 
     @property
     def finished(self) -> bool:
-        target, best = self.config.train.target_return, self.evaluator.best_return
-        reached = target is not None and best is not None and best >= target
-        return reached or self.progress.env_steps >= self.config.total_steps
+        return self.evaluator.reached_target or self.progress.env_steps >= self.config.total_steps
 
     def check(self, metrics: Metrics) -> None:
         if not metrics:

@@ -103,8 +103,11 @@ def make_runner(config: Config, factory: Factory | None = None, render_mode: str
 def _arena(config: Config, factory: Factory | None, envs: EnvPool) -> Arena | None:
     """None without evaluation, since real hardware may allow only one env."""
     hosts: list[Host] = []
-    if config.eval.episodes:
-        hosts, _ = open_evaluation(config.env, factory, config.seed, config.eval.episodes, envs.codec)
+    episodes = config.eval.episodes or config.eval.test_episodes
+    if episodes and config.eval.env.differs:
+        hosts = _open_eval_env(config, factory, episodes, envs.codec)
+    elif episodes:
+        hosts, _ = open_evaluation(config.env, factory, config.seed, episodes, envs.codec)
     made = [host.runner.env.unwrapped for host in (*envs.hosts, *hosts) if host.runner]
     if len(set(map(id, made))) < len(made):
         raise ConfigError(f"{config.env.id} gave the same env twice. It must make a new one at each call.")
@@ -112,6 +115,22 @@ def _arena(config: Config, factory: Factory | None, envs: EnvPool) -> Arena | No
         return None
     check_rewinding(hosts[0])
     return Arena(hosts, config.eval, envs.failures)
+
+
+def _open_eval_env(config: Config, factory: Factory | None, episodes: int, trained: Codec) -> list[Host]:
+    own = config.eval.env
+    env, factory = own.over(config.env), None if own.id else factory
+    try:
+        resolve_paths(env, factory)
+        own.kwargs = {name: env.kwargs[name] for name in own.kwargs}
+        hosts, codec = open_evaluation(env, factory, config.seed, episodes)
+    except ConfigError as error:
+        raise ConfigError(f"eval.env: {error}") from None
+    if found := difference(trained, codec):
+        for host in hosts:
+            host.close()
+        raise ConfigError(f"eval.env must have the spaces of training's env, but {found}.")
+    return hosts
 
 
 def _check_spaces(config: Config, checkpoint: State, codec: Codec) -> None:

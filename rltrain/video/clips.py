@@ -19,8 +19,8 @@ class Clips:
     """Each is of the first evaluation episode, on a new env, so that training goes as it would without."""
 
     def __init__(self, config: Config, factory: Factory | None) -> None:
-        self.config, self.factory = config, factory
-        runner = drawing_runner(config, factory)
+        self.config, self.factory = config.for_evaluation(), None if config.eval.env.id else factory
+        runner = drawing_runner(self.config, self.factory)
         try:
             with closing(runner), globals_preserved():
                 Camera(runner, config, output.GIF_FPS).runner.reset(config.eval.seed)

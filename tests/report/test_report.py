@@ -13,8 +13,11 @@ import pytest
 import yaml
 from PIL import Image
 
+from rltrain.config.checks import validate
 from rltrain.report.comparison import Report, print_comparison
 from rltrain.report.plots import _is_flat, band
+from rltrain.runs.folder import RunFolder
+from scripts.store_run import STORED
 from tests.support import summary_of, train
 
 
@@ -239,3 +242,42 @@ def test_the_table_and_csvs_need_neither_torch_nor_matplotlib(workdir):
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert "agent=ddpg" in result.stdout and 'pip install ".[report]"' in result.stderr
     assert sorted(file.name for file in Path("report").iterdir()) == ["groups.csv", "report.html", "runs.csv"]
+
+
+def test_runs_are_ranked_by_their_test_return_once_all_have_one(command):
+    def give(run, score):
+        (run / "summary.json").write_text(json.dumps(summary_of(run) | {"test_return": score}))
+
+    lucky, sound = made_up("lucky", 9, agent__tau=1), made_up("sound", 5, agent__tau=2)
+    made_up("failed", 1, status="failed", agent__tau=3)
+    give(lucky, 2)
+    assert [group["mean"] for group in report(command)["groups"]] == [9, 5, None]
+    assert "Only some runs have a test_return" in command("report", "runs")[1]
+    give(sound, 4)
+    found = report(command)["groups"]
+    assert [(group["settings"]["agent.tau"], group["mean"]) for group in found[:2]] == [(2, 4), (1, 2)]
+    assert found[0]["ranked_by"] == "test_return"
+
+
+def test_a_config_beyond_the_limits_is_unreadable(command):
+    made_up("sound", 1)
+    with (made_up("swollen", 2, seed=1) / "config.yaml").open("a") as file:
+        file.write("a0: &a0 {x: 1}\n")
+        file.writelines(f"a{n + 1}: &a{n + 1} {{x: *a{n}, y: *a{n}}}\n" for n in range(16))
+    _, output, errors = command("report", "runs", "--json")
+    assert [run["status"] for run in json.loads(output)["runs"]] == ["finished", "unreadable"]
+    assert "holds more than the limit" in errors
+
+
+@pytest.mark.parametrize("name", ["ddpg", "ppo", "dqn"])
+def test_keys_that_the_release_lacked_part_runs_only_by_their_meaning(name, command):
+    for copy in ("old", "same", "other"):
+        shutil.copytree(STORED / f"format-1-{name}", f"runs/{copy}")
+    for seed, (copy, own) in enumerate({"same": {}, "other": {"reseed": False}}.items(), 100):
+        folder = RunFolder(f"runs/{copy}")
+        config = validate(folder.read_config() | {"seed": seed})
+        config.env, config.eval.target_episodes = config.env.model_copy(update=own), 100
+        folder.write_config(config)
+    groups = {group["settings"]["env.reseed"]: group for group in report(command)["groups"]}
+    assert {value: group["seeds"] for value, group in groups.items()} == {True: 2, False: 1}
+    assert groups[True]["group"] == f"agent={name} env.reseed=true"

@@ -47,7 +47,7 @@ def test_an_unconfirmed_score_never_displaces_a_confirmed_one():
     [
         ("eval.confirm_margin=3", (0, 10, [6, 2])),
         ("eval.confirm_margin=1", (1, 12, [6, 6])),
-        ("eval.confirm_margin=3 train.target_return=11", (1, 12, [6, 6])),
+        ("eval.confirm_margin=3 train.target_return=11 eval.target_episodes=0", (1, 12, [6, 6])),
     ],
 )
 def test_the_margin_spares_confirming_unless_the_target_is_in_reach(overrides, outcome):
@@ -60,3 +60,31 @@ def test_the_recent_loss_covers_a_thousand_updates():
     for loss in (100, 1, 2, 3, 6):
         recent.add({"loss/critic": loss}, updates=250)
     assert recent.metrics() == {"loss/critic_recent": 3}
+
+
+def tried(*epochs):
+    """Like `judge`, with a target of 10. Gives the evaluator, and the seeds that each epoch played."""
+    parts, seeds = parts_of(TINY, SCREEN, "train.target_return=10 eval.target_episodes=30"), []
+    for epoch, scores in enumerate(epochs):
+        with patch.object(episodes, "play") as play:
+            play.side_effect = [episodes.Episode(score, 1, False, {}) for score in scores]
+            parts.evaluator.evaluate(parts.policy, epoch, lambda: False)
+        seeds.append([call.args[2] for call in play.call_args_list])
+    return parts.evaluator, seeds
+
+
+def test_a_target_that_was_luck_is_not_reached_and_the_luck_is_averaged_away():
+    evaluator, seeds = tried([23] * 6 + [11] * 10 + [-9] * 20)
+    assert (evaluator.reached_target, evaluator.best_return) == (False, (138 + 110 - 90) / 26)
+    assert len(seeds[0]) == 26
+
+
+def test_a_policy_that_earns_the_target_displaces_a_luckier_one():
+    evaluator, seeds = tried([99] * 6 + [9] * 10, [10] * 36)
+    assert (evaluator.reached_target, evaluator.best["env_steps"], evaluator.best_return) == (True, 1, 10)
+    assert len({*seeds[0], *seeds[1]}) == 6 + 10 + 30
+
+
+def test_under_the_target_no_fresh_episode_is_played():
+    evaluator, seeds = tried([9] * 6)
+    assert (evaluator.reached_target, seeds) == (False, [list(range(6))])

@@ -43,7 +43,7 @@ class CheckpointWriter(Observer):
         best = self.run.loop.evaluator.best
         if best is None or best is self.written:
             return
-        if self.return_on_disk is None or best["return"] >= self.return_on_disk:
+        if self.written or self.return_on_disk is None or best["return"] >= self.return_on_disk:
             self._write(best)
 
     def _write(self, best: State) -> None:

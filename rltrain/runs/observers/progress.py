@@ -79,6 +79,11 @@ class ProgressDisplay(Observer):
         )
         style = {"finished": "bold green", "failed": "bold red"}.get(status, "bold yellow")
         self.display.say(Text(outcome, style))
+        if episodes := summary.get("test_episodes"):
+            test = f"{score(summary['test_return'])} ± {score(summary['test_std'])}"
+            self.display.say(
+                Text(f"Test return {test}, over {episodes} episodes that picked nothing.", style)
+            )
         if status == "finished":
             longer = f"rltrain resume {path} {self.run.extension()}"
             self._facts(score=f"rltrain eval {path}", watch=f"rltrain play {path}", extend=longer)

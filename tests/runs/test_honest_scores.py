@@ -1,0 +1,129 @@
+"""Evaluation's own env, and scores on seeds that picked nothing."""
+
+import json
+import signal
+from pathlib import Path
+from unittest.mock import patch
+
+import pytest
+
+import rltrain
+from rltrain.base.errors import Interrupted
+from rltrain.runs import checkpoints
+from rltrain.training.evaluation import TEST_SEED, Evaluator
+from tests.support import assert_same, config_of, rows_of, summary_of, train
+from tests.toys import Counter
+
+pytestmark = pytest.mark.usefixtures("workdir")
+
+DAYS = """
+import gymnasium as gym
+from tests.toys import Counter
+
+class Days(Counter):
+    path_kwargs = ("file",)
+
+    def __init__(self, file, length=10, bonus=None):
+        super().__init__(length)
+        self.pay = float(open(file).read()) + sum((bonus or {}).values())
+
+    def reward(self):
+        return self.pay
+
+def doubled(env):
+    return gym.wrappers.TransformReward(env, lambda reward: 2 * reward)
+"""
+
+
+class Kind(Counter):
+    """Pays only on the seeds that pick the best checkpoint."""
+
+    def reset(self, *, seed=None, options=None):
+        self.pays = 10_000 <= seed < 10_100
+        return super().reset(seed=seed)
+
+    def reward(self):
+        return float(self.pays)
+
+
+def scored(command, run, *arguments):
+    code, output, errors = command("eval", run, "--json", *arguments)
+    assert code == 0, errors
+    return json.loads(output)["mean_return"]
+
+
+@pytest.mark.parametrize("workers", ["false", "true"])
+def test_evaluation_has_its_own_env_wherever_the_run_is_opened(workers, command, workdir, monkeypatch):
+    for name, text in {"days.py": DAYS, "seen": "1", "held": "3"}.items():
+        Path(name).write_text(text)
+    run = train(
+        "env=./days.py:Days env.kwargs.file=seen env.kwargs.length=4 env.kwargs.bonus={a:10,b:20}",
+        "eval.env.kwargs.file=held eval.env.kwargs.bonus.b=40 eval.env.wrappers=[./days.py:doubled]",
+        f"eval.test_episodes=2 env.workers={workers}",
+    )
+    monkeypatch.chdir(workdir.parent)
+    rltrain.resume(run, ["train.epochs=3"])
+    held_out = 4 * 2 * (3 + 10 + 40)
+    assert [(row["train/return"], row["eval/return"]) for row in rows_of(run)] == [(4 * 31, held_out)] * 3
+    assert summary_of(run)["test_return"] == scored(command, run) == held_out
+    assert scored(command, run, "eval.env.kwargs.length=2") == held_out / 2
+    with pytest.raises(rltrain.ConfigError, match=r"eval\.env\.kwargs\.length cannot change"):
+        rltrain.resume(run, ["eval.env.kwargs.length=2"])
+
+
+def test_an_id_replaces_a_python_factory():
+    run = train("eval.env.id=tests.toys:Counter", env=lambda: Counter(4))
+    assert (rows_of(run)[0]["train/return"], summary_of(run)["best_return"]) == (4, 10)
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("eval.env.id=Pendulum-v1", "eval.env must have the spaces of training's env"),
+        ("eval.env.kwargs.lenght=3", "eval.env: Cannot make .*lenght"),
+        ("+eval.env.wrapper=[]", "Did you mean eval.env.wrappers"),
+    ],
+)
+def test_an_eval_env_that_cannot_serve_is_refused(override, message):
+    with pytest.raises(rltrain.ConfigError, match=message):
+        train(override, env=Counter)
+
+
+def test_luck_on_the_fixed_seeds_reaches_neither_the_target_nor_the_test():
+    summary = summary_of(train("train.target_return=10 eval.test_episodes=3", env=Kind))
+    assert (summary["env_steps"], summary["final_return"], summary["test_return"]) == (96, 10, 0)
+    assert summary_of(train("train.target_return=10 eval.target_episodes=0", env=Kind))["env_steps"] == 48
+    summary = summary_of(train(f"eval.seed={TEST_SEED + 1} eval.test_episodes=3", env=Kind))
+    assert summary["test_seed"] == TEST_SEED + 3
+
+
+def test_the_test_is_of_the_best_checkpoint_and_changes_nothing(command):
+    settings = "env=pendulum agent.actor_lr=0.1 train.epochs=6 seed=1"
+    plain, run = train(settings), train(settings, "eval.test_episodes=3")
+    summary, same_seeds = summary_of(run), ("--episodes", 3, "--seed", TEST_SEED)
+    assert summary["test_return"] == scored(command, run, *same_seeds)
+    assert summary["test_return"] != scored(command, run, *same_seeds, "--checkpoint", "last")
+    assert "Test return" in (run / "train.log").read_text()
+    assert_same(*(checkpoints.read(each / "checkpoints/last.pt")["loop"] for each in (plain, run)))
+    rltrain.resume(plain, ["eval.test_episodes=3"])
+    assert summary_of(plain)["test_return"] == summary["test_return"]
+
+
+def test_a_resume_makes_up_for_a_test_that_was_interrupted():
+    test = Evaluator.test
+
+    def stopped(*args):
+        signal.raise_signal(signal.SIGTERM)
+        return test(*args)
+
+    with patch.object(Evaluator, "test", stopped), pytest.raises(Interrupted):
+        train("eval.episodes=0 eval.test_episodes=2 hydra.run.dir=run", env=Counter)
+    assert "test_return" not in summary_of(Path("run"))
+    assert summary_of(rltrain.resume("run"))["test_return"] == 10
+
+
+def test_turning_evaluation_off_turns_off_a_files_test_too():
+    Path("preset").mkdir()
+    Path("preset/mine.yaml").write_text("# @package _global_\neval: {test_episodes: 7}\n")
+    assert config_of("--config-dir . preset=mine").eval.test_episodes == 7
+    assert config_of("--config-dir . preset=mine eval.episodes=0").eval.test_episodes == 0
