@@ -17,6 +17,7 @@ from rltrain.config import compose
 from rltrain.config.arguments import parse
 from rltrain.runs.recorder import Recorder
 from rltrain.training import registry
+from rltrain.training.loop import Loop
 
 # 96 steps in 2 epochs of 3 cycles, for any agent.
 TINY = (
@@ -95,3 +96,17 @@ def assert_same(a, b, where="state"):
         np.testing.assert_array_equal(np.asarray(a), np.asarray(b), err_msg=where, strict=True)
     else:
         assert a == b, where
+
+
+def learned(*overrides, env, steps, episodes=20):
+    """The mean scores of a policy before and after `steps` of training."""
+    parts = parts_of(*overrides, env=env)
+    loop = Loop(parts)
+
+    def score():
+        return np.mean([each.score for each in parts.evaluator.arena.play(parts.policy, range(episodes))])
+
+    before = score()
+    while loop.progress.env_steps < steps:
+        loop.cycle(None)
+    return before, score()

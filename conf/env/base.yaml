@@ -10,6 +10,7 @@ frame_stack: 1                # observations that the agent sees at once
 action_repeat: 1              # env steps for each action, which count as one
 action_bounds: null           # [low, high], to bound or narrow continuous actions
 action_mask: false            # obey info["action_mask"], or the env's action_masks()
+joint_actions: false          # one choice among all combinations of discrete parts, not a head for each part
 team: false                   # observations and actions have a row for each member, and all share one policy
 reward_min: null              # floors the reward that is learned from; scores keep the true one
 reward_max: null              # caps it

@@ -5,7 +5,7 @@ from torch import nn
 
 from rltrain.agents.base import Agent
 from rltrain.base.errors import ConfigError
-from rltrain.base.spec import Array, Metrics, Spec
+from rltrain.base.spec import ACTION_KINDS, Array, Metrics, Spec
 from rltrain.config.schema import Config
 from rltrain.networks.policy import Policy, random_actions
 
@@ -37,6 +37,8 @@ class RandomPolicy(Policy):
 
 class Random(Baseline):
     """Uniform over the allowed actions. Its config has evaluation draw them from each episode's seed."""
+
+    actions = ACTION_KINDS
 
     def policy(self) -> Policy:
         policy = RandomPolicy(self.spec, self.normalizer, nn.Identity())

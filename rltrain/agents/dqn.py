@@ -1,6 +1,8 @@
-"""DQN (Mnih et al., 2015), with double Q (van Hasselt et al., 2016) and dueling (Wang et al., 2016)."""
+"""DQN (Mnih et al., 2015), with double Q (van Hasselt et al., 2016) and dueling (Wang et al., 2016).
 
-import math
+An action of many parts is worth the sum of its parts' outputs, so the best one is found part by part.
+"""
+
 from typing import Literal
 
 import numpy as np
@@ -13,7 +15,7 @@ from rltrain.base.spec import Array, Batch, Metrics, Progress, Spec
 from rltrain.buffers import Buffer, Replay
 from rltrain.config.fields import Amount, Fraction, Resumable, Shaping, Size
 from rltrain.config.schema import AgentConfig
-from rltrain.networks import make_network
+from rltrain.networks import heads, make_network
 from rltrain.networks.adam import Adam
 from rltrain.networks.flat import frozen_copy, soft_update
 from rltrain.networks.policy import Policy
@@ -34,7 +36,7 @@ class DQNConfig(AgentConfig):
 class DQN(Agent):
     config: DQNConfig
     config_class = DQNConfig
-    actions = ("discrete",)
+    actions = ("discrete", "many-part")
 
     def __init__(self, spec: Spec, config: DQNConfig, rng: np.random.Generator) -> None:
         super().__init__(spec, config, rng)
@@ -49,23 +51,23 @@ class DQN(Agent):
         return Policy(self.spec, self.normalizer, self.network)
 
     def q(self, network: nn.Module, obs: Tensor) -> Tensor:
+        """[B, action_size]: each choice's share of Q, which with one part is all of it."""
         outputs = network(obs)
         if not self.config.dueling:
             return outputs
         advantage, value = outputs[:, :-1], outputs[:, -1:]
-        return value + advantage - advantage.mean(dim=1, keepdim=True)
+        return value / len(self.spec.choices) + heads.centered(self.spec, advantage)
 
     def update(self, batch: Batch[Tensor]) -> tuple[Metrics, Tensor]:
-        config = self.config
+        config, spec = self.config, self.spec
         with torch.no_grad():
             next_obs = self.normalizer(batch.next_obs)
             next_q = self.q(self.target if config.target_network else self.network, next_obs)
             choice = self.q(self.network, next_obs) if config.double and config.target_network else next_q
-            if batch.next_mask is not None:
-                choice = choice.masked_fill(~batch.next_mask, -math.inf)
-            target = batch.reward + batch.discount * _pick(next_q, choice.argmax(dim=1))
+            next_value = heads.total(spec, next_q, heads.best(spec, choice, batch.next_mask))
+            target = batch.reward + batch.discount * next_value
 
-        q = _pick(self.q(self.network, self.normalizer(batch.obs)), batch.action)
+        q = heads.total(spec, self.q(self.network, self.normalizer(batch.obs)), batch.action)
         error = functional.huber_loss if config.loss == "huber" else functional.mse_loss
         loss = (batch.weight * error(q, target, reduction="none")).mean()
         self.optimizer.minimize(loss)
@@ -74,7 +76,7 @@ class DQN(Agent):
         return {"loss/critic": loss.detach(), "train/q": q.detach().mean()}, target - q.detach()
 
     def q_value(self, obs: Tensor, action: Tensor) -> Tensor:
-        return _pick(self.q(self.network, self.normalizer(obs)), action)
+        return heads.total(self.spec, self.q(self.network, self.normalizer(obs)), action)
 
     def on_cycle(self, buffer: Buffer, progress: Progress) -> None:
         super().on_cycle(buffer, progress)
@@ -89,9 +91,5 @@ class DQN(Agent):
         if not len(self.probes):
             return {}
         q = self.q(self.network, self.normalizer(self.tensor(self.probes)))
-        allowed = q.masked_fill(~self.tensor(self.probe_mask), -math.inf)
-        return {"train/max_q": allowed.amax(dim=1).mean().item()}
-
-
-def _pick(q: Tensor, action: Tensor) -> Tensor:
-    return q.gather(1, action[:, None]).squeeze(1)
+        best = heads.best(self.spec, q, self.tensor(self.probe_mask))
+        return {"train/max_q": heads.total(self.spec, q, best).mean().item()}

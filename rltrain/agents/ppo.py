@@ -1,20 +1,19 @@
 """Proximal policy optimisation (Schulman et al., 2017)."""
 
-import math
 from typing import Generic, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.distributions import Categorical, Normal
+from torch.distributions import Normal
 
 from rltrain.agents.base import TINY, Agent
 from rltrain.agents.returns import ReturnScale, gae
-from rltrain.base.spec import Array, Column, Metrics, Rows, Spec, Step
+from rltrain.base.spec import ACTION_KINDS, Array, Column, Metrics, Rows, Spec, Step
 from rltrain.buffers import Rollout
 from rltrain.config.fields import Amount, Fraction, Number, Positive, Resumable
 from rltrain.config.schema import AgentConfig
-from rltrain.networks import make_network
+from rltrain.networks import heads, make_network
 from rltrain.networks.adam import Adam
 from rltrain.networks.policy import CategoricalPolicy, Forward, GaussianPolicy, Policy
 
@@ -34,8 +33,8 @@ class Experience(NamedTuple, Generic[Column]):
     """B rows of a rollout: arrays out of `prepare`, tensors by the time `improve` sees them."""
 
     obs: Column  # [B, *obs_shape], not yet normalised
-    action: Column  # int64 [B] if discrete, else float32 [B, action_size]
-    mask: Column  # bool [B, action_size]: the allowed actions
+    action: Column  # [B, *action_shape]
+    mask: Column  # bool [B, mask_size]: the allowed choices
     log_prob: Column  # [B], under the policy that acted
     advantage: Column  # [B]
     value_target: Column  # [B]
@@ -44,6 +43,7 @@ class Experience(NamedTuple, Generic[Column]):
 class PPO(Agent):
     config: PPOConfig
     config_class = PPOConfig
+    actions = ACTION_KINDS
     on_policy = True
 
     def __init__(self, spec: Spec, config: PPOConfig, rng: np.random.Generator) -> None:
@@ -78,8 +78,8 @@ class PPO(Agent):
     def prepare(self, step: Step, outputs: Forward, values: Forward) -> Experience[Array]:
         """A rollout with its advantages. `outputs` and `values` run the two networks on arrays."""
         config = self.config
-        mask = step.extras.get("mask", np.ones((len(step.obs), self.spec.action_size), bool))
-        if not (choosable := mask.any(axis=1)).all():
+        mask = step.extras.get("mask", np.ones((len(step.obs), self.spec.mask_size or 1), bool))
+        if "mask" in step.extras and not self.spec.parts and not (choosable := mask.any(axis=1)).all():
             mask = mask.copy()
             mask[~choosable, step.action[~choosable]] = True  # where nothing was allowed, there was no choice
         log_prob, _ = self.evaluate_actions(*map(self.tensor, (outputs(step.obs), step.action, mask)))
@@ -98,11 +98,18 @@ class PPO(Agent):
 
     def evaluate_actions(self, outputs: Tensor, action: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """Each action's log-probability, and the entropy of its distribution."""
+        spec, size = self.spec, self.spec.continuous_size
+        numbers, indices = heads.separate(spec, action)
+        terms = []
         if isinstance(self.actor, GaussianPolicy):
-            normal = Normal(outputs, self.actor.log_std.exp(), validate_args=False)
-            return normal.log_prob(action).sum(dim=1), normal.entropy().sum(dim=1)
-        choice = Categorical(logits=outputs.masked_fill(~mask, -math.inf), validate_args=False)
-        return choice.log_prob(action), choice.entropy()
+            normal = Normal(outputs[:, :size], self.actor.log_std.exp(), validate_args=False)
+            terms.append((normal.log_prob(numbers).sum(dim=1), normal.entropy().sum(dim=1)))
+        if spec.choices:
+            log_chances = heads.log_softmax(spec, outputs[:, size:], mask)
+            terms.append(
+                (heads.total(spec, log_chances, indices), -(log_chances.exp() * log_chances).sum(dim=1))
+            )
+        return terms[0] if len(terms) == 1 else (terms[0][0] + terms[1][0], terms[0][1] + terms[1][1])
 
     def improve(self, batch: Experience[Tensor]) -> Metrics:
         """One update on a minibatch."""

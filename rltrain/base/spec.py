@@ -13,20 +13,54 @@ Column = TypeVar("Column")  # an array or a tensor, with a row for each transiti
 Metrics = dict[str, Any]
 FEWEST_SIGNALS = 5
 
+ACTION_KINDS = ("continuous", "discrete", "many-part", "mixed")
+
 
 @dataclass(frozen=True)
 class Spec:
-    """All that agents, buffers and noises know of an env."""
+    """All that agents, buffers and noises know of an env.
+
+    An action has `continuous_size` numbers in [-1, 1], and then an index for each entry of `choices`.
+    """
 
     obs_shape: tuple[int, ...]  # (features,) of float32, or (channels, height, width) of uint8
-    action_size: int  # choices if discrete, else dimensions, each in [-1, 1]
-    discrete: bool
+    action_size: int  # the continuous dimensions, plus the choices of every discrete part
+    discrete: bool  # there are no continuous dimensions
     image_shape: tuple[int, ...] | None = None  # one frame's pixels; they lead a flat observation
     frame_stack: int = 1
     num_envs: int = 1
     members: int = 1  # rows of a team env
     masked: bool = False
     turn_based: bool = False  # a member decides only on the steps on which it is active
+    parts: tuple[int, ...] = ()  # `choices`, for many-part and mixed actions
+
+    @property
+    def choices(self) -> tuple[int, ...]:
+        """How many values each discrete part has."""
+        return self.parts or ((self.action_size,) if self.discrete else ())
+
+    @property
+    def mask_size(self) -> int:
+        return sum(self.choices)
+
+    @property
+    def continuous_size(self) -> int:
+        return self.action_size - self.mask_size
+
+    @property
+    def action_kind(self) -> str:
+        """One of `ACTION_KINDS`."""
+        if self.parts:
+            return "many-part" if self.discrete else "mixed"
+        return "discrete" if self.discrete else "continuous"
+
+    @property
+    def action_shape(self) -> tuple[int, ...]:
+        return () if self.action_kind == "discrete" else (self.continuous_size + len(self.parts),)
+
+    @property
+    def action_dtype(self) -> type:
+        return np.int64 if self.discrete else np.float32
 
     @property
     def streams(self) -> int:
@@ -66,13 +100,13 @@ class Batch(NamedTuple, Generic[Column]):
     """B transitions to learn from: arrays out of a buffer, tensors by the time `update` sees them."""
 
     obs: Column  # [B, *obs_shape], not yet normalised
-    action: Column  # int64 [B] if discrete, else float32 [B, action_size]
+    action: Column  # [B, *action_shape], of action_dtype
     reward: Column  # [B]: the discounted sum over k <= n steps
     next_obs: Column  # [B, *obs_shape]: k steps later
     discount: Column  # [B]: gamma ** k, or 0 after termination
     weight: Column  # [B]: importance weights
     index: Column  # type: ignore[assignment]  # int64 [B]: for `update_priorities`
-    next_mask: Column | None = None  # bool [B, action_size]: the actions that `next_obs` allows
+    next_mask: Column | None = None  # bool [B, mask_size]: the choices that `next_obs` allows
     noise: Column | None = None  # as `Agent.draw_noise` shapes it
     mask: Column | None = None  # as `next_mask`, for `obs`; only if the agent's config has `needs_masks`
 

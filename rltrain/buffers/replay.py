@@ -145,12 +145,12 @@ def _layout(spec: Spec, config: ReplayConfig) -> Layout:
     obs = ((spec.frame_stack,), np.int64) if _shares_frames(spec, config) else _stored_obs(spec, config)
     layout: Layout = {
         "obs": obs,
-        "action": ((), np.int64) if spec.discrete else ((spec.action_size,), np.float32),
+        "action": (spec.action_shape, spec.action_dtype),
         "reward": ((), np.float32),
         "next_obs": obs,
         "discount": ((), np.float32),
         "exploratory": ((), np.bool_),
     }
     if spec.masked:
-        layout["next_mask"] = ((spec.action_size,), np.bool_)
+        layout["next_mask"] = ((spec.mask_size,), np.bool_)
     return layout

@@ -33,6 +33,7 @@ class EnvConfig(Section):
     failure_reward: Number | None
     terminal_on_life_loss: bool
     replay: bool
+    joint_actions: bool = True
     reseed: bool = True
     on_error: Literal["stop", "skip"] = "stop"
     timeout_seconds: Positive | None = None

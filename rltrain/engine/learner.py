@@ -22,6 +22,7 @@ from rltrain.engine.function import Backend
 from rltrain.engine.tables import Mirror, mirror_if_it_fits
 from rltrain.engine.tracing.record import is_users
 from rltrain.engine.updater import StagedUpdater
+from rltrain.networks.policy import random_actions
 
 REHEARSED_UPDATES = 2
 
@@ -128,14 +129,8 @@ def _made_up_buffer(agent: Agent) -> Buffer:
 
 def _made_up_steps(spec: Spec, rows: int, rng: np.random.Generator) -> Step:
     obs = rng.random((2, rows, *spec.obs_shape), np.float32).astype(spec.obs_dtype)
-    action = (
-        rng.integers(spec.action_size, size=rows)
-        if spec.discrete
-        else rng.random((rows, spec.action_size), np.float32)
-    )
-    masks = dict.fromkeys(
-        ("mask", "next_mask") if spec.masked else (), np.ones((rows, spec.action_size), bool)
-    )
+    action = random_actions(spec, rows, None, rng)
+    masks = dict.fromkeys(("mask", "next_mask") if spec.masked else (), np.ones((rows, spec.mask_size), bool))
     ends = rng.random((2, rows)) < 0.1
     return Step(
         np.arange(rows) % spec.streams,

@@ -20,8 +20,8 @@ def difference(known: Codec, other: Codec, same_bounds: bool = False) -> str | N
     for role, (before, now) in pairs.items():
         if found := _in_structure(role, before, now, same_bounds):
             return found
-    if isinstance(known.actions, ScaledActions) and isinstance(other.actions, ScaledActions):
-        ranges = [np.stack([codec.low, codec.high], axis=1) for codec in (known.actions, other.actions)]
+    scaled = [getattr(codec.actions, "scaled", codec.actions) for codec in (known, other)]
+    if ranges := [np.stack([x.low, x.high], axis=1) for x in scaled if isinstance(x, ScaledActions)]:
         for dimension in np.flatnonzero(~np.isclose(ranges[0], ranges[1], rtol=1e-6, atol=0).all(axis=1)):
             was, now_is = ("{:g} to {:g}".format(*bounds[dimension]) for bounds in ranges)
             return f"dimension {dimension} of the action runs from {now_is}, not from {was}"

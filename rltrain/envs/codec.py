@@ -9,7 +9,7 @@ from gymnasium import Space, spaces
 from rltrain.base.errors import ConfigError
 from rltrain.base.spec import Array, Spec
 from rltrain.config.env import EnvConfig
-from rltrain.envs.actions import JointActions, action_codec
+from rltrain.envs.actions import action_codec
 from rltrain.envs.masks import MaskCodec
 from rltrain.envs.observations import ObservationCodec, push
 from rltrain.envs.spaces import Description, assemble, describe, in_shape, leaves, member_space, pick, rebuild
@@ -24,16 +24,18 @@ class Codec:
             rebuild(description["obs"]),
             rebuild(description["action"]),
         )
+        self.action_leaves = leaves(self.action_space)
         own_spaces, self.members = (self.observation_space, self.action_space), 1
         if self.team:
-            self.members = (leaves(self.action_space)[0][1].shape or (1,))[0]
+            self.members = (self.action_leaves[0][1].shape or (1,))[0]
             own_spaces = (
                 member_space(own_spaces[0], self.members),
                 member_space(own_spaces[1], self.members),
             )
         self.observations = ObservationCodec(own_spaces[0])
-        self.actions = action_codec(own_spaces[1], config.action_bounds)
-        if config.action_mask and not self.actions.discrete:
+        self.actions = action_codec(own_spaces[1], config.action_bounds, config.joint_actions)
+        self.has_choices = self.actions.discrete or bool(self.actions.parts)
+        if config.action_mask and not self.has_choices:
             raise ConfigError("env.action_mask=true needs discrete actions.")
 
     @staticmethod
@@ -44,7 +46,7 @@ class Codec:
 
     @cached_property
     def masks(self) -> MaskCodec:
-        if not isinstance(self.actions, JointActions):
+        if not self.has_choices:
             raise ValueError("only discrete actions have masks")
         return MaskCodec(self.actions, self.members, self.description.get("mask_method"))
 
@@ -60,6 +62,7 @@ class Codec:
             members=self.members,
             masked=self.config.action_mask,
             turn_based=turn_based,
+            parts=self.actions.parts,
         )
 
     def encode(self, obs: Any, before: Array | None = None) -> Array:
@@ -75,11 +78,8 @@ class Codec:
         space = self.action_space
         if isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim == 1:
             return (space.start + rows).astype(space.dtype, copy=False)
-        actions = [self.actions.decode(row) for row in rows]
-        columns = (
-            np.array([pick(action, path) for action in actions], leaf.dtype) for path, leaf in leaves(space)
-        )
-        return assemble(space, columns)
+        pairs = zip(self.actions.columns(rows), self.action_leaves, strict=True)
+        return assemble(space, (column.astype(leaf.dtype, copy=False) for column, (_, leaf) in pairs))
 
     def members_of(self, value: Any, space: Space) -> list[Any]:
         """Each member's part of a team's observation or action."""

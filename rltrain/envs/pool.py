@@ -17,6 +17,7 @@ from rltrain.envs.codec import Codec
 from rltrain.envs.factory import Factory
 from rltrain.envs.failures import Failures
 from rltrain.envs.hosts import Host, as_reply, ask_all, checked, make_host
+from rltrain.envs.masks import JointMask
 from rltrain.envs.runner import Outcome, View
 from rltrain.envs.seeding import PROBE_SEEDS
 from rltrain.envs.training import Ending, TrainingRunner
@@ -62,15 +63,26 @@ class EnvPool:
         self.in_workers, self.steps = config.in_workers, 0
         self.streaks: dict[int, tuple[int, int]] = {}  # by env: failures in a row, and the last one's step
 
+    def join_actions(self, reason: str) -> None:
+        """Make one choice of all the action's parts. The run's config records it."""
+        self.config.joint_actions = True
+        self.codec = Codec(self.description, self.config)
+        ask_all(self.hosts, "configure", self.config)
+        notify(f"The action's parts form {self.codec.actions.size:,} joint actions, since {reason}.")
+
     def begin(self, statistics: State | None = None) -> list[View]:
         """The first episodes. `statistics` are another run's, for normalising wrappers to start from."""
         if statistics:
             self.latest_statistics = statistics
             ask_all(self.hosts, "adopt", statistics)
         self.episodes = [1 for _ in self.hosts]
+        replies = ask_all(self.hosts, "begin", 1)
+        if any(isinstance(reply, JointMask) for reply in replies):
+            self.join_actions("the env's mask has an entry for each combination")
+            replies = ask_all(self.hosts, "begin", 1)
         views = [
             self._replace(index, reply, "at its first reset") if isinstance(reply, Exception) else reply
-            for index, reply in enumerate(ask_all(self.hosts, "begin", 1))
+            for index, reply in enumerate(replies)
         ]
         self.hosts[0].ask("check_first_reset")
         return views

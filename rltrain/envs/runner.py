@@ -15,6 +15,7 @@ from rltrain.config.env import EnvConfig
 from rltrain.envs.codec import Codec
 from rltrain.envs.factory import OLD_API, OLD_RESET, Factory, make_env
 from rltrain.envs.layers import Layers
+from rltrain.envs.masks import JointMask
 from rltrain.envs.normalizers import Normalizers
 from rltrain.envs.spaces import Description, first_not_finite
 
@@ -57,6 +58,11 @@ class Runner:
 
     def describe(self) -> Description:
         return self.description
+
+    def configure(self, config: EnvConfig) -> None:
+        """Before the first episode that counts, with what the run has learned of the env."""
+        self.config, self.codec = config, Codec(self.description, config)
+        self.rewind()
 
     def rewind(self) -> None:
         """Give the next reset its seed, even with `env.reseed=false`."""
@@ -134,6 +140,8 @@ class Runner:
             raise RunError('env.action_mask=true needs info["action_mask"], or an action_masks() method')
         try:
             return self.codec.masks.read(mask)
+        except JointMask:
+            raise
         except (ValueError, TypeError) as error:
             raise RunError(f"the action mask does not fit {self.codec.action_space}: {error}") from None
 

@@ -67,7 +67,7 @@ class TrainingRunner(Runner):
 
     def check_masks(self) -> None:
         offered = self.mask_method is not None or (self.info and self.info.get("action_mask") is not None)
-        if offered and self.codec.actions.discrete and not self.config.action_mask:
+        if offered and self.codec.has_choices and not self.config.action_mask:
             notify("The env gives action masks, which are ignored. To obey them, set env.action_mask=true.")
 
     def check_first_reset(self) -> None:
@@ -148,9 +148,8 @@ class TrainingRunner(Runner):
             self.begin(earlier)
         self.normalizers.write(state.get("normalizers", {}).get("at_start", []))
         self.begin(episode)
-        codec = self.codec.actions
-        dtype, shape = (np.int64, ()) if codec.discrete else (np.float32, (codec.size,))
-        actions = state["actions"].view(dtype).reshape(-1, self.codec.members, *shape)
+        spec = self.codec.spec()
+        actions = state["actions"].view(spec.action_dtype).reshape(-1, spec.members, *spec.action_shape)
         ended = any(outcome.terminated or outcome.truncated for outcome in map(self.step, actions))
         if ended or self.score != state["score"] or not np.array_equal(self.view.obs, state["view"][0]):
             return (

@@ -41,7 +41,9 @@ def describe(graph: RawPolicy, feed: Feed) -> tuple[list[dict[str, Any]], list[d
     source = "as it enters the normalising wrapper" if graph.scaling else "as the env gives it"
     meanings = {port.name: f"{source}: {_one_line(port.leaf)}{frames}" for port in graph.inputs}
     meanings[MASK] = (
-        "true for each allowed action; of several parts, for each combination, the last part fastest"
+        f"true for each allowed value of each discrete part, side by side: {list(graph.spec.parts)} entries"
+        if graph.spec.parts
+        else "true for each allowed action; of several parts, for each combination, the last part fastest"
     )
     inputs = [entry(name, values.dtype, values.shape[1:], meanings[name]) for name, values in feed.items()]
     outputs = [

@@ -8,7 +8,7 @@ import torch
 from gymnasium import Space, spaces
 from torch import Tensor, nn
 
-from rltrain.envs.actions import JointActions, ScaledActions
+from rltrain.envs.actions import ActionCodec, JointActions, MixedActions, PartActions, ScaledActions
 from rltrain.envs.codec import Codec
 from rltrain.envs.normalizers import Scaling
 from rltrain.envs.observations import Vector, has_channels_last
@@ -48,8 +48,8 @@ class RawPolicy(nn.Module):
             mean, deviation = map(torch.tensor, self.scaling[:2])
             inputs = (((inputs[0] - mean) / deviation).float().clamp(*self.scaling[2:]), *inputs[1:])
         parts = {port.path: self._frames(x) for port, x in zip(self.inputs, inputs, strict=False)}
-        mask = inputs[-1].reshape(-1, self.spec.action_size) if self.spec.masked else None
-        flat = self._decode(self.policy(self._encode(parts), mask))
+        mask = inputs[-1].reshape(-1, self.spec.mask_size) if self.spec.masked else None
+        flat = _numbers(self.codec.actions, self.policy(self._encode(parts), mask))
         sizes = [math.prod(port.leaf.shape) // self.codec.members for port in self.outputs]
         return tuple(
             part.reshape(-1, *port.leaf.shape).to(getattr(torch, port.leaf.dtype.name))
@@ -70,16 +70,24 @@ class RawPolicy(nn.Module):
         columns += [_floats(parts[vector.path], vector) for vector in codec.vectors]
         return torch.cat(columns, dim=1).reshape(-1, *self.spec.obs_shape)
 
-    def _decode(self, action: Tensor) -> Tensor:
-        """A row of the env's own numbers for each member."""
-        codec = self.codec.actions
-        if isinstance(codec, JointActions):
-            table = np.stack(np.unravel_index(np.arange(codec.size), codec.counts), axis=1) + codec.starts
-            return torch.tensor(table).index_select(0, action)
-        assert isinstance(codec, ScaledActions)
-        middle, reach, low, high = map(torch.tensor, (codec.middle, codec.reach, codec.low, codec.high))
-        flat = (middle + reach * action).clamp(low, high)
-        return torch.where(torch.tensor(codec.whole), flat.round(), flat) if codec.whole.any() else flat
+
+def _numbers(codec: ActionCodec, action: Tensor) -> Tensor:
+    """`ActionCodec.numbers`."""
+    if isinstance(codec, JointActions):
+        return torch.tensor(codec.numbers(np.arange(codec.size))).index_select(0, action)
+    if isinstance(codec, PartActions):
+        return action + torch.tensor(codec.starts)
+    if isinstance(codec, MixedActions):
+        size = codec.scaled.size
+        both = [
+            _numbers(codec.scaled, action[:, :size]),
+            _numbers(codec.chosen, action[:, size:].long()).double(),
+        ]
+        return torch.cat(both, dim=1).index_select(1, torch.tensor(codec.order))
+    assert isinstance(codec, ScaledActions)
+    middle, reach, low, high = map(torch.tensor, (codec.middle, codec.reach, codec.low, codec.high))
+    flat = (middle + reach * action).clamp(low, high)
+    return torch.where(torch.tensor(codec.whole), flat.round(), flat) if codec.whole.any() else flat
 
 
 def _channels_first(rows: Tensor, leaf: Any) -> Tensor:

@@ -37,7 +37,7 @@ def probes(graph: RawPolicy) -> Feed:
             values = (graph.scaling.mean + graph.scaling.deviation * values).astype(leaf.dtype)
         feed[name] = values.reshape(PROBES, depth, *leaf.shape) if depth > 1 else values
     if graph.spec.masked:
-        draws = rng.random((PROBES, *[codec.members] * codec.team, graph.spec.action_size))
+        draws = rng.random((PROBES, *[codec.members] * codec.team, graph.spec.mask_size))
         feed[MASK] = draws >= np.minimum(0.5, draws.max(axis=-1, keepdims=True))
     return feed
 
@@ -46,7 +46,7 @@ def expected_actions(loaded: LoadedPolicy, graph: RawPolicy, feed: Feed) -> list
     """What `load_policy` does with each probe."""
     depth, actions = graph.spec.frame_stack, []
     if graph.spec.masked:
-        loaded.codec.masks.flat_is_by_part = False  # the file's masks are over joint actions
+        loaded.codec.masks.flat_is_by_part = bool(graph.spec.parts)  # as the file's masks are
     columns = [feed[port.name].reshape(PROBES, depth, *port.leaf.shape) for port in graph.inputs]
     for probe in range(PROBES):
         loaded.reset()

@@ -4,13 +4,14 @@ import copy
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rltrain.base.spec import Array, Spec
+from rltrain.networks import heads
 from rltrain.networks.flat import flatten
 from rltrain.networks.normalizer import Normalizer
 
@@ -22,8 +23,8 @@ LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 class Policy(nn.Module):
     """Serves collection, evaluation, `load_policy` and export.
 
-    The network's first `spec.action_size` outputs decide: a discrete policy takes the largest allowed
-    one, and a continuous policy their tanh.
+    The network's first `spec.action_size` outputs decide. Continuous dimensions take the tanh of theirs, and
+    each discrete part its largest allowed one.
     """
 
     def __init__(self, spec: Spec, normalizer: Normalizer, network: nn.Module) -> None:
@@ -33,15 +34,28 @@ class Policy(nn.Module):
 
     def forward(self, obs: Tensor, mask: Tensor | None = None) -> Tensor:
         """`act` in torch, for export."""
-        outputs = self.network(self.normalizer(obs))[:, : self.spec.action_size]
-        if not self.spec.discrete:
-            return outputs.tanh()
-        return (outputs if mask is None else outputs.masked_fill(~mask, -math.inf)).argmax(dim=1)
+        spec, size = self.spec, self.spec.continuous_size
+        outputs = self.network(self.normalizer(obs))[:, : spec.action_size]
+        if spec.discrete:
+            return heads.best(spec, outputs, mask)
+        if not spec.parts:
+            return self.squash(outputs)
+        indices = heads.best(spec, outputs[:, size:], mask).reshape(-1, len(spec.parts))
+        return torch.cat([self.squash(outputs[:, :size]), indices.float()], dim=1)
 
     def act(self, obs: Array, mask: Array | None = None) -> Array:
         """The deterministic action for each row."""
-        outputs = self.outputs(obs)[:, : self.spec.action_size]
-        return best_allowed(outputs, mask) if self.spec.discrete else np.tanh(outputs)
+        spec, outputs = self.spec, self.outputs(obs)
+        if spec.discrete:
+            return heads.best_in_numpy(spec, outputs[:, : spec.action_size], mask)
+        if not spec.parts:
+            return self.squash(outputs[:, : spec.action_size])
+        size = spec.continuous_size
+        return mixed(spec, self.squash(outputs[:, :size]), outputs[:, size : spec.action_size], mask)
+
+    def squash(self, outputs: Any) -> Any:
+        """Into [-1, 1], for an array or a tensor."""
+        return np.tanh(outputs) if isinstance(outputs, np.ndarray) else outputs.tanh()
 
     def sample(self, obs: Array, mask: Array | None, rng: np.random.Generator) -> Array:
         """Actions from the policy's own distribution, if it has one."""
@@ -81,48 +95,58 @@ class Policy(nn.Module):
 
 
 class SquashedGaussianPolicy(Policy):
-    """The network gives means, then log deviations; a sample passes through tanh."""
+    """The network gives means, any logits, then log deviations; a sample passes through tanh."""
 
     def sample(self, obs: Array, mask: Array | None, rng: np.random.Generator) -> Array:
-        outputs, size = self.outputs(obs), self.spec.action_size
-        std = np.exp(np.minimum(outputs[:, size:], LOG_STD_MAX))
-        return np.tanh(outputs[:, :size] + std * rng.standard_normal(std.shape, np.float32))
+        spec, outputs, size = self.spec, self.outputs(obs), self.spec.continuous_size
+        std = np.exp(np.minimum(outputs[:, spec.action_size :], LOG_STD_MAX))
+        numbers = np.tanh(outputs[:, :size] + std * rng.standard_normal(std.shape, np.float32))
+        if not spec.parts:
+            return numbers
+        return mixed(spec, numbers, perturbed(outputs[:, size : spec.action_size], rng), mask)
 
 
 class CategoricalPolicy(Policy):
     """The network gives logits."""
 
     def sample(self, obs: Array, mask: Array | None, rng: np.random.Generator) -> Array:
-        logits = self.outputs(obs)
-        return best_allowed(logits + rng.gumbel(size=logits.shape), mask)
+        return heads.best_in_numpy(self.spec, perturbed(self.outputs(obs), rng), mask)
 
 
 class GaussianPolicy(Policy):
-    """The network gives means, and the deviations are parameters. The env gets the action clipped."""
+    """The network gives means and any logits; deviations are parameters. The env gets a sample clipped."""
 
     def __init__(self, spec: Spec, normalizer: Normalizer, network: nn.Module, log_std: float) -> None:
         super().__init__(spec, normalizer, network)
-        self.log_std = nn.Parameter(torch.full((spec.action_size,), log_std))
+        self.log_std = nn.Parameter(torch.full((spec.continuous_size,), log_std))
 
-    def forward(self, obs: Tensor, mask: Tensor | None = None) -> Tensor:
-        return self.network(self.normalizer(obs)).clamp(-1, 1)
-
-    def act(self, obs: Array, mask: Array | None = None) -> Array:
-        return self.outputs(obs).clip(-1, 1)
+    def squash(self, outputs: Any) -> Any:
+        return outputs.clip(-1, 1)
 
     def sample(self, obs: Array, mask: Array | None, rng: np.random.Generator) -> Array:
-        mean = self.outputs(obs)
-        return mean + np.exp(self.log_std.numpy(force=True)) * rng.standard_normal(mean.shape, np.float32)
+        outputs, std = self.outputs(obs), np.exp(self.log_std.numpy(force=True))
+        mean = outputs[:, : len(std)]
+        numbers = mean + std * rng.standard_normal(mean.shape, np.float32)
+        if not self.spec.parts:
+            return numbers
+        return mixed(self.spec, numbers, perturbed(outputs[:, len(std) :], rng), mask)
 
 
-def best_allowed(scores: Array, mask: Array | None) -> Array:
-    return (scores if mask is None else np.where(mask, scores, -np.inf)).argmax(axis=1)
+def perturbed(logits: Array, rng: np.random.Generator) -> Array:
+    """The largest of these is a sample of the softmax."""
+    return logits + rng.gumbel(size=logits.shape)
+
+
+def mixed(spec: Spec, numbers: Array, scores: Array, mask: Array | None) -> Array:
+    """Actions of these continuous dimensions, and of each part's best allowed choice."""
+    return np.column_stack([numbers, heads.best_in_numpy(spec, scores, mask)]).astype(np.float32)
 
 
 def random_actions(spec: Spec, rows: int, mask: Array | None, rng: np.random.Generator) -> Array:
     """Uniform over the allowed actions."""
-    if not spec.discrete:
-        return 2 * rng.random((rows, spec.action_size), np.float32) - 1
-    if mask is None:
+    if spec.discrete and not spec.parts and mask is None:
         return rng.integers(spec.action_size, size=rows)
-    return best_allowed(rng.random(mask.shape), mask)
+    if spec.discrete:
+        return heads.best_in_numpy(spec, rng.random((rows, spec.mask_size)), mask)
+    numbers = 2 * rng.random((rows, spec.continuous_size), np.float32) - 1
+    return mixed(spec, numbers, rng.random((rows, spec.mask_size)), mask) if spec.parts else numbers

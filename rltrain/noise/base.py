@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from rltrain.base.spec import Array, Metrics, Progress, Spec
+from rltrain.base.spec import ACTION_KINDS, Array, Metrics, Progress, Spec
 from rltrain.base.state import Stateful
 from rltrain.buffers import Buffer
 from rltrain.config.schema import Config, NoiseConfig
@@ -18,7 +18,7 @@ class Noise(Stateful):
 
     config_class: type[NoiseConfig] = NoiseConfig
     saved: tuple[str, ...] = ("rng",)
-    actions: tuple[str, ...] = ("continuous", "discrete")
+    actions: tuple[str, ...] = ACTION_KINDS
 
     def __init__(self, spec: Spec, config: Any, policy: Policy, rng: np.random.Generator) -> None:
         self.spec, self.config, self.rng = spec, config, rng

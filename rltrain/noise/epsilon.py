@@ -19,15 +19,21 @@ class EpsilonConfig(NoiseConfig):
 
 
 class EpsilonGreedy(Noise):
+    """Each part of an action is random with the chance epsilon, apart from the others."""
+
     config: EpsilonConfig
     config_class = EpsilonConfig
-    actions = ("discrete",)
+    actions = ("discrete", "many-part")
     epsilon = 1.0
     saved = (*Noise.saved, "epsilon")
 
     def act(self, policy: Policy, obs: Array, mask: Array | None) -> tuple[Array, Extras]:
-        action, draws = policy.act(obs, mask), self.rng.random(len(obs))
-        if min(draws.tolist()) < self.epsilon:
+        action = policy.act(obs, mask)
+        if action.size == 1:  # the same draws, without the arrays
+            is_random = self.rng.random() < self.epsilon
+            return random_actions(self.spec, 1, mask, self.rng) if is_random else action, {}
+        draws = self.rng.random(action.shape)
+        if draws.min() < self.epsilon:
             action = np.where(
                 draws < self.epsilon, random_actions(self.spec, len(obs), mask, self.rng), action
             )

@@ -36,6 +36,7 @@ class ParameterNoise(Noise):
 
     config: ParameterNoiseConfig
     config_class = ParameterNoiseConfig
+    actions = ("continuous", "discrete", "many-part")
     saved = (*Noise.saved, "sigma", "delta", "distance", "copies", "stale")
 
     def __init__(

@@ -38,11 +38,7 @@ class Collector(Stateful):
         self.envs, self.views, self.noise = envs, views, noise
         self.stats = Means()
         self.rows = np.arange(spec.streams).reshape(spec.num_envs, spec.members)
-        self.idle = (
-            np.zeros(spec.streams, np.int64)
-            if spec.discrete
-            else np.zeros((spec.streams, spec.action_size), np.float32)
-        )
+        self.idle: Array = np.zeros((spec.streams, *spec.action_shape), spec.action_dtype)
         self.broken: dict[int, str] = {}  # envs that a resume could not restore, and why
         self.cut_off: set[int] = set()  # envs whose last rows in the buffer have no sequel
         self.info_names: set[str] = set()

@@ -15,7 +15,6 @@ from rltrain.base.state import State, derive_seed, globals_preserved
 from rltrain.buffers import Buffer
 from rltrain.config.checks import is_shipped, load_part
 from rltrain.config.env import EnvConfig
-from rltrain.config.options import options_where
 from rltrain.config.schema import Config
 from rltrain.engine import choice
 from rltrain.envs.agreement import difference
@@ -32,6 +31,7 @@ from rltrain.training.collector import Collector
 from rltrain.training.episodes import Arena
 from rltrain.training.evaluation import Evaluator
 from rltrain.training.footprint import check_footprint
+from rltrain.training.pairing import check_fit, reason_to_join
 from rltrain.training.parts import Parts
 
 
@@ -45,11 +45,14 @@ def build(config: Config, factory: Factory | None = None, initial: State | None 
         envs = on_failure.enter_context(closing(EnvPool(config.env, factory, config.seed)))
         if initial is not None:
             _check_spaces(config, initial, envs.codec)
+        classes = {"agent": agent_class, "buffer": buffer_class, "noise": noise_class}
+        if reason := reason_to_join(envs.codec.spec(), classes, initial):
+            envs.join_actions(reason)
         if not config.eval.episodes and config.env.replay:  # no other env to try it on, and no hardware
             check_rewinding(envs.hosts[0])
         views = envs.begin(initial and initial.get("wrappers"))
         spec = envs.codec.spec(turn_based=views[0].active is not None)
-        _check_fit(config, spec, agent_class, buffer_class, noise_class)
+        check_fit(config, spec, classes)
         device = choice.choose_device(config, spec)
         check_footprint(config, spec, device, agent_class.on_policy)
         memory.check_fits(config.buffer.capacity, buffer_class.bytes_needed(spec, config.buffer))
@@ -151,26 +154,6 @@ def _load(config: Config, group: str, base: type) -> Any:
         target = getattr(config, group).target
         raise ConfigError(f"_target_ {target} must be a subclass of {base.__module__}.{base.__name__}.")
     return found
-
-
-def _check_fit(
-    config: Config, spec: Spec, agent: type[Agent], buffer: type[Buffer], noise: type[Noise]
-) -> None:
-    kind = "discrete" if spec.discrete else "continuous"
-    actions = f"the {kind} actions of {config.env.label}"
-    if kind not in agent.actions:
-        others = options_where("agent", lambda other: other.learns and kind in other.actions)
-        raise ConfigError(f"agent={config.agent.name} cannot serve {actions}. Use {others}.")
-    if agent.on_policy != buffer.on_policy:
-        others = options_where("buffer", lambda other: other.on_policy == agent.on_policy)
-        raise ConfigError(
-            f"agent={config.agent.name} cannot learn from buffer={config.buffer.name}. Use {others}."
-        )
-    if kind not in noise.actions:
-        others = options_where("noise", lambda other: kind in other.actions)
-        raise ConfigError(f"noise={config.noise.name} cannot serve {actions}. Use {others}.")
-    for part in (agent, buffer, noise):
-        part.check(spec, config)
 
 
 def _adopt(agent: Agent, policy: torch.nn.Module, checkpoint: State, config: Config) -> None:

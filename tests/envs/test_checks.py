@@ -1,5 +1,7 @@
 """What an env gives is checked against its spaces, and its spaces against the policy's."""
 
+import itertools
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -92,15 +94,23 @@ def test_an_unbounded_integer_action(dtype):
     ],
 )
 def test_each_form_of_mask(space, mask, allowed):
-    both = codec(action=space, method=True)
+    both, by_part = codec(action=space, method=True, joint_actions=True), codec(action=space, method=True)
     (flags,) = both.masks.read(mask)
     assert [both.actions._join(both.decode([i])).tolist() for i in np.flatnonzero(flags)] == allowed
+    if np.shape(np.array(mask, object)) in ((6,), (3, 3)) and not isinstance(space, MultiBinary):
+        with pytest.raises(ValueError, match=r"needs a run with env\.joint_actions=true"):
+            by_part.masks.read(mask)
+    else:
+        parts = np.split(by_part.masks.read(mask)[0], by_part.masks.starts[1:])
+        rows = itertools.product(*map(np.flatnonzero, parts))
+        assert [by_part.actions.numbers(np.array(row)).tolist() for row in rows] == allowed
 
 
 def test_a_flat_mask_in_info_that_reads_both_ways_is_joint_and_says_so():
     said = []
     with notices.channel(said.append):
-        assert codec(action=MultiDiscrete([2, 2])).masks.read([0, 1, 1, 1]).tolist() == [[0, 1, 1, 1]]
+        masks = codec(action=MultiDiscrete([2, 2]), joint_actions=True).masks
+        assert masks.read([0, 1, 1, 1]).tolist() == [[0, 1, 1, 1]]
     assert "give a tuple of arrays" in said[0]
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from rltrain.base.errors import ConfigError
 from rltrain.envs.actions import action_codec
 from rltrain.envs.observations import ObservationCodec, push
-from rltrain.envs.spaces import describe, rebuild
+from rltrain.envs.spaces import assemble, describe, rebuild
 
 seeded = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 seeds = st.integers(0, 2**31)
@@ -81,13 +81,27 @@ def test_observations_equal_gymnasiums_flatten(space, seed):
 @given(nested(discretes), seeds)
 def test_joint_actions_count_through_the_product(space, seed):
     ranges = [range(int(low), int(high) + 1) for low, high, _ in elements(space, sample(space, seed))]
-    everything, codec = list(itertools.product(*ranges)), action_codec(space)
+    everything, codec = list(itertools.product(*ranges)), action_codec(space, joint=True)
     assert codec.size == len(everything)
     for index in {0, seed % codec.size, codec.size - 1}:
         action = codec.decode(index)
         assert space.contains(action)
         assert tuple(value for _, _, value in elements(space, action)) == everything[index]
         assert codec.encode(action) == index
+
+
+@seeded
+@given(nested(boxes() | discretes), seeds)
+def test_any_action_comes_back_from_its_row_alone_and_in_a_batch(space, seed):
+    codec, action = action_codec(space), sample(space, seed)
+    row = codec.encode(action)
+    back, columns = codec.decode(row), codec.columns(np.array([row, row]))
+    assert space.contains(back)
+    for (low, high, value), (_, _, wanted) in zip(
+        elements(space, back), elements(space, action), strict=True
+    ):
+        assert value == pytest.approx(wanted, abs=1e-3 * (high - low))
+    assert elements(space, assemble(space, (column[1] for column in columns))) == elements(space, back)
 
 
 @seeded
@@ -120,10 +134,10 @@ def test_a_stack_holds_the_last_frames(depth, count):
 
 
 def test_joint_action_counts():
-    assert action_codec(spaces.MultiDiscrete([2, 3])).size == 6
-    assert action_codec(spaces.MultiBinary(3)).size == 8
+    assert action_codec(spaces.MultiDiscrete([2, 3]), joint=True).size == 6
+    assert action_codec(spaces.MultiBinary(3), joint=True).size == 8
     with pytest.raises(ConfigError, match="100,000,000,000,000,000,000 joint actions"):
-        action_codec(spaces.MultiDiscrete([10] * 20))
+        action_codec(spaces.MultiDiscrete([10] * 20), joint=True)
 
 
 def test_a_zero_output_is_the_middle():

@@ -79,13 +79,13 @@ def test_blackjack_is_45_inputs():
         ({"observation_space": spaces.Text(4)}, "No agent can serve a Text space"),
         (
             {"action_space": spaces.Tuple([spaces.Discrete(2), spaces.Box(0, 1)])},
-            "mixes continuous and discrete",
+            "agent=ddpg cannot serve the mixed actions.*ppo",
         ),
     ],
 )
-def test_spaces_that_no_agent_serves(given, message):
+def test_spaces_that_are_refused(given, message):
     with pytest.raises(ConfigError, match=message):
-        train(env=with_spaces(**given))
+        train("agent=ddpg", env=with_spaces(**given))
 
 
 def test_an_env_that_reuses_its_array():

@@ -51,7 +51,7 @@ def test_a_program_gets_the_policys_action_with_no_warning(case, command):
     values = [np.array([pick(obs, path)] * depth) for _, path, _ in ports(observation_space, "obs")]
     mask = None
     if policy.config.env.action_mask:
-        values.append(mask := np.broadcast_to(np.arange(5) % 2 == 1, (*action_space.shape, 5)))
+        values.append(mask := np.broadcast_to(np.arange(5) % 2 == 1, (*(action_space.shape or ()), 5)))
     expected = [np.ravel(pick(policy(obs, mask), path)) for _, path, _ in ports(action_space, "action")]
 
     signature = next(line for line in output.splitlines() if "policy_act(" in line)

@@ -47,6 +47,11 @@ CASES = {
         "agent=ppo",
     ),
     "auto": (Dict(camera=PIXELS, speed=Box(0, 9, (2,))), Box(-1, 3, (2,)), f"agent=auto {ACTOR}"),
+    "ppo mixed": (
+        Box(-1, 1, (2,)),
+        Dict(gear=Discrete(3, start=-1), pedal=Box(2, 5, (2,)), wiper=MultiBinary(1)),
+        "agent=ppo env.action_mask=true",
+    ),
     "dqn": (Discrete(20), Discrete(5, start=-1), "agent=dqn agent.dueling=true env.action_mask=true"),
     "dqn team": (
         Dict(floor=MultiDiscrete([4, 4, 4]), load=Box(0, 9, (3, 2))),
@@ -63,7 +68,7 @@ def session(monkeypatch):
 
 
 def toy_run(observation_space, action_space, overrides):
-    mask = np.ones((*action_space.shape, 5), bool) if "action_mask" in overrides else None
+    mask = np.ones((*(action_space.shape or ()), 5), bool) if "action_mask" in overrides else None
 
     class Toy(with_spaces(observation_space, action_space)):
         def reset(self, *, seed=None, options=None):
@@ -96,7 +101,7 @@ def test_the_file_takes_raw_observations_and_gives_the_policys_actions(case, com
         }
         mask = None
         if policy.config.env.action_mask:
-            mask = rng.permuted(np.broadcast_to(np.arange(5) < 3, (*action_space.shape, 5)), axis=-1)
+            mask = rng.permuted(np.broadcast_to(np.arange(5) < 3, (*(action_space.shape or ()), 5)), axis=-1)
             feed["action_mask"] = mask[None]
         outputs, expected = model.run(None, feed), policy(obs, mask)
         assert action_space.contains(assemble(action_space, (output[0] for output in outputs)))

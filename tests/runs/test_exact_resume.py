@@ -30,7 +30,7 @@ def shipped():
     """For each case, the commands that might serve it."""
     for name in options("agent"):
         agent = locate(config_of(f"agent={name} preset=none").agent.target)
-        for kind in agent.actions:
+        for kind in [kind for kind in agent.actions if kind in ENVS]:
             for engine in ["torch", "fused"] if agent.learns else ["torch"]:
                 commands = [f"agent={name} env={env} device.engine={engine}" for env in ENVS[kind]]
                 yield pytest.param(commands, id=f"{name}-{kind}-{engine}")

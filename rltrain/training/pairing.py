@@ -1,0 +1,54 @@
+"""Which agents, buffers and noises go with which envs, and with each other."""
+
+import math
+from typing import Any
+
+from rltrain.agents import Agent
+from rltrain.base.errors import ConfigError
+from rltrain.base.spec import Spec
+from rltrain.base.state import State
+from rltrain.buffers import Buffer
+from rltrain.config.options import options_where
+from rltrain.config.schema import Config
+from rltrain.engine.tracing.record import is_users
+from rltrain.envs.actions import MOST_JOINT_ACTIONS
+
+
+def reason_to_join(spec: Spec, classes: dict[str, Any], initial: State | None) -> str | None:
+    """Why many-part actions must become one joint choice, if they must and can."""
+    if spec.action_kind != "many-part" or math.prod(spec.choices) > MOST_JOINT_ACTIONS:
+        return None
+    if initial is not None and initial["config"]["env"].get("joint_actions", True):
+        return "init_from was trained on them"
+    for group, found in classes.items():
+        if "discrete" in getattr(found, "actions", ["discrete"]) and not _takes_parts(found):
+            return f'the {group} {found.__name__} does not list "many-part" in its `actions`'
+    return None
+
+
+def _takes_parts(found: type) -> bool:
+    """A user's subclass must say so itself, since its code may take an action for one index."""
+    own = [each for each in found.__mro__ if is_users(each.__module__)]
+    if own and not any("actions" in vars(each) for each in own):
+        return False
+    return "many-part" in getattr(found, "actions", ["many-part"])
+
+
+def check_fit(config: Config, spec: Spec, classes: dict[str, Any]) -> None:
+    agent: type[Agent] = classes["agent"]
+    buffer: type[Buffer] = classes["buffer"]
+    kind = spec.action_kind
+    actions = f"the {kind} actions of {config.env.label}"
+    if kind not in agent.actions:
+        others = options_where("agent", lambda other: other.learns and kind in other.actions)
+        raise ConfigError(f"agent={config.agent.name} cannot serve {actions}. Use {others}.")
+    if agent.on_policy != buffer.on_policy:
+        others = options_where("buffer", lambda other: other.on_policy == agent.on_policy)
+        raise ConfigError(
+            f"agent={config.agent.name} cannot learn from buffer={config.buffer.name}. Use {others}."
+        )
+    if kind not in classes["noise"].actions:
+        others = options_where("noise", lambda other: kind in other.actions)
+        raise ConfigError(f"noise={config.noise.name} cannot serve {actions}. Use {others}.")
+    for part in classes.values():
+        part.check(spec, config)
