@@ -14,6 +14,7 @@ from rltrain.base import memory, notices
 from rltrain.base.errors import ConfigError, Interrupted, RunError, suggest, system_failures
 
 COMMANDS = {
+    "check": "check",
     "resume": "resume",
     "eval": "evaluate",
     "play": "play",
@@ -33,10 +34,11 @@ rltrain: train a reinforcement-learning agent.
   rltrain -m search=sac env=pendulum                   a search for better settings
 
 Commands (each has its own --help):
+  check env=... [key=value]    look for what would spoil a run, without training
   resume DIR [key=value ...]   continue a run or a sweep, exactly where it stopped
   eval RUN                     score a policy
   play RUN [--video FILE]      watch it
-  export RUN --output F.onnx   one file, from raw observations to actions
+  export RUN --output FILE     one .onnx or .c file, from raw observations to actions
   report DIR...                compare runs: a table, a CSV and learning curves
   list                         agents, envs, buffers, noises and presets
 

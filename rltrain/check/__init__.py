@@ -1,0 +1,1 @@
+"""Examining an env for what spoils a run, without training on it."""

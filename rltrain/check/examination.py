@@ -1,0 +1,266 @@
+"""The checks, and what they find."""
+
+import itertools
+import statistics
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from rltrain.base import notices
+from rltrain.base.errors import RunError
+from rltrain.base.imports import imports_restored
+from rltrain.base.loading import extend_path
+from rltrain.base.state import State, globals_preserved
+from rltrain.check.probe import Moment, Probe
+from rltrain.check.survey import Survey, first_difference
+from rltrain.config.arguments import CONF
+from rltrain.config.schema import Config
+from rltrain.envs.factory import resolve_paths
+from rltrain.envs.seeding import PROBE_SEEDS, USE_THE_SEED
+from rltrain.envs.spaces import leaves
+from rltrain.networks.normalizer import Moments, Normalizer
+from rltrain.runs import archive
+from rltrain.runs.threads import torch_threads
+
+SURVEY, RESUMED, OTHER = range(3)  # streams of random actions
+FEWEST_STEPS = 1000  # of an unfinished episode, to judge its rewards by
+
+
+class Finding(NamedTuple):
+    check: str
+    is_problem: bool  # it spoils a run; else it is a note
+    message: str
+    override: str | None = None  # that mends it
+    traceback: str | None = None
+
+
+class Examination:
+    """Only one env exists at a time, since real hardware allows no more."""
+
+    def __init__(self, config: Config, steps: int, seconds: float) -> None:
+        # Scores are of whole episodes, as in evaluation.
+        plain = {"num_envs": 1, "workers": False, "failure_reward": None, "terminal_on_life_loss": False}
+        self.config = config.model_copy(update={"env": config.env.model_copy(update=plain)})
+        self.steps, self.seconds = steps, seconds
+        self.findings: list[Finding] = []
+        self.spaces: tuple[spaces.Space, spaces.Space] | None = None
+        self.survey: Survey | None = None
+        self.is_own, self.steps_per_second = True, 0.0
+        with imports_restored(), globals_preserved(), torch_threads(1), self._notices_as("notice", False):
+            extend_path(config.code_paths)
+            try:
+                resolve_paths(self.config.env, None)
+                self._examine()
+            except RunError as error:
+                traceback = "".join(getattr(error, "__notes__", ())) or None
+                message = str(error) if str(error).endswith(".") else f"The env could not be made: {error}."
+                self.findings.append(Finding("failure", True, message, None, traceback))
+        self.findings.sort(key=lambda finding: not finding.is_problem)
+
+    @property
+    def has_problems(self) -> bool:
+        return any(finding.is_problem for finding in self.findings)
+
+    def _examine(self) -> None:
+        may_replay = self.config.env.replay
+        with closing(Probe(self.config)) as probe:
+            self.spaces = probe.codec.observation_space, probe.codec.action_space
+            probe.start(1)
+            self.is_own = probe.ask("inspect").is_own
+            with self._notices_as("mask", self.is_own, "env.action_mask=true"):
+                probe.ask("check_masks")
+            with self._notices_as("seeds", True):
+                probe.ask("check_generators")
+            self.survey = survey = Survey(probe.play(SURVEY), self.steps, self.seconds)
+            traits = probe.ask("inspect")
+            self.steps_per_second = traits.steps_per_second
+            self._check_observations(probe, survey, traits.outside)
+            self._check_episodes(survey)
+            self._check_rewards(probe, survey)
+            if not may_replay:
+                return self._add("seeds", False, "With env.replay=false, seeds and resuming are not checked.")
+            probe.start(1)
+            leak = first_difference(survey.opening, probe.play(SURVEY))
+            with self._notices_as("rewinding", True, "env.reseed=false"):
+                probe.ask("check_rewinding", calls=2 * len(PROBE_SEEDS))
+
+        with closing(Probe(self.config)) as probe:
+            probe.start(1)
+            if difference := first_difference(survey.opening, probe.play(SURVEY)):
+                return self._report_seeds(difference)
+            self.findings = [each for each in self.findings if each.check != "seeds"]  # an unused generator
+            if leak:
+                self._report_leak(leak, traits.saves)
+            snapshot, expected = self._interrupt(probe, len(survey.opening))
+        with closing(Probe(self.config)) as probe:
+            self._check_resume(probe, snapshot, expected, traits.saves)
+            # It would repeat what is known, and take forbidden actions.
+            if not (self.has_problems or leak or probe.spec.masked):
+                self._ask_gymnasium(probe)
+
+    def _check_observations(self, probe: Probe, survey: Survey, outside: str | None) -> None:
+        if outside:
+            remedy = (
+                "Training does not clip it, so look for a wrong unit or a runaway state, or widen the space."
+            )
+            self._add("bounds", self.is_own, f"The {outside}. {remedy}")
+        space, spec = probe.codec.observation_space, probe.spec
+        if not survey.varies.any() and not all(_has_one_value(leaf) for _, leaf in leaves(space)):
+            message = (
+                f"The observation never changed in {survey.steps:,} steps, so a policy has nothing to go by."
+            )
+            self._add("constant", self.is_own, message)
+        elif self.is_own and survey.returns and (names := _constant_features(probe, survey)):
+            listed = ", ".join(names[:5]) + f" and {len(names) - 5:,} more" * (len(names) > 5)
+            self._add("constant", False, f"Under random actions, {listed} never changed.")
+        if not spec.image_shape:
+            rows = np.array([moment.obs for moment in survey.opening]).reshape(-1, *spec.obs_shape)
+            moments = Moments(spec.obs_shape)
+            moments.add(rows)
+            Normalizer(spec).report_losses(rows, moments)
+        if _has_goals(space) and self.config.buffer.name != "her":
+            message = (
+                f"The observation has goals, and buffer={self.config.buffer.name} does not relabel them."
+            )
+            self._add("goal", False, message, "buffer=her" if (CONF / "buffer/her.yaml").exists() else None)
+
+    def _check_episodes(self, survey: Survey) -> None:
+        longest, limit = max(map(len, survey.rewards)), self.config.eval.max_steps
+        if longest <= limit:
+            if not survey.returns:
+                message = (
+                    f"No episode ended in {survey.steps:,} steps. --seconds and --steps let the check go on."
+                )
+                self._add("endless", False, message)
+        elif survey.returns or self.config.env.max_episode_steps:
+            message = (
+                f"An episode went on for {longest:,} steps, and evaluation stops at eval.max_steps={limit}."
+            )
+            self._add("endless", False, f"{message} Raise that, or lower env.max_episode_steps.")
+        else:
+            message = (
+                f"No episode ended in {longest:,} steps, so training would see only one start and no score."
+            )
+            self._add(
+                "endless", self.is_own, f"{message} Set env.max_episode_steps.", "env.max_episode_steps=1000"
+            )
+
+    def _check_rewards(self, probe: Probe, survey: Survey) -> None:
+        """Plays the same seeds with other actions, the episodes with the rarest returns first."""
+        usual = statistics.median(survey.returns or [0])
+        episodes = sorted(enumerate(survey.rewards, 1), key=lambda pair: -abs(sum(pair[1]) - usual))
+        values = {reward for rewards in survey.rewards for reward in rewards}
+        deadline, compared = time.monotonic() + self.seconds, 0
+        for episode, rewards in episodes:
+            if rewards and time.monotonic() < deadline:
+                probe.start(episode)
+                for reward, moment in zip(rewards, probe.play(OTHER + episode, holds=True), strict=False):
+                    ends = moment.step == len(rewards) and episode <= len(survey.returns)
+                    # How long an episode lasts matters unless nothing is ever paid.
+                    if moment.reward != reward or (moment.ends != ends and values != {0}):
+                        return
+                    compared += 1
+                    if moment.ends:
+                        break
+        if not survey.returns and compared < FEWEST_STEPS:
+            return
+        steps, is_sparse = survey.steps + compared, len(values) == 1
+        if is_sparse:
+            message = (
+                f"The reward was {values.pop():g} at each of {steps:,} random steps, whatever the action. "
+                "An agent learns nothing until it finds another: check the reward, or add one for progress."
+            )
+        else:
+            message = (
+                f"The reward ignores the action: with the same seeds, other actions got the same rewards "
+                f"for {compared:,} steps. Check that step uses the action."
+            )
+        has_goals = _has_goals(probe.codec.observation_space)
+        self._add("reward", self.is_own and not (is_sparse and has_goals), message)
+
+    def _report_seeds(self, difference: str) -> None:
+        message = f"Seeds do not repeat. With the same seeds and actions, a new env differed: {difference}."
+        cause = next((each for each in self.findings if each.check == "seeds"), None)
+        if cause:
+            self.findings.remove(cause)
+        advice = f"Look for the clock, or for state in a class or module. {USE_THE_SEED}"
+        self._add("seeds", True, f"{message} {cause.message if cause else advice}")
+
+    def _report_leak(self, difference: str, saves: bool) -> None:
+        message = (
+            f"State survives a reset. With the same seeds and actions, a used env differed: {difference}."
+        )
+        if saves:
+            self._add("reset", False, f"{message} If that is a curriculum, all is well.")
+        elif self.config.env.reseed:
+            remedy = "Set it in reset. If it is meant to last, give the env state_dict and load_state_dict."
+            self._add("reset", True, f"{message} {remedy}")
+
+    def _interrupt(self, probe: Probe, steps: int) -> tuple[State, list[Moment]]:
+        """A save in the middle of an episode, as a checkpoint holds it, and how the env went on."""
+        for moment in itertools.islice(probe.play(RESUMED), 20):
+            if moment.step > 2 and not moment.ends:
+                break
+        probe.where = "as it was saved"
+        with TemporaryDirectory() as folder:
+            archive.write(Path(folder, "env.pt"), probe.ask("save"))
+            snapshot = archive.read(Path(folder, "env.pt"))
+        return snapshot, list(itertools.islice(probe.play(RESUMED), steps))
+
+    def _check_resume(self, probe: Probe, snapshot: State, expected: list[Moment], saves: bool) -> None:
+        probe.where = "as it was restored"
+        probe.view, reason = probe.ask("load", snapshot, calls=self.steps)
+        if not reason and (reason := first_difference(expected, probe.play(RESUMED))) and saves:
+            reason += ". Check that state_dict holds all that changes"
+        if reason and not any(each.check == "reset" and each.is_problem for each in self.findings):
+            self._add("resume", True, f"A resume would not be exact: {reason}.")
+
+    def _ask_gymnasium(self, probe: Probe) -> None:
+        if objection := probe.ask("ask_gymnasium", calls=100):
+            message = f"rltrain takes this env as it is, but Gymnasium's checker objects: {objection}"
+            self._add("gymnasium", False, message)
+
+    def _add(self, check: str, is_problem: bool, message: str, override: str | None = None) -> None:
+        if all(finding.message != message for finding in self.findings):
+            self.findings.append(Finding(check, is_problem, message, override))
+
+    @contextmanager
+    def _notices_as(self, check: str, is_problem: bool, override: str | None = None) -> Iterator[None]:
+        with notices.channel(lambda message: self._add(check, is_problem, message, override)):
+            yield
+
+
+def _has_goals(space: spaces.Space) -> bool:
+    return isinstance(space, spaces.Dict) and {"achieved_goal", "desired_goal"} <= space.keys()
+
+
+def _has_one_value(leaf: spaces.Space) -> bool:
+    return (
+        leaf.n == 1
+        if isinstance(leaf, spaces.Discrete)
+        else isinstance(leaf, spaces.Box) and (leaf.low == leaf.high).all()
+    )
+
+
+def _constant_features(probe: Probe, survey: Survey) -> list[str]:
+    """Of real-valued parts: it is no surprise that chance never shows some pixel or category."""
+    codec, names = probe.codec.observations, list[str]()
+    if not codec.vectors:
+        return names
+    varies, start = survey.varies.reshape(-1, *codec.shape).any(axis=0), codec.pixels
+    for vector in codec.vectors:
+        if vector.leaf.dtype.kind == "f":
+            still = ~varies[start : start + vector.size].reshape(vector.leaf.shape)
+            places = (
+                (*vector.path, *index)
+                for index in np.argwhere(still & (vector.leaf.low < vector.leaf.high)).tolist()
+            )
+            names += ["observation" + "".join(f"[{key!r}]" for key in place) for place in places]
+        start += vector.size
+    return names

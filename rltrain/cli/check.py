@@ -1,0 +1,111 @@
+"""rltrain check env=... [key=value ...]"""
+
+import json
+import shlex
+import statistics
+import sys
+from contextlib import redirect_stdout
+from typing import Any
+
+import numpy as np
+from rich.text import Text
+
+from rltrain.base.cores import available
+from rltrain.base.errors import ConfigError
+from rltrain.cli import Parser
+from rltrain.cli.evaluate import at_least
+from rltrain.config import compose
+from rltrain.config.arguments import parse
+from rltrain.runs.console import make_console, score
+
+SLOW = 500  # steps a second; below it, workers repay their cost
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser(
+        prog="rltrain check",
+        description="Play an env at random, and exit with 1 if it has something that would spoil a run.",
+    )
+    parser.add_argument("overrides", nargs="*", metavar="key=value", default=[], help="as for training")
+    parser.add_argument("--config-dir", metavar="DIR", help="look for your own YAML files there too")
+    parser.add_argument("--steps", type=at_least(1), default=10_000, help="to play (default: %(default)s)")
+    parser.add_argument(
+        "--seconds", type=at_least(1), default=3, help="or as many as fit in (default: %(default)s)"
+    )
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    flags = parser.parse_intermixed_args(argv)
+    keys = {override.partition("=")[0] for override in flags.overrides}
+    if not keys & {"env", "env.id"}:
+        raise ConfigError("Name the env to check, as in rltrain check env=./reach.py:Reach.")
+    words = ["agent=auto"] * ("agent" not in keys) + flags.overrides
+    words += ["--config-dir", flags.config_dir] if flags.config_dir else []
+    arguments = parse(words)
+    config = compose.to_config(compose.compose(arguments), arguments)
+
+    from rltrain.check.examination import Examination
+
+    with redirect_stdout(sys.stderr):  # whatever the env prints must not end up in the JSON
+        found = Examination(config, flags.steps, flags.seconds)
+    words += [finding.override for finding in found.findings if finding.override]
+    if 0 < found.steps_per_second < SLOW and available() > 1 and config.eval.episodes and config.env.replay:
+        words += (
+            []
+            if keys & {"env.workers", "env.num_envs"}
+            else ["env.workers=true", f"env.num_envs={available()}"]
+        )
+    returns = found.survey.returns if found.survey else []
+    with np.printoptions(threshold=8, edgeitems=2, precision=3):
+        observations, actions = (
+            (" ".join(str(space).split()) for space in found.spaces) if found.spaces else (None, None)
+        )
+    result = {
+        "env": config.env.label,
+        "ok": not found.has_problems,
+        "observation_space": observations,
+        "action_space": actions,
+        "steps": found.survey.steps if found.survey else 0,
+        "steps_per_second": found.steps_per_second or None,
+        "episodes": len(returns),
+        "mean_length": statistics.fmean(map(len, found.survey.rewards[:-1]))
+        if found.survey and returns
+        else None,
+        "chance_return": statistics.fmean(returns) if returns else None,
+        "chance_std": statistics.pstdev(returns) if returns else None,
+        "problems": [each._asdict() for each in found.findings if each.is_problem],
+        "notes": [each._asdict() for each in found.findings if not each.is_problem],
+        "command": shlex.join(["rltrain", *words]),
+    }
+    for finding in (*result["problems"], *result["notes"]):  # type: ignore[misc]
+        del finding["is_problem"]
+    if flags.json:
+        print(json.dumps(result))
+    else:
+        _show(result)
+    return int(found.has_problems)
+
+
+def _show(result: dict[str, Any]) -> None:
+    console = make_console()
+
+    def row(label: str, text: str, style: str = "bold") -> None:
+        console.print(Text.assemble((f"{label:<14}", style), text))
+
+    if result["observation_space"]:
+        row("Observations", result["observation_space"])
+        row("Actions", result["action_space"])
+    if speed := result["steps_per_second"]:
+        row("Speed", f"{speed:,.{0 if speed >= 10 else 2}f} steps/s")
+    if result["episodes"]:
+        chance = f"{score(result['chance_return'])} ± {score(result['chance_std'])}"
+        episodes = f"{result['episodes']:,} episode{'s' * (result['episodes'] > 1)}"
+        row("Chance", f"{chance}, over {episodes} of about {result['mean_length']:,.0f} steps")
+    for label, style, key in (("Problem", "bold red", "problems"), ("Note", "bold yellow", "notes")):
+        for finding in result[key]:
+            console.print()
+            if finding["traceback"]:
+                console.print(finding["traceback"].rstrip())
+            row(label, finding["message"], style)
+    verdict = (
+        "Found nothing that spoils a run. To train:" if result["ok"] else "Once that is mended, train with:"
+    )
+    console.print(f"\n{verdict}\n  {result['command']}")

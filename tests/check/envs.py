@@ -1,0 +1,163 @@
+"""A sound env, and one for each way to spoil it."""
+
+import itertools
+import time
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+
+class Sound(gym.Env):
+    observation_space = spaces.Box(-20, 20, (2,))
+    action_space = spaces.Discrete(3)
+
+    def __init__(self, length=10):
+        self.length = length
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x, self.t = self.np_random.uniform(-1, 1), 0
+        return self.observe(), self.info()
+
+    def step(self, action):
+        self.x, self.t = float(np.clip(self.x + action - 1, -15, 15)), self.t + 1
+        return self.observe(), self.reward(), False, self.t == self.length, self.info()
+
+    def observe(self):
+        return np.float32([self.x, self.t % 10])
+
+    def reward(self):
+        return -abs(self.x)
+
+    def info(self):
+        return {}
+
+
+class Outside(Sound):
+    observation_space = spaces.Box(np.float32([-20, 0]), np.float32([20, 8]))
+
+
+class NotFinite(Sound):
+    def reward(self):
+        return np.nan if self.t == 4 else super().reward()
+
+
+class Raises(Sound):
+    def reward(self):
+        return 1 / (self.t - 7)
+
+
+class Hangs(Sound):
+    def reward(self):
+        return time.sleep(60)
+
+
+class Leaks(Sound):
+    wear = 0
+
+    def reward(self):
+        self.wear += 1
+        return super().reward() - self.wear
+
+
+class Curriculum(Leaks):
+    def state_dict(self):
+        return {"wear": self.wear, "x": self.x, "t": self.t}
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
+
+class Forgets(Sound):
+    def state_dict(self):
+        return {"x": self.x}
+
+    load_state_dict = Curriculum.load_state_dict
+
+
+class Unsavable(Forgets):
+    def state_dict(self):
+        return {"x": {self.x}}
+
+
+class OwnGenerator(Sound):
+    def __init__(self):
+        super().__init__()
+        self.rng = np.random.default_rng()
+
+    def reward(self):
+        return super().reward() + self.rng.normal()
+
+
+class UnusedGenerator(OwnGenerator):
+    reward = Sound.reward
+
+
+class Shared(Sound):
+    calls = itertools.count()
+
+    def reward(self):
+        return super().reward() + next(self.calls)
+
+
+class Rewinds(Sound):
+    day = 0
+
+    def reset(self, *, seed=None, options=None):
+        self.day = 0 if seed is not None else self.day + 1
+        return super().reset(seed=seed)
+
+    def info(self):
+        return {"day": self.day}
+
+
+class Deaf(Sound):
+    def reward(self):
+        return self.np_random.normal()
+
+
+class NeverPays(Sound):
+    def reward(self):
+        return 0.0
+
+
+class RarelyPays(Sound):
+    def reward(self):
+        return float(self.x > 7)
+
+
+class Survival(Sound):
+    def step(self, action):
+        obs, _, _, truncated, info = super().step(action)
+        return obs, 1.0, abs(self.x) > 3, truncated, info
+
+
+class Blind(Sound):
+    def observe(self):
+        return np.zeros(2, np.float32)
+
+
+class DeadSensor(Sound):
+    def observe(self):
+        return np.float32([self.x, 1])
+
+
+class Masked(Sound):
+    def info(self):
+        return {"action_mask": np.array([True, self.t % 2, True], bool)}
+
+
+class Goals(NeverPays):
+    observation_space = spaces.Dict(dict.fromkeys(("achieved_goal", "desired_goal"), Sound.observation_space))
+
+    def observe(self):
+        return {"achieved_goal": super().observe(), "desired_goal": -super().observe()}
+
+
+class Loose(Sound):
+    """Gives float64, and prints."""
+
+    def observe(self):
+        print("observing")
+        return super().observe().astype(float)
