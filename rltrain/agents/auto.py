@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from rltrain.agents.base import Agent
 from rltrain.agents.returns import RewardScale, discounted_sums
-from rltrain.base.spec import Array, Batch, Metrics, Spec, Step
+from rltrain.base.spec import ACTION_KINDS, Array, Batch, Metrics, Spec, Step
 from rltrain.config.fields import Amount, Fraction, Number, Positive, Resumable, Shaping, Size, at_most
 from rltrain.config.schema import AgentConfig, Widths
 from rltrain.networks import make_network
@@ -39,6 +39,7 @@ class AutoConfig(AgentConfig):
 
 
 class Auto(Agent):
+    actions = ACTION_KINDS
     config: AutoConfig
     config_class = AutoConfig
 

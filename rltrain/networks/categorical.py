@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from rltrain.base.spec import Spec
 from rltrain.config.schema import AgentConfig
-from rltrain.networks import make_network
+from rltrain.networks import heads, make_network
 from rltrain.networks.distributions import Actions
 
 LARGEST_VALUE = 10.0  # in units of `RewardScale`: twice the largest return seen
@@ -64,7 +64,7 @@ class CategoricalCritic(nn.Module):
         self, spec: Spec, config: AgentConfig, space: Actions, support: Support, hidden: list[int] | None
     ) -> None:
         super().__init__()
-        self.support, self.count = support, len(support.atoms)
+        self.spec, self.support, self.count = spec, support, len(support.atoms)
         outputs = self.count + space.choices
         self.network = make_network(spec, config, outputs, action_size=space.continuous, hidden=hidden)
 
@@ -72,5 +72,5 @@ class CategoricalCritic(nn.Module):
         outputs = self.network(obs, continuous) if continuous.shape[1] else self.network(obs)
         log_chances, advantages = outputs[:, : self.count].log_softmax(dim=1), outputs[:, self.count :]
         if advantages.shape[1]:
-            advantages = ADVANTAGE_SCALE * (advantages - advantages.mean(dim=1, keepdim=True))
+            advantages = ADVANTAGE_SCALE * heads.centered(self.spec, advantages)
         return CriticOutput(log_chances, (log_chances.exp() * self.support.atoms).sum(dim=1), advantages)

@@ -1,4 +1,4 @@
-"""An actor's distribution: a squashed Gaussian for continuous actions, and a softmax for a choice."""
+"""An actor's distribution: a squashed Gaussian for continuous actions, and a softmax for each choice."""
 
 import math
 from typing import NamedTuple
@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from rltrain.base.spec import Spec
+from rltrain.networks import heads
 from rltrain.networks.normalizer import Normalizer
 from rltrain.networks.policy import (
     LOG_SQRT_2PI,
@@ -17,8 +18,6 @@ from rltrain.networks.policy import (
     Policy,
     SquashedGaussianPolicy,
 )
-
-FORBIDDEN = -1e30  # a masked choice's logit; an infinity would give NaN where nothing is allowed
 
 
 def squashed_gaussian(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -39,35 +38,43 @@ class ActorOutput(NamedTuple):
 
 
 class Actions:
-    """An action as `continuous` numbers and a pick among `choices`. Either may be 0."""
+    """An action as `continuous` numbers and a pick in each part, of `choices` in all. Either may be 0."""
 
     def __init__(self, spec: Spec) -> None:
-        self.spec = spec
-        self.continuous, self.choices = (0, spec.action_size) if spec.discrete else (spec.action_size, 0)
-        self.outputs = 2 * self.continuous + self.choices  # of the actor
+        self.spec, self.continuous, self.choices = spec, spec.continuous_size, spec.mask_size
+        self.outputs = 2 * self.continuous + self.choices  # of the actor: means, logits, log deviations
 
     def policy(self, normalizer: Normalizer, actor: nn.Module) -> Policy:
-        return (CategoricalPolicy if self.choices else SquashedGaussianPolicy)(self.spec, normalizer, actor)
+        return (SquashedGaussianPolicy if self.continuous else CategoricalPolicy)(
+            self.spec, normalizer, actor
+        )
 
     def sample(self, outputs: Tensor, noise: Tensor, mask: Tensor | None) -> ActorOutput:
         nothing = outputs.new_zeros(len(outputs), 0)
-        if self.choices:
+        if not self.continuous:
             return ActorOutput(nothing, outputs.new_zeros(len(outputs)), self.log_softmax(outputs, mask))
-        return ActorOutput(*squashed_gaussian(outputs, noise), nothing)
+        if not self.choices:
+            return ActorOutput(*squashed_gaussian(outputs, noise), nothing)
+        mean, logits, log_std = outputs.split([self.continuous, self.choices, self.continuous], dim=1)
+        gaussian = squashed_gaussian(torch.cat([mean, log_std], dim=1), noise)
+        return ActorOutput(*gaussian, self.log_softmax(logits, mask))
 
     def split(self, action: Tensor) -> tuple[Tensor, Tensor]:
-        """Stored actions as their continuous part [B, continuous] and their one-hot choice [B, choices]."""
-        nothing = torch.zeros(len(action), 0, device=action.device)
-        if self.choices:
-            return nothing, (action[:, None] == torch.arange(self.choices, device=action.device)).float()
-        return action, nothing
+        """Stored actions as their continuous part [B, continuous] and their one-hot choices [B, choices]."""
+        if not self.choices:
+            return action, action.new_zeros(len(action), 0)
+        continuous, indices = heads.separate(self.spec, action)
+        return continuous, heads.one_hot(self.spec, indices)
 
     def log_softmax(self, logits: Tensor, mask: Tensor | None) -> Tensor:
-        return (logits if mask is None else logits.masked_fill(~mask, FORBIDDEN)).log_softmax(dim=1)
+        return heads.log_softmax(self.spec, logits, mask)
 
     def cross_entropy(self, log_goal: Tensor, log_chances: Tensor) -> Tensor:
         return -(log_goal.exp() * log_chances).sum(dim=1)
 
     def most_entropy(self, mask: Tensor | None) -> Tensor | float:
         """Of uniform choices, averaged over the batch."""
-        return math.log(self.choices) if mask is None else mask.float().sum(dim=1).clamp(min=1).log().mean()
+        if mask is None:
+            return sum(map(math.log, self.spec.choices))
+        counts = [head.sum(dim=-1, keepdim=True) for head in heads.split(self.spec, mask.float())]
+        return heads.join(counts).clamp(min=1).log().sum(dim=1).mean()

@@ -38,12 +38,15 @@ class Bursts(Noise):
 
     def act(self, policy: Policy, obs: Array, mask: Array | None) -> tuple[Array, Extras]:
         action = policy.sample(obs, mask, self.rng)
-        if self.spec.discrete and (slips := self.rng.random(len(obs)) < self.config.epsilon_choice).any():
-            action[slips] = random_actions(self.spec, len(obs), mask, self.rng)[slips]
+        if self.spec.choices:
+            chosen = self.indices(action)
+            if (slips := self.rng.random(chosen.shape) < self.config.epsilon_choice).any():
+                chosen[slips] = self.indices(random_actions(self.spec, len(obs), mask, self.rng))[slips]
         if not self.epsilon:
             return action, {}
         if mask is not None:
-            self.left[~mask[np.arange(len(mask)), self.held]] = 0
+            places = self.indices(self.held).astype(int) + np.cumsum([0, *self.spec.choices[:-1]])
+            self.left[~np.take_along_axis(mask, places, axis=1).all(axis=1)] = 0
         longest, epsilon = self.config.longest, self.epsilon
         mean_length = math.log(longest + 0.5) + np.euler_gamma
         chance = epsilon / (epsilon + mean_length * (1 - epsilon))
@@ -56,6 +59,10 @@ class Bursts(Noise):
             action[bursting] = self.held[bursting]
             self.left -= bursting
         return action, {}
+
+    def indices(self, action: Array) -> Array:
+        """A view of the discrete parts: [rows, parts]."""
+        return action.reshape(len(action), -1)[:, self.spec.continuous_size :]
 
     def on_reset(self, rows: Array) -> None:
         self.left[rows] = 0

@@ -22,6 +22,7 @@ pytestmark = pytest.mark.usefixtures("workdir")
 SMALL = "preset=none device=cpu agent.hidden=[32] agent.batch_size=64 env.action_mask=true"
 AGENTS = {
     "ppo": ("agent=ppo agent.lr=0.01 train.rollout_steps=128 train.train_steps=8", 2500),
+    "auto": ("agent=auto train.warmup_steps=100 noise.epsilon_steps=500", 1200),
     "dqn": ("agent=dqn agent.lr=0.005 train.warmup_steps=100", 1000),
 }
 
@@ -68,7 +69,7 @@ class Drive(gym.Env):
         return self.cue, (np.mean(fits) + speed) / 2, True, False, {}
 
 
-CASES = [("ppo", Orders), ("dqn", Orders), ("ppo", Drive)]
+CASES = [("ppo", Orders), ("dqn", Orders), ("ppo", Drive), ("auto", Orders), ("auto", Drive)]
 
 
 def test_the_heads_arithmetic():
@@ -116,7 +117,11 @@ class Long(Drive):
 
 @pytest.mark.parametrize(
     ("agent", "env"),
-    [("ppo", Long), ("dqn", type("Wide", (Counter,), {"action_space": MultiDiscrete([10] * 10)}))],
+    [
+        ("ppo", Long),
+        ("auto", Long),
+        ("dqn", type("Wide", (Counter,), {"action_space": MultiDiscrete([10] * 10)})),
+    ],
 )
 def test_exact_resume(agent, env):
     check_exact(f"agent={agent} env.num_envs=2 env.action_mask={env is Long}", env=env)

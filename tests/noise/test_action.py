@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from rltrain.base.spec import Progress, Spec
-from rltrain.networks.policy import best_allowed
 from tests.rigs import noise_of
 
 
@@ -105,6 +104,8 @@ def test_epsilon_after_250_steps_in_5_episodes(keys, epsilon):
 )
 def test_each_row_draws_for_itself_among_its_allowed_actions(epsilon, mask, shares):
     q, masks = np.tile(np.arange(4.0), (10_000, 1)), mask and np.tile(mask, (10_000, 1))
-    policy = SimpleNamespace(act=best_allowed)
+    policy = SimpleNamespace(
+        act=lambda scores, mask: np.where(True if mask is None else mask, scores, -np.inf).argmax(1)
+    )
     actions, _ = epsilon_greedy(Progress(), epsilon_start=epsilon).act(policy, q, masks)
     assert np.bincount(actions, minlength=4) / 10_000 == pytest.approx(shares, rel=0.1)
