@@ -8,7 +8,7 @@ from rltrain.engine.compiler import ops, program, runtime
 from rltrain.engine.compiler.lower import lower
 from rltrain.engine.compiler.program import Program
 from rltrain.engine.compiler.runtime import DONE, FAILED, Team
-from rltrain.engine.tracing.record import Trace, Untraceable
+from rltrain.engine.tracing.record import Hopeless, Trace
 
 
 class Compiled:
@@ -31,9 +31,8 @@ class Compiled:
             with compiling():
                 self.programs.append(Program(lower(trace, self.bfloat16), trace.mark, self.team.size))
         except Exception as error:
-            raise Untraceable(
-                f"cannot be compiled ({error!r:.80})", "report it as a fault of rltrain's"
-            ) from error
+            what = f"cannot be compiled ({error!r:.80})"
+            raise Hopeless(what, "report it as a fault of rltrain's") from error
         self.tape = program.tape(self.programs)
         self.helpers = max(each.threads for each in self.programs) - 1
 

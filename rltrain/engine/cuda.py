@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rltrain.engine.tracing.record import Call, Ref, Trace, Untraceable, leaves, mapped, refs
+from rltrain.engine.tracing.record import Call, Hopeless, Ref, Trace, Untraceable, leaves, mapped, refs
 from rltrain.engine.tracing.recorder import Draw
 
 
@@ -19,18 +19,9 @@ class Graph:
         self.inputs: dict[int, Tensor] = dict(trace.constants)  # a run works on copies of these
         self.draws: list[tuple[Call, Tensor]] = []
         self.calls = [call for call in trace.calls if not self._on_host(call)]
-        written = {ref.storage for call in self.calls for ref in call.changed}
-        self.made = [
-            (flat, number)
-            for number, flat in trace.state.items()
-            if number in written
-            or any(
-                ref.storage == number
-                for call in self.calls
-                for ref in refs(call.result)
-                if call.op is not None
-            )
-        ]
+        outputs = refs([(call.changed, call.result) for call in self.calls if call.op is not None])
+        written = {ref.storage for ref in outputs}
+        self.made = [(flat, number) for number, flat in trace.state.items() if number in written]
         self.has_guards = any(call.op is None for call in self.calls)
         self.backups = [flat.clone() for flat, _ in self.made]
         self.holds = torch.ones((), dtype=torch.bool, device=device)
@@ -51,7 +42,8 @@ class Graph:
 
     def _on_host(self, call: Call) -> bool:
         """Whether it is done outside the graph: a NumPy draw before each run, or an upload, once."""
-        inputs = {ref.storage for ref in refs((call.args, call.kwargs))}
+        arguments, on_host = refs((call.args, call.kwargs)), self.trace.on_host
+        inputs = {ref.storage for ref in arguments}
         if isinstance(call.op, Draw) and not inputs:
             place = torch.zeros(call.result.shape, dtype=call.result.dtype, device=self.device)
             self.inputs[call.result.storage] = place
@@ -59,16 +51,10 @@ class Graph:
             return True
         outputs = {ref.storage for ref in refs((call.result, call.changed))}
         # A constant number on the host may go into any operation, which takes its value.
-        is_mixed = (
-            all(
-                ref.storage in self.inputs and not ref.shape
-                for ref in refs((call.args, call.kwargs))
-                if ref.storage in self.trace.on_host
-            )
-            and "copy" not in str(call.op)
-            and inputs - self.trace.on_host
-        )
-        if not isinstance(call.op, Draw) and (not (inputs | outputs) & self.trace.on_host or is_mixed):
+        from_host = [ref for ref in arguments if ref.storage in on_host]
+        are_numbers = all(ref.storage in self.inputs and not ref.shape for ref in from_host)
+        is_mixed = are_numbers and inputs - on_host and "copy" not in str(call.op)
+        if not isinstance(call.op, Draw) and (is_mixed or not (inputs | outputs) & on_host):
             return False
         if call.random or not inputs <= self.inputs.keys() - {each.result.storage for each, _ in self.draws}:
             remedy = "keep it on the GPU, as capturable=True does for an optimiser"
@@ -110,9 +96,7 @@ class Graphs:
         try:
             self.graphs.append(Graph(trace, self.device))
         except RuntimeError as error:
-            raise Untraceable(
-                f"cannot be captured ({error!r:.80})", "avoid what waits for the GPU"
-            ) from error
+            raise Hopeless(f"cannot be captured ({error!r:.80})", "avoid what waits for the GPU") from error
 
     def run(self) -> bool:
         guess = self.follows.get(self.last)

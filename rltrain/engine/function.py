@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from itertools import takewhile
+from operator import eq
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -10,9 +12,9 @@ from torch import Tensor
 
 from rltrain.agents.updater import Total
 from rltrain.engine.tracing.numbers import as_tensor, plain
-from rltrain.engine.tracing.record import Trace, Untraceable
+from rltrain.engine.tracing.record import Hopeless, Trace, Untraceable
 from rltrain.engine.tracing.recorder import Recorder
-from rltrain.engine.tracing.slots import Cell, Slot, can_be_cell, kind_of
+from rltrain.engine.tracing.slots import Cell, Guards, Slot, can_be_cell, kind_of
 from rltrain.engine.tracing.tracer import ALONE, Cells, Tracer
 
 MOST_PATHS = 12
@@ -47,6 +49,7 @@ class Function:
     def __init__(self, function: Callable[[], tuple[Any, ...]], root: Any, backend: Backend) -> None:
         self.function, self.root, self.backend = function, root, backend
         self.paths: list[Tracer] = []
+        self.guards = Guards()
         self.cells: Cells = {}
         self.tallies: dict[tuple[str, ...], Tally] = {}
         self.results: list[Tensor] = []
@@ -63,13 +66,12 @@ class Function:
 
     def check_guards(self) -> None:
         """Drops the traces if the Python state that they took as fixed has changed."""
-        if not all(path.guards.hold() for path in self.paths):
-            changed = [slot for path in self.paths for slot in path.guards.changed()]
-            self.add_cells([slot for slot in changed if can_be_cell(slot, slot.read())])
+        if not self.guards.hold():
+            self.add_cells([slot for slot in self.guards.changed() if can_be_cell(slot, slot.read())])
 
     def add_cells(self, slots: list[Slot]) -> None:
         self.cells |= {slot.identity: Cell(slot, self.backend.device) for slot in slots}
-        self.paths.clear()
+        self.paths, self.guards = [], Guards()
         self.backend.clear()
 
     def load(self) -> bool:
@@ -114,7 +116,7 @@ class Function:
             if path.trace.branches == tracer.trace.branches:
                 if call := tracer.trace.difference(path.trace):
                     what = "depends on something that changes out of sight"
-                    raise Untraceable(what, "keep it in an attribute", call.line)
+                    raise Hopeless(what, "keep it in an attribute", call.line)
                 return True
         return False
 
@@ -127,16 +129,13 @@ class Function:
                 self._admit(tracer)
             expected = self._plain_call(tracer) if is_new and tracer.watch.users_code else None
             if not self.backend.run():
-                raise Untraceable(
-                    "took a branch that rounding decides", "avoid it", self._last_branch(tracer)
-                )
+                raise Untraceable("took a branch that rounding decides", "avoid it", self._fork(tracer))
             self.store()
             tracer.add_to_state()
             if expected and not _agree(*expected, self.results, _values(tracer)):
                 tracer.rewind()
-                raise Untraceable(
-                    "gives other results when it is traced", "make it independent of the types of its numbers"
-                )
+                remedy = "make it independent of the types of its numbers"
+                raise Hopeless("gives other results when it is traced", remedy)
             if tracer.additions:
                 self.add_cells([])
 
@@ -144,32 +143,20 @@ class Function:
         self.traces += 1
         if len(self.paths) == MOST_PATHS:
             what = f"takes more than {MOST_PATHS} different paths"
-            raise Untraceable(what, "use torch.where or tensor indices", self._last_branch(tracer))
+            raise Hopeless(what, "use torch.where or tensor indices", self._fork(tracer))
         if self.traces > FREE_TRACES + self.calls / CALLS_A_TRACE:
             name = next((slot.name for slot, _ in tracer.additions), None)
             what = f"keeps replacing {name or 'objects that it uses'}"
-            raise Untraceable(what, "change tensors in place", tracer.watch.line_of(name or ""))
+            raise Hopeless(what, "change tensors in place", tracer.watch.line_of(name or ""))
         self.backend.add(tracer.trace)
         self.paths.append(tracer)
+        tracer.add_guards(self.guards)
 
-    def _last_branch(self, tracer: Tracer) -> str | None:
+    def _fork(self, tracer: Tracer) -> str | None:
         """The line at which this path leaves the nearest known one."""
         branches = tracer.trace.branches
-        shared = max(
-            (
-                next(
-                    (
-                        i
-                        for i, pair in enumerate(zip(branches, path.trace.branches, strict=False))
-                        if pair[0] != pair[1]
-                    ),
-                    0,
-                )
-                for path in self.paths
-            ),
-            default=0,
-        )
-        return branches[shared][0] if branches else None
+        shared = [sum(takewhile(bool, map(eq, branches, path.trace.branches))) for path in self.paths]
+        return branches[min(max(shared, default=0), len(branches) - 1)][0] if branches else None
 
     def _record(self, recorder: Recorder) -> None:
         metrics, *results = self.function()
@@ -179,7 +166,7 @@ class Function:
                 torch.zeros(x.shape, dtype=x.dtype, device=x.device) for x in results
             ]
             if [(x.shape, x.dtype) for x in results] != [(x.shape, x.dtype) for x in self.results]:
-                raise Untraceable("returns tensors of changing shapes", "keep them the same")
+                raise Hopeless("returns tensors of changing shapes", "keep them the same")
             if names and names not in self.tallies:
                 self.tallies[names] = Tally(
                     names, torch.zeros(len(names) + 1, dtype=torch.float64, device=device)

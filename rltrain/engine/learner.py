@@ -1,6 +1,7 @@
 """Lets an agent learn with updaters that replay its traces."""
 
 import copy
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -20,11 +21,13 @@ from rltrain.engine.cpu import Compiled
 from rltrain.engine.cuda import Graphs
 from rltrain.engine.function import Backend
 from rltrain.engine.tables import Mirror, mirror_if_it_fits
-from rltrain.engine.tracing.record import is_users
+from rltrain.engine.tracing.record import Hopeless, Untraceable, is_users
 from rltrain.engine.updater import StagedUpdater
 from rltrain.networks.policy import random_actions
 
-REHEARSED_UPDATES = 2
+REHEARSED_UPDATES = 4
+# Updates that cannot be traced run eagerly. Beyond the first few, they must be rarer than one in so many.
+FREE_MISSES, UPDATES_A_MISS = 3, 100
 
 
 class Engine:
@@ -40,6 +43,7 @@ class Engine:
         self.mirrors: dict[Buffer, Mirror | None] = {}
         self.is_eager = False
         self.gave_up: str | None = None  # why it became eager during the run
+        self.misses = 0
         self.is_rehearsing = False
 
     def learn(self, buffer: Any, train_steps: int) -> Metrics:
@@ -73,39 +77,53 @@ class Engine:
     def can_hold(self, source: Any) -> bool:
         return isinstance(source, tuple) or self.mirror(source) is not None
 
-    def give_up(self, reason: str) -> None:
-        """For the rest of the run, resumed stretches included, so that a resume stays exact."""
+    def fall_back(self, reason: Untraceable) -> None:
+        """Before an update that has to run eagerly."""
         if self.is_rehearsing:
             raise _Obstacle(reason)
         if self.config.engine == "fused":
             raise ConfigError(f"device.engine=fused cannot run this: {reason}. Use device.engine=auto.")
+        self.misses += 1
+        if isinstance(reason, Hopeless) or self.misses > FREE_MISSES + self.agent.updates / UPDATES_A_MISS:
+            self._give_up(str(reason))
+        else:
+            notify(f"Some updates run in plain PyTorch, since {reason}.")
+
+    def _give_up(self, reason: str) -> None:
+        """For the rest of the run, resumed stretches included, so that a resume stays exact."""
         self.is_eager, self.gave_up = True, reason
         notify(f"Updates go on in plain PyTorch, since {reason}.")
 
     def obstacle(self) -> str | None:
         """What keeps the first updates from being traced. They are tried on made-up steps, and undone."""
         agent, state = self.agent, copy.deepcopy(self.agent.state_dict())
-        self.is_rehearsing = True
+        self.is_rehearsing, reasons = True, []
         try:
-            with globals_preserved():
-                self.learn(_made_up_buffer(agent), REHEARSED_UPDATES)
+            buffer = _made_up_buffer(agent)
+            for _ in range(REHEARSED_UPDATES):
+                try:
+                    with globals_preserved():
+                        self.learn(buffer, 1)
+                except _Obstacle as obstacle:
+                    reasons += obstacle.args
             if not self.updaters:
                 return "its learn calls no self.updater(method), which is what gets traced"
-        except _Obstacle as obstacle:
-            return str(obstacle)
         except Exception:  # it needs the real buffer, or has a mistake that the run will show
             return None
         finally:
             self.is_rehearsing, self.updaters, self.mirrors = False, {}, {}
             agent.load_state_dict(state)
-        return None
+        is_lasting = len(reasons) > 1 or any(isinstance(reason, Hopeless) for reason in reasons)
+        return str(reasons[0]) if is_lasting else None
 
     def state_dict(self) -> State:
-        return {"eager": self.gave_up} if self.gave_up else {}
+        return {"engine": {"misses": self.misses, "gave_up": self.gave_up}} if self.misses else {}
 
     def load_state_dict(self, state: State) -> None:
-        if "eager" in state and self.config.engine != "fused" and not self.is_eager:
-            self.give_up(state["eager"])
+        if "engine" in state and self.config.engine != "fused" and not self.is_eager:
+            self.misses = state["engine"]["misses"]
+            if reason := state["engine"]["gave_up"]:
+                self._give_up(reason)
 
     def close(self) -> None:
         self.team.close()
@@ -118,9 +136,7 @@ class _Obstacle(Exception):
 
 def _made_up_buffer(agent: Agent) -> Buffer:
     spec, rng = agent.spec, np.random.default_rng(0)
-    rows = spec.streams * -(
-        -(2 * agent.config.batch_size + agent.config.n_step * spec.streams) // spec.streams
-    )
+    rows = spec.streams * (math.ceil(2 * agent.config.batch_size / spec.streams) + agent.config.n_step)
     config = ReplayConfig.model_validate({"name": "", "_target_": "", "capacity": rows})
     buffer = (Rollout if agent.on_policy else Replay)(spec, config, agent.config, rng)
     buffer.add(_made_up_steps(spec, rows, rng))

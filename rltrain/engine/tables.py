@@ -29,14 +29,15 @@ class Mirror:
             }
             self.copied = dict.fromkeys(self.rings, 0)
 
-    def sync(self, source: Replay) -> None:
-        """Upload the rows that are new since the last call."""
+    def take(self, source: Any) -> bool:
+        """Uploads the rows that are new since the last call. False for another buffer."""
         for key, copied in self.copied.items():
             ring = self.rings[key]
             for span in ring.spans(max(copied, ring.oldest), ring.written):
                 for name, column in ring.columns.items():
                     self.columns[name][span].copy_(torch.from_numpy(column[span]))
             self.copied[key] = ring.written
+        return source is self.buffer
 
     def gather(self, slots: Tensor, weight: Tensor | None, noise: Tensor | None) -> Batch:
         """What `Replay.batch` gives."""
@@ -62,14 +63,21 @@ class Table:
         self.source = source
         self.columns = [torch.tensor(column, device=device) for column in source]
 
-    def sync(self, source: Any) -> None:
+    def take(self, source: Any) -> bool:
         if source is not self.source:
+            if type(source) is not type(self.source) or _forms(source) != _forms(self.source):
+                return False
             self.source = source
             for place, column in zip(self.columns, source, strict=True):
                 place.copy_(torch.as_tensor(column))
+        return True
 
     def gather(self, rows: Tensor, *_: None) -> Any:
         return type(self.source)(*(column.index_select(0, rows) for column in self.columns))
+
+
+def _forms(columns: Any) -> list[Any]:
+    return [(column.shape, column.dtype) for column in columns]
 
 
 def mirror_if_it_fits(buffer: Replay, device: torch.device) -> Mirror | None:

@@ -81,8 +81,6 @@ def _simplify(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """What training leaves to PyTorch."""
     if op is aten._to_copy.default and (dtype := kwargs.get("dtype") or args[0].dtype) not in DTYPES:
         return args[0].to(torch.float32 if dtype.is_floating_point else torch.int64)  # as for MultiBinary
-    if op is aten.unsafe_split.Tensor:
-        return aten.split(*args, **kwargs)
     if op is aten.convolution.default and not args[6]:  # not a transposed one
         return _convolution(*args[:6], args[8])
     if op is aten.constant_pad_nd.default and min(args[1]) >= 0:

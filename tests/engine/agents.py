@@ -284,12 +284,21 @@ class WithCounter(Plain):
 
 
 class Printing(Plain):
-    """Only a late update cannot be traced."""
+    """Only late updates cannot be traced."""
 
     def loss(self, error):
-        if self.updates == 7:
-            print("seven")  # here
+        if self.updates >= 7:
+            print("late")  # here
         return error.square().mean()
+
+
+class Logging(WithTorchOptim):
+    """Only rare updates cannot be traced, the first among them."""
+
+    def loss(self, error):
+        if self.updates % 7 == 1:
+            print(self.updates)  # here
+        return super().loss(error)
 
 
 class ManyPaths(Plain):

@@ -73,13 +73,29 @@ def test_what_cannot_be_traced_runs_eagerly_and_its_line_is_named(agent):
 )
 def test_a_late_obstacle_gets_a_notice_and_a_resume_remembers_it(agent, cause, capsys):
     rig = rig_of(agent, "auto")
-    with pytest.warns(match=f"go on in plain PyTorch, since {marked_line(agent)}{cause}"):
+    with pytest.warns() as notices:
         assert_like_eager(rig, rig_of(agent, "torch"))
-    assert capsys.readouterr().out == ("seven\n" * 2 if agent is agents.Printing else "")
+    assert f"go on in plain PyTorch, since {marked_line(agent)}{cause}" in str(notices[-1].message)
+    assert capsys.readouterr().out == ("late\n" * 20 if agent is agents.Printing else "")
     resumed = rig_of(agent, "auto").learner
     with pytest.warns(match=cause):
         resumed.load_state_dict(rig.learner.state_dict())
     assert resumed.is_eager
+
+
+def test_a_rare_obstacle_slows_only_its_own_updates(capsys):
+    rig = rig_of(agents.Logging, "auto")
+    with pytest.warns(match=f"Some updates run in plain PyTorch, since {marked_line(agents.Logging)}calls"):
+        assert_like_eager(rig, rig_of(agents.Logging, "torch"))
+    assert capsys.readouterr().out == "1\n8\n15\n" * 2
+    resumed = rig_of(agents.Logging, "auto").learner
+    resumed.load_state_dict(rig.learner.state_dict())
+    assert resumed.misses == 3
+    (function,) = rig.learner.updaters[rig.agent.update].functions
+    traces, rig.learner.misses = function.traces, 0
+    with pytest.warns(match="Some updates"):
+        rig.learn(14)
+    assert not rig.learner.is_eager and function.traces == traces
 
 
 def test_state_that_no_guard_sees_is_found_by_tracing_again(monkeypatch):

@@ -121,7 +121,7 @@ def test_an_update_keeps_to_the_agents_device(cuda, monkeypatch, case):
     agent, buffer, _ = rig_of(case, "meta")
     buffer.add(random_steps(agent.spec, 20, np.random.default_rng(0)))
     mirror = mirror_if_it_fits(buffer, agent.device)
-    mirror.sync(buffer)
+    mirror.take(buffer)
     slots, weight, noise = (
         None if x is None else agent.tensor(x) for x in (*buffer.draw(8), agent.draw_noise())
     )
@@ -133,10 +133,10 @@ def test_only_new_rows_are_uploaded(cuda):
     buffer, rng = buffer_of(BOX, capacity=5), np.random.default_rng(0)
     mirror = mirror_if_it_fits(buffer, torch.device("cpu"))
     buffer.add(random_steps(BOX, 4, rng))
-    mirror.sync(buffer)
+    mirror.take(buffer)
     mirror.columns["reward"].zero_()
     buffer.add(random_steps(BOX, 2, rng))
-    mirror.sync(buffer)
+    mirror.take(buffer)
     assert mirror.columns["reward"].nonzero().ravel().tolist() == [0, 4]
 
 

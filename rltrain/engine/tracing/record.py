@@ -13,6 +13,7 @@ from torch import Tensor
 # Their Python code depends on nothing but its arguments, and on the objects that it is a method of.
 TRUSTED = {"rltrain", "torch", "numpy", "pydantic", "typing_extensions", "typing", "warnings"}
 TRUSTED |= {"abc", "collections", "contextlib", "copy", "dataclasses", "enum", "functools"}
+TRACERS = ("rltrain.engine.tracing.tracer", "rltrain.engine.function")
 
 
 class Untraceable(BaseException):
@@ -20,6 +21,10 @@ class Untraceable(BaseException):
 
     def __init__(self, what: str, remedy: str, line: str | None = None) -> None:
         super().__init__(f"{line or users_line() or 'it'} {what}; to make it fast, {remedy}")
+
+
+class Hopeless(Untraceable):
+    """Not just this call: the function's traces cannot be trusted, or do not repay their time."""
 
 
 class Ref(NamedTuple):
@@ -130,9 +135,6 @@ def place(file: str, line: int | None) -> str:
 
 def _stack() -> Iterator[tuple[FrameType, int]]:
     frame: FrameType | None = sys._getframe()
-    while frame and frame.f_globals.get("__name__") not in (
-        "rltrain.engine.tracing.tracer",
-        "rltrain.engine.function",
-    ):
+    while frame and frame.f_globals.get("__name__") not in TRACERS:
         yield frame, frame.f_lineno
         frame = frame.f_back

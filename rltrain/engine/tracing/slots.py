@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -62,30 +63,74 @@ class Slot:
         if self.differs(self.before):
             self.before[...] = self.content
 
+    def refill(self) -> None:
+        """A list or dict that replaces one with the same places counts as that one, changed."""
+        old, new = self.before, self.read()
+        if new is not old and type(old) is type(new) and type(old) in (list, dict) and same_places(old, new):
+            for key in old if isinstance(old, dict) else range(len(old)):
+                old[key] = new[key]
+            self.write(old)
+
     def _item(self) -> Any:
         return self.holder[self.key] if self.key < len(self.holder) else MISSING
 
 
 class Guards:
-    """Whether the state is still as a trace found it."""
+    """Whether the state is still as the traces found it. This runs at every cycle, so its loops are C's."""
 
-    def __init__(self, slots: list[Slot], tensors: list[Tensor], containers: list[Any]) -> None:
-        self.slots = [
-            slot for slot in slots if not isinstance(slot.holder, tuple) or slot.content is not MISSING
-        ]
-        self.readers, self.values = [slot.read for slot in self.slots], [slot.before for slot in self.slots]
-        self.measures: list[Callable[[], Any]] = [tensor.data_ptr for tensor in tensors]
-        self.measures += [slot.before.tobytes for slot in slots if slot.content is not MISSING]
-        self.measures += [each.copy if isinstance(each, set) else each.__len__ for each in containers]
-        self.measured = list(map(operator.call, self.measures))
+    def __init__(self) -> None:
+        self.slots: list[Slot] = []
+        self.tensors: list[tuple[Tensor, Tensor]] = []  # with their data
+        self.checks: list[tuple[Callable[..., Any], list[Any], list[Any]]] = []  # on each item, and results
+        self.items: tuple[list[Any], ...] = ([], [], [])  # dicts, keys and values
+        self.others: list[Slot] = []
+        self.known: set[Any] = set()
+
+    def add(self, slots: list[Slot], tensors: list[tuple[Tensor, Tensor]], containers: list[Any]) -> None:
+        slots = [slot for slot in slots if self._is_new(*slot.identity, id(slot.before))]
+        tensors = [pair for pair in tensors if self._is_new(id(pair[0]), pair[1].data_ptr())]
+        sized = [each for each in containers if self._is_new(id(each), len(each), None, None)]
+        for measure, items in (
+            (Tensor.data_ptr, [tensor for tensor, _ in tensors]),
+            (np.ndarray.tobytes, [slot.before for slot in slots if slot.content is not MISSING]),
+            (set, [each for each in containers if isinstance(each, set)]),
+            (len, sized),
+        ):
+            self.checks += [(measure, items, list(map(measure, items)))] if items else []
+        self.slots += slots
+        self.tensors += tensors
+        for slot in slots:
+            if isinstance(slot.holder, dict) and slot.before is not MISSING:
+                for column, value in zip(self.items, (slot.holder, slot.key, slot.before), strict=True):
+                    column.append(value)
+            elif not isinstance(slot.holder, tuple):
+                self.others.append(slot)
 
     def hold(self) -> bool:
-        if list(map(operator.call, self.measures)) != self.measured:
-            return False
-        return all(map(operator.is_, map(operator.call, self.readers), self.values)) or not self.changed()
+        for measure, items, results in self.checks:
+            if list(map(measure, items)) != results:
+                return False
+        holders, keys, values = self.items
+        are_same = all(map(operator.is_, map(dict.get, holders, keys, repeat(MISSING)), values))
+        return (are_same and all(slot.read() is slot.before for slot in self.others)) or not self.changed()
 
     def changed(self) -> list[Slot]:
         return [slot for slot in self.slots if slot.differs(slot.read())]
+
+    def move_back(self) -> None:
+        """Untraced code makes new gradients, `.data` and lists. Their values go to where the traces look."""
+        for tensor, data in self.tensors:
+            if tensor.data_ptr() != data.data_ptr() and kind_of(tensor.data) == kind_of(data):
+                tensor.data = data.copy_(tensor.data)
+        for slot in self.slots:
+            slot.refill()
+            if slot.is_gradient and slot.before is not None and slot.read() is not None:
+                slot.write(slot.before.copy_(slot.read().detach()))
+
+    def _is_new(self, *key: Any) -> bool:
+        is_new = key not in self.known
+        self.known.add(key)
+        return is_new
 
 
 class Cell:
@@ -124,6 +169,10 @@ def can_be_cell(slot: Slot, value: Any) -> bool:
     """Whether a slot that now holds `value` went from one value to another of the same kind."""
     is_fixed = slot.is_gradient or isinstance(slot.holder, tuple)
     return not is_fixed and kind_of(value) is not None and kind_of(value) == kind_of(slot.before)
+
+
+def same_places(a: Any, b: Any) -> bool:
+    return a == b if isinstance(a, set) else a.keys() == b.keys() if isinstance(a, dict) else len(a) == len(b)
 
 
 def kind_of(value: Any) -> Any:

@@ -17,7 +17,7 @@ from rltrain.engine.tracing.crossings import Crossings
 from rltrain.engine.tracing.numbers import Number
 from rltrain.engine.tracing.record import Untraceable, users_line
 from rltrain.engine.tracing.recorder import Recorder, whole
-from rltrain.engine.tracing.slots import MISSING, Cell, Guards, Slot, as_value, can_be_cell
+from rltrain.engine.tracing.slots import MISSING, Cell, Guards, Slot, as_value, can_be_cell, same_places
 from rltrain.engine.tracing.watch import ELSEWHERE, Watch
 
 # A trace puts stand-ins into shared objects, and looks for draws from the global generators.
@@ -62,10 +62,10 @@ class Tracer:
             raise Untraceable(what, "write that line with tensors", users_line(frames)) from error
         finally:
             self.rewind()
-        steady = [slot for slot in watch.slots if slot.identity not in cells]
-        self.guards = Guards(
-            steady, [each for each, _ in watch.tensors], [each for each, *_ in watch.containers]
-        )
+
+    def add_guards(self, guards: Guards) -> None:
+        steady = [slot for slot in self.watch.slots if slot.identity not in self.cells]
+        guards.add(steady, self.watch.tensors, [each for each, *_ in self.watch.containers])
 
     def rewind(self) -> None:
         """Returns to the state before the trace, also after a further, plain call."""
@@ -73,7 +73,7 @@ class Tracer:
             if isinstance(container, dict):
                 for key in container.keys() - before.keys():
                     del container[key]
-            elif not _same_places(container, before):
+            elif not same_places(container, before):
                 container.clear()
                 (container.update if isinstance(container, set) else container.extend)(before)
         for tensor, data in self.watch.tensors:
@@ -129,12 +129,12 @@ class Tracer:
     def _assigned(self) -> list[Slot]:
         slots = list(self.watch.slots)
         for slot in slots:
-            _refill(slot)
+            slot.refill()
         for container, before, name in self.watch.containers:
             if isinstance(container, dict):
                 added = container.keys() - before.keys() - {"float", "__warningregistry__"}
                 slots += [Slot(container, key, name or key) for key in container if key in added]
-            elif not _same_places(container, before):
+            elif not same_places(container, before):
                 remedy = f"return it as a metric, or {ELSEWHERE}"
                 raise Untraceable(f"changes the length of {name}", remedy, self.watch.line_of(name))
         # A slot that holds a stand-in counts as assigned even if its value comes out the same.
@@ -157,13 +157,8 @@ class Tracer:
                     raise self._replaces(slot)
                 self.trace.state.setdefault(self.recorder.ref(value).storage, whole(value))
             return
-        parts = (
-            value.values()
-            if isinstance(value, dict)
-            else value
-            if isinstance(value, list | tuple | deque)
-            else ()
-        )
+        items = value.values() if isinstance(value, dict) else value
+        parts = items if isinstance(value, dict | list | tuple | deque) else ()
         for part in (*parts, *getattr(value, "__dict__", {}).values()):
             self._keep(part, slot, seen)
 
@@ -175,16 +170,3 @@ class Tracer:
 def _global_draws() -> Any:
     state = global_state()
     return state["random"], str(state["numpy"])
-
-
-def _refill(slot: Slot) -> None:
-    """A list or dict that replaces one with the same places counts as that one, changed."""
-    old, new = slot.before, slot.read()
-    if new is not old and type(old) is type(new) and type(old) in (list, dict) and _same_places(old, new):
-        for key in old if isinstance(old, dict) else range(len(old)):
-            old[key] = new[key]
-        slot.write(old)
-
-
-def _same_places(a: Any, b: Any) -> bool:
-    return a == b if isinstance(a, set) else a.keys() == b.keys() if isinstance(a, dict) else len(a) == len(b)

@@ -70,33 +70,22 @@ def _repeat(x: Tensor, repeats: list[int]) -> Tensor:
 
 
 REWRITES: dict[str, Any] = {
-    **{
-        "_fused_adam_": _adam,
-        "slice_backward": _slice_backward,
-        "select_backward": _slice_backward,
-        "repeat": _repeat,
-    },
+    "_fused_adam_": _adam,
+    "slice_backward": _slice_backward,
+    "select_backward": _slice_backward,
+    "repeat": _repeat,
+    "unsafe_split": aten.split,
     "embedding": lambda table, index, *_: aten.index(table, [index]),
 }
 # PyTorch's own rewrites of these need only operations that have rules.
-DECOMPOSED = (
-    *(
-        "mish",
-        "mish_backward",
-        "hardswish",
-        "hardswish_backward",
-        "hardsigmoid",
-        "hardsigmoid_backward",
-        "celu",
-    ),
-    *(
-        "log_sigmoid_forward",
-        "log_sigmoid_backward",
-        "glu",
-        "glu_backward",
-        "_prelu_kernel",
-        "_prelu_kernel_backward",
-    ),
-    *("nll_loss_forward", "nll_loss_backward", "binary_cross_entropy_with_logits", "native_batch_norm"),
-    *("native_batch_norm_backward", "logaddexp", "tril", "triu", "embedding_dense_backward"),
-)
+_WITH_BACKWARD = ("mish", "hardswish", "hardsigmoid", "glu", "_prelu_kernel", "native_batch_norm")
+DECOMPOSED = {*_WITH_BACKWARD, *(f"{name}_backward" for name in _WITH_BACKWARD)}
+DECOMPOSED |= {"log_sigmoid_forward", "log_sigmoid_backward", "nll_loss_forward", "nll_loss_backward"}
+DECOMPOSED |= {
+    "celu",
+    "binary_cross_entropy_with_logits",
+    "logaddexp",
+    "tril",
+    "triu",
+    "embedding_dense_backward",
+}

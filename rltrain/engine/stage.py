@@ -1,0 +1,76 @@
+"""An update on tensors that stay in place, as a trace of it needs them."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from rltrain.agents.updater import as_tuple
+from rltrain.base.spec import Rows
+from rltrain.engine.function import Function
+from rltrain.engine.tables import Table
+from rltrain.engine.tracing.slots import Slot
+
+if TYPE_CHECKING:
+    from rltrain.engine.learner import Engine
+
+
+class Stage:
+    """The tensors that one shape of batches is copied to, and the update on them."""
+
+    def __init__(self, method: Callable[..., Any], batches: tuple[Any, ...], engine: "Engine") -> None:
+        agent = engine.agent
+        self.inputs = [Input(batch, engine) for batch in batches]
+        self.function = None
+        if backend := engine.backend():
+            self.function = Function(lambda: as_tuple(method(*self.arguments())), agent, backend)
+            self.function.add_cells([Slot(vars(agent), "updates", "updates")])
+
+    def take(self, batches: tuple[Any, ...]) -> bool:
+        """False if they are of another kind or shape."""
+        return len(batches) == len(self.inputs) and all(map(Input.take, self.inputs, batches))
+
+    def arguments(self) -> list[Any]:
+        return [each.argument() for each in self.inputs]
+
+
+class Input:
+    """For `Rows`, an array, or a named tuple of arrays."""
+
+    def __init__(self, batch: Any, engine: "Engine") -> None:
+        self.kind, self.table = type(batch), None
+        if isinstance(batch, Rows):
+            is_tuple = isinstance(batch.source, tuple)
+            self.table = Table(batch.source, engine.agent.device) if is_tuple else engine.mirror(batch.source)
+        parts = self._parts(batch)
+        self.forms = [x if x is None else (x.shape, x.dtype) for x in parts]
+        self.tensors = [
+            x if x is None else engine.agent.tensor(x).clone(memory_format=torch.contiguous_format)
+            for x in parts
+        ]
+        # NumPy copies a small array many times faster.
+        self.places = [
+            tensor.numpy() if x is not None and tensor.is_cpu and not torch.is_tensor(x) else tensor
+            for x, tensor in zip(parts, self.tensors, strict=True)
+        ]
+
+    def take(self, batch: Any) -> bool:
+        if type(batch) is not self.kind or (self.table and not self.table.take(batch.source)):
+            return False
+        for x, form, place in zip(self._parts(batch), self.forms, self.places):  # noqa: B905 (it is slower)
+            if form != (x if x is None else (x.shape, x.dtype)):
+                return False
+            if type(place) is torch.Tensor:
+                place.copy_(torch.as_tensor(x).detach(), non_blocking=True)
+            elif form:
+                place[...] = x
+        return True
+
+    def argument(self) -> Any:
+        parts = [x if x is None else torch.ops.aten.lift_fresh_copy(x) for x in self.tensors]
+        if self.table:
+            return self.table.gather(*parts)
+        return self.kind(*parts) if issubclass(self.kind, tuple) else parts[0]
+
+    def _parts(self, batch: Any) -> Any:
+        return batch[1:] if self.table else batch if isinstance(batch, tuple) else (batch,)
