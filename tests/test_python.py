@@ -93,7 +93,7 @@ def test_a_policy_obeys_a_mask_and_refuses_a_wrong_observation():
 
 
 def test_q_takes_the_envs_own_action():
-    run = train("env=pendulum agent.normalize=none agent.hidden=[] agent.critic_input=joined")
+    run = train("env=pendulum agent.normalize=none agent.hidden=[] agent.scale_rewards=false")
     weight, bias = checkpoints.read(run / "checkpoints/best.pt")["weights"]["critics"].values()
     expected = weight[0] @ torch.tensor([0.6, 0.8, 1, 0.5]) + bias  # a torque of 1 is half the range
     assert rltrain.load_policy(run).q([0.6, 0.8, 1], [1.0]) == pytest.approx(expected.item(), abs=1e-6)

@@ -12,7 +12,7 @@ agent:
   layer_norm: true
   lr_decay_steps: 300000
   lr_end_factor: 0.3
-  critic_hidden: null   # the critics' widths; null means agent.hidden
+  scale_rewards: true
   critics: 2            # how many there are
   atoms: 51             # the values among which a critic classifies
   curvature: 3          # how much closer they lie near zero

@@ -4,6 +4,7 @@ agent:
   name: ???            # for run folders and reports
   _target_: ???        # the agent's class
   hidden: [64, 64]     # the widths of each network's layers
+  critic_hidden: null  # the critics' widths; null means agent.hidden
   activation: relu     # relu or tanh; on the torch engine also elu, gelu, silu or leaky_relu
   layer_norm: false    # before each activation
   cnn: small           # for images: small or nature
@@ -14,6 +15,7 @@ agent:
   batch_size: 128      # transitions in an update
   gamma: 0.99          # the discount for each step
   n_step: 3            # rewards summed before bootstrapping
+  scale_rewards: false # learn in a unit measured from the returns, so that the env's own does not matter
   max_grad_norm: null  # clips each gradient's norm
   lr_decay_steps: null # env steps over which learning rates fall linearly
   lr_end_factor: 0.1   # to this share of their start

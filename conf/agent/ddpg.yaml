@@ -9,6 +9,7 @@ defaults:
 agent:
   name: ddpg
   _target_: rltrain.agents.DDPG
+  scale_rewards: true
   actor_lr: 5e-4          # Adam's rate for the actor
   critic_lr: 1e-3         # and for the critics
   tau: 0.01               # how far the targets move at each update of the actor

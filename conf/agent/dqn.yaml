@@ -8,6 +8,7 @@ defaults:
 agent:
   name: dqn
   _target_: rltrain.agents.DQN
+  scale_rewards: true
   batch_size: 64
   lr: 5e-4              # Adam's rate
   loss: squared         # or huber

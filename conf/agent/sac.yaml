@@ -5,6 +5,7 @@ defaults: [base, _self_]
 agent:
   name: sac
   _target_: rltrain.agents.SAC
+  scale_rewards: true
   actor_lr: 1e-3        # Adam's rate for the actor
   critic_lr: 1e-3       # for the critics
   temperature_lr: 1e-3  # and for the temperature; 0 keeps it fixed

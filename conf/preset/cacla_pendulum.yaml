@@ -5,6 +5,7 @@ agent:
   critic_lr: 2e-3
   scale_rewards: false
   lr_decay_steps: 50000
+  scale_by: horizon
 
 env:
   reward_scale: 0.1

@@ -7,6 +7,7 @@ agent:
   scale_rewards: false
   actor_lr: 5e-4
   lr_decay_steps: 400000
+  scale_by: horizon
 
 env:
   reward_min: -10  # a fall's -100 would swamp the critic

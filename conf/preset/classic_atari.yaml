@@ -13,6 +13,7 @@ agent:
   double: false
   dueling: false
   target_every: 2500
+  scale_rewards: false
 
 train:
   epochs: 100

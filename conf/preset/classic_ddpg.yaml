@@ -9,6 +9,7 @@ agent:
   tau: 0.008
   actor_every: 1
   action_penalty: 0
+  scale_rewards: false
 
 train:
   epochs: 200

@@ -8,6 +8,7 @@ agent:
   double: false
   dueling: false
   target_every: 1000
+  scale_rewards: false
 
 train:
   epochs: 1000

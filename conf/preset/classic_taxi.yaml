@@ -8,6 +8,7 @@ agent:
   lr: 1e-4
   double: false
   dueling: false
+  scale_rewards: false
 
 train:
   epochs: 100

@@ -4,6 +4,7 @@ agent:
   actor_lr: 2e-3
   critic_lr: 2e-3
   lr_decay_steps: 10000
+  scale_rewards: false
 
 train:
   epochs: 5

@@ -6,6 +6,7 @@ agent:
   critic_lr: 2e-3
   action_penalty: 0.04  # also saves torque, which the score counts
   lr_decay_steps: 250000
+  scale_rewards: false
 
 env:
   reward_min: -10  # a fall's -100 would swamp the critic

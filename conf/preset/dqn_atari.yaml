@@ -10,6 +10,7 @@ agent:
   loss: huber
   double: false
   target_every: 500
+  scale_rewards: false
 
 env:
   num_envs: 8

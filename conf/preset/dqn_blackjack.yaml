@@ -6,6 +6,7 @@ agent:
   n_step: 1
   lr_decay_steps: 100000
   lr_end_factor: 0.02
+  scale_rewards: false
 
 train:
   epochs: 2

@@ -1,6 +1,7 @@
 # @package _global_
 agent:
   lr_decay_steps: 50000
+  scale_rewards: false
 
 train:
   epochs: 10

@@ -5,6 +5,7 @@ agent:
   loss: huber
   target_every: 500
   lr_decay_steps: 1600000
+  scale_rewards: false
 
 env:
   wrappers: [rltrain.envs.elevator.LearnerView]

@@ -5,6 +5,7 @@ agent:
   n_step: 1
   lr: 1e-3
   target_every: 100
+  scale_rewards: false
 
 train:
   epochs: 6

@@ -7,6 +7,7 @@ agent:
   lr_decay_steps: 200000
   loss: huber
   target_every: 100
+  scale_rewards: false
 
 train:
   cycles: 200

@@ -6,6 +6,7 @@ agent:
   lr: 2e-3
   lr_decay_steps: 100000
   target_every: 50
+  scale_rewards: false
 
 train:
   epochs: 8

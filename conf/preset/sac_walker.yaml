@@ -5,6 +5,7 @@ agent:
   critic_lr: 2e-3
   actor_every: 2
   lr_decay_steps: 200000
+  scale_rewards: false
 
 env:
   reward_min: -10  # a fall's -100 would swamp the critics

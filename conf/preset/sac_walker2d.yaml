@@ -5,6 +5,7 @@ agent:
   batch_size: 256
   actor_every: 2
   lr_decay_steps: 1000000
+  scale_rewards: false
 
 train:
   epochs: 40

@@ -39,8 +39,11 @@ class ActorCritic(Agent):
     ) -> None:
         super().__init__(spec, config, rng)
         self.actor = make_network(spec, config, actor_outputs)
+        split = config.critic_input == "split"
         self.critics = Critics(
-            make_network(spec, config, 1, action_size=spec.action_size, split=config.critic_input == "split")
+            make_network(
+                spec, config, 1, action_size=spec.action_size, hidden=config.critic_hidden, split=split
+            )
             for _ in range(config.critics)
         )
         self.target_critics = frozen_copy(self.critics)

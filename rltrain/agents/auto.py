@@ -1,20 +1,19 @@
 """One configuration for any task: soft actor-critic with categorical critics, in units that it measures."""
 
 import math
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rltrain.agents.base import Agent
-from rltrain.agents.returns import RewardScale, discounted_sums
 from rltrain.base.spec import ACTION_KINDS, Array, Batch, Metrics, Spec, Step
 from rltrain.config.fields import Amount, Fraction, Number, Positive, Resumable, Shaping, Size, at_most
-from rltrain.config.schema import AgentConfig, Widths
+from rltrain.config.schema import AgentConfig
 from rltrain.networks import make_network
 from rltrain.networks.adam import Adam
-from rltrain.networks.categorical import CategoricalCritic, Support
+from rltrain.networks.categorical import LARGEST_VALUE, CategoricalCritic, Support
 from rltrain.networks.distributions import Actions, ActorOutput
 from rltrain.networks.flat import frozen_copy, soft_update
 from rltrain.networks.policy import Policy
@@ -23,7 +22,7 @@ from rltrain.networks.policy import Policy
 class AutoConfig(AgentConfig):
     needs_masks: ClassVar[bool] = True
 
-    critic_hidden: Shaping[Widths | None]
+    scale_rewards: Literal[True]  # the atoms need it
     critics: Shaping[Annotated[Size, at_most(1000)]]
     atoms: Shaping[Annotated[Size, at_most(10_000)]]
     curvature: Shaping[Positive]
@@ -42,17 +41,15 @@ class Auto(Agent):
     actions = ACTION_KINDS
     config: AutoConfig
     config_class = AutoConfig
+    value_range = LARGEST_VALUE / 2  # leaves room for returns that it has not met yet
 
     def __init__(self, spec: Spec, config: AutoConfig, rng: np.random.Generator) -> None:
         super().__init__(spec, config, rng)
         self.space = Actions(spec)
-        self.reward_scale = RewardScale()
-        self.reward_sums = np.zeros(spec.streams)
         self.support = Support(config.atoms, config.curvature)
         self.actor = make_network(spec, config, self.space.outputs)
         self.critics = nn.ModuleList(
-            CategoricalCritic(spec, config, self.space, self.support, config.critic_hidden)
-            for _ in range(config.critics)
+            CategoricalCritic(spec, config, self.space, self.support) for _ in range(config.critics)
         )
         self.target_critics = frozen_copy(self.critics)
         # One for the continuous actions, and one for the choices.
@@ -66,7 +63,7 @@ class Auto(Agent):
         return self.space.policy(self.normalizer, self.actor)
 
     def observe_rewards(self, step: Step) -> None:
-        self.reward_scale.fit(discounted_sums(self.reward_sums, step, self.config.gamma))
+        super().observe_rewards(step)
         if step.terminated.any():
             self.terminates.fill_(1)
 
@@ -81,7 +78,7 @@ class Auto(Agent):
         with torch.no_grad():
             next_action = self.space.sample(self.actor(next_obs), batch.noise[0], batch.next_mask)
             next_value = self.soft_value(self.target_critics, next_obs, next_action)[0]
-            target = batch.reward / self.reward_scale.unit + batch.discount * next_value
+            target = batch.reward + batch.discount * next_value
         metrics, td_error = self.fit_critics(obs, batch.action, target, batch.weight)
         if self.updates % self.config.actor_every == 0:
             metrics |= self.fit_actor(obs, batch.noise[1], batch.mask)
@@ -105,7 +102,7 @@ class Auto(Agent):
         loss = torch.stack([output.loss(self.support, chosen, target, weight) for output in outputs]).sum()
         self.critic_optimizer.minimize(loss)
         q = torch.stack([output.q(chosen) for output in outputs]).detach().mean(dim=0)
-        return {"loss/critic": loss.detach(), "train/q": q.mean() * self.reward_scale.unit}, target - q
+        return {"loss/critic": loss.detach(), "train/q": q.mean()}, target - q
 
     def fit_actor(self, obs: Tensor, noise: Tensor, mask: Tensor | None) -> Metrics:
         config, space, log_temperature = self.config, self.space, self.log_temperature[0]
@@ -134,4 +131,4 @@ class Auto(Agent):
     def q_value(self, obs: Tensor, action: Tensor) -> Tensor:
         obs, (continuous, chosen) = self.normalizer(obs), self.space.split(action)
         values = torch.stack([critic(obs, continuous).q(chosen) for critic in self.critics])
-        return values.mean(dim=0) * self.reward_scale.unit
+        return values.mean(dim=0)

@@ -1,5 +1,6 @@
 """What the loop asks of an agent."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rltrain.agents.returns import RewardScale
 from rltrain.agents.updater import MAKE_UPDATER, Updater
 from rltrain.base.errors import ConfigError
 from rltrain.base.notices import notify
@@ -33,6 +35,7 @@ class Agent(Stateful):
     actions: tuple[str, ...] = ("continuous", "discrete")
     on_policy = False
     learns = True
+    value_range = 25.0  # the size that `scale_rewards` gives the largest return
 
     def __init__(self, spec: Spec, config: Any, rng: np.random.Generator) -> None:
         self.spec, self.config, self.rng = spec, config, rng
@@ -41,6 +44,9 @@ class Agent(Stateful):
         self.moments = Moments(spec.obs_shape)
         self.normalizer_fixed = False
         self.updates = 0
+        self.reward_scale: RewardScale | None = None
+        if config.measures_rewards and not self.on_policy:
+            self.reward_scale, self.reward_sums = RewardScale(self.value_range), np.zeros(spec.streams)
 
     @classmethod
     def check(cls, spec: Spec, config: Config) -> None:
@@ -58,9 +64,27 @@ class Agent(Stateful):
 
     def learn(self, buffer: Any, train_steps: int) -> Metrics:
         """A whole cycle of updates, and the means of their metrics."""
-        update = self.updater(self.update)
+        self.fit_reward_unit()
+        update = self.updater(self._scaled_update if self.reward_scale else self.update)
         update.replay(buffer, train_steps)
-        return update.metrics()
+        metrics = update.metrics()
+        return metrics | {name: metrics[name] * self.reward_unit for name in metrics.keys() & {"train/q"}}
+
+    def _scaled_update(self, batch: Batch[Tensor]) -> tuple[Metrics, Tensor]:
+        return self.update(batch._replace(reward=self.scaled(batch.reward)))
+
+    def scaled(self, reward: Tensor) -> Tensor:
+        return reward / self.reward_scale.unit if self.reward_scale else reward
+
+    def fit_reward_unit(self) -> None:
+        """Left to `learn`, so that the unit stays 1 for one that takes its rewards as they are."""
+        if self.reward_scale:
+            self.reward_scale.fit()
+
+    @property
+    def reward_unit(self) -> float:
+        """What a value of 1 in `update` and `q_value` is worth in the env."""
+        return self.reward_scale.unit.item() if self.reward_scale else 1.0
 
     def updater(self, method: Callable[..., Any]) -> Updater:
         """For a `learn` of one's own: runs `method` on the engine."""
@@ -102,6 +126,8 @@ class Agent(Stateful):
 
     def observe_rewards(self, step: Step) -> None:
         """Called with each cycle's steps, as the buffer takes them."""
+        if self.reward_scale:
+            self.reward_scale.add(self.reward_sums, step, self.config.gamma)
 
     def weights(self) -> State:
         """The networks and the normaliser, without optimisers or counters."""
@@ -113,6 +139,11 @@ class Agent(Stateful):
 
     def adopt(self, weights: State) -> None:
         """Start from another agent's `weights()`."""
+        if self.reward_scale and "reward_scale" not in weights:
+            notify("Rewards are not scaled, since the networks of init_from learned on raw ones.")
+            weights = weights | {"reward_scale": {"unit": torch.ones(()), "largest": torch.tensor(math.inf)}}
+        elif "reward_scale" in weights and not self.reward_scale:
+            notify("The critics of init_from learned on scaled rewards, and have to learn the raw ones anew.")
         for name in self.weights():
             getattr(self, name).load_state_dict(weights[name])
         self.normalizer_fixed = True

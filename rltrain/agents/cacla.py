@@ -29,9 +29,13 @@ class CACLAConfig(AgentConfig):
     mode: Literal["cacla", "td", "ptd"]
     critics: Shaping[Annotated[Size, at_most(1000)]]
     target_every: Resumable[Count]
-    scale_rewards: bool
+    scale_by: Literal["returns", "horizon"] = "horizon"
     td_scale: Amount
     standardize_td: bool
+
+    @property
+    def measures_rewards(self) -> bool:
+        return self.scale_rewards and self.scale_by == "returns"
 
 
 class CACLA(Agent):
@@ -40,11 +44,14 @@ class CACLA(Agent):
     config: CACLAConfig
     config_class = CACLAConfig
     actions = ("continuous",)
+    value_range = 10.0
 
     def __init__(self, spec: Spec, config: CACLAConfig, rng: np.random.Generator) -> None:
         super().__init__(spec, config, rng)
         self.actor = make_network(spec, config, spec.action_size)
-        self.critics = Critics(make_network(spec, config, 1) for _ in range(config.critics))
+        self.critics = Critics(
+            make_network(spec, config, 1, hidden=config.critic_hidden) for _ in range(config.critics)
+        )
         self.frozen = frozen_copy(self.critics)
         self.actor_optimizer = Adam(self.actor, config.actor_lr, config.max_grad_norm)
         self.critic_optimizer = Adam(self.critics, config.critic_lr, config.max_grad_norm)
@@ -71,9 +78,10 @@ class CACLA(Agent):
 
     @property
     def reward_factor(self) -> float:
-        return 1 - self.config.gamma if self.config.scale_rewards else 1.0
+        return 1 - self.config.gamma if self.config.scale_rewards and not self.reward_scale else 1.0
 
     def learn(self, buffer: Replay, train_steps: int) -> Metrics:
+        self.fit_reward_unit()
         pool, size = self.index.sync(buffer), self.config.batch_size
         critics, actor = self.updater(self.update_and_screen), self.updater(self.update_actor)
         samples = buffer.samples(train_steps * len(self.critics), size)
@@ -110,7 +118,7 @@ class CACLA(Agent):
         return {"loss/critic": loss.detach()}, td_errors.detach()
 
     def target(self, batch: Batch[Tensor], next_value: Tensor) -> Tensor:
-        return self.reward_factor * batch.reward + batch.discount * next_value
+        return self.reward_factor * self.scaled(batch.reward) + batch.discount * next_value
 
     @torch.no_grad()
     def screen(self, batch: Batch[Tensor]) -> tuple[Tensor, Tensor]:

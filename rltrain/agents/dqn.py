@@ -11,10 +11,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rltrain.agents.base import Agent
+from rltrain.base.errors import ConfigError
 from rltrain.base.spec import Array, Batch, Metrics, Progress, Spec
 from rltrain.buffers import Buffer, Replay
 from rltrain.config.fields import Amount, Fraction, Resumable, Shaping, Size
-from rltrain.config.schema import AgentConfig
+from rltrain.config.schema import AgentConfig, Config
 from rltrain.networks import heads, make_network
 from rltrain.networks.adam import Adam
 from rltrain.networks.flat import frozen_copy, soft_update
@@ -46,6 +47,14 @@ class DQN(Agent):
         self.optimizer = Adam(self.network, config.lr, config.max_grad_norm)
         self.probes: Array = np.zeros((0, *spec.obs_shape), spec.obs_dtype)  # fixed states, to log max Q on
         self.probe_mask = np.ones((PROBES, spec.action_size), bool)
+
+    @classmethod
+    def check(cls, spec: Spec, config: Config) -> None:
+        super().check(spec, config)
+        if config.agent.critic_hidden is not None:
+            raise ConfigError(
+                f"agent={config.agent.name} has one network. Set agent.hidden, not critic_hidden."
+            )
 
     def policy(self) -> Policy:
         return Policy(self.spec, self.normalizer, self.network)
@@ -92,4 +101,4 @@ class DQN(Agent):
             return {}
         q = self.q(self.network, self.normalizer(self.tensor(self.probes)))
         best = heads.best(self.spec, q, self.tensor(self.probe_mask))
-        return {"train/max_q": heads.total(self.spec, q, best).mean().item()}
+        return {"train/max_q": heads.total(self.spec, q, best).mean().item() * self.reward_unit}

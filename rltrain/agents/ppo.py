@@ -25,7 +25,6 @@ class PPOConfig(AgentConfig):
     value_weight: Resumable[Amount]
     entropy_weight: Resumable[Amount]
     log_std: Number
-    scale_rewards: bool
     reward_clip: Resumable[Positive | None] = 10
 
 
@@ -54,7 +53,7 @@ class PPO(Agent):
             if spec.discrete
             else GaussianPolicy(spec, self.normalizer, network, config.log_std)
         )
-        self.critic = make_network(spec, config, 1, he=True, last_bound=0.1)
+        self.critic = make_network(spec, config, 1, hidden=config.critic_hidden, he=True, last_bound=0.1)
         self.optimizer = Adam(nn.ModuleList([self.actor, self.critic]), config.lr, config.max_grad_norm)
         self.return_scale = ReturnScale(spec.streams, config.gamma, config.reward_clip)
 

@@ -1,4 +1,6 @@
-"""Discounted sums over a rollout whose rows are [steps x streams], oldest first."""
+"""Discounted sums over steps whose rows are [steps x streams], oldest first."""
+
+import math
 
 import numpy as np
 import torch
@@ -43,25 +45,24 @@ class ReturnScale(Stateful):
 
 
 class RewardScale(nn.Module):
-    """`unit` is a fifth of the largest discounted sum of rewards so far. Values stay within about 5."""
+    """The `unit` in which the largest discounted sum of rewards so far is `value_range`."""
 
     unit: Tensor
-    largest: Tensor
+    largest: Tensor  # infinite if the unit is fixed
 
-    def __init__(self) -> None:
+    def __init__(self, value_range: float) -> None:
         super().__init__()
+        self.value_range = value_range
         self.register_buffer("unit", torch.ones(()))
         self.register_buffer("largest", torch.zeros(()))
 
-    def fit(self, sums: Array) -> None:
-        if (largest := float(np.abs(sums).max())) > float(self.largest):
-            self.largest.fill_(largest)
-            self.unit.fill_(largest / 5)
+    def add(self, sums: Array, step: Step, gamma: float) -> None:
+        """`sums` carries each stream's sum on. Like a value, it goes on past a time limit."""
+        self.largest.clamp_(min=np.abs(_running_sums(sums, step.reward, step.terminated, gamma)).max())
 
-
-def discounted_sums(sums: Array, step: Step, gamma: float) -> Array:
-    """Each row's sum of its episode's rewards so far. `sums` carries them from one call to the next."""
-    return _running_sums(sums, step.reward, step.terminated | step.truncated, gamma)
+    def fit(self) -> None:
+        if 0 < (largest := self.largest.item()) < math.inf:
+            self.unit.fill_(largest / self.value_range)
 
 
 @compiled

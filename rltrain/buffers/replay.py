@@ -38,7 +38,7 @@ class Replay(Buffer):
         super().__init__(spec, config, agent, rng)
         layout, masks = _layout(spec, config), spec.masked and agent.needs_masks
         self.ring = Ring(config.capacity, layout | ({"mask": layout["next_mask"]} if masks else {}))
-        self.first = 0
+        self.first, self.checks_unit = 0, not agent.measures_rewards
         self.n_step = NStep(spec.streams, agent.n_step, agent.gamma, masks)
         self.packing, (shape, _) = _packing(spec, config), _stored_obs(spec, config)
         self.frames = (
@@ -60,7 +60,7 @@ class Replay(Buffer):
             step = dataclasses.replace(step, obs=pack(step.obs), next_obs=pack(step.next_obs))
         before = self.ring.written
         self.ring.append(self.n_step.fold(self.frames.store(step) if self.frames else step))
-        if before < REWARDS_TO_CHECK <= len(self):
+        if self.checks_unit and before < REWARDS_TO_CHECK <= len(self):
             _check_unit(self.ring.columns["reward"][: self.ring.written])
         self.first = max(self.first, self.ring.oldest)
         # Short episodes use up the frames before the transitions.

@@ -14,7 +14,14 @@ from rltrain.config.synonyms import translations
 
 PATH_KEYS = ("hydra.run.dir", "hydra.sweep.dir", "init_from", "env.id", "eval.env.id")
 GROUPS = ("agent", "env", "buffer", "noise", "device", "preset")
-LIST_KEYS = ("agent.hidden", "env.wrappers", "eval.env.wrappers", "env.action_bounds", "code_paths")
+LIST_KEYS = (
+    "agent.hidden",
+    "agent.critic_hidden",
+    "env.wrappers",
+    "eval.env.wrappers",
+    "env.action_bounds",
+    "code_paths",
+)
 KWARGS = ("env.kwargs", "eval.env.kwargs")
 OPEN_KEYS = (*KWARGS, "agent.network.")  # any name may follow
 

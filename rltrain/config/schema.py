@@ -35,6 +35,7 @@ class AgentConfig(Part):
     needs_masks: ClassVar[bool] = False  # whether replay keeps `Batch.mask` too
 
     hidden: Shaping[Widths]
+    critic_hidden: Shaping[Widths | None] = None
     activation: Shaping[Literal["relu", "tanh", "elu", "gelu", "silu", "leaky_relu"]]
     layer_norm: Shaping[bool]
     cnn: Shaping[Literal["small", "nature"]]
@@ -48,9 +49,15 @@ class AgentConfig(Part):
     batch_size: Resumable[Annotated[Size, at_most(1e7)]]
     gamma: Fraction
     n_step: Annotated[Size, at_most(100_000)]
+    scale_rewards: bool = False
     max_grad_norm: Resumable[Positive | None]
     lr_decay_steps: Resumable[Size | None]
     lr_end_factor: Resumable[Fraction]
+
+    @property
+    def measures_rewards(self) -> bool:
+        """Whether the agent has a `RewardScale`."""
+        return self.scale_rewards
 
 
 class BufferConfig(Part):

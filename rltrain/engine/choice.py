@@ -21,7 +21,8 @@ WIDEST_ON_CPU = 512  # device=auto keeps MLPs up to this width off the GPU
 def choose_device(config: Config, spec: Spec) -> torch.device:
     name = config.device.name
     if name == "auto":
-        large = spec.image_shape is not None or max(config.agent.hidden, default=0) > WIDEST_ON_CPU
+        widths = config.agent.hidden + (config.agent.critic_hidden or [])
+        large = spec.image_shape is not None or max(widths, default=0) > WIDEST_ON_CPU
         return torch.device(
             "cuda" if large and config.device.engine != "fused" and torch.cuda.is_available() else "cpu"
         )

@@ -11,7 +11,7 @@ from rltrain.config.schema import AgentConfig
 from rltrain.networks import heads, make_network
 from rltrain.networks.distributions import Actions
 
-LARGEST_VALUE = 10.0  # in units of `RewardScale`: twice the largest return seen
+LARGEST_VALUE = 10.0
 BLUR = 0.75  # of a label, in steps between atoms
 ADVANTAGE_SCALE = 0.1  # choices differ by much less than states do
 
@@ -60,13 +60,13 @@ class CriticOutput(NamedTuple):
 class CategoricalCritic(nn.Module):
     """From an observation and an action's continuous part. Its head is dueling if there are choices."""
 
-    def __init__(
-        self, spec: Spec, config: AgentConfig, space: Actions, support: Support, hidden: list[int] | None
-    ) -> None:
+    def __init__(self, spec: Spec, config: AgentConfig, space: Actions, support: Support) -> None:
         super().__init__()
         self.spec, self.support, self.count = spec, support, len(support.atoms)
         outputs = self.count + space.choices
-        self.network = make_network(spec, config, outputs, action_size=space.continuous, hidden=hidden)
+        self.network = make_network(
+            spec, config, outputs, action_size=space.continuous, hidden=config.critic_hidden
+        )
 
     def forward(self, obs: Tensor, continuous: Tensor) -> CriticOutput:
         outputs = self.network(obs, continuous) if continuous.shape[1] else self.network(obs)

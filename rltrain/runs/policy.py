@@ -85,6 +85,7 @@ class LoadedPolicy:
         actions = codec.members_of(action, codec.action_space) if codec.team else [action]
         encoded = torch.as_tensor(np.array([codec.actions.encode(action) for action in actions]))
         values = self.agent.q_value(torch.as_tensor(self._rows(self._encode(obs, self.stack))), encoded)
+        values = values * self.agent.reward_unit
         return values.numpy() if codec.team else values.item()
 
     def _encode(self, obs: Any, stack: Array | None) -> Array:

@@ -33,8 +33,8 @@ def actor_targets(rig):
     [
         ({}, "truncated", 19),
         ({}, "terminated", 1),
-        ({"scale_rewards": True}, None, 18.1),
-        ({"scale_rewards": True}, "terminated", 0.1),
+        ({"scale_rewards": True, "scale_by": "horizon"}, None, 18.1),
+        ({"scale_rewards": True, "scale_by": "horizon"}, "terminated", 0.1),
         ({"frozen": [[-99, 10]]}, None, 10),
     ],
 )

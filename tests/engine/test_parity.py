@@ -19,6 +19,8 @@ CHOICE, MASKED = Spec((4,), 2, True, num_envs=2), Spec((9,), 5, True, masked=Tru
 # Each agent runs once with the first value of every key, and once with the second.
 NETWORKS = {
     "hidden": ([32, 32], [17, 5, 9]),
+    "critic_hidden": (None, [11, 6]),
+    "scale_rewards": (False, True),
     "activation": ("relu", "tanh"),
     "layer_norm": (False, True),
     "normalize": ("running", "none"),
@@ -38,10 +40,15 @@ OPTIONS = {
     "sac": Q_CRITICS | {"temperature": (0.1, 1), "temperature_lr": (0, 0.01), "target_entropy": (-1, 0.9)},
     "dqn": REPLAY
     | {"lr": (1e-3, 3e-3), "loss": ("squared", "huber"), "double": (True, False), "dueling": (False, True)}
-    | {"target_network": (True, True), "target_every": (2, 1), "tau": (1, 0.1)},
+    | {
+        "critic_hidden": (None, None),
+        "target_network": (True, True),
+        "target_every": (2, 1),
+        "tau": (1, 0.1),
+    },
     "cacla": TWO_RATES
     | {"mode": ("cacla", "td"), "target_every": (0, 2), "scale_rewards": (True, False), "td_scale": (1, 3)}
-    | {"standardize_td": (False, True)},
+    | {"standardize_td": (False, True), "scale_by": ("horizon", "returns")},
     "ppo": NETWORKS
     | {"lr": (1e-3, 0.03), "gae_lambda": (0.95, 0.5), "clip": (0.01, 0.03), "value_weight": (0.5, 2)}
     | {"entropy_weight": (0, 0.1), "log_std": (-0.5, 0.3), "scale_rewards": (True, False)}
@@ -69,7 +76,7 @@ CASES = [
     case("dqn", 1, CHOICE, "uniform", target_network=False, double=True),
     case("cacla", 0, BOX, "uniform", batch_size=16),
     case("cacla", 1, BOX, "prioritized"),
-    case("cacla", 1, LINE, "uniform", mode="ptd", standardize_td=False, batch_size=4),
+    case("cacla", 1, LINE, "uniform", mode="ptd", scale_rewards=True, standardize_td=False, batch_size=4),
     case("ppo", 0, CHOICE, "rollout"),
     case("ppo", 1, MASKED, "rollout"),
     case("ppo", 0, LINE, "rollout", batch_size=500),
@@ -86,6 +93,7 @@ def rig_of(case, engine):
     step = random_steps(spec, 200, rng)
     step.extras["exploratory"] = rng.random(200) < 0.7
     buffer.add(step)
+    agent.observe_rewards(step)
     buffer.update_priorities(np.arange(100), rng.random(100, np.float32))
     agent.observe(0.4 * step.obs + 0.5, warmup_over=False)
     agent.on_cycle(buffer, Progress(env_steps=50))
@@ -109,7 +117,8 @@ def test_the_cases_vary_every_key(name):
     cases = [param.values[0] for param in CASES]
     configs = [agent_of(name, spec, **keys).config for agent, spec, _, keys in cases if agent == name]
     constant = {key for key, value in configs[0] if all(getattr(other, key) == value for other in configs)}
-    assert constant == {"name", "target", "cnn", "network"} | ({"n_step"} if name == "ppo" else set())
+    fixed = {"ppo": {"n_step"}, "dqn": {"critic_hidden"}}.get(name, set())
+    assert constant == {"name", "target", "cnn", "network"} | fixed
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -126,7 +135,7 @@ def test_each_update_gives_the_same_losses_gradients_weights_and_priorities(case
             twin = getattr(fused.agent, name)
             if isinstance(part, Adam):
                 assert_close(twin.grad, part.grad, f"{name}'s gradient")
-            elif isinstance(part, torch.nn.Module) and name != "normalizer":
+            elif isinstance(part, torch.nn.Module) and any(True for _ in part.parameters()):
                 assert_close(*(parameters_to_vector(m.parameters()).detach() for m in (twin, part)), name)
         if case[2] == "prioritized":
             assert_close(fused.buffer.priorities, plain.buffer.priorities, "priorities")

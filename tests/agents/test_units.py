@@ -1,0 +1,94 @@
+"""The units of an env's rewards and observations do not matter."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+import yaml
+
+import rltrain
+from rltrain.agents.returns import RewardScale
+from rltrain.config.arguments import CONF
+from tests.rigs import transition
+from tests.support import parts_of, rows_of, train
+
+pytestmark = pytest.mark.usefixtures("workdir")
+
+
+def slide(discrete, reward=1.0, scale=1.0, shift=0.0):
+    class Slide(gym.Env):
+        """A point that is paid for being near zero."""
+
+        observation_space = gym.spaces.Box(-np.inf, np.inf, (1,))
+        action_space = gym.spaces.Discrete(3) if discrete else gym.spaces.Box(-1, 1, (1,))
+
+        def reset(self, seed=None, options=None):
+            super().reset(seed=seed)
+            self.x = self.np_random.uniform(-1, 1)
+            return self.seen(), {}
+
+        def step(self, action):
+            self.x += 0.3 * (action - 1 if discrete else float(action[0]))
+            return self.seen(), -reward * abs(self.x), abs(self.x) > 1.5, False, {}
+
+        def seen(self):
+            return np.array([scale * self.x + shift], np.float32)
+
+    return Slide
+
+
+def run_on(env, *overrides):
+    return train("env.max_episode_steps=10 train.warmup_steps=32 train.random_steps=32", *overrides, env=env)
+
+
+@pytest.mark.parametrize(
+    ("agent", "discrete"),
+    [("auto", False), ("ddpg", False), ("sac", False), ("dqn", True), ("cacla", False)],
+)
+def test_other_units_give_the_same_run_with_values_in_those_units(agent, discrete):
+    def outcome(reward, scale, shift):
+        run = run_on(slide(discrete, reward, scale, shift), f"agent={agent}")
+        policy, obs = rltrain.load_policy(run, "last"), np.float32([0.5 * scale + shift])
+        row, action = rows_of(run)[-1], policy(obs)
+        values = [row["train/return"], row["eval/return"]]
+        values += [] if agent == "cacla" else [row["train/q"], policy.q(obs, action)]
+        return [row["loss/critic"], *np.ravel(action), *np.divide(values, reward)]
+
+    assert outcome(1e6, 1e-4, 0) == pytest.approx(outcome(1e-6, 1e3, 5e4), rel=0.01, abs=1e-5)
+
+
+def test_the_unit_follows_the_largest_discounted_sum_across_time_limits_but_not_endings():
+    scale, sums, units = RewardScale(value_range=2), np.zeros(1), []
+    for reward, end in [(0, None), (-4, "truncated"), (-4, "terminated"), (-4, None), (10, None)]:
+        scale.add(sums, transition(reward=reward, end=end), gamma=0.5)
+        scale.fit()
+        units.append(scale.unit.item())
+    assert units == [1, 2, 3, 3, 4]
+
+
+def test_init_from_a_run_on_raw_rewards_keeps_them_raw():
+    env = slide(False, reward=1e3)
+    source = run_on(env, "agent=sac agent.scale_rewards=false")
+    run = run_on(env, f"agent=sac init_from={source}")
+    assert rltrain.load_policy(run, "last").agent.reward_unit == 1
+
+
+def test_presets_that_were_tuned_on_raw_rewards_keep_them():
+    for file in (CONF / "preset").glob("[!np]*.yaml"):  # but for none and PPO's
+        preset = yaml.safe_load(file.read_text())
+        keeps = {"scale_by": "horizon"} if "cacla" in file.name else {"scale_rewards": False}
+        assert "defaults" in preset or keeps.items() <= preset["agent"].items(), file.name
+
+
+@pytest.mark.parametrize("agent", ["auto", "td3", "cacla", "ppo"])
+def test_critic_hidden_widens_only_the_critics(agent):
+    parts = parts_of(f"agent={agent} agent.hidden=[7] agent.critic_hidden=[9,11]", env=slide(False))
+    critics = getattr(parts.agent, "critics", None) or parts.agent.critic
+
+    def widths(module):
+        return {layer.in_features for layer in module.modules() if isinstance(layer, torch.nn.Linear)} - {
+            1,
+            2,
+        }
+
+    assert (widths(parts.policy), widths(critics)) == ({7}, {9, 11})
