@@ -1,5 +1,6 @@
 """The training envs, in this process or in workers."""
 
+import copy
 import random
 from contextlib import ExitStack
 from functools import partial
@@ -20,6 +21,7 @@ from rltrain.envs.hosts import Host, as_reply, ask_all, checked, make_host
 from rltrain.envs.masks import JointMask
 from rltrain.envs.runner import Outcome, View
 from rltrain.envs.seeding import PROBE_SEEDS
+from rltrain.envs.steering import Call
 from rltrain.envs.training import Ending, TrainingRunner
 
 SOUND_STEPS = 100  # without a failure, these end a row of failures, as a whole episode does
@@ -62,6 +64,7 @@ class EnvPool:
         self.failed: set[int] = set()  # envs whose failure stops the run
         self.in_workers, self.steps = config.in_workers, 0
         self.streaks: dict[int, tuple[int, int]] = {}  # by env: failures in a row, and the last one's step
+        self.calls: list[Call] = []
 
     def join_actions(self, reason: str) -> None:
         """Make one choice of all the action's parts. The run's config records it."""
@@ -121,6 +124,8 @@ class EnvPool:
 
         def begin() -> Any:
             self.episodes[index] += 1
+            if self.calls and not isinstance(host.ask("begin", self.episodes[index]), Exception):
+                host.ask("repeat", self.calls, calls=len(self.calls))  # after a reset, as they came at first
             return host.ask("adopt", statistics) or host.ask("begin", self.episodes[index])
 
         in_a_row, last = self.streaks.get(index, (0, 0))
@@ -129,6 +134,13 @@ class EnvPool:
         self.streaks[index] = (in_a_row, self.steps)
         self.failed.discard(index)
         return view
+
+    def call(self, method: str, args: tuple[Any, ...]) -> list[Any]:
+        """A method of each env, for a callback."""
+        replies = ask_all(self.hosts, "call", method, args)
+        if not all(isinstance(reply, Exception) for reply in replies):
+            self.calls.append((method, copy.deepcopy(args)))
+        return [checked(reply) for reply in replies]
 
     def statistics(self) -> State | None:
         """Those of the first env's normalising wrappers, if it has any."""
@@ -144,15 +156,18 @@ class EnvPool:
                 {"runner": None, "globals": None} if isinstance(replies[index], Exception) else replies[index]
             )
             replies[index] = told | {"episode": self.episodes[index], "failed": True}
-        return [checked(reply) for reply in replies]
+        snapshots = [checked(reply) for reply in replies]
+        snapshots[0] |= {"calls": list(self.calls)} if self.calls else {}
+        return snapshots
 
     def restore(self, snapshots: list[State], statistics: State | None) -> list[tuple[View, str | None]]:
         """Each env's view, and the reason if it had to begin a new episode."""
-        self.latest_statistics = statistics
+        self.latest_statistics, self.calls = statistics, list(snapshots[0].get("calls", ()))
         ask_all(self.hosts, "adopt", statistics)  # for an env that died, and left none of its own
         for host, snapshot in zip(self.hosts, snapshots, strict=True):
             state = snapshot["runner"] or {}
-            host.send("restore", snapshot, calls=state.get("length", 0) + state.get("resets", 1) + 1)
+            count = state.get("length", 0) + state.get("resets", 1) + len(self.calls) + 1
+            host.send("restore", snapshot, self.calls if self.config.replay else [], calls=count)
         results = [host.receive() for host in self.hosts]
         for index, (snapshot, result) in enumerate(zip(snapshots, results, strict=True)):
             self.episodes[index] = snapshot["episode"]

@@ -1,5 +1,6 @@
 """A runner that goes from episode to episode, and can be restored in the middle of one."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from rltrain.base.notices import notify
 from rltrain.base.spec import Array
 from rltrain.base.state import State, derive_seed, global_state, load_global_state
 from rltrain.config.env import EnvConfig
-from rltrain.envs import seeding
+from rltrain.envs import seeding, steering
 from rltrain.envs.factory import Factory
 from rltrain.envs.runner import Outcome, Runner, View
 
@@ -29,11 +30,13 @@ class TrainingRunner(Runner):
         self.rows = slice(index * self.codec.members, (index + 1) * self.codec.members)
         self.actions: bytearray | None = None
         self.lives: int | None = None
+        self.called_at: list[int] = []  # this episode's length at each `call`
 
     def begin(self, episode: int) -> View:
         """Each episode's seed follows from its number."""
         self.episode, self.statistics_at_start = episode, self.normalizers.read()
         self.actions = bytearray() if self.config.replay and not self.layers.complete else None
+        self.called_at = []
         view = self.reset(derive_seed(self.run_seed, self.index, episode))
         self.lives = int(self.info.get("lives", 0)) if self.config.terminal_on_life_loss else None
         return view
@@ -89,6 +92,14 @@ class TrainingRunner(Runner):
         if statistics and self.normalizers.fit(statistics):
             self.normalizers.write(statistics["values"])
 
+    def call(self, method: str, args: tuple[Any, ...]) -> Any:
+        result = steering.call(self, method, args)
+        self.called_at.append(self.length)
+        return result
+
+    def repeat(self, calls: list[steering.Call]) -> None:
+        steering.Backlog(self, calls).repeat()
+
     def snapshot(self) -> State:
         state: State = {"seed": self.seed, "length": self.length, "score": self.score, "lives": self.lives}
         actions = None if self.actions is None else np.frombuffer(bytes(self.actions), np.uint8)
@@ -100,6 +111,8 @@ class TrainingRunner(Runner):
             state["torch"] = self.surroundings.torch_state.numpy()
         if not self.config.reseed:
             state["resets"] = self.resets
+        if self.called_at:
+            state["called_at"] = list(self.called_at)
         # A worker has global generators of its own.
         return {
             "episode": self.episode,
@@ -110,9 +123,11 @@ class TrainingRunner(Runner):
     def load_globals(self, state: State) -> None:
         load_global_state(state)
 
-    def restore(self, snapshot: State) -> tuple[View, str | None]:
+    def restore(self, snapshot: State, calls: Sequence[steering.Call] = ()) -> tuple[View, str | None]:
         """Return to mid-episode. Where that fails, begin a new episode and say why."""
         episode, state = snapshot["episode"], snapshot["runner"]
+        backlog = steering.Backlog(self, calls, (state or {}).get("called_at", ()))
+        backlog.repeat(-1)
         if snapshot.get("failed"):
             reason = "it failed in the last one"
         elif self.layers.complete and self.layers.fit(state["layers"]):
@@ -120,7 +135,8 @@ class TrainingRunner(Runner):
             self.rewind()
             self.begin(episode)
         else:
-            reason = self._replay(episode, state)
+            reason = self._replay(episode, state, backlog)
+        backlog.repeat()
         if state:  # also after a replay, or before a new episode: it may hold what outlasts an episode
             self._load(state)
         if snapshot["globals"]:
@@ -132,13 +148,14 @@ class TrainingRunner(Runner):
             self.layers.load_state_dict(state["layers"])
         self.view, self.length, self.score = View(*state["view"]), state["length"], state["score"]
         self.lives, self.resets = state["lives"], state.get("resets", 1)
+        self.called_at = list(state.get("called_at", ()))
         if "normalizers" in state:
             self.statistics_at_start = state["normalizers"]["at_start"]
             self.normalizers.write(state["normalizers"]["now"])
         if "torch" in state and self.surroundings.torch_state is not None:
             self.surroundings.torch_state.numpy()[:] = state["torch"]
 
-    def _replay(self, episode: int, state: State) -> str | None:
+    def _replay(self, episode: int, state: State, backlog: steering.Backlog) -> str | None:
         if not self.config.replay:
             return "env.replay is off"
         if state["actions"] is None:
@@ -150,7 +167,12 @@ class TrainingRunner(Runner):
         self.begin(episode)
         spec = self.codec.spec()
         actions = state["actions"].view(spec.action_dtype).reshape(-1, spec.members, *spec.action_shape)
-        ended = any(outcome.terminated or outcome.truncated for outcome in map(self.step, actions))
+        ended = False
+        for action in actions:
+            backlog.repeat(self.length)
+            outcome = self.step(action)
+            if ended := outcome.terminated or outcome.truncated:
+                break
         if ended or self.score != state["score"] or not np.array_equal(self.view.obs, state["view"][0]):
             return (
                 "the same seed and actions led somewhere else "
