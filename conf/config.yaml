@@ -5,6 +5,7 @@ defaults:
   - buffer: uniform
   - noise: none
   - device: auto
+  - tracker: none
   - agent: ddpg
   - optional preset: ${agent}_${env}
 
@@ -44,6 +45,7 @@ checkpoint:
   every_seconds: 30        # between saves of the whole state
   keep_every_epochs: null  # also keep the policy of every Nth epoch
 
+callbacks: []   # subclasses of rltrain.Callback: ./file.py:Name, or a mapping with _target_ and its arguments
 code_paths: []  # folders to import your code from; the working directory and --config-dir are added
 
 # Agents and presets put their values for a buffer or noise here, by its name, so that another one is unaffected.

@@ -6,18 +6,21 @@ from typing import TYPE_CHECKING, Any
 
 from rltrain.base import moved
 from rltrain.base.errors import ConfigError, RunError
+from rltrain.runs.callback import Callback
 
 if TYPE_CHECKING:
     from rltrain.runs.policy import LoadedPolicy
 
-__all__ = ["ConfigError", "RunError", "load_policy", "resume", "train"]
+__all__ = ["Callback", "ConfigError", "RunError", "load_policy", "resume", "train"]
 
 moved.install()
 
 # Each function imports what it needs, so that `rltrain --help` starts without torch.
 
 
-def train(overrides: Sequence[str] = (), env: Callable[..., Any] | None = None) -> Path:
+def train(
+    overrides: Sequence[str] = (), env: Callable[..., Any] | None = None, callbacks: Sequence[Callback] = ()
+) -> Path:
     """Train as the command line would with these arguments, and return the run folder.
 
     `env` is a class or function that makes a Gymnasium env.
@@ -25,14 +28,19 @@ def train(overrides: Sequence[str] = (), env: Callable[..., Any] | None = None) 
     from rltrain.api import train_once
     from rltrain.config.arguments import parse
 
-    return train_once(parse(overrides, env), env)
+    return train_once(parse(overrides, env), env, callbacks)
 
 
-def resume(run: str | Path, overrides: Sequence[str] = (), env: Callable[..., Any] | None = None) -> Path:
-    """Continue a run in place. A run that was given a factory as `env` needs it again."""
+def resume(
+    run: str | Path,
+    overrides: Sequence[str] = (),
+    env: Callable[..., Any] | None = None,
+    callbacks: Sequence[Callback] = (),
+) -> Path:
+    """Continue a run in place. A run that was given a factory as `env`, or `callbacks`, needs them again."""
     from rltrain import api
 
-    return api.resume(run, overrides, env)
+    return api.resume(run, overrides, env, callbacks)
 
 
 def load_policy(run: str | Path, checkpoint: str = "best") -> "LoadedPolicy":

@@ -44,13 +44,15 @@ def outcome(run: Path) -> dict[str, Any]:
     last, best = checkpoints.read(store.last), store.policy("best")
     with (run / "metrics.csv").open(encoding="utf-8", newline="") as file:
         rows = [{k: v for k, v in row.items() if not _is_clock(k)} for row in csv.DictReader(file)]
+    summary = RunFolder(run).read_summary()
+    summary["findings"] = {k: v for k, v in summary.get("findings", {}).items() if not _is_clock(k)}
     tree = {
         "last": {key: last[key] for key in ("policy", "weights", "loop")},
         "best": {key: best[key] for key in ("policy", "weights", "env_steps")},
         "replay": {name: _rows(store, name, spans, last) for name, spans in last["segments"].items()},
         "metrics": rows,
         "curves": _curves(run),
-        "summary": {k: v for k, v in RunFolder(run).read_summary().items() if not _is_clock(k)},
+        "summary": {k: v for k, v in summary.items() if not _is_clock(k)},
     }
     return dict(_leaves(tree, ""))
 
@@ -61,7 +63,7 @@ def differences(first: Path, second: Path) -> list[str]:
 
 
 def _is_clock(name: str) -> bool:
-    return name.endswith("seconds") or name.startswith("speed/")
+    return name.endswith("seconds") or name.startswith(("speed/", "time_in_"))
 
 
 def _rows(store: checkpoints.Checkpoints, ring: str, spans: list[Any], last: Any) -> dict[str, Any]:

@@ -14,7 +14,9 @@ from rltrain.config.arguments import Arguments
 # Torch is imported late, so that a mistake in the command is reported at once.
 
 
-def train_once(arguments: Arguments, factory: Callable[..., Any] | None = None) -> Path:
+def train_once(
+    arguments: Arguments, factory: Callable[..., Any] | None = None, callbacks: Sequence[Any] = ()
+) -> Path:
     if arguments.flags.multirun:
         raise ConfigError("rltrain.train runs one job. Call it in a loop, or sweep from the command line.")
     if any(override.startswith("search=") for override in arguments.overrides):
@@ -28,10 +30,15 @@ def train_once(arguments: Arguments, factory: Callable[..., Any] | None = None) 
         config, path = compose.to_config(composed, arguments), compose.run_dir(composed, arguments)
         from rltrain.runs import launch
 
-        return launch.start(config, path, factory)
+        return launch.start(config, path, factory, callbacks=callbacks)
 
 
-def resume(run: str | Path, overrides: Sequence[str] = (), factory: Callable[..., Any] | None = None) -> Path:
+def resume(
+    run: str | Path,
+    overrides: Sequence[str] = (),
+    factory: Callable[..., Any] | None = None,
+    callbacks: Sequence[Any] = (),
+) -> Path:
     from rltrain.runs import launch
 
-    return launch.resume(run, overrides, factory)
+    return launch.resume(run, overrides, factory, callbacks=callbacks)

@@ -8,7 +8,14 @@ from rltrain.cli import Parser
 from rltrain.config.arguments import CONF, own_folder
 from rltrain.runs.console import make_console
 
-GROUPS = {"agent": "agents", "env": "envs", "buffer": "buffers", "noise": "noises", "preset": "presets"}
+GROUPS = {
+    "agent": "agents",
+    "env": "envs",
+    "buffer": "buffers",
+    "noise": "noises",
+    "tracker": "trackers",
+    "preset": "presets",
+}
 
 
 def main(argv: list[str]) -> None:

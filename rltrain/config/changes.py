@@ -19,7 +19,7 @@ from rltrain.config.sources import Origin, after_a_move, check_found
 
 # Keys that shape no stored state. An agent, a buffer or a noise marks its own.
 RESUMABLE = (
-    *("train.*", "checkpoint.*", "device.*", "code_paths"),
+    *("train.*", "checkpoint.*", "device.*", "tracker.*", "callbacks", "code_paths"),
     *("eval.episodes", "eval.confirm_*", "eval.t*_episodes", "eval.max_steps", "eval.video_every"),
     *("env.id", "eval.env.id"),
     *("env.workers", "env.replay", "env.on_error", "env.timeout_seconds", "env.folder"),
@@ -37,7 +37,9 @@ def apply(data: dict[str, Any], overrides: Sequence[str], origin: Origin | None 
     tree, known = OmegaConf.create(data), flatten_keys(data)
     overrides = [as_typed(override) for override in overrides]
     for override in map(parse_override, overrides):
-        key = {"device": "device.name"}.get(override.key_or_group, override.key_or_group)
+        key = {"device": "device.name", "tracker": "tracker.name"}.get(
+            override.key_or_group, override.key_or_group
+        )
         if override.is_sweep_override() or override.is_delete():
             raise ConfigError(f"{override.input_line} must give one value.")
         if key in ("agent", "env", "buffer", "noise", "preset"):

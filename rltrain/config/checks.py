@@ -34,6 +34,8 @@ def validate(data: dict[str, Any], load_parts: bool = True) -> Config:
         raise ConfigError(f"env.reward_min={low} lies above env.reward_max={high}.")
     if config.train.target_return is not None and config.eval.episodes == 0:
         raise ConfigError("train.target_return needs evaluation: set eval.episodes to 1 or more.")
+    if config.tracker.name == "wandb" and config.tracker.uri:
+        raise ConfigError("tracker.uri is MLflow's. For a W&B server of your own, set WANDB_BASE_URL.")
     # Last, since it imports torch: every other mistake is reported at once.
     for group in PARTS:
         if load_parts and is_shipped(getattr(config, group)):

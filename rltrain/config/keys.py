@@ -13,13 +13,14 @@ from rltrain.config.limits import check_nesting
 from rltrain.config.synonyms import translations
 
 PATH_KEYS = ("hydra.run.dir", "hydra.sweep.dir", "init_from", "env.id", "eval.env.id")
-GROUPS = ("agent", "env", "buffer", "noise", "device", "preset")
+GROUPS = ("agent", "env", "buffer", "noise", "device", "tracker", "preset")
 LIST_KEYS = (
     "agent.hidden",
     "agent.critic_hidden",
     "env.wrappers",
     "eval.env.wrappers",
     "env.action_bounds",
+    "callbacks",
     "code_paths",
 )
 KWARGS = ("env.kwargs", "eval.env.kwargs")

@@ -44,7 +44,7 @@ def roots_of(config: Config, *more: Path) -> list[Path]:
 
 def targets_of(config: Config) -> list[str]:
     entries: list[Any] = [config.env.id, config.agent.target, config.buffer.target, config.noise.target]
-    entries += [*config.env.wrappers, config.agent.network]
+    entries += [*config.env.wrappers, config.agent.network, *config.callbacks]
     entries += [config.eval.env.id, *(config.eval.env.wrappers or ())]
     return [str(entry.get("_target_") if isinstance(entry, dict) else entry) for entry in entries if entry]
 
@@ -80,7 +80,7 @@ def mapped(config: Config, code: Change, data: Change) -> Config:
 
     for part in (config.agent, config.buffer, config.noise):
         part.target = target(part.target)
-    config.agent.network = target(config.agent.network)
+    config.agent.network, config.callbacks = target(config.agent.network), list(map(target, config.callbacks))
     for env in (config.env, config.eval.env):
         env.id, env.kwargs = target(env.id), argument(env.kwargs)
         env.wrappers = env.wrappers and list(map(target, env.wrappers))

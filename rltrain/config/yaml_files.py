@@ -14,7 +14,12 @@ from rltrain.base.errors import ConfigError
 from rltrain.base.notices import notify
 from rltrain.config.limits import MOST_BYTES, MOST_LEVELS, MOST_VALUES
 
-UNTYPED = {"kwargs", "wrappers", "network"}  # no schema says what the values under these keys should be
+UNTYPED = {
+    "kwargs",
+    "wrappers",
+    "network",
+    "callbacks",
+}  # no schema says what the values under these keys should be
 
 
 def read_yaml(file: Path, leeway: int = 1) -> DictConfig | ListConfig:

@@ -1,5 +1,6 @@
 """A comparison of runs: as a table, and as plain data."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ from rltrain.report.verdict import judge
 from rltrain.runs.console import duration, make_console, score, shown
 
 HEADINGS = ("seeds", "mean", "IQM", "95% interval", "last", "steps", "time")
+DIAGNOSED = 5  # groups of an env whose findings are shown
 UNWRAPPED = 1000  # columns
 LEGEND = (
     "Scores are those of each finished run's best checkpoint: its test_return where the table says so, and "
@@ -35,6 +37,18 @@ class Comparison:
     @property
     def ranked_by(self) -> str:
         return "test_return" if self.groups[0].runs[0].by_test else "best_return"
+
+    def findings(self) -> list[str]:
+        """A line for each kind in each group, in the words of its first seed. Only of the best groups."""
+        lines = []
+        for each in self.groups[:DIAGNOSED]:
+            for kind, count in Counter(kind for run in each.counted for kind in run.findings).items():
+                first = next(run for run in each.counted if kind in run.findings)
+                seeds = f", {count} of {len(each.counted)} seeds, such as {first.seed}" * (
+                    len(each.counted) > 1
+                )
+                lines.append(f"{each.label}{seeds}: {first.findings[kind]}")
+        return lines
 
     @property
     def title(self) -> str:
@@ -62,6 +76,8 @@ class Report:
             console.print("", _table(comparison, console), sep="\n", soft_wrap=False)
             if comparison.verdict:
                 console.print(Text(comparison.verdict, "bold green" if comparison.winner else "bold"))
+            for line in comparison.findings():
+                console.print(Text(line, "yellow"))
         if notes := self.notes():
             console.print("", *(Text(note, "yellow") for note in notes), sep="\n")
         if self.comparisons:
@@ -190,5 +206,6 @@ def _plain_run(run: Result, group: Group | None) -> dict[str, Any]:
         "env_steps": run.summary.get("env_steps"),
         "seconds": run.summary.get("seconds"),
         "folder": str(run.folder.path),
+        "findings": run.findings,
         "error": run.summary.get("error"),
     }

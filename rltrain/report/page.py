@@ -107,11 +107,13 @@ def _section(comparison: Comparison, pictures: dict[str, bytes]) -> str:
         f'<img alt="Return against {axis}" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
         for axis, png in pictures.items()
     )
+    findings = "".join(f"<li>{escape(line)}</li>" for line in comparison.findings())
     runs = (row for group in comparison.groups for row in _run_rows(group))
     return f"""<h2>{escape(comparison.title)}</h2>
 <p>{escape(comparison.verdict)}</p>
 <div class="curves">{images}</div>
 {_table(("group", *HEADINGS), rows)}
+{f'<ul class="caution">{findings}</ul>' if findings else ""}
 <details><summary>Each run</summary>
 {_table(("run", "seed", "status", "score", "last", "steps", "time"), runs)}
 </details>

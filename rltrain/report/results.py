@@ -18,6 +18,7 @@ from rltrain.config.checks import validate
 from rltrain.config.keys import flatten_keys
 from rltrain.config.yaml_files import skim_yaml
 from rltrain.runs.console import shown
+from rltrain.runs.diagnosis.findings import diagnose
 from rltrain.runs.folder import LEEWAY, RunFolder
 from rltrain.runs.metrics import Table, number
 
@@ -79,16 +80,31 @@ class Result:
         return float(self.curve["return"][-1]) if len(self.curve) else None
 
     @cached_property
-    def curve(self) -> np.ndarray:
-        """`env_steps`, `seconds` and `return` of each epoch that has them."""
-        columns = ("env_steps", "seconds", "eval/return" if self.evaluated else "train/return")
+    def table(self) -> Table:
         try:
             table = Table.read(self.folder.metrics_file)
         except OSError:
             table = Table([], [])
         if fault := table.fault():
             notify(f"{shown(self.folder.path)}: {fault}")
-        rows = [tuple(number(row.get(name)) for name in columns) for row in table.up_to(math.inf)]
+        return table
+
+    @cached_property
+    def findings(self) -> dict[str, str]:
+        """As the run's end found them. For a run that lacks them, those that its curves show."""
+        if self.status != "finished":
+            return {}
+        found = self.summary.get("findings")
+        with suppress(KeyError, TypeError, ValueError):  # its files were edited
+            found = dict(diagnose(self.settings, self.summary, self.table) if found is None else found)
+            return {kind: one_line(text) for kind, text in found.items()}
+        return {}
+
+    @cached_property
+    def curve(self) -> np.ndarray:
+        """`env_steps`, `seconds` and `return` of each epoch that has them."""
+        columns = ("env_steps", "seconds", "eval/return" if self.evaluated else "train/return")
+        rows = [tuple(number(row.get(name)) for name in columns) for row in self.table.up_to(math.inf)]
         whole = [row for row in rows if math.isfinite(sum(row))]
         return np.array(whole, [("env_steps", float), ("seconds", float), ("return", float)])
 

@@ -43,6 +43,10 @@ def read(path: Path) -> Any:
         raise Damaged(f"{path} is damaged ({str(error).partition(chr(10))[0][:80]})") from None
 
 
+def check_storable(tree: Any, name: str) -> None:
+    _pack(tree, name)
+
+
 def all_finite(tree: Any) -> bool:
     """Whether every tensor is free of NaN."""
     if isinstance(tree, dict | list):

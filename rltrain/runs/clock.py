@@ -12,7 +12,7 @@ class Clock:
 
     def __init__(self) -> None:
         self.began = self.lap_began = time.perf_counter()
-        self.totals = {"train_seconds": 0.0, "eval_seconds": 0.0, "save_seconds": 0.0}
+        self.totals = {"train_seconds": 0.0, "eval_seconds": 0.0, "save_seconds": 0.0, "test_seconds": 0.0}
         self.compiling = CompileWatch(
             lambda: notify("Compiling kernels for this CPU. Later runs reuse them.")
         )

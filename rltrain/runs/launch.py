@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 from rltrain.base import memory, notices
 from rltrain.base.cores import available, threads
@@ -20,6 +21,7 @@ from rltrain.runs.clock import Clock
 from rltrain.runs.console import Display, shown
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.observers import observers_for
+from rltrain.runs.observers.callbacks import make_callbacks
 from rltrain.runs.recorder import Recorder
 from rltrain.runs.run import Run
 from rltrain.runs.signals import ECHO, Stop
@@ -36,6 +38,7 @@ def start(
     factory: Factory | None = None,
     cores: int | None = None,
     quiet: bool = False,
+    callbacks: Sequence[Any] = (),
 ) -> Path:
     """Train in a new folder, on `cores` cores (by default, all). A sweep's job is `quiet`."""
     clock, cores = Clock(), cores or available()
@@ -44,9 +47,11 @@ def start(
         if path:
             RunFolder(path).check_unused()
         initial = initial_weights(config)
-        with _built(config, factory, cores, initial) as loop, RunFolder.create(path, config) as folder:
-            run = Run(loop, folder, display, stop, clock)
-            Recorder(run, observers_for(run, factory)).train(cores > 1)
+        with _built(config, factory, cores, initial) as loop:
+            made = make_callbacks(config, callbacks)
+            with RunFolder.create(path, config) as folder:
+                run = Run(loop, folder, display, stop, clock)
+                Recorder(run, observers_for(run, factory, made)).train(cores > 1)
     return folder.path
 
 
@@ -56,6 +61,7 @@ def resume(
     factory: Factory | None = None,
     cores: int | None = None,
     quiet: bool = False,
+    callbacks: Sequence[Any] = (),
 ) -> Path:
     clock, cores = Clock(), cores or available()
     with _attended(quiet) as (display, stop):
@@ -65,6 +71,7 @@ def resume(
         config = changes.apply(folder.read_config(), overrides, origin)
         initial = None if saved else initial_weights(config)
         with folder.locked(), _built(config, factory, cores, initial) as loop:
+            made = make_callbacks(config, callbacks)
             run = Run(loop, folder, display, stop, clock)
             checkpoint = restore.newest(run)
             if checkpoint and restore.is_complete(run, checkpoint):
@@ -72,7 +79,7 @@ def resume(
                 return folder.path
             if checkpoint:
                 restore.announce(run, checkpoint)
-            Recorder(run, observers_for(run, factory)).train(cores > 1, checkpoint)
+            Recorder(run, observers_for(run, factory, made)).train(cores > 1, checkpoint)
     return folder.path
 
 

@@ -10,7 +10,7 @@ import torch
 from rltrain.base.loading import extend_path
 from rltrain.base.notices import notify
 from rltrain.base.spec import Array
-from rltrain.base.state import globals_preserved
+from rltrain.base.state import State, globals_preserved
 from rltrain.config.checks import is_shipped, validate
 from rltrain.config.sources import Origin, after_a_move, check_found
 from rltrain.engine.acting import TracedOutputs
@@ -25,13 +25,19 @@ from rltrain.training import registry
 class LoadedPolicy:
     """From one observation of the env to one deterministic action that it accepts as it is."""
 
-    def __init__(self, run: str | Path, checkpoint: str = "best", project: str | None = None) -> None:
-        """`project` is where the run's code is now, if it cannot be found."""
+    def __init__(
+        self,
+        run: str | Path,
+        checkpoint: str = "best",
+        project: str | None = None,
+        content: State | None = None,
+    ) -> None:
+        """`project` is where the run's code is now, if it cannot be found. `content` replaces the file."""
+        folder = RunFolder.existing(run).path
         with torch.random.fork_rng(devices=[]), globals_preserved():  # the caller's generators
-            self._load(RunFolder.existing(run).path, checkpoint, project)
+            self._load(folder, content or Checkpoints(folder).policy(checkpoint), project)
 
-    def _load(self, folder: Path, checkpoint: str, project: str | None) -> None:
-        content = Checkpoints(folder).policy(checkpoint)
+    def _load(self, folder: Path, content: State, project: str | None) -> None:
         self.origin = Origin(folder, content.get("sources") or Checkpoints(folder).sources())
         self.config, self.spaces, self.env_steps = (
             after_a_move(validate(content["config"]), self.origin, project),

@@ -9,6 +9,7 @@ from rltrain.base.errors import ConfigError, Interrupted, RunError, shortage
 from rltrain.base.spec import Metrics
 from rltrain.base.state import State
 from rltrain.runs.console import Summary
+from rltrain.runs.diagnosis.measure import examine
 from rltrain.runs.observers import Observer
 from rltrain.runs.run import Run
 from rltrain.training.episodes import Abandoned
@@ -20,7 +21,7 @@ class Recorder:
     def __init__(self, run: Run, observers: Sequence[Observer]) -> None:
         self.run, self.loop, self.clock, self.observers = run, run.loop, run.clock, observers
         self.epoch_began = (self.loop.progress.env_steps, self.clock.totals["train_seconds"])
-        self.saved_at = self.clock.seconds
+        self.saved_at, self.trained_before = self.clock.seconds, self.clock.totals["train_seconds"]
 
     def train(self, threaded: bool, checkpoint: State | None = None) -> None:
         """`checkpoint` is the one that the loop was restored from."""
@@ -31,11 +32,15 @@ class Recorder:
                 self._start(checkpoint or {})
                 self.save()
                 self.loop.run(self, threaded)
+                if run.failure:
+                    raise run.failure
                 if run.stop.signal and (progress.cycle or not self.loop.finished):
                     raise Interrupted(run.stop.signal)
                 self._conclude()
             for observer in self.observers:
                 observer.on_finish()
+            if run.failure:
+                raise run.failure
         except KeyboardInterrupt:
             ending = {"status": "interrupted"}
             raise
@@ -62,7 +67,7 @@ class Recorder:
         return self.run.stopping()
 
     def out_of_time(self) -> bool:
-        return self.run.out_of_time()
+        return self.run.is_ended or self.run.out_of_time()
 
     def after_cycle(self) -> None:
         self.run.stop.reclaim()
@@ -97,16 +102,18 @@ class Recorder:
 
     def _conclude(self) -> None:
         """After the last save, so that a run which is later extended never saw any of this."""
-        run, loop = self.run, self.loop
+        run, loop, totals = self.run, self.loop, self.clock.totals
+        share = min(1, loop.collect_seconds / ((totals["train_seconds"] - self.trained_before) or 1))
+        run.results["collect_seconds"] = share * totals["train_seconds"]  # as in this stretch of the run
         try:
             if run.config.eval.test_episodes:
-                run.results |= loop.evaluator.test(
-                    loop.judged, run.stopping, loop.collector.envs.statistics()
-                )
+                wrappers = loop.collector.envs.statistics()
+                run.results |= loop.evaluator.test(loop.judged, run.stopping, wrappers)
+            run.results |= examine(run)
         except Abandoned:
             raise Interrupted(run.stop.signal or signal.SIGINT) from None
         finally:
-            self.clock.lap("eval_seconds")
+            self.clock.lap("test_seconds")
 
     def _start(self, checkpoint: State) -> None:
         self.clock.lap(None)

@@ -5,6 +5,7 @@ import platform
 from functools import cache
 from importlib.metadata import version
 
+from rltrain.base.errors import RunError
 from rltrain.base.state import State
 from rltrain.config.sources import fingerprints
 from rltrain.runs.checkpoints import Checkpoints
@@ -22,9 +23,11 @@ class Run:
         self.checkpoints = Checkpoints(folder.path)
         self.sources = fingerprints(loop.config)
         self.results: Summary = {}  # what its end adds to the summary
+        self.is_ended = False  # by a callback
+        self.failure: RunError | None = None  # a callback's, which is raised once the run is saved
 
     def stopping(self) -> bool:
-        return self.stop.signal is not None
+        return self.stop.signal is not None or self.failure is not None
 
     def out_of_time(self) -> bool:
         limit = self.config.train.max_seconds

@@ -77,6 +77,8 @@ def _build(job: Job, here: bool) -> int:
     """The bytes that its buffer needs."""
     from rltrain.engine import choice
     from rltrain.runs import launch
+    from rltrain.runs.observers.callbacks import make_callbacks
+    from rltrain.runs.trackers.sender import check_installed
     from rltrain.training import registry
 
     config = validate(job.config)
@@ -93,6 +95,8 @@ def _build(job: Job, here: bool) -> int:
             launch.torch_threads(1),
             closing(registry.build(light, None, launch.initial_weights(light))) as parts,
         ):
+            make_callbacks(light)
+            check_installed(light.tracker)
             if here and wanted != "auto":
                 choice.choose_device(config, parts.spec)
             return parts.buffer.bytes_needed(parts.spec, config.buffer)

@@ -84,6 +84,8 @@ class ProgressDisplay(Observer):
             self.display.say(
                 Text(f"Test return {test}, over {episodes} episodes that picked nothing.", style)
             )
+        for text in summary.get("findings", {}).values():
+            self.display.notice(text)
         if status == "finished":
             longer = f"rltrain resume {path} {self.run.extension()}"
             self._facts(score=f"rltrain eval {path}", watch=f"rltrain play {path}", extend=longer)

@@ -16,6 +16,7 @@ from rltrain.config.keys import flatten_keys
 from rltrain.envs.factory import Factory
 from rltrain.runs.console import Summary
 from rltrain.runs.folder import EVENTS
+from rltrain.runs.metrics import COUNTS
 from rltrain.runs.observers.base import Observer
 from rltrain.runs.run import Run
 from rltrain.video.clips import Clips
@@ -47,7 +48,7 @@ class TensorBoard(Observer):
         settings = {
             key: value if type(value) in (int, float) else str(value)
             for key, value in flatten_keys(config.plain()).items()
-            if value is not None and not key.endswith(("_target_", "code_paths", "env.folder"))
+            if value is not None and not key.endswith(("_target_", "code_paths", "env.folder", "tracker.uri"))
         }
         settings |= {"agent": config.agent.name, "env": config.env.label}  # so that they sort first
         # Without an experiment's own list of columns, TensorBoard shows those of all runs together.
@@ -59,7 +60,7 @@ class TensorBoard(Observer):
     def on_epoch(self, row: Metrics) -> None:
         self.env_steps = row["env_steps"]
         for tag, value in row.items():
-            if "/" in tag:
+            if tag not in (*COUNTS, "seconds"):
                 self.writer.add_scalar(tag, value, self.env_steps)
         self.writer.flush()
 

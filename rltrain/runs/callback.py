@@ -1,0 +1,50 @@
+"""The base of users' callbacks. Imports nothing heavy, since `import rltrain` offers it."""
+
+from pathlib import Path
+from typing import Any, Protocol
+
+
+class LiveRun(Protocol):
+    """What a callback can see of its run, and do to it."""
+
+    @property
+    def folder(self) -> Path: ...
+
+    @property
+    def env_steps(self) -> int: ...
+
+    @property
+    def policy(self) -> Any:
+        """A copy of the current policy, as `load_policy` would give it."""
+
+    def log(self, name: str, value: float) -> None:
+        """Add a number to this epoch's metrics."""
+
+    def stop(self) -> None:
+        """Finish the run before its next cycle."""
+
+    def call_envs(self, method: str, *args: Any) -> list[Any]:
+        """Call a method of each training env, and return what each gives."""
+
+
+class Callback:
+    """A subclass overrides what it needs."""
+
+    def on_start(self, run: LiveRun) -> None:
+        """Before the first cycle, of a new run and of a resumed one."""
+
+    def on_epoch(self, run: LiveRun, metrics: dict[str, float]) -> None:
+        """After each epoch's evaluation, with its row of metrics.csv."""
+
+    def on_best(self, run: LiveRun) -> None:
+        """After `on_epoch`, if this epoch's policy is the best so far."""
+
+    def on_end(self, run: LiveRun) -> None:
+        """The run has finished, and its checkpoints and summary are on disk."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """What a resume needs: numbers, text, arrays, tensors, lists and dicts."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """On resume, before `on_start`."""

@@ -1,0 +1,155 @@
+"""What the curves cannot tell: chance's score, the actions' range, and how true the critic's values are."""
+
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from rltrain.base.spec import Array, Metrics
+from rltrain.base.state import globals_preserved
+from rltrain.config.keys import flatten_keys
+from rltrain.envs.failures import Failures
+from rltrain.envs.hosts import checked
+from rltrain.networks.own import eval_mode
+from rltrain.runs.console import Summary
+from rltrain.runs.diagnosis.findings import Scores, described, diagnose, is_worth_a_look, lead
+from rltrain.runs.metrics import Table
+from rltrain.runs.run import Run
+from rltrain.training.episodes import Abandoned, Actor, Arena, Stopping
+from rltrain.training.loop import Loop
+
+EPISODES, STEPS = 3, 1000  # the most that the last policy plays, and of each
+VALUED = 64  # steps of an episode whose values are compared
+CHANCE_GROUP, CHANCE_EPISODES = 5, 15  # or as many in all as the best checkpoint played
+
+
+class Trajectory(NamedTuple):
+    obs: list[Array]  # each has a row for each member, and there is one more than there are rewards
+    actions: list[Array]
+    rewards: list[float]
+    terminated: bool
+
+
+def examine(run: Run) -> Summary:
+    """What the diagnosis adds to a run's summary. The run has succeeded by now, so nothing here fails it."""
+    if not is_worth_a_look(summary := run.summary()):
+        return {"findings": {}}
+    measured, findings = Metrics(), {}
+    with _logging_failure(run):
+        for more in _measure(run.loop, run.stopping):
+            measured |= more
+    with _logging_failure(run):
+        table = Table.read(run.folder.metrics_file)
+        findings = dict(diagnose(flatten_keys(run.config.plain()), summary | {"measured": measured}, table))
+    return {"findings": findings, "measured": measured}
+
+
+@contextmanager
+def _logging_failure(run: Run) -> Iterator[None]:
+    try:
+        yield
+    except Abandoned:
+        raise
+    except Exception:  # of a user's env under random actions, or of a user's agent
+        run.display.log(f"A part of the diagnosis was skipped.\n{traceback.format_exc()}")
+
+
+def _measure(loop: Loop, stopping: Stopping) -> Iterator[Metrics]:
+    """Each measurement as it is made, so that a failure loses only the rest."""
+    arena, best = loop.evaluator.arena, loop.evaluator.best
+    if arena is None or best is None or not loop.config.eval.episodes:
+        return
+    arena.prepare(loop.collector.envs.statistics())
+    own = described(best["returns"])
+    yield {"best": own, "chance": _chance(loop, arena, own, stopping)}
+    first, count = loop.config.eval.seed, min(EPISODES, loop.config.eval.episodes)
+    with globals_preserved(), eval_mode(loop.judged):
+        played = [_follow(loop, arena, seed, stopping) for seed in range(first, first + count)]
+    if size := loop.parts.spec.continuous_size:
+        actions = np.concatenate([action for each in played for action in each.actions])[:, :size]
+        yield {
+            "at_one_bound": np.maximum(*((sign * actions > 0.98).mean(axis=0) for sign in (-1, 1))).tolist()
+        }
+    with suppress(NotImplementedError):  # the agent has no Q-function
+        yield _values(loop, played)
+
+
+def _chance(loop: Loop, arena: Arena, own: Scores, stopping: Stopping) -> Scores:
+    """Random actions on evaluation's seeds, until it is plain that the policy beats them."""
+    config, scores = loop.config.eval, list[float]()
+    at_random = Arena(arena.hosts, config.model_copy(update={"epsilon": 1.0}), Failures("stop"))
+    while len(scores) < max(CHANCE_EPISODES, own["episodes"]) and (
+        not scores or lead(own, described(scores)) < 4
+    ):
+        seeds = range(
+            config.seed + len(scores), config.seed + len(scores) + max(CHANCE_GROUP, len(scores) // 4)
+        )
+        scores += [episode.score for episode in at_random.play(loop.judged, seeds, stopping)]
+    return described(scores)
+
+
+def _follow(loop: Loop, arena: Arena, seed: int, stopping: Stopping) -> Trajectory:
+    host, config = arena.hosts[0], loop.config
+    view, act = checked(host.ask("reset", seed)), Actor(loop.judged, seed, config.eval)
+    obs, actions, rewards, floor = [view.obs], [act(view)], [], config.env.failure_reward
+    for _ in range(min(STEPS, config.eval.max_steps)):
+        if stopping():
+            raise Abandoned
+        outcome = checked(host.ask("step", actions[-1]))
+        rewards.append(float(np.mean(outcome.reward)))
+        obs.append(outcome.view.obs)
+        actions.append(act(outcome.view))
+        terminated = bool(np.all(outcome.terminated)) or (floor is not None and rewards[-1] <= floor)
+        if terminated or outcome.truncated:
+            break
+    return Trajectory(obs, actions, rewards, terminated)
+
+
+def _values(loop: Loop, played: list[Trajectory]) -> Metrics:
+    """The critic's mean value of the policy's steps, and the discounted return that followed them."""
+    config, env, agent = loop.config, loop.config.env, loop.agent
+    other_rewards = env.team or env.terminal_on_life_loss or loop.collector.envs.statistics()
+    if other_rewards or config.eval.env.differs:  # than those that the critic learned from
+        return {}
+    low = -np.inf if env.reward_min is None else env.reward_min
+    values, errors, known, largest = [], [], [], 0.0
+    for each in played:
+        rewards = env.reward_scale * np.clip(each.rewards, low, env.reward_max)
+        steps = np.unique(np.linspace(0, len(rewards) - 1, VALUED).astype(int))
+        rows = [*steps, len(rewards)]
+        obs = np.array([each.obs[row] for row in rows]).reshape(-1, *loop.parts.spec.obs_shape)
+        with torch.no_grad(), eval_mode(loop.policy):
+            q = agent.reward_unit * agent.q_value(
+                agent.tensor(obs), agent.tensor(np.concatenate([each.actions[row] for row in rows]))
+            )
+        error, share = value_errors(q.numpy(force=True), steps, rewards, each.terminated, config.agent.gamma)
+        values += q[:-1].tolist()
+        errors += error.tolist()
+        known += share.tolist()
+        largest = max(largest, float(np.abs(rewards).max()))
+    if sum(known) < 0.01 * len(known):  # the episodes show too little of what the values stand for
+        return {}
+    value = float(np.mean(values))
+    return {
+        "value": value,
+        "real_value": value - sum(errors) / sum(known),
+        "largest_reward": largest,
+        "reward_unit": agent.reward_unit,
+    }
+
+
+def value_errors(
+    q: Array, steps: Array, rewards: Array, terminated: bool, gamma: float
+) -> tuple[Array, Array]:
+    """For each step, its value less its return, and the share of a constant error that this can show.
+
+    `q` ends with the value after the last reward, which stands in for the rest of a cut-off episode.
+    """
+    returns, total = np.empty(len(rewards)), 0.0 if terminated else float(q[-1])
+    for step in reversed(range(len(rewards))):
+        returns[step] = total = rewards[step] + gamma * total
+    share = np.ones(len(steps)) if terminated else 1 - gamma ** (len(rewards) - steps)
+    return q[:-1] - returns[steps], share

@@ -1,0 +1,184 @@
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import rltrain
+from rltrain.runs import checkpoints
+from tests.support import TINY, assert_same, rows_of, sigterm_at, summary_of, words
+from tests.toys import Counter
+
+pytestmark = pytest.mark.usefixtures("workdir")
+
+CURRICULUM = """
+import rltrain
+from tests.toys import Counter
+
+class Levels(Counter):
+    level = 1
+
+    def harder(self, by):
+        self.level += by
+        return self.level
+
+    def reward(self):
+        return float(self.level)
+
+class Saving(Levels):
+    def state_dict(self):
+        return {"t": self.t}
+
+    def load_state_dict(self, state):
+        self.t = state["t"]
+
+class Flaky(Levels):
+    def step(self, action):
+        assert self.total < 60
+        return super().step(action)
+
+class Curriculum(rltrain.Callback):
+    def __init__(self, by=1):
+        self.by = by
+
+    def on_epoch(self, run, metrics):
+        self.by *= 2
+        run.log("level", min(run.call_envs("harder", self.by)))
+
+    def state_dict(self):
+        return {"by": self.by}
+
+    def load_state_dict(self, state):
+        self.by = state["by"]
+"""
+
+
+def train(*overrides, callbacks=(), env=Counter):
+    return rltrain.train(words(TINY, *overrides), env, callbacks)
+
+
+def curriculum(env, *overrides):
+    Path("mine.py").write_text(CURRICULUM)
+    return train(f"env=./mine.py:{env} callbacks=[./mine.py:Curriculum] train.epochs=4", *overrides, env=None)
+
+
+def last_state(run):
+    return checkpoints.read(run / "checkpoints/last.pt")["loop"]
+
+
+class Does(rltrain.Callback):
+    def __init__(self, **hooks):
+        vars(self).update(hooks)
+
+
+def test_the_hooks_come_in_order_and_find_their_files():
+    heard = []
+
+    def on_best(run):
+        obs = np.array([3], np.float32)
+        assert run.policy(obs) == rltrain.load_policy(run.folder)(obs)
+        run.log("mine/best", 1)
+        heard.append("best")
+
+    def on_end(run):
+        heard.append(summary_of(run.folder)["test_return"])
+        run.log("ended", run.env_steps)
+
+    callback = Does(
+        on_start=lambda run: heard.append(run.env_steps),
+        on_epoch=lambda run, metrics: heard.append((metrics["epoch"], metrics["eval/return"])),
+        on_best=on_best,
+        on_end=on_end,
+    )
+    run = train("eval.test_episodes=1", callbacks=[callback])
+    assert heard == [0, (1, 10), "best", (2, 10), 10]
+    assert [row.get("mine/best") for row in rows_of(run)] == [1, None]
+    assert summary_of(run)["logged"] == {"ended": 96}
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        ("Levels", ""),
+        ("Levels", "env.kwargs.length=100"),  # several calls fall within the episode that is replayed
+        ("Levels", "env.num_envs=2 env.workers=true"),
+        ("Saving", ""),
+    ],
+)
+def test_a_curriculum_steers_only_training_and_resumes_exactly(env, settings):
+    whole = curriculum(env, settings)
+    rows = rows_of(whole)
+    assert [(row["train/reward"], row["level"]) for row in rows] == [(1, 3), (3, 7), (7, 15), (15, 31)]
+    assert len({row["eval/return"] for row in rows}) == 1
+    with sigterm_at(160):
+        curriculum(env, settings, "hydra.run.dir=broken")
+    with sigterm_at(176):
+        rltrain.resume("broken")
+    broken = rltrain.resume("broken")
+    assert "new episode" not in (broken / "train.log").read_text()
+    assert [row["level"] for row in rows_of(broken)] == [3, 7, 15, 31]
+    assert_same(last_state(whole), last_state(broken))
+
+
+def test_an_env_that_replaces_a_failed_one_is_steered_too():
+    rows = rows_of(curriculum("Flaky", "env.on_error=skip"))
+    assert rows[-1]["train/env_errors"] == 3
+    assert [row["train/reward"] for row in rows] == [1, 3, 7, 15]
+
+
+def test_a_callback_that_only_looks_and_draws_changes_nothing():
+    class Drawing(Counter):
+        def reward(self):
+            return np.random.random() + random.random()
+
+    def on_epoch(run, metrics):
+        metrics.clear()
+        run.log("drawn", np.random.random() + random.random() + torch.rand(1).item())
+        run.policy(np.ones(1, np.float32))
+
+    plain = train(env=Drawing)
+    watched = train(env=Drawing, callbacks=[Does(on_epoch=on_epoch)])
+    assert_same(last_state(plain), last_state(watched))
+    assert len({row["drawn"] for row in rows_of(watched)}) == 2
+
+
+def test_stop_finishes_the_run():
+    run = train("eval.test_episodes=1", callbacks=[Does(on_epoch=lambda run, metrics: run.stop())])
+    summary = summary_of(run)
+    assert (summary["status"], summary["env_steps"], summary["test_return"]) == ("finished", 48, 10)
+    with pytest.raises(rltrain.ConfigError, match="Does was a Python object"):
+        rltrain.resume(run)
+    assert summary_of(rltrain.resume(run, callbacks=[Does()]))["env_steps"] == 96
+
+
+@pytest.mark.parametrize(
+    ("hook", "action", "steps", "message"),
+    [
+        ("on_start", lambda run: 1 / 0, 0, "ZeroDivisionError"),
+        ("on_epoch", lambda run, metrics: run.log("eval/return", 1), 48, "rltrain's own"),
+        ("on_best", lambda run: run.call_envs("harder"), 48, "no method harder"),
+        ("on_best", lambda run: run.call_envs("info", Path()), 48, "an argument of call_envs"),
+        ("on_end", lambda run: exit(3), 96, "SystemExit"),
+    ],
+)
+def test_one_that_raises_saves_the_run_first(hook, action, steps, message):
+    with pytest.raises(rltrain.RunError, match=f"Does.{hook} failed at step {steps}: .*{message}"):
+        train("hydra.run.dir=run", callbacks=[Does(**{hook: action})])
+    run = Path("run")
+    assert (summary_of(run)["status"], len(rows_of(run))) == ("failed", steps // 48)
+    assert last_state(run)["progress"]["env_steps"] == steps
+    assert_same(last_state(rltrain.resume(run, ["callbacks=[]"])), last_state(train()))
+
+
+def test_the_command_line_gives_arguments_and_refuses_what_is_no_callback(command):
+    Path("mine.py").write_text(CURRICULUM)
+    start = words(TINY, "env=./mine.py:Levels hydra.run.dir=run")
+    for entry, message in [
+        ("./mine.py:Levels", "subclass of rltrain.Callback"),
+        ("./mine.py:Curiculum", "Did you"),
+    ]:
+        code, _, errors = command(*start, f"callbacks=[{entry}]")
+        assert (code, message in errors, Path("run").exists()) == (2, True, False)
+    assert command(*start, "callbacks=[{_target_:./mine.py:Curriculum,by:5}]")[0] == 0
+    assert [row["level"] for row in rows_of(Path("run"))] == [11, 31]
