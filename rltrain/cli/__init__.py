@@ -21,6 +21,7 @@ COMMANDS = {
     "export": "export",
     "report": "report",
     "list": "listing",
+    "completion": "completion",
 }
 
 HELP = """\
@@ -41,6 +42,7 @@ Commands (each has its own --help):
   export RUN --output FILE     one .onnx or .c file, from raw observations to actions
   report DIR...                compare runs: a table, a CSV and learning curves
   list                         agents, envs, buffers, noises and presets
+  completion SHELL             Tab completion for bash, zsh or fish
 
 Flags:
   --cfg job                    print the config, with every key, instead of training
@@ -76,8 +78,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(arguments: list[str]) -> int | None:
+    if "_ARGCOMPLETE" in os.environ:  # the shell asks, at a Tab
+        return importlib.import_module("rltrain.cli.completion").answer()
     first = arguments[0] if arguments else "help"
-    if first not in ("help", "report", "list") and not {"-h", "--help", "--version"} & set(arguments):
+    if first not in ("help", "report", "list", "completion") and not {"-h", "--help", "--version"} & set(
+        arguments
+    ):
         memory.check_address_space()
     if first in COMMANDS:
         return importlib.import_module(f"rltrain.cli.{COMMANDS[first]}").main(arguments[1:])

@@ -1,0 +1,109 @@
+"""rltrain completion SHELL, and the answers to that shell's questions."""
+
+import argparse
+import importlib
+import io
+import re
+from contextlib import redirect_stdout, suppress
+from pathlib import Path
+from typing import Any
+
+import argcomplete
+from omegaconf import OmegaConf
+
+from rltrain.base.errors import ConfigError
+from rltrain.cli import COMMANDS, HELP, Parser
+from rltrain.config import compose
+from rltrain.config.arguments import parse
+from rltrain.config.keys import GROUPS, flatten_keys
+from rltrain.config.yaml_files import read_yaml
+
+SHELLS = ("bash", "zsh", "fish")
+RUN_KEYS = {"resume": ("",), "eval": ("env.", "eval."), "play": ("env.", "eval.")}  # how they may begin
+
+
+def main(argv: list[str]) -> None:
+    parser = Parser(
+        prog="rltrain completion",
+        description='Print the code for Tab completion. In ~/.bashrc: eval "$(rltrain completion bash)"',
+    )
+    parser.add_argument("shell", choices=SHELLS)
+    print(argcomplete.shellcode(["rltrain"], shell=parser.parse_args(argv).shell))
+
+
+def answer() -> None:
+    """Ends the process. The parser takes flags as plain words, since each command has its own."""
+    parser = argparse.ArgumentParser(prefix_chars="\0", add_help=False)
+    words: Any = parser.add_argument("words", nargs="*")
+    words.completer = lambda prefix, parsed_args, **_: candidates(parsed_args.words or [], prefix)
+    argcomplete.autocomplete(parser)
+
+
+def candidates(words: list[str], typed: str) -> list[str]:
+    """For the word that follows `words`, and begins with `typed`."""
+    command = words[0] if words and words[0] in COMMANDS else None
+    found: list[str] = []
+    with suppress(ConfigError):  # a line that is being typed may hold any mistake
+        if typed.startswith("-"):
+            found = _flags(command)
+        elif command == "completion":
+            found = list(SHELLS)
+        elif words and words[-1] in ("--config-dir", "--output", "--video"):
+            found = _files(typed)
+        elif command in (None, "check"):
+            found = [*COMMANDS] * (not words) + _settings(words, typed)
+        elif command in RUN_KEYS and (runs := [w for w in words[1:] if Path(w, "config.yaml").is_file()]):
+            keys = _assignments(read_yaml(Path(runs[0], "config.yaml")), typed)
+            found = [key for key in keys if key.startswith(RUN_KEYS[command])]
+        else:
+            found = _files(typed)
+    return sorted({word for word in found if word.startswith(typed)})
+
+
+def _flags(command: str | None) -> list[str]:
+    text = io.StringIO(HELP[HELP.index("Flags:") :] + " --help --multirun")
+    if command:
+        with redirect_stdout(text := io.StringIO()), suppress(SystemExit):
+            importlib.import_module(f"rltrain.cli.{COMMANDS[command]}").main(["--help"])
+    return re.findall(r"--[a-z][\w-]*", text.getvalue())
+
+
+def _settings(words: list[str], typed: str) -> list[str]:
+    """The keys are those of the groups that the line has chosen so far."""
+    folder = re.search(r"--config-dir[=\n](.+)", "\n".join(words))
+    flags = ["--config-dir", str(Path(folder[1]).expanduser())] if folder else []
+    key, equals, value = typed.partition("=")
+    if (
+        key in ("env", "init_from", "hydra.run.dir")
+        and (value.startswith((".", "/")) or key != "env")
+        and equals
+    ):
+        return [f"{key}={path}" for path in _files(value)]
+    if key in (*GROUPS, "search") and equals:
+        earlier = value[: value.rfind(",") + 1]  # of a sweep
+        return [f"{key}={earlier}{option}" for option in parse(flags).options(key)]
+    chosen = [word.partition(",")[0] for word in words if word.partition("=")[0] in GROUPS]
+    is_check = words[:1] == ["check"]
+    arguments = parse(["agent=auto"] * is_check + chosen + flags)
+    groups = [f"{group}=" for group in (*GROUPS, *["search", "hydra.run.dir"] * (not is_check))]
+    return groups + _assignments(compose.compose(arguments), typed)
+
+
+def _assignments(config: Any, typed: str) -> list[str]:
+    tree: Any = OmegaConf.to_container(config)
+    values = flatten_keys({key: value for key, value in tree.items() if key not in ("hydra", "tuned")})
+    key, equals, _ = typed.partition("=")
+    if equals:
+        return [f"{key}=true", f"{key}=false"] if isinstance(values.get(key), bool) else []
+    return [f"{key}=" for key in values]
+
+
+def _files(typed: str) -> list[str]:
+    """Folders end in a slash."""
+    folder = typed[: typed.rfind("/") + 1]
+    with suppress(OSError):
+        entries = Path(folder).expanduser().iterdir()
+        return [
+            f"{folder}{each.name}{'/' * each.is_dir()}" for each in entries if not each.name.startswith(".")
+        ]
+    return []
