@@ -1,4 +1,7 @@
-"""Our keys for the names that people bring from Stable-Baselines3 and its Zoo."""
+"""Our keys for the names that people bring from Stable-Baselines3 and its Zoo.
+
+docs/sb3.md shows this table with notes, and a test keeps the two the same.
+"""
 
 from collections.abc import Collection
 

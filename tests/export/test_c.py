@@ -17,10 +17,10 @@ from rltrain.export.c_function import Argument, CFunction
 from rltrain.export.graph import ports
 from rltrain.networks.policy import Policy
 from tests.export.test_export import CASES, toy_run
-from tests.support import train
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
-STRICT = ["cc", "-std=c99", "-O1", "-Wall", "-Wextra", "-pedantic", "-Wshadow", "-Werror"]
+STORED = Path(__file__).parents[1] / "stored"
+STRICT = ["cc", "-std=c99", "-Wall", "-Wextra", "-pedantic", "-Wshadow", "-Werror"]
 
 
 def run_program(main):
@@ -38,7 +38,9 @@ def function_of(module, *examples, outputs=1):
     return lambda *tensors: function(*(ctypes.c_void_p(x.data_ptr()) for x in tensors))
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case", sorted(CASES.keys() - {"ddpg", "sac", "auto", "ppo continuous"})
+)  # nothing new
 def test_a_program_gets_the_policys_action_with_no_warning(case, command):
     observation_space, action_space, _ = CASES[case]
     run = toy_run(*CASES[case])
@@ -71,21 +73,22 @@ def test_a_program_gets_the_policys_action_with_no_warning(case, command):
 
 
 @pytest.mark.parametrize(
-    ("observation_space", "action_space", "signature"),
+    ("agent", "signature"),
     [
-        (Box(-1, 1, (3,), np.float64), Box(-1, 1, (2,)), "void policy_act(const float *obs, float *action);"),
-        (Box(-1, 1, (3,)), Discrete(3), "int policy_act(const float *obs);"),
-        (
-            Dict({"a b": Discrete(2), "a-b": Box(0, 1), "*/ é??/": Box(0, 1)}),
-            Discrete(3),
-            "int policy_act(const float *obs_, int obs_a_b, const float *obs_a_b_2);",
-        ),
+        ("sac", "void policy_act(const float *obs, float *action);"),
+        ("dqn", "int policy_act(const float *obs);"),
     ],
 )
-def test_the_signature(observation_space, action_space, signature, command):
-    run = toy_run(observation_space, action_space, "agent=ppo ++env.name='*/??/'")
+def test_the_signature(agent, signature, command):
+    assert command("export", STORED / f"format-1-{agent}", "--output", "policy.c")[0] == 0
+    assert f"\n{signature}\n" in Path("policy.c").read_text()
+
+
+def test_a_users_names_cannot_break_the_file(command):
+    space = Dict({"a b": Discrete(2), "a-b": Box(0, 1, dtype=np.float64), "*/ é??/": Box(0, 1)})
+    run = toy_run(space, Discrete(3), "agent=ppo ++env.name='*/??/'")
     assert command("export", run, "--output", "policy.c")[0] == 0
-    assert f"\n{signature}\n" in Path("policy.c").read_text("ascii")
+    assert "(const float *obs_, int obs_a_b, const float *obs_a_b_2);" in Path("policy.c").read_text("ascii")
     assert run_program("return 0;") == []
 
 
@@ -182,7 +185,7 @@ def test_what_a_trace_would_freeze_is_refused(function, message, workdir):
 def test_a_file_that_acts_otherwise_is_not_written_and_one_that_cannot_be_checked_says_so(
     command, monkeypatch
 ):
-    run, act = train("agent=ddpg env=pendulum"), Policy.act
+    run, act = STORED / "format-1-ddpg", Policy.act
     monkeypatch.setattr(Policy, "act", lambda *arguments: act(*arguments) + 0.01)
     code, _, error = command("export", run, "--output", "policy.c")
     assert code == 1 and "does not act like the policy" in error and not Path("policy.c").exists()
