@@ -253,7 +253,7 @@ def _constant_features(probe: Probe, survey: Survey) -> list[str]:
     codec, names = probe.codec.observations, list[str]()
     if not codec.vectors:
         return names
-    varies, start = survey.varies.reshape(-1, *codec.shape).any(axis=0), codec.pixels
+    varies, start = np.asarray(survey.varies.reshape(-1, *codec.shape).any(axis=0)), codec.pixels
     for vector in codec.vectors:
         if vector.leaf.dtype.kind == "f":
             still = ~varies[start : start + vector.size].reshape(vector.leaf.shape)

@@ -24,7 +24,6 @@ from rltrain.envs.surroundings import modules_of
 from rltrain.envs.training import TrainingRunner
 from rltrain.networks.policy import random_actions
 
-ROUNDING = 1e-5  # of a bound, by which a value may pass it
 HELD_STEPS = 20  # on average, when actions are held
 
 
@@ -54,10 +53,10 @@ class ProbedRunner(TrainingRunner):
         self.fresh_statistics = self.normalizers.read()
         self.steps, self.seconds = 0, 0.0
         self.outside: str | None = None
-        self.bounds = [
-            (path, leaf, *(side + sign * ROUNDING * np.abs(side, dtype=float) for sign, side in sides))
+        self.bounds: list[Any] = [
+            (path, leaf, leaf.low - _rounding(leaf.low), leaf.high + _rounding(leaf.high))
             for path, leaf in leaves(self.codec.observation_space)
-            if isinstance(leaf, spaces.Box) and (sides := ((-1, leaf.low), (1, leaf.high)))
+            if isinstance(leaf, spaces.Box)
         ]
 
     def start(self, episode: int) -> View:
@@ -102,7 +101,7 @@ class ProbedRunner(TrainingRunner):
             return " ".join(str(error).split()) or repr(error)
         return None
 
-    def _view(self, raw: Any, *others: Any) -> View:  # type: ignore[override]
+    def _view(self, raw: Any, *others: Any) -> View:
         view, began = super()._view(raw, *others), time.perf_counter()
         for path, leaf, low, high in self.bounds if self.outside is None else ():
             values = np.reshape(pick(raw, path), leaf.shape)
@@ -115,6 +114,11 @@ class ProbedRunner(TrainingRunner):
                 )
         self.seconds -= time.perf_counter() - began
         return view
+
+
+def _rounding(bound: Array) -> Array:
+    """By how much a value may pass it."""
+    return 1e-5 * np.abs(bound.astype(float)) + 1e-9
 
 
 class Probe:

@@ -33,7 +33,7 @@ def trace(module: nn.Module, inputs: Sequence[Tensor]) -> Traced:
     for tensor in named.values():  # out of the flat array, so that each is a leaf with a name
         tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)
     backend = Compiled(Team(1))
-    backend.simplify = _simplify  # type: ignore[method-assign]
+    backend.simplify = _simplify
     function = Function(lambda: ({}, *module(*inputs)), module, backend)
     try:
         with torch.no_grad(), torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
@@ -82,7 +82,7 @@ def _simplify(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if op is aten._to_copy.default and (dtype := kwargs.get("dtype") or args[0].dtype) not in DTYPES:
         return args[0].to(torch.float32 if dtype.is_floating_point else torch.int64)  # as for MultiBinary
     if op is aten.convolution.default and not args[6]:  # not a transposed one
-        return _convolution(*args[:6], args[8])
+        return _convolution(*args)
     if op is aten.constant_pad_nd.default and min(args[1]) >= 0:
         return _padded(*args, **kwargs)
     return ops.simplify(op, args, kwargs)
@@ -96,10 +96,9 @@ def _padded(x: Tensor, widths: list[int], value: float = 0) -> Tensor:
     return x
 
 
-def _convolution(
-    x: Tensor, weight: Tensor, bias: Tensor | None, stride: Any, padding: Any, dilation: Any, groups: int
-) -> Tensor:
+def _convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
     """A sum over windows, which are views."""
+    stride, padding, dilation, _, _, groups = options
     sides = weight.ndim - 2
     x = _padded(x, [width for width in reversed(padding) for _ in range(2)])
     for axis, (size, step, gap) in enumerate(zip(weight.shape[2:], stride, dilation, strict=True), 2):
