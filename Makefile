@@ -6,6 +6,7 @@ INSTALL := $(BIN)/python -m pip install --disable-pip-version-check -c constrain
 # Stamps: each is as old as its last install, so a repeat installs nothing.
 CORE := .venv/core.stamp
 ALL := .venv/all.stamp
+RLTOOLS := .venv/rltools.stamp
 
 .PHONY: train install test lint bench scoreboard
 
@@ -23,7 +24,7 @@ lint: $(ALL)
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-bench: $(ALL)
+bench: $(ALL) $(RLTOOLS)
 	$(BIN)/python scripts/benchmark.py $(ARGS)
 
 scoreboard: $(ALL)
@@ -32,6 +33,12 @@ scoreboard: $(ALL)
 # pip, not python: a venv that failed half-way (Debian without python3-venv) already has python.
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
+
+# RLtools compiles C++ with the machine's compiler, and cannot share an environment with PyTorch.
+$(RLTOOLS): | $(BIN)/pip
+	$(PYTHON) -m venv .venv/rltools
+	.venv/rltools/bin/pip install --disable-pip-version-check -c constraints.txt "rltools[mkl]==2.2.1" gymnasium
+	touch $@
 
 $(CORE): pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) -e .

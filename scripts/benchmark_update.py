@@ -44,7 +44,7 @@ TURNS = 15
 
 
 def serve() -> None:
-    """For each line of overrides that it reads, prints the seconds that an update takes."""
+    """For each line of overrides that it reads, prints the seconds that an update took, and all before it."""
     import torch
 
     from rltrain.config import compose
@@ -60,8 +60,9 @@ def serve() -> None:
     torch.set_num_threads(1)
     built: dict[str, tuple[Callable[[], Any], int]] = {}
     for line in sys.stdin:
+        asked = time.perf_counter()
         if line not in built:
-            steps = "" if "agent=ppo" in line else "train.rollout_steps=5000 train.random_steps=5000"
+            steps = "" if "agent=ppo" in line else "train.rollout_steps=2000 train.random_steps=2000"
             arguments = parse(f"preset=none eval.episodes=0 {steps} {line}".split())
             config = compose.to_config(compose.compose(arguments), arguments)
             parts = registry.build(config)
@@ -75,7 +76,9 @@ def serve() -> None:
         learn, count = built[line]
         began = time.perf_counter()
         learn()
-        print(json.dumps((time.perf_counter() - began) / count), flush=True)
+        print(
+            json.dumps({"update": (time.perf_counter() - began) / count, "setup": began - asked}), flush=True
+        )
 
 
 class Side:
@@ -86,14 +89,14 @@ class Side:
             subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment)
         )
 
-    def microseconds(self, overrides: str) -> float:
+    def ask(self, overrides: str) -> dict[str, float]:
         assert self.process.stdin and self.process.stdout
         print(overrides, file=self.process.stdin, flush=True)
-        return 1e6 * json.loads(self.process.stdout.readline())
+        return json.loads(self.process.stdout.readline())
 
 
 def in_turns(*contestants: tuple[Side, str]) -> list[float]:
-    turns = [[side.microseconds(overrides) for side, overrides in contestants] for _ in range(TURNS)]
+    turns = [[1e6 * side.ask(overrides)["update"] for side, overrides in contestants] for _ in range(TURNS)]
     return [statistics.median(times) for times in zip(*turns, strict=True)]
 
 
@@ -107,12 +110,21 @@ def report() -> None:
         for name, overrides in SHIPPED.items():
             ours, theirs = in_turns((now, overrides), (release, overrides))
             print(f"| {name} | {ours:,.0f} | {theirs:,.0f} | {ours / theirs:.2f} |", flush=True)
-        print("\n| a user's update | engine, µs | eager PyTorch, µs | × its speed |\n|---|---|---|---|")
+        print(
+            "\n| a user's update | engine, µs | eager PyTorch, µs | × its speed | tracing, s |\n"
+            + "|---" * 5
+            + "|"
+        )
         for name, overrides in USERS.items():
-            ours, theirs = in_turns(
-                *((now, f"{overrides} device.engine={each}") for each in ("fused", "torch"))
+            with ExitStack() as own:  # a new process has compiled nothing yet
+                now = Side(own, HERE.parent)
+                eager, fused = (f"{overrides} device.engine={each}" for each in ("torch", "fused"))
+                now.ask(eager)
+                tracing = now.ask(fused)["setup"]
+                ours, theirs = in_turns((now, fused), (now, eager))
+            print(
+                f"| {name} | {ours:,.0f} | {theirs:,.0f} | {theirs / ours:.1f} | {tracing:.1f} |", flush=True
             )
-            print(f"| {name} | {ours:,.0f} | {theirs:,.0f} | {theirs / ours:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import json
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -24,6 +24,7 @@ class Work:
     rollout: int = 50
     updates: int = 50
     envs: int = 1
+    overrides: str = ""  # for rltrain
 
     @property
     def pixels(self) -> bool:
@@ -57,9 +58,17 @@ WORK = {
         40,
         8,
     ),
+    "pendulum": Work(
+        "SAC Pendulum 64-64", "sac", "Pendulum-v1", 1, SMALL, 100, {"rltrain": 120, "rltools": 80}
+    ),
     "pong": Work(
         "DQN Pong, Nature CNN", "dqn", "rltrain/Atari-v0", 1, (512,), 32, {"rltrain": 20, "sb3": 15}, 16, 4
     ),
+}
+# Against the row "wide".
+WIDE = {
+    "wide-2": replace(WORK["wide"], cores=2),
+    "wide-bf16": replace(WORK["wide"], overrides="device.precision=bfloat16"),
 }
 CAPACITY, WARMUP = 100_000, 100
 
@@ -73,7 +82,7 @@ def run_rltrain(work: Work, threads: int) -> list[tuple[int, float]]:
         agent.hidden=[{",".join(map(str, work.hidden))}] agent.batch_size={work.batch} agent.n_step=1
         env.num_envs={work.envs} train.rollout_steps={work.rollout} train.train_steps={work.updates}
         train.epochs={WINDOWS} train.cycles={work.cycles["rltrain"]} train.overlap={threads > 1}
-        agent.layer_norm=false agent.cnn=nature
+        agent.layer_norm=false agent.cnn=nature {work.overrides}
     """
     if work.agent != "ppo":
         overrides += f"buffer=uniform buffer.capacity={CAPACITY} "
@@ -127,9 +136,33 @@ def run_peer(trainer: str, work: Work, threads: int) -> list[tuple[int, float]]:
     return marks
 
 
+def run_rltools(work: Work) -> list[tuple[int, float]]:
+    """It updates after every step. Its networks are 64-64 by default."""
+    import gymnasium as gym
+    import rltools
+
+    def make_env() -> Any:
+        env = gym.make(work.env, disable_env_checker=True)
+        env = gym.wrappers.RescaleAction(env, -1, 1)
+        env.reset(seed=0)
+        return env
+
+    batches = {"ACTOR_BATCH_SIZE": work.batch, "CRITIC_BATCH_SIZE": work.batch}
+    state = rltools.SAC(make_env, enable_evaluation=False, STEP_LIMIT=CAPACITY, **batches).State(0)
+    steps, marks = work.cycles["rltools"] * work.rollout, []
+    for window in range(1, WINDOWS + 1):
+        for _ in range(steps):
+            state.step()
+        marks.append((window * steps, time.perf_counter()))
+    return marks
+
+
 def main() -> None:
-    trainer, work, threads = sys.argv[1], WORK[sys.argv[2]], int(sys.argv[3])
-    marks = run_rltrain(work, threads) if trainer == "rltrain" else run_peer(trainer, work, threads)
+    trainer, work, threads = sys.argv[1], (WORK | WIDE)[sys.argv[2]], int(sys.argv[3])
+    if trainer == "rltools":
+        marks = run_rltools(work)
+    else:
+        marks = run_rltrain(work, threads) if trainer == "rltrain" else run_peer(trainer, work, threads)
     rates = [(steps - before) / (now - then) for (before, then), (steps, now) in pairwise(marks)]
     print(json.dumps({"rates": rates, "steps": marks[-1][0], "ended": time.time()}))
 

@@ -10,7 +10,7 @@ from rltrain.base.spec import Spec
 from rltrain.buffers import Buffer, Replay
 from rltrain.config.schema import Config
 from rltrain.engine.acting import TracedOutputs
-from rltrain.engine.compiler.llvm import FEATURES
+from rltrain.engine.compiler.llvm import HAS_BFLOAT16
 from rltrain.engine.learner import Engine
 from rltrain.engine.tracing.record import is_users
 from rltrain.networks.policy import Policy
@@ -41,7 +41,7 @@ def choose_engine(config: Config, agent: Agent, policy: Policy, buffer: Buffer) 
     obstacle = _obstacle(agent, device.engine) or (engine.obstacle() if is_own else None)
     if obstacle and device.engine == "fused":
         raise ConfigError(f"device.engine=fused cannot run this: {obstacle}. Use device.engine=auto.")
-    if device.precision == "bfloat16" and (obstacle or "+avx512bf16" not in FEATURES):
+    if device.precision == "bfloat16" and (obstacle or not HAS_BFLOAT16):
         cause = (
             f"the fused engine, which cannot run this: {obstacle}" if obstacle else "a CPU with AVX512-BF16"
         )

@@ -16,6 +16,7 @@ from numba.core.codegen import get_host_cpu_features
 _settings: Any = numba.config  # NUMBA_CPU_NAME and NUMBA_CPU_FEATURES choose the target here too
 CPU = _settings.CPU_NAME or binding.get_host_cpu_name()
 FEATURES = get_host_cpu_features() if _settings.CPU_FEATURES is None else _settings.CPU_FEATURES
+HAS_BFLOAT16 = "+avx512bf16" in FEATURES
 # The floats in a register, and the registers.
 LANES, REGISTERS = (16, 32) if "+avx512f" in FEATURES else (8, 16) if "+avx," in FEATURES else (4, 16)
 
