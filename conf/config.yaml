@@ -13,11 +13,12 @@ seed: 0          # seeds everything
 init_from: null  # a run whose best weights and normaliser this one starts from
 
 train:
-  epochs: 20           # each ends with an evaluation and a row of metrics
+  epochs: 20           # each ends with an evaluation and a row of metrics; null goes on while the score improves
   cycles: 100          # in an epoch
   rollout_steps: 50    # env steps in a cycle, over all envs; rounded up to a multiple of env.num_envs
   train_steps: 50      # updates in a cycle
   total_steps: null    # replaces epochs as the run's length; rounded up to a whole cycle
+  patience: 50000      # with neither, the fewest env steps without improvement that end the run
   target_return: null  # end once a policy scores this, on fresh episodes too
   max_seconds: null    # end after this much time, resumed stretches included
   warmup_steps: 1000   # env steps before the first update
@@ -26,6 +27,7 @@ train:
 
 eval:
   episodes: 5           # each epoch; 0 turns evaluation off, and best then means last
+  steps: 0              # if they take fewer env steps, it plays up to 20 times as many, and confirms on more too
   confirm_episodes: 10  # further ones that a would-be best must play
   confirm_above: null   # under this return, a best needs no confirming
   confirm_margin: 0     # confirming goes on only while it leads the best by this much

@@ -27,7 +27,10 @@ agent:
   actor_every: 2        # critic updates for each of the actor's
 
 train:
+  epochs: null
   random_steps: 0
 
 eval:
+  steps: 2000
+  test_episodes: 20
   average_steps: 2000

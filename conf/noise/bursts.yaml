@@ -1,8 +1,9 @@
-# Random actions of any kind, each held for a while. Other steps draw from the policy's distribution.
+# The policy's own distribution, with random choices, and bursts of one action while the env pays nothing.
 name: bursts
 _target_: rltrain.noise.Bursts
-epsilon_start: ${oc.select:tuned.bursts.epsilon_start,1}      # the share of steps in bursts, until rewards differ
-epsilon_end: ${oc.select:tuned.bursts.epsilon_end,0}          # and in the end
-epsilon_steps: ${oc.select:tuned.bursts.epsilon_steps,10000}  # env steps from one to the other
-epsilon_choice: ${oc.select:tuned.bursts.epsilon_choice,0.02}  # a lasting share of single random choices
+epsilon_start: ${oc.select:tuned.bursts.epsilon_start,1}      # the share of random choices at first
+epsilon_end: ${oc.select:tuned.bursts.epsilon_end,0.02}       # and in the end
+epsilon_steps: ${oc.select:tuned.bursts.epsilon_steps,20000}  # env steps from one to the other
+after: ${oc.select:tuned.bursts.after,200}                    # bursts begin if this many steps pay nothing
+fade_steps: ${oc.select:tuned.bursts.fade_steps,10000}        # the least that they take to fade once it pays
 longest: ${oc.select:tuned.bursts.longest,64}                 # steps in a burst

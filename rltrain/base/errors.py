@@ -24,6 +24,10 @@ class ConfigError(ValueError):
     """A mistake in the command or the config: one short message, exit code 2."""
 
 
+class Unserved(ConfigError):
+    """The chosen agent cannot do this, and `agent=auto` may."""
+
+
 class RunError(RuntimeError):
     """A run that cannot go on: exit code 1. A note holds the traceback of a user's code."""
 

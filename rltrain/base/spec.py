@@ -11,7 +11,6 @@ from rltrain.base.state import State, Stateful
 Array = np.ndarray
 Column = TypeVar("Column")  # an array or a tensor, with a row for each transition
 Metrics = dict[str, Any]
-FEWEST_SIGNALS = 5
 
 ACTION_KINDS = ("continuous", "discrete", "many-part", "mixed")
 
@@ -134,26 +133,12 @@ class Progress(Stateful):
     epochs: int = 0
     learning_epochs: int = 0  # those that ended after the warm-up
     cycle: int = 0  # within the epoch
-    first_reward: float | None = None
-    signals: int = 0  # steps that paid another reward, or ended a stream of equal ones
+    paid_at: int | None = None  # the env step by which a reward first depended on the state
 
-    saved = ("env_steps", "episodes", "epochs", "learning_epochs", "cycle", "first_reward", "signals")
-
-    @property
-    def paid(self) -> bool:
-        """Whether the env's rewards have told good from bad a few times."""
-        return self.signals >= FEWEST_SIGNALS
-
-    def count_signals(self, step: Step) -> None:
-        if self.paid:
-            return
-        if self.first_reward is None:
-            self.first_reward = float(step.reward[0])
-        differs = step.reward != self.first_reward
-        self.signals += int((differs | step.terminated if self.first_reward else differs).sum())
+    saved = ("env_steps", "episodes", "epochs", "learning_epochs", "cycle", "paid_at")
 
     def load_state_dict(self, state: State) -> None:
-        super().load_state_dict(self.state_dict() | state)  # a stored run may lack the signals
+        super().load_state_dict(self.state_dict() | state)  # a stored run may lack `paid_at`
 
 
 def linear(start: float, end: float, elapsed: int, duration: int | None) -> float:

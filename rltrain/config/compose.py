@@ -120,6 +120,8 @@ def prefer_command(config: Config, overrides: Sequence[str]) -> None:
     given = {parse_override(override).key_or_group for override in overrides}
     if "train.epochs" in given and "train.total_steps" not in given:
         config.train.total_steps = None
+    if "eval.episodes" in given and "eval.steps" not in given:
+        config.eval.steps = 0
     if "eval.episodes" in given and not config.eval.episodes and "eval.test_episodes" not in given:
         config.eval.test_episodes = 0  # hardware may allow no second env
 

@@ -71,11 +71,12 @@ class NoiseConfig(Part):
 
 
 class TrainConfig(Section):
-    epochs: Size
+    epochs: Size | None
     cycles: Size
     rollout_steps: Annotated[Size, at_most(1e7)]
     train_steps: Annotated[Count, at_most(1e7)]
     total_steps: Size | None
+    patience: Size = 50_000
     target_return: Number | None
     max_seconds: Positive | None
     warmup_steps: Count
@@ -85,6 +86,7 @@ class TrainConfig(Section):
 
 class EvalConfig(Section):
     episodes: Annotated[Count, at_most(1e6)]
+    steps: Count = 0
     confirm_episodes: Annotated[Count, at_most(1e6)]
     confirm_above: Number | None
     confirm_margin: Amount = 0
@@ -138,10 +140,17 @@ class Config(Section):
         return math.ceil(self.train.rollout_steps / self.env.num_envs) * self.env.num_envs
 
     @property
+    def is_open_ended(self) -> bool:
+        return self.train.total_steps is None and self.train.epochs is None
+
+    @property
     def total_steps(self) -> int:
-        if self.train.total_steps is None:
+        """For an open-ended run, the least."""
+        if self.train.total_steps is None and self.train.epochs:
             return self.train.epochs * self.train.cycles * self.cycle_steps
-        return math.ceil(self.train.total_steps / self.cycle_steps) * self.cycle_steps
+        return (
+            math.ceil((self.train.total_steps or self.train.patience) / self.cycle_steps) * self.cycle_steps
+        )
 
     def for_evaluation(self) -> "Config":
         """A copy whose `env` is the one that evaluation plays."""

@@ -16,23 +16,25 @@ class BurstsConfig(NoiseConfig):
     epsilon_start: Resumable[Fraction]
     epsilon_end: Resumable[Fraction]
     epsilon_steps: Resumable[Count]
-    epsilon_choice: Resumable[Fraction]
+    after: Resumable[Count]
+    fade_steps: Resumable[Count]
     longest: Resumable[Size]
 
 
 class Bursts(Noise):
-    """The share epsilon of steps belongs to bursts, and the others draw from the policy's distribution.
+    """Draws from the policy's distribution, with the share epsilon of its choices random.
 
-    Epsilon waits at its start until the env's rewards tell actions apart.
+    Bursts reach far states, which finds a rare reward. Where rewards guide, they only lead into poor habits.
     """
 
     config: BurstsConfig
     config_class = BurstsConfig
-    saved = (*Noise.saved, "epsilon", "waited", "held", "left")
+    saved = (*Noise.saved, "epsilon", "share", "held", "left")
 
     def __init__(self, spec: Spec, config: BurstsConfig, policy: Policy, rng: np.random.Generator) -> None:
         super().__init__(spec, config, policy, rng)
-        self.epsilon, self.waited = config.epsilon_start, 0
+        self.epsilon = config.epsilon_start
+        self.share = 0.0  # of steps in bursts
         self.held = random_actions(spec, spec.streams, None, rng)
         self.left = np.zeros(spec.streams, np.int64)  # steps of each stream's burst
 
@@ -40,16 +42,16 @@ class Bursts(Noise):
         action = policy.sample(obs, mask, self.rng)
         if self.spec.choices:
             chosen = self.indices(action)
-            if (slips := self.rng.random(chosen.shape) < self.config.epsilon_choice).any():
+            if (slips := self.rng.random(chosen.shape) < self.epsilon).any():
                 chosen[slips] = self.indices(random_actions(self.spec, len(obs), mask, self.rng))[slips]
-        if not self.epsilon:
+        if not self.share:
             return action, {}
         if mask is not None:
             places = self.indices(self.held).astype(int) + np.cumsum([0, *self.spec.choices[:-1]])
             self.left[~np.take_along_axis(mask, places, axis=1).all(axis=1)] = 0
-        longest, epsilon = self.config.longest, self.epsilon
+        longest, share = self.config.longest, self.share
         mean_length = math.log(longest + 0.5) + np.euler_gamma
-        chance = epsilon / (epsilon + mean_length * (1 - epsilon))
+        chance = share / (share + mean_length * (1 - share))
         begins = (self.left == 0) & (self.rng.random(len(obs)) < chance)
         if begins.any():
             self.held[begins] = random_actions(self.spec, len(obs), mask, self.rng)[begins]
@@ -69,10 +71,15 @@ class Bursts(Noise):
 
     def on_cycle(self, policy: Policy, buffer: Buffer, progress: Progress) -> None:
         config = self.config
-        if not progress.paid:
-            self.waited = progress.env_steps
-        elapsed = progress.env_steps - self.waited
-        self.epsilon = linear(config.epsilon_start, config.epsilon_end, elapsed, config.epsilon_steps)
+        self.epsilon = linear(
+            config.epsilon_start, config.epsilon_end, progress.env_steps, config.epsilon_steps
+        )
+        if progress.paid_at is None:
+            self.share = float(progress.env_steps >= config.after)
+        elif self.share:
+            # What took long to find takes long to find again.
+            duration = max(config.fade_steps, progress.paid_at)
+            self.share = linear(1.0, 0.0, progress.env_steps - progress.paid_at, duration)
 
     def metrics(self) -> Metrics:
-        return {"epsilon": self.epsilon}
+        return {"bursts": self.share} | ({"epsilon": self.epsilon} if self.spec.choices else {})

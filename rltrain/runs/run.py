@@ -50,13 +50,14 @@ class Run:
             "seed": config.seed,
             "epoch": loop.progress.epochs,
             "env_steps": loop.progress.env_steps,
-            "total_steps": config.total_steps,
+            "total_steps": loop.total_steps,
             "updates": loop.agent.updates,
             "episodes": loop.progress.episodes,
             "best_return": best.get("return"),
             "best_env_steps": best.get("env_steps"),
             "best_episodes": len(best.get("returns", ())) + len(best.get("fresh_returns", ())),
             "final_return": loop.evaluator.last_return,
+            **({"stop_reason": loop.stop_reason} if loop.stop_reason else {}),
             **self.results,
             "seconds": self.clock.seconds,
             **self.clock.totals,
@@ -69,7 +70,7 @@ class Run:
         """The overrides that let a finished run go on: each limit that it has reached, raised."""
         steps = self.loop.progress.env_steps
         overrides = []
-        if steps >= self.config.total_steps:
+        if steps >= self.loop.total_steps:
             overrides.append(f"train.total_steps={2 * steps}")
         if self.loop.evaluator.reached_target:
             overrides.append("train.target_return=null")

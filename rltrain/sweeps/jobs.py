@@ -10,7 +10,7 @@ from typing import Any
 from hydra.core.utils import env_override
 from omegaconf import DictConfig, OmegaConf
 
-from rltrain.base.errors import ConfigError
+from rltrain.base.errors import Unserved, ConfigError
 from rltrain.config import compose
 from rltrain.config.arguments import Arguments
 from rltrain.config.checks import validate
@@ -46,7 +46,8 @@ def blaming(job: str) -> Iterator[None]:
     try:
         yield
     except ConfigError as error:
-        raise ConfigError(f"{error} (In the job {job}.)" if job else str(error)) from None
+        kind = Unserved if isinstance(error, Unserved) else ConfigError
+        raise kind(f"{error} (In the job {job}.)" if job else str(error)) from None
 
 
 def check_all(jobs: Sequence[Job], plan: Plan) -> None:

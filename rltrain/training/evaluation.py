@@ -12,6 +12,7 @@ from rltrain.networks.policy import Policy
 from rltrain.training.episodes import Arena, Episode, Stopping
 
 TEST_SEED = 2_000_000  # `rltrain eval` has seeds of its own, since a search picks by these
+MOST_REPEATS = 20  # of `eval.episodes`, to fill `eval.steps`
 TARGET_GROUP = 10  # episodes between two looks at whether a policy still scores the target
 
 
@@ -60,14 +61,16 @@ class Evaluator(Stateful):
 
         def extend_to(count: int) -> list[float]:
             seeds = range(config.seed + len(episodes), config.seed + count)
-            episodes.extend(arena.play(policy, seeds, stopping))
+            episodes.extend(arena.play(policy, seeds, stopping) if seeds else [])
             return [episode.score for episode in episodes]
 
-        scores = extend_to(config.episodes)
+        extend_to(config.episodes)
+        repeats = min(max(1, config.steps // sum(episode.length for episode in episodes)), MOST_REPEATS)
+        group, scores = repeats * config.episodes, extend_to(repeats * config.episodes)
         metrics = summarize(episodes)
-        wanted = config.episodes + (config.confirm_episodes if self._worth_confirming(scores) else 0)
+        wanted = group + (repeats * config.confirm_episodes if self._worth_confirming(scores) else 0)
         while self._leads(scores) and len(scores) < wanted:
-            scores = extend_to(min(wanted, len(scores) + config.episodes))
+            scores = extend_to(min(wanted, len(scores) + group))
         if len(scores) == wanted:
             fresh = self._try_for_target(policy, env_steps, stopping) if self._on_target(scores) else []
             record: State = {"return": statistics.fmean(scores + fresh), "returns": scores}
@@ -89,7 +92,8 @@ class Evaluator(Stateful):
         """The best weights' score on seeds that picked nothing. Without a best, that of `policy`."""
         config, arena, best = self.config.eval, self.arena, self.best
         assert arena is not None
-        picked = range(config.seed, config.seed + config.episodes + config.confirm_episodes)
+        count = max(config.episodes + config.confirm_episodes, len(best["returns"]) if best else 0)
+        picked = range(config.seed, config.seed + count)
         overlap = picked.start < TEST_SEED + config.test_episodes and picked.stop > TEST_SEED
         first, latest = picked.stop if overlap else TEST_SEED, copy.deepcopy(policy.state_dict())
         arena.prepare(best.get("wrappers") if best else wrappers)

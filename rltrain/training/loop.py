@@ -8,6 +8,7 @@ from typing import Protocol
 import torch
 
 from rltrain.base.errors import RunError
+from rltrain.base.notices import notify
 from rltrain.base.spec import Array, Metrics, Progress, Step
 from rltrain.base.state import State, Stateful, global_state, load_global_state
 from rltrain.envs.failures import EnvFailure
@@ -15,6 +16,8 @@ from rltrain.networks.policy import Policy
 from rltrain.training.episodes import Abandoned
 from rltrain.training.overlap import Both, side_by_side
 from rltrain.training.parts import Parts
+from rltrain.training.payments import Payments
+from rltrain.training.plateau import UNPAID, Plateau
 from rltrain.training.stats import Means, RecentLoss
 
 
@@ -39,6 +42,8 @@ class Loop(Stateful):
         "collector",
         "evaluator",
         "average",
+        "payments",
+        "plateau",
     )
 
     def __init__(self, parts: Parts) -> None:
@@ -46,6 +51,7 @@ class Loop(Stateful):
         self.agent, self.buffer, self.noise = parts.agent, parts.buffer, parts.noise
         self.collector, self.evaluator = parts.collector, parts.evaluator
         self.progress, self.stats, self.recent = Progress(), Means(), RecentLoss()
+        self.payments, self.plateau = Payments(), Plateau(self.config.train.patience)
         self.snapshot = self.policy.clone() if self.config.train.overlap else None
         self.average = self.policy.clone() if self.config.eval.average_steps else None
         self.unsaved = False  # whether a cycle has ended since `state_dict`
@@ -109,7 +115,8 @@ class Loop(Stateful):
         if self.collector.cut_off:
             self._drop_cut_off()
         self.buffer.add(step)
-        self.progress.count_signals(step)
+        if self.progress.paid_at is None and self.payments.found_in(step):
+            self.progress.paid_at = self.progress.env_steps
         self.agent.observe_rewards(step)
 
     def _drop_cut_off(self) -> None:
@@ -131,6 +138,13 @@ class Loop(Stateful):
         progress.learning_epochs += progress.env_steps > self.config.train.warmup_steps
         metrics |= self.collector.take_metrics() | self.stats.take() | self.recent.metrics()
         metrics |= self.agent.epoch_metrics()
+        self.plateau.add(metrics, progress.env_steps)
+        if (
+            self.config.is_open_ended
+            and progress.paid_at is None
+            and progress.env_steps >= self.plateau.patience
+        ):
+            notify(f"{UNPAID} The run keeps looking until step {self.total_steps:,}.")
         observer.after_epoch(
             metrics | {f"noise/{name}": value for name, value in self.noise.metrics().items()}
         )
@@ -142,7 +156,26 @@ class Loop(Stateful):
 
     @property
     def finished(self) -> bool:
-        return self.evaluator.reached_target or self.progress.env_steps >= self.config.total_steps
+        return self.evaluator.reached_target or self.progress.env_steps >= self.total_steps
+
+    @property
+    def total_steps(self) -> int:
+        """That of an open-ended run recedes while it improves. It always falls on an epoch's end."""
+        if not self.config.is_open_ended:
+            return self.config.total_steps
+        epoch = self.config.train.cycles * self.config.cycle_steps
+        began = self.progress.env_steps - self.progress.cycle * self.config.cycle_steps
+        left = (
+            max(self.plateau.end(self.progress), self.config.train.warmup_steps + self.plateau.patience)
+            - began
+        )
+        return began + epoch * max(math.ceil(left / epoch), self.progress.cycle > 0)
+
+    @property
+    def stop_reason(self) -> str | None:
+        """Why an open-ended run ended by itself."""
+        is_over = self.config.is_open_ended and self.progress.env_steps >= self.total_steps
+        return self.plateau.reason(self.progress) if is_over and not self.progress.cycle else None
 
     def check(self, metrics: Metrics) -> None:
         if not metrics:
@@ -161,7 +194,8 @@ class Loop(Stateful):
         return super().state_dict() | generators | self.parts.learner.state_dict()
 
     def load_state_dict(self, state: State) -> None:
-        super().load_state_dict(state)
+        newer = {name: getattr(self, name).state_dict() for name in ("payments", "plateau")}
+        super().load_state_dict(newer | state)  # a stored run may lack them
         load_global_state(state["globals"])
         self.collector.envs.hand_over_globals(state["collector"]["envs"])
         torch.set_rng_state(state["torch"])

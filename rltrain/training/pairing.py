@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from rltrain.agents import Agent
-from rltrain.base.errors import ConfigError
+from rltrain.base.errors import ConfigError, Unserved
 from rltrain.base.spec import Spec
 from rltrain.base.state import State
 from rltrain.buffers import Buffer
@@ -41,7 +41,7 @@ def check_fit(config: Config, spec: Spec, classes: dict[str, Any]) -> None:
     actions = f"the {kind} actions of {config.env.label}"
     if kind not in agent.actions:
         others = options_where("agent", lambda other: other.learns and kind in other.actions)
-        raise ConfigError(f"agent={config.agent.name} cannot serve {actions}. Use {others}.")
+        raise Unserved(f"agent={config.agent.name} cannot serve {actions}. Use {others}.")
     if agent.on_policy != buffer.on_policy:
         others = options_where("buffer", lambda other: other.on_policy == agent.on_policy)
         raise ConfigError(

@@ -39,9 +39,14 @@ class ProgressDisplay(Observer):
             folder=path,
             watch=f"tensorboard --logdir {path}",
         )
+        if config.is_open_ended:
+            self._facts(length="for as long as it improves; train.total_steps sets one")
         if self.live:
             self.live.start()
-        if config.train.train_steps and config.total_steps - config.cycle_steps < config.train.warmup_steps:
+        if (
+            config.train.train_steps
+            and self.run.loop.total_steps - config.cycle_steps < config.train.warmup_steps
+        ):
             notify(
                 f"This run ends within train.warmup_steps={config.train.warmup_steps}, so it learns nothing."
             )
@@ -79,6 +84,8 @@ class ProgressDisplay(Observer):
         )
         style = {"finished": "bold green", "failed": "bold red"}.get(status, "bold yellow")
         self.display.say(Text(outcome, style))
+        if reason := summary.get("stop_reason"):
+            self.display.say(Text(reason, style))
         if episodes := summary.get("test_episodes"):
             test = f"{score(summary['test_return'])} ± {score(summary['test_std'])}"
             self.display.say(

@@ -1,0 +1,61 @@
+"""When a run without a length ends, and why."""
+
+import statistics
+from itertools import pairwise
+
+from rltrain.base.spec import Metrics, Progress
+from rltrain.base.state import Stateful
+
+SMOOTHING = 4  # epochs
+LEAST_GAIN = 0.01  # of the best score or of the gain so far, whichever is less
+EXTRA_SHARE = 0.5  # of the steps up to the last improvement; late ones come slowly
+UNPAID_PATIENCES = 4
+UNPAID = "The env has paid nothing yet: no reward has depended on the state."
+
+
+class Plateau(Stateful):
+    """Follows training's score too, which may rise long before a deterministic policy's does."""
+
+    saved = ("scores", "bars", "improved_at")
+
+    def __init__(self, patience: int) -> None:
+        self.patience = patience
+        self.scores: dict[str, list[float]] = {}
+        self.bars: dict[str, list[float]] = {}  # the lowest and highest smoothed score
+        self.improved_at = 0
+
+    def add(self, metrics: Metrics, env_steps: int) -> None:
+        training = "train/return" if "train/return" in metrics else "train/reward"
+        for name in filter(metrics.__contains__, ("eval/return", training)):
+            self.scores.setdefault(name, []).append(float(metrics[name]))
+            level = self._level(name)
+            low, high = self.bars.get(name, (level, level))
+            if level > high + LEAST_GAIN * min(high - low, abs(high)):
+                high, self.improved_at = level, env_steps
+            self.bars[name] = [min(low, level), high]
+
+    def end(self, progress: Progress) -> int:
+        """The env step at which the run ends, unless it improves before."""
+        if progress.paid_at is None:
+            return UNPAID_PATIENCES * self.patience
+        since = max(self.improved_at, progress.paid_at)
+        return since + max(self.patience, int(EXTRA_SHARE * since))
+
+    def reason(self, progress: Progress) -> str:
+        if progress.paid_at is None:
+            return f"{UNPAID} Check the reward, or pay for steps towards the goal."
+        if self.scores and self._has_collapsed(name := next(iter(self.scores))):
+            return (
+                f"Training diverged: {name} fell from {self.bars[name][1]:.4g} to {self._level(name):.4g}, "
+                "and did not recover. Try lower learning rates, or check whether the env drifts."
+            )
+        since = f"since step {self.improved_at:,}" if self.improved_at else "at all"
+        return f"Stopped on a plateau: the score has not improved {since}."
+
+    def _level(self, name: str) -> float:
+        return statistics.fmean(self.scores[name][-SMOOTHING:])
+
+    def _has_collapsed(self, name: str) -> bool:
+        """By half of its whole range, and by much more than it swings from epoch to epoch."""
+        (low, high), swings = self.bars[name], [abs(a - b) for a, b in pairwise(self.scores[name])]
+        return high - self._level(name) > max((high - low) / 2, 4 * statistics.median(swings or [0]))
