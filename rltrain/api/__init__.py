@@ -10,6 +10,7 @@ from hydra.types import RunMode
 from rltrain.base.errors import ConfigError
 from rltrain.config import compose
 from rltrain.config.arguments import Arguments
+from rltrain.config.default_agent import advice, or_else_auto
 
 # Torch is imported late, so that a mistake in the command is reported at once.
 
@@ -21,6 +22,10 @@ def train_once(
         raise ConfigError("rltrain.train runs one job. Call it in a loop, or sweep from the command line.")
     if any(override.startswith("search=") for override in arguments.overrides):
         raise ConfigError("A search runs many jobs. Add -m.")
+    return or_else_auto(lambda chosen: _train(chosen, factory, callbacks), arguments)
+
+
+def _train(arguments: Arguments, factory: Callable[..., Any] | None, callbacks: Sequence[Any]) -> Path:
     composed = compose.compose(arguments)
     if composed.hydra.mode == RunMode.MULTIRUN:
         raise ConfigError("This config describes a sweep. Add -m.")
@@ -30,7 +35,7 @@ def train_once(
         config, path = compose.to_config(composed, arguments), compose.run_dir(composed, arguments)
         from rltrain.runs import launch
 
-        return launch.start(config, path, factory, callbacks=callbacks)
+        return launch.start(config, path, factory, callbacks=callbacks, advice=advice(composed, arguments))
 
 
 def resume(

@@ -28,8 +28,8 @@ HELP = """\
 rltrain: train a reinforcement-learning agent.
 
   rltrain agent=ddpg env=walker            learn to walk, in about two minutes
+  rltrain agent=auto env=./yours.py:Class  an env of your own, with no tuning
   rltrain agent=dqn env=Acrobot-v1         any Gymnasium id
-  rltrain agent=sac env=./reach.py:Reach   an env of your own
   rltrain agent=ppo env=cartpole seed=3 train.total_steps=2e5 agent.lr=1e-3
   rltrain -m agent=ddpg,td3 env=pendulum seed=0,1,2    a sweep, and a comparison
   rltrain -m search=sac env=pendulum                   a search for better settings

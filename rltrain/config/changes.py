@@ -20,7 +20,14 @@ from rltrain.config.sources import Origin, after_a_move, check_found
 # Keys that shape no stored state. An agent, a buffer or a noise marks its own.
 RESUMABLE = (
     *("train.*", "checkpoint.*", "device.*", "tracker.*", "callbacks", "code_paths"),
-    *("eval.episodes", "eval.steps", "eval.confirm_*", "eval.t*_episodes", "eval.max_steps", "eval.video_every"),
+    *(
+        "eval.episodes",
+        "eval.steps",
+        "eval.confirm_*",
+        "eval.t*_episodes",
+        "eval.max_steps",
+        "eval.video_every",
+    ),
     *("env.id", "eval.env.id"),
     *("env.workers", "env.replay", "env.on_error", "env.timeout_seconds", "env.folder"),
 )

@@ -39,6 +39,7 @@ def start(
     cores: int | None = None,
     quiet: bool = False,
     callbacks: Sequence[Any] = (),
+    advice: str | None = None,
 ) -> Path:
     """Train in a new folder, on `cores` cores (by default, all). A sweep's job is `quiet`."""
     clock, cores = Clock(), cores or available()
@@ -49,6 +50,8 @@ def start(
         initial = initial_weights(config)
         with _built(config, factory, cores, initial) as loop:
             made = make_callbacks(config, callbacks)
+            if advice:
+                notify(advice)
             with RunFolder.create(path, config) as folder:
                 run = Run(loop, folder, display, stop, clock)
                 Recorder(run, observers_for(run, factory, made)).train(cores > 1)

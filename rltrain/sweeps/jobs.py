@@ -10,7 +10,7 @@ from typing import Any
 from hydra.core.utils import env_override
 from omegaconf import DictConfig, OmegaConf
 
-from rltrain.base.errors import Unserved, ConfigError
+from rltrain.base.errors import ConfigError, Unserved
 from rltrain.config import compose
 from rltrain.config.arguments import Arguments
 from rltrain.config.checks import validate

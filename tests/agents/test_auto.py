@@ -1,0 +1,94 @@
+"""The maths of agent=auto, its exploration, and when it is the default."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from rltrain.base.errors import ConfigError
+from rltrain.base.spec import Progress, Spec
+from rltrain.config.arguments import CONF
+from rltrain.networks.categorical import Support
+from tests.rigs import agent_of, buffer_of, learner_of, noise_of, random_steps, transition
+from tests.support import summary_of, train
+
+LINE, CHOICE = Spec((2,), 1, False), Spec((2,), 3, True, masked=True)
+SMALL = {"hidden": [16], "batch_size": 16, "n_step": 1, "gamma": 0.5, "critic_lr": 0.02, "tau": 0.2}
+
+
+def test_a_label_has_the_mean_of_its_value():
+    support, values = Support(51, 3), torch.tensor([-5, -0.013, 0, 0.4, 2.77, 6])
+    np.testing.assert_allclose(support.label(values) @ support.atoms, values, rtol=1e-4, atol=1e-5)
+    assert support.label(torch.tensor([1e30])).argmax() == 50
+
+
+def test_only_a_termination_makes_it_take_the_lower_critic():
+    agent, obs = agent_of("auto", LINE, hidden=[]), torch.zeros(1, 2)
+    for critic, atom in zip(agent.critics, (25, 40), strict=True):
+        list(critic.parameters())[-1].data[atom] = 100
+    action = agent.space.sample(torch.zeros(1, 2), torch.zeros(1, 1), None)
+    bonus = agent.config.temperature * 0.5 * math.log(2 * math.pi)  # at the mean of a unit Gaussian
+    for end, value in (("truncated", agent.support.atoms[40].item() / 2), ("terminated", 0)):
+        agent.observe_rewards(transition(action=[0.0], end=end))
+        assert agent.soft_value(agent.critics, obs, action)[0].item() == pytest.approx(
+            value + bonus, abs=1e-5
+        )
+
+
+def test_values_and_the_actor_follow_the_best_allowed_choice():
+    """State 0 leads to state 1, whose choices pay 100, 200 and 900. The last is allowed only in state 0."""
+    agent = agent_of("auto", CHOICE, **SMALL, actor_lr=0.02, choice_entropy=0.01, lr_decay_steps=None)
+    buffer = type(buffer_of(CHOICE))(CHOICE, buffer_of(CHOICE).config, agent.config, np.random.default_rng(0))
+    first, second = np.array([True, True, True]), np.array([True, True, False])
+    steps = [transition(0, a, 0, 1, end="truncated", mask=first, next_mask=second) for a in range(3)]
+    steps += [
+        transition(1, a, 100 * (a + 1), 0, end="terminated", mask=second, next_mask=first) for a in (0, 1)
+    ]
+    steps += [transition(1, 2, 900, 0, end="terminated", mask=second, next_mask=first)]
+    for step in steps:
+        buffer.add(step)
+        agent.observe_rewards(step)
+    learner_of(agent, buffer, "fused").learn(buffer, 1500)
+    q = agent.q_value(torch.eye(2)[[0, 1, 1]], torch.tensor([0, 0, 1])) * agent.reward_unit
+    assert q.tolist() == pytest.approx([100, 100, 200], abs=15)
+    assert agent.policy().act(np.eye(2, dtype=np.float32)[[1]], second[None]) == [1]
+
+
+def test_the_fused_engine_gives_the_same_update():
+    def metrics(engine):
+        agent, buffer = agent_of("auto", LINE, **SMALL), buffer_of(LINE)
+        buffer.add(step := random_steps(LINE, 100, np.random.default_rng(0)))
+        agent.observe_rewards(step)
+        return learner_of(agent, buffer, engine).learn(buffer, 6)
+
+    assert metrics("fused") == pytest.approx(metrics("torch"), rel=1e-3)
+
+
+def test_bursts_begin_only_if_nothing_is_paid_and_fade_once_something_is():
+    policy = agent_of("auto", LINE, hidden=[]).policy()
+
+    def shares(*moments):
+        noise = noise_of("bursts", LINE, policy, after=200, fade_steps=1000)
+        for env_steps, paid_at in moments:
+            noise.on_cycle(policy, None, Progress(env_steps=env_steps, paid_at=paid_at))
+            actions = np.ravel([noise.act(policy, np.zeros((1, 2), np.float32), None)[0] for _ in range(300)])
+            assert (np.mean(actions[1:] == actions[:-1]) > 0.1) == (noise.share > 0)
+            yield noise.share
+
+    assert list(shares((100, None), (300, 150))) == [0, 0]
+    assert list(shares((200, None), (750, 500), (1500, 500))) == [1, 0.75, 0]
+    assert list(shares((200, None), (5000, 4000))) == [1, 0.75]
+
+
+def test_without_an_agent_it_serves_what_ddpg_cannot(workdir, capsys):
+    assert summary_of(train("env=cartpole"))["agent"] == "auto"
+    assert "agent=auto usually" not in capsys.readouterr().out
+    assert summary_of(train("env=MountainCarContinuous-v0"))["agent"] == "ddpg"
+    assert capsys.readouterr().out.count("agent=auto usually") == 1
+    with pytest.raises(ConfigError, match="Use agent=auto"):
+        train("agent=ddpg env=cartpole")
+
+
+def test_no_preset_applies_to_it():
+    assert not list((CONF / "preset").glob("auto*"))

@@ -1,0 +1,87 @@
+"""When a run without a length ends, and what it says."""
+
+import numpy as np
+import pytest
+
+import rltrain
+from rltrain.base.spec import Progress, Step
+from rltrain.training.payments import Payments
+from rltrain.training.plateau import Plateau
+from scripts.kill_test import differences
+from tests.support import interrupted, summary_of, train
+from tests.toys import Counter
+
+OPEN_ENDED = "agent=auto train.epochs=null train.train_steps=0 train.patience=90"
+
+
+def ending(scores, paid_at=0):
+    """Of epochs of 10 steps, with a patience of 50; the last score repeats."""
+    plateau, progress = Plateau(patience=50), Progress(paid_at=paid_at)
+    scores = list(scores)
+    while progress.env_steps < plateau.end(progress):
+        progress.env_steps += 10
+        plateau.add({"eval/return": scores.pop(0) if len(scores) > 1 else scores[0]}, progress.env_steps)
+    return progress.env_steps, plateau.reason(progress)
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
+def test_patience_counts_from_the_last_gain_of_the_smoothed_score(unit):
+    assert ending([0, unit]) == (100, "Stopped on a plateau: the score has not improved since step 50.")
+    assert ending(unit * np.arange(20))[0] == 350  # the mean of four rises until 230, and then half as long
+
+
+def test_tiny_gains_do_not_count():
+    assert ending([0, *(1 + 1e-4 * np.arange(50))])[0] == 100
+
+
+def test_a_late_first_payment_gets_the_whole_patience():
+    assert ending([0], paid_at=90) == (140, "Stopped on a plateau: the score has not improved at all.")
+
+
+def test_a_collapse_is_not_called_a_plateau_but_noise_is():
+    assert ending([0, 1, 2, 3, 4, 4, 4, 4, -1])[1].startswith(
+        "Training diverged: eval/return fell from 4 to -1"
+    )
+    assert "plateau" in ending([5, -5] * 20)[1]
+
+
+@pytest.mark.parametrize(
+    ("reward", "ends", "paid"),
+    [
+        (lambda a, s: 0 * s, False, False),
+        (lambda a, s: 0 * s, True, False),
+        (lambda a, s: 0 * s - 1, False, False),
+        (lambda a, s: 0 * s - 1, True, True),
+        (lambda a, s: -1e6 * ((a + 1) ** 2).sum(axis=1) - 3, False, False),
+        (lambda a, s: 1e-6 * s, False, True),
+        (lambda a, s: (s == s.max()) - 0.1 * (a**2).sum(axis=1), False, True),
+    ],
+)
+def test_only_a_reward_that_depends_on_the_state_is_a_payment(reward, ends, paid):
+    rng = np.random.default_rng(0)
+    action, state, last = rng.uniform(-1, 1, (50, 2)).astype(np.float32), rng.random(50), np.arange(50) == 49
+    step = Step(None, state, action, reward(action, state).astype(np.float32), state, last & ends, last)
+    assert Payments().found_in(step) == paid
+
+
+class Varying(Counter):
+    def reward(self):
+        return float(self.t)
+
+
+def test_a_run_stops_on_its_plateau_says_so_and_resumes_exactly(workdir, capsys):
+    run = train(OPEN_ENDED, env=Varying)
+    summary = summary_of(run)
+    assert (summary["status"], summary["env_steps"], summary["total_steps"]) == ("finished", 144, 144)
+    assert "plateau" in summary["stop_reason"] and summary["stop_reason"] in capsys.readouterr().out
+    broken = interrupted(112, OPEN_ENDED, env=Varying)
+    rltrain.resume(broken, env=Varying)
+    assert differences(run, broken) == []
+    rltrain.resume(run, ["train.total_steps=240"], env=Varying)
+    assert summary_of(run)["env_steps"] == 240 and "stop_reason" not in summary_of(run)
+
+
+def test_an_env_that_pays_nothing_gets_longer_and_is_not_on_a_plateau(workdir, capsys):
+    summary, output = summary_of(train(OPEN_ENDED, env=Counter)), capsys.readouterr().out
+    assert summary["env_steps"] == 384 and "paid nothing yet" in summary["stop_reason"]
+    assert "keeps looking until step 384" in output and "on a plateau" not in output
