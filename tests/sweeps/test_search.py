@@ -131,3 +131,14 @@ def test_mistakes_are_refused_before_the_first_trial(command, workdir, mistake, 
     code, _, err = command("env=pendulum", *words(mistake))
     assert code == 2 and message in err
     assert not list(workdir.iterdir())
+
+
+def test_a_search_maximises_the_test_return_once_every_trial_has_one(workdir):
+    sweep = plan.create(parse(words("-m env=pendulum agent.tau=0.1,0.2", TINY)))
+    for job, best in zip(sweep.jobs(), (9, 5), strict=True):
+        sweep.run(job).path.mkdir()
+        sweep.run(job).write_summary({"best_return": best} | ({"test_return": 2} if best == 9 else {}))
+        sweep.mark(job, "finished")
+    assert list(sweep.scores().values()) == [9, 5]
+    sweep.run(job).write_summary({"best_return": 5, "test_return": 4})
+    assert list(sweep.scores().values()) == [2, 4]
