@@ -12,7 +12,9 @@ from rich.table import Table
 from rich.text import Text
 
 from rltrain.base.errors import RunError, install_hint
+from rltrain.config.schema import TrackerConfig
 from rltrain.runs.console import duration, is_live, make_console, score, shown
+from rltrain.runs.trackers.sender import lacks_rows
 from rltrain.sweeps import launchers
 from rltrain.sweeps.folder import Job, Sweep
 from rltrain.sweeps.overrides import is_hydra_setting, is_swept, key_of
@@ -110,6 +112,9 @@ class Display:
             steps, best = f"{summary['env_steps']:,}", score(summary["best_return"])
             best += f"  test {score(summary['test_return'])}" if "test_return" in summary else ""
             line.append(f"  best {best}  {steps} steps  {duration(summary['seconds'])}")
+            tracker = TrackerConfig(**job.config.get("tracker", {}))
+            if job.status == "finished" and lacks_rows(self.sweep.run(job), tracker):
+                line.append(f"  not all sent to {tracker.name}: resume this run", "yellow")
         self.say(line, to_screen=not (self.live and job.status == "running"))
 
     def _show_best_trials(self) -> None:

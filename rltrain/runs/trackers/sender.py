@@ -43,6 +43,13 @@ class Receipt:
         write_text(folder.path / "tracker.json", json.dumps(asdict(self), indent=2) + "\n", durable=False)
 
 
+def lacks_rows(folder: RunFolder, tracker: TrackerConfig) -> bool:
+    if tracker.name == "none":
+        return False
+    receipt = Receipt.read(folder, tracker)
+    return not receipt.complete or receipt.env_steps < folder.read_summary().get("env_steps", 0)
+
+
 def check_installed(tracker: TrackerConfig) -> None:
     found = tracker.name == "none" or ((spec := find_spec(tracker.name)) and spec.origin)  # not just a folder
     if not found:
