@@ -2,22 +2,20 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from rltrain.base.errors import ConfigError
-from rltrain.engine.compiler import ops
 from rltrain.engine.compiler.graph import Map, Node, ancestors, const
 from rltrain.engine.compiler.lower import lower
 from rltrain.engine.compiler.runtime import Team
 from rltrain.engine.cpu import Compiled
 from rltrain.engine.function import Function
 from rltrain.engine.tracing.record import Untraceable
-from rltrain.engine.tracing.recorder import DTYPES
-
-aten = torch.ops.aten
+from rltrain.export.rewrites import simplify
 
 
 class Traced(NamedTuple):
@@ -33,10 +31,14 @@ def trace(module: nn.Module, inputs: Sequence[Tensor]) -> Traced:
     for tensor in named.values():  # out of the flat array, so that each is a leaf with a name
         tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)
     backend = Compiled(Team(1))
-    backend.simplify = _simplify
+    backend.simplify = simplify
     function = Function(lambda: ({}, *module(*inputs)), module, backend)
     try:
-        with torch.no_grad(), torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+        with (
+            torch.no_grad(),
+            torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
+            sdpa_kernel(SDPBackend.MATH),
+        ):
             record = function.trace().trace
     except Untraceable as reason:
         raise _refusal(str(reason).replace("to make it fast", "to change that")) from None
@@ -75,35 +77,3 @@ def _pruned(results: list[Node]) -> list[Node]:
 
 def _refusal(reason: str) -> ConfigError:
     return ConfigError(f"This policy cannot be written as C, since {reason}.")
-
-
-def _simplify(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """What training leaves to PyTorch."""
-    if op is aten._to_copy.default and (dtype := kwargs.get("dtype") or args[0].dtype) not in DTYPES:
-        return args[0].to(torch.float32 if dtype.is_floating_point else torch.int64)  # as for MultiBinary
-    if op is aten.convolution.default and not args[6]:  # not a transposed one
-        return _convolution(*args)
-    if op is aten.constant_pad_nd.default and min(args[1]) >= 0:
-        return _padded(*args, **kwargs)
-    return ops.simplify(op, args, kwargs)
-
-
-def _padded(x: Tensor, widths: list[int], value: float = 0) -> Tensor:
-    for i, width in enumerate(widths):
-        axis = x.ndim - 1 - i // 2
-        border = x.new_full((*x.shape[:axis], width, *x.shape[axis + 1 :]), value)
-        x = torch.cat([x, border] if i % 2 else [border, x], axis) if width else x
-    return x
-
-
-def _convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
-    """A sum over windows, which are views."""
-    stride, padding, dilation, _, _, groups = options
-    sides = weight.ndim - 2
-    x = _padded(x, [width for width in reversed(padding) for _ in range(2)])
-    for axis, (size, step, gap) in enumerate(zip(weight.shape[2:], stride, dilation, strict=True), 2):
-        x = x.unfold(axis, gap * (size - 1) + 1, step)[..., ::gap]
-    windows = x.unflatten(1, (groups, 1, -1))  # batch, group, output, input, position, kernel
-    kernels = weight.view(groups, -1, weight.shape[1], *[1] * sides, *weight.shape[2:])
-    total = (windows * kernels).sum([3, *range(-sides, 0)]).flatten(1, 2)
-    return total if bias is None else total + bias.view(-1, *[1] * sides)

@@ -120,15 +120,18 @@ class Unusual(nn.Module):
     def __init__(self):
         super().__init__()
         self.convolution = nn.Conv1d(2, 4, 3, stride=2, padding=2, dilation=2, groups=2)
-        self.attention, self.embedding = nn.MultiheadAttention(4, 2, batch_first=True), nn.Embedding(3, 4)
+        self.attention = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
+        self.embedding = nn.Embedding(3, 4)
         self.norm = nn.BatchNorm1d(4)
 
     def forward(self, x):
         tokens = self.norm(self.convolution(x.view(1, 2, 6))).transpose(1, 2)
         tokens = tokens + self.embedding(x[:, :3].argmax(1))
-        mixed = self.attention(tokens, tokens, tokens)[0].flatten(1)
+        mixed = self.attention(tokens).flatten(1)
+        image = functional.group_norm(x.view(1, 2, 2, 3), 2)
         whole = (3 * x).round().long()
         parts = [
+            *(functional.max_pool2d(image, 2, 1, 1).flatten(1), functional.avg_pool2d(image, 2).flatten(1)),
             *(functional.gelu(mixed), functional.mish(x), x.softmax(1), x.flip(1), x.cumsum(1)),
             *(
                 x.topk(3).values,
