@@ -33,7 +33,9 @@ LONGEST_TERM = 48  # characters; a longer one gets a line of its own
 class Argument(NamedTuple):
     name: str
     dtype: torch.dtype
-    is_scalar: bool = False  # an input is then passed by value, and a sole output is returned
+    is_scalar: bool = False  # an input is then passed by value, and the first output is returned
+    shape: Shape = ()
+    description: str = ""
 
     @property
     def type(self) -> str:
