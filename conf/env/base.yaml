@@ -4,6 +4,8 @@ game: null                    # Atari's
 kwargs: {}                    # passed to the env
 wrappers: []                  # each a class or function by name, or a mapping with _target_ and its arguments
 num_envs: 1                   # stepped together
+vector: false                 # make a Gymnasium id with make_vec; set by itself if the env is a VectorEnv
+keep_copies: true             # a VectorEnv keeps its own number of copies; setting num_envs turns this off
 workers: false                # run each env in a process of its own
 max_episode_steps: null       # replaces the env's own time limit
 frame_stack: 1                # observations that the agent sees at once

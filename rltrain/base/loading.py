@@ -91,7 +91,7 @@ def making(name: str) -> Iterator[None]:
 def _explain(error: BaseException) -> str:
     """With the line of the user's module that raised it, if any did."""
     if isinstance(error, ModuleNotFoundError) and error.name == "gym":
-        return "it imports the old Gym. Use `import gymnasium as gym`, and Gymnasium's API."
+        return "it imports the old Gym, which is not installed. Install it, or use `import gymnasium as gym`."
     if isinstance(error, SystemExit):
         return 'it exits when it is imported. Put its script under `if __name__ == "__main__":`.'
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]

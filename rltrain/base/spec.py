@@ -82,7 +82,9 @@ class Spec:
 class Step:
     """Experience, oldest first: a row for each step of each stream (env x team member).
 
-    `extras` may hold `mask`, `next_mask`, `active`, `next_active`, and what the noise recorded.
+    `extras` may hold `mask`, `next_mask`, `active`, `next_active`, and what the noise recorded. A row
+    whose `present` is false only keeps its stream's place: its member was away, or its copy was being reset.
+    It pays nothing and counts as truncated. Only an on-policy buffer is given such rows.
     """
 
     stream: Array
@@ -93,6 +95,14 @@ class Step:
     terminated: Array
     truncated: Array
     extras: dict[str, Array] = field(default_factory=dict)
+
+    def transitions(self) -> "Step":
+        """The rows that are present."""
+        if (present := self.extras.get("present")) is None:
+            return self
+        columns = {name: column[present] for name, column in vars(self).items() if name != "extras"}
+        extras = {name: column[present] for name, column in self.extras.items() if name != "present"}
+        return Step(**columns, extras=extras)
 
 
 class Batch(NamedTuple, Generic[Column]):

@@ -15,13 +15,15 @@ class Rollout(Buffer):
     step: Step | None = None
 
     def __len__(self) -> int:
-        return len(self.step.reward) if self.step else 0
+        return len(self.rows) if self.step else 0
 
     def add(self, step: Step) -> None:
         self.step = step
+        self.rows = np.flatnonzero(step.extras.get("present", np.ones(len(step.reward), bool)))
 
     def minibatches(self, count: int, batch_size: int) -> Array:
-        """Rows [count, batch], in shuffled passes over the rollout."""
-        size = min(batch_size, len(self))
-        passes = [self.rng.permutation(len(self)) for _ in range(math.ceil(count * size / len(self)))]
+        """Rows [count, batch], in shuffled passes over the rollout's transitions."""
+        assert self.step is not None
+        size = min(batch_size, len(self.step.reward))
+        passes = [self.rng.permutation(self.rows) for _ in range(math.ceil(count * size / len(self)))]
         return np.concatenate(passes)[: count * size].reshape(count, size)

@@ -22,6 +22,7 @@ from rltrain.check.survey import Survey, first_difference
 from rltrain.config.arguments import CONF
 from rltrain.config.schema import Config
 from rltrain.envs.factory import resolve_paths
+from rltrain.envs.members import MembersCodec
 from rltrain.envs.seeding import PROBE_SEEDS, USE_THE_SEED
 from rltrain.envs.spaces import leaves
 from rltrain.networks.normalizer import Moments, Normalizer
@@ -250,17 +251,14 @@ def _has_one_value(leaf: spaces.Space) -> bool:
 
 def _constant_features(probe: Probe, survey: Survey) -> list[str]:
     """Of real-valued parts: it is no surprise that chance never shows some pixel or category."""
-    codec, names = probe.codec.observations, list[str]()
-    if not codec.vectors:
-        return names
-    varies, start = np.asarray(survey.varies.reshape(-1, *codec.shape).any(axis=0)), codec.pixels
-    for vector in codec.vectors:
-        if vector.leaf.dtype.kind == "f":
-            still = ~varies[start : start + vector.size].reshape(vector.leaf.shape)
-            places = (
-                (*vector.path, *index)
-                for index in np.argwhere(still & (vector.leaf.low < vector.leaf.high)).tolist()
-            )
+    columns, names = probe.codec.features(), list[str]()
+    varies = np.asarray(survey.varies.reshape(-1, probe.spec.obs_size // probe.spec.frame_stack).any(axis=0))
+    is_array_team = probe.codec.team and not isinstance(probe.codec, MembersCodec)
+    for path, leaf in leaves(
+        probe.codec.observations.space if is_array_team else probe.codec.observation_space
+    ):
+        if leaf.dtype.kind == "f":
+            still = ~varies[columns[path]].reshape(leaf.shape)
+            places = ((*path, *index) for index in np.argwhere(still & (leaf.low < leaf.high)).tolist())
             names += ["observation" + "".join(f"[{key!r}]" for key in place) for place in places]
-        start += vector.size
     return names

@@ -17,6 +17,7 @@ from rltrain.base.state import State, global_state, load_global_state
 from rltrain.config.schema import Config
 from rltrain.envs import seeding
 from rltrain.envs.hosts import checked, make_host
+from rltrain.envs.old_gym import is_old
 from rltrain.envs.pool import open_hosts
 from rltrain.envs.runner import View
 from rltrain.envs.spaces import leaves, pick
@@ -92,7 +93,7 @@ class ProbedRunner(TrainingRunner):
     def ask_gymnasium(self) -> str | None:
         """Its checker's first objection. Its warnings are advice that rltrain makes needless."""
         env = self.env.unwrapped
-        if not own_modules([type(env).__module__]):
+        if not own_modules([type(env).__module__]) or is_old(self.env):
             return None
         try:
             with self.surroundings, warnings.catch_warnings(action="ignore"):
@@ -104,6 +105,8 @@ class ProbedRunner(TrainingRunner):
     def _view(self, raw: Any, *others: Any) -> View:
         view, began = super()._view(raw, *others), time.perf_counter()
         for path, leaf, low, high in self.bounds if self.outside is None else ():
+            if self.has_names and path[0] not in raw:  # a member that is away
+                continue
             values = np.reshape(pick(raw, path), leaf.shape)
             if (beyond := (values < low) | (values > high)).any():
                 index = tuple(np.argwhere(beyond)[0].tolist())

@@ -25,7 +25,7 @@ def validate(data: dict[str, Any], load_parts: bool = True) -> Config:
     config = _parse(Config, data, "")
     if config.env.name == "atari" and config.env.game is None:
         raise ConfigError("env=atari needs a game, as in env.game=breakout.")
-    if config.env.in_workers and config.env.num_envs > MOST_WORKERS:
+    if config.env.in_workers and not config.env.vector and config.env.num_envs > MOST_WORKERS:
         raise ConfigError(
             f"env.num_envs={config.env.num_envs} is beyond the limit of {MOST_WORKERS} worker processes."
         )

@@ -27,7 +27,7 @@ from rltrain.config.arguments import CONF, Arguments, check_not_a_file
 from rltrain.config.checks import validate
 from rltrain.config.keys import GROUPS, LIST_KEYS, flatten_keys, parse_override, unknown_key
 from rltrain.config.limits import check_interpolations
-from rltrain.config.options import check_tuned
+from rltrain.config.options import agents_default, check_tuned
 from rltrain.config.paths import with_absolute_paths
 from rltrain.config.schema import Config
 from rltrain.config.yaml_files import check_spaces, read_yaml
@@ -110,6 +110,9 @@ def to_config(composed: DictConfig, arguments: Arguments, load_parts: bool = Tru
             raise ConfigError(f"{error} A preset does not choose its agent: add agent=NAME.") from None
         raise
     prefer_command(config, arguments.overrides)
+    is_typed = any(parse_override(each).key_or_group == "env.num_envs" for each in arguments.overrides)
+    if is_typed or config.env.num_envs != agents_default(config.agent.name, "env.num_envs", 1):
+        config.env.keep_copies = False
     folders = [str(folder) for folder in (Path.cwd(), arguments.user_dir) if folder]
     config.code_paths = list(dict.fromkeys(config.code_paths + folders))
     return config

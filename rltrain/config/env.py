@@ -34,6 +34,8 @@ class EnvConfig(Section):
     terminal_on_life_loss: bool
     replay: bool
     joint_actions: bool = True
+    vector: bool = False
+    keep_copies: bool = False
     reseed: bool = True
     on_error: Literal["stop", "skip"] = "stop"
     timeout_seconds: Positive | None = None

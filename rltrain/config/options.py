@@ -20,6 +20,13 @@ def options_where(group: str, suits: Callable[[Any], bool]) -> str:
     return f"{group}={', '.join(others)} or {last}" if others else f"{group}={last}"
 
 
+def agents_default(name: str, key: str, otherwise: Any = None) -> Any:
+    """What a shipped agent's own file sets a key to."""
+    file, (section, key) = CONF / "agent" / f"{name}.yaml", key.split(".")
+    content = yaml.safe_load(file.read_text("utf-8")) if file.is_file() else {}
+    return content.get(section, {}).get(key, otherwise)
+
+
 def _target(file: Path) -> str:
     content = yaml.safe_load(file.read_text("utf-8"))
     own = content.get(file.parent.name, content).get("_target_")

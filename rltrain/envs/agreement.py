@@ -7,12 +7,15 @@ from gymnasium import Space, spaces
 
 from rltrain.envs.actions import ScaledActions
 from rltrain.envs.codec import Codec
+from rltrain.envs.members import MembersCodec
 from rltrain.envs.observations import image_shape, is_image
 from rltrain.envs.spaces import choices, leaves, squeezed
 
 
 def difference(known: Codec, other: Codec, same_bounds: bool = False) -> str | None:
     """The first one, in words. A policy never sees the bounds of observations: they count only if asked."""
+    if isinstance(known, MembersCodec) or isinstance(other, MembersCodec):
+        return _among_members(known, other, same_bounds)
     pairs = {
         "observation": (known.observations.space, other.observations.space),
         "action": (known.actions.space, other.actions.space),
@@ -29,6 +32,20 @@ def difference(known: Codec, other: Codec, same_bounds: bool = False) -> str | N
         return f"env.frame_stack is {other.config.frame_stack}, not {known.config.frame_stack}"
     if same_bounds and known.members != other.members:
         return f"the team has {other.members} members, not {known.members}"
+    return None
+
+
+def _among_members(known: Codec, other: Codec, same_bounds: bool) -> str | None:
+    before, now = (
+        {member.name: member.codec for member in getattr(codec, "each", ())} for codec in (known, other)
+    )
+    if list(before) != list(now):
+        return f"the named members are {list(now)}, not {list(before)}"
+    for name, codec in before.items():
+        if found := difference(codec, now[name], same_bounds):
+            return f"{found}, for {name!r}"
+    if known.config.frame_stack != other.config.frame_stack:
+        return f"env.frame_stack is {other.config.frame_stack}, not {known.config.frame_stack}"
     return None
 
 

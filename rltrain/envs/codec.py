@@ -12,13 +12,24 @@ from rltrain.config.env import EnvConfig
 from rltrain.envs.actions import action_codec
 from rltrain.envs.masks import MaskCodec
 from rltrain.envs.observations import ObservationCodec, push
-from rltrain.envs.spaces import Description, assemble, describe, in_shape, leaves, member_space, pick, rebuild
+from rltrain.envs.spaces import (
+    Description,
+    Path,
+    assemble,
+    describe,
+    describe_observation,
+    leaves,
+    member_space,
+    pick,
+    rebuild,
+)
 
 
 class Codec:
     """For a team env, what it encodes and decodes has a leading axis of members."""
 
     def __init__(self, description: Description, config: EnvConfig) -> None:
+        assert not description.get("by_name"), "make_codec gives the right kind"
         self.description, self.config, self.team = description, config, config.team
         self.observation_space, self.action_space = (
             rebuild(description["obs"]),
@@ -41,7 +52,7 @@ class Codec:
     @staticmethod
     def describe(observation_space: Space, action_space: Space, mask_method: bool = False) -> Description:
         """`mask_method` says that the env has sb3-contrib's `action_masks`, and so its layout of masks."""
-        both = {"obs": describe(observation_space), "action": describe(action_space)}
+        both = {"obs": describe_observation(observation_space), "action": describe(action_space)}
         return both | {"mask_method": True} if mask_method else both
 
     @cached_property
@@ -65,9 +76,21 @@ class Codec:
             parts=self.actions.parts,
         )
 
+    def features(self) -> dict[Path, Array]:
+        """The columns of a frame that hold each leaf, images aside."""
+        vectors = self.observations.vectors
+        ends = self.observations.pixels + np.cumsum([vector.size for vector in vectors], dtype=int)
+        return {each.path: np.arange(end - each.size, end) for each, end in zip(vectors, ends, strict=True)}
+
+    def allowed(self, mask: Any, obs: Any) -> Array | None:
+        """A row of flags for each member. `ValueError` for a mask that does not fit."""
+        return None if mask is None else self.masks.read(mask)
+
     def encode(self, obs: Any, before: Array | None = None) -> Array:
         """`obs`, stacked onto the episode's encoded observation `before`."""
-        frame = self._encode_team(obs) if self.team else self.observations.encode(obs)
+        frame = (
+            self.observations.encode_rows(obs, self.members) if self.team else self.observations.encode(obs)
+        )
         depth = self.config.frame_stack
         return frame if depth == 1 else push(before, frame, depth, axis=int(self.team))
 
@@ -81,17 +104,9 @@ class Codec:
         pairs = zip(self.actions.columns(rows), self.action_leaves, strict=True)
         return assemble(space, (column.astype(leaf.dtype, copy=False) for column, (_, leaf) in pairs))
 
-    def members_of(self, value: Any, space: Space) -> list[Any]:
-        """Each member's part of a team's observation or action."""
-        columns = [pick(value, path) for path, _ in leaves(space)]
-        return [assemble(space, (column[member] for column in columns)) for member in range(self.members)]
-
-    def _encode_team(self, obs: Any) -> Array:
-        if self.observations.is_box:
-            rows = in_shape(np.array(obs, np.float32), self.observation_space.shape or ())
-            return rows.reshape(self.members, *self.observations.shape)
-        for path, leaf in leaves(self.observation_space):
-            in_shape(np.asarray(pick(obs, path)), leaf.shape)
-        return np.array(
-            [self.observations.encode(row) for row in self.members_of(obs, self.observation_space)]
-        )
+    def encode_action(self, action: Any) -> Array:
+        """The reverse of `decode`."""
+        if not self.team:
+            return np.array([self.actions.encode(action)])
+        columns = [np.reshape(pick(action, path), (self.members, -1)) for path, _ in self.action_leaves]
+        return np.array([self.actions.row(numbers) for numbers in np.concatenate(columns, axis=1)])

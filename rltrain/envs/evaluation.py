@@ -42,7 +42,7 @@ def open_evaluation(
 ) -> tuple[list[Host], Codec]:
     """One env, or with workers as many as training has, if there are episodes for them."""
     # With env.reseed=false an episode follows from the one before.
-    count = min(config.num_envs, episodes) if config.workers and config.reseed else 1
+    count = min(config.num_envs, episodes) if config.workers and config.reseed and not config.vector else 1
     hosts = [make_host(partial(EvaluationRunner, config, factory, seed), config) for _ in range(count)]
     with globals_preserved():
         return hosts, open_hosts(hosts, config, known)

@@ -5,13 +5,14 @@ import inspect
 import itertools
 import re
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.vector import VectorEnv
 
 from rltrain.base.errors import ConfigError, install_hint, nearest, require
 from rltrain.base.loading import (
@@ -25,29 +26,43 @@ from rltrain.base.loading import (
 )
 from rltrain.base.state import derive_seed, seed_globals
 from rltrain.config.env import FACTORY_ID, EnvConfig
+from rltrain.envs.copies import Copies, FirstCopy
+from rltrain.envs.old_gym import Foreign, modernized
+from rltrain.envs.parallel import TURN_BASED, Parallel, is_pettingzoo
 from rltrain.envs.surroundings import Enclosed, Surroundings
-from rltrain.envs.wrappers import ActionRepeat, WithoutOptions, layers_of
+from rltrain.envs.wrappers import ActionRepeat, WithoutOptions, layers_of, takes
 
 Factory = Callable[..., Any]
-OLD_API = (
-    "This env uses the old Gym API. Subclass gymnasium.Env, let reset(seed=None, options=None) return "
-    "(obs, info), and let step return (obs, reward, terminated, truncated, info)."
+BAD_STEP = (
+    "The env's step must return (obs, reward, terminated, truncated, info), under each of its wrappers too."
 )
-OLD_RESET = (
-    "This env's reset uses the old Gym API. Let it be reset(seed=None, options=None), and return "
-    "(obs, info). A step that returns (obs, reward, terminated, truncated, info) needs no change."
-)
+BAD_RESET = "The env's reset must take a seed and return (obs, info), under each of its wrappers too."
+SPACES = ("observation_space", "action_space")
+# What a vector env or a PettingZoo env has to do by itself, and each key's idle value.
+FOR_PLAIN_ENVS = {"action_repeat": 1, "terminal_on_life_loss": False, "failure_reward": None}
 
 
 def make_env(
-    config: EnvConfig, factory: Factory | None = None, render_mode: str | None = None, seed: int = 0
+    config: EnvConfig,
+    factory: Factory | None = None,
+    render_mode: str | None = None,
+    seed: int = 0,
+    all_copies: bool = False,
 ) -> Enclosed:
-    """`seed` is the run's: an env that draws its layout from `np.random` gets the same one every time."""
+    """`seed` is the run's: an env that draws its layout from `np.random` gets the same one every time.
+
+    Of a vector env it gives the first copy, unless `all_copies`.
+    """
     surroundings = Surroundings(folder_chosen_by(config.id) or config.folder, derive_seed(seed))
     with surroundings:
         factory = factory or _factory(config.id)
         seed_globals(derive_seed(seed))
-        env = _wrapped(_bare(config, factory, render_mode), config)
+        kwargs = copy.deepcopy(config.kwargs) | ({"game": config.game} if config.game else {})
+        kwargs |= {"render_mode": render_mode} if render_mode else {}
+        with making(f"{config.id} with env.kwargs {kwargs}" if kwargs else config.id):
+            made = _make(config, factory, kwargs, all_copies)
+        _seed_through_globals(layers_of(made.env)[0])
+        env = _adapted(made, config, all_copies)
     return Enclosed(env, surroundings)
 
 
@@ -81,35 +96,65 @@ def _entry_point(env_id: str) -> Any:
     return None
 
 
-def _bare(config: EnvConfig, factory: Factory | None, render_mode: str | None) -> gym.Env:
-    kwargs = copy.deepcopy(config.kwargs) | ({"game": config.game} if config.game else {})
-    kwargs |= {"render_mode": render_mode} if render_mode else {}
-    with making(f"{config.id} with env.kwargs {kwargs}" if kwargs else config.id):
-        env = _call(factory, kwargs, config) if factory else _make_registered(config, kwargs)
-    if config.max_episode_steps:
-        env = gym.wrappers.TimeLimit(env, config.max_episode_steps) if factory else env
-        limits = [layer for layer in layers_of(env) if isinstance(layer, gym.wrappers.TimeLimit)]
-        for inner_limit in limits[:-1]:
-            inner_limit._max_episode_steps = sys.maxsize
-    inner = env.unwrapped
-    for owner in (inner, getattr(inner, "observation_space", None), getattr(inner, "action_space", None)):
-        _seed_through_globals(owner)
+class Made(NamedTuple):
+    env: Any
+    limit: int | None = None  # a time limit that is still to be put around it
+
+
+def _adapted(made: Made, config: EnvConfig, all_copies: bool) -> gym.Env:
+    env = made.env
+    if isinstance(env, VectorEnv):
+        _refuse(config, "a vector env", FOR_PLAIN_ENVS | {"team": False})
+        if made.limit:
+            raise ConfigError(
+                "env.max_episode_steps cannot end one copy of a vector env. Give the env a limit of its own, "
+                "and set it through env.kwargs."
+            )
+        return (Copies if all_copies else FirstCopy)(_in_wrappers(env, config, VectorEnv))
+    if all_copies:
+        raise ConfigError(
+            f"env.vector=true needs a vector env or a Gymnasium id, and {config.id} is neither."
+        )
+    if is_pettingzoo(env):
+        if hasattr(env, "agent_iter"):
+            raise ConfigError(TURN_BASED.format(config.id))
+        _refuse(config, "a PettingZoo env", FOR_PLAIN_ENVS)
+        return _limited(Parallel(_in_wrappers(env, config, object)), made.limit, config)
+    env = modernized(env if isinstance(env, gym.Env) else Foreign(env), bool(config.wrappers))
+    env = _limited(env, made.limit, config)
+    if type(env.unwrapped).__module__ == "gymnasium.envs.box2d.bipedal_walker":
+        env = instantiate("rltrain.sims.walker:FreshWorld", env)
+    env = _in_wrappers(env, config, gym.Env)
+    env = ActionRepeat(env, config.action_repeat) if config.action_repeat > 1 else env
+    for inner, outer in itertools.pairwise(layers_of(env)):
+        if isinstance(outer, gym.Wrapper) and not takes(inner.reset, "options"):  # which wrappers pass on
+            outer.env = WithoutOptions(outer.env)
     return env
 
 
-def _wrapped(env: gym.Env, config: EnvConfig) -> gym.Env:
-    if type(env.unwrapped).__module__ == "gymnasium.envs.box2d.bipedal_walker":
-        env = instantiate("rltrain.sims.walker:FreshWorld", env)
+def _refuse(config: EnvConfig, kind: str, idle: dict[str, Any]) -> None:
+    for key, value in idle.items():
+        if getattr(config, key) != value:
+            raise ConfigError(f"env.{key} cannot apply to {kind}. Do that in the env, or in env.wrappers.")
+
+
+def _limited(env: gym.Env, limit: int | None, config: EnvConfig) -> gym.Env:
+    env = gym.wrappers.TimeLimit(env, limit) if limit else env
+    limits = [
+        layer
+        for layer in layers_of(env)
+        if type(layer).__name__ == "TimeLimit" or isinstance(layer, gym.wrappers.TimeLimit)
+    ]
+    for inner_limit in limits[:-1] if config.max_episode_steps else ():
+        inner_limit._max_episode_steps = sys.maxsize
+    return env
+
+
+def _in_wrappers(env: Any, config: EnvConfig, kind: type) -> Any:
     for wrapper in config.wrappers:
         env = instantiate(wrapper, env)
-        if not isinstance(env, gym.Env):
+        if not (isinstance(env, kind) and hasattr(env, "step")):
             raise ConfigError(f"{wrapper} of env.wrappers gave a {type(env).__name__}, not the wrapped env.")
-    env = ActionRepeat(env, config.action_repeat) if config.action_repeat > 1 else env
-    if not _takes(env.unwrapped.reset, "seed"):
-        raise ConfigError(OLD_RESET)
-    for inner, outer in itertools.pairwise(layers_of(env)):
-        if not _takes(inner.reset, "options"):  # which Gymnasium's wrappers pass on
-            outer.env = WithoutOptions(inner)
     return env
 
 
@@ -138,44 +183,76 @@ def _seed_through_globals(owner: Any) -> None:
 
     Gymnasium would seed those generators from the system. `np.random`'s is seeded at each reset, and saved.
     """
-    if getattr(owner, "_np_random", False) is None:
+    if isinstance(owner, gym.Env | VectorEnv | gym.Space) and owner._np_random is None:
         owner._np_random = np.random.Generator(np.random.mtrand.get_bit_generator())
     if isinstance(owner, gym.spaces.Dict | gym.spaces.Tuple):
-        for part in owner.values() if isinstance(owner, gym.spaces.Dict) else owner:
+        parts = owner.values() if isinstance(owner, gym.spaces.Dict) else owner
+    else:
+        parts = [getattr(owner, name, None) for name in SPACES if not isinstance(owner, gym.Space)]
+    for part in parts:
+        if isinstance(part, gym.Space):
             _seed_through_globals(part)
 
 
-def _call(factory: Factory, kwargs: dict[str, Any], config: EnvConfig) -> gym.Env:
+def _make(config: EnvConfig, factory: Factory | None, kwargs: dict[str, Any], all_copies: bool) -> Made:
+    if factory:
+        return Made(_call(factory, kwargs, config, all_copies), config.max_episode_steps)
+    name = config.id.rpartition(":")[2]  # its module is already imported
+    if "ale_py" not in sys.modules and (config.id.startswith("ALE/") or "NoFrameskip" in config.id):
+        require("ale_py", "atari")  # registers its ids
+    if name not in gym.registry and (old := sys.modules.get("gym")):
+        with suppress(old.error.UnregisteredEnv, old.error.DeprecatedEnv):
+            return Made(old.make(name, **kwargs), config.max_episode_steps)
+    with _in_plain_words(config, kwargs):
+        spec = gym.registry.get(name)
+        if all_copies or (spec and spec.vector_entry_point and (config.vector or not spec.entry_point)):
+            limit = {"max_episode_steps": config.max_episode_steps} if config.max_episode_steps else {}
+            count = kwargs.pop("num_envs", config.num_envs)
+            return Made(gym.make_vec(name, count if all_copies else 1, **kwargs | limit))
+        try:
+            return Made(gym.make(name, config.max_episode_steps, disable_env_checker=True, **kwargs))
+        except TypeError as error:
+            if not (spec and "gymnasium.Env" in str(error)):
+                raise
+    env = _call(_entry_point(name), copy.deepcopy(spec.kwargs) | kwargs, config, all_copies)
+    return Made(env, config.max_episode_steps or spec.max_episode_steps)
+
+
+def _call(factory: Factory, kwargs: dict[str, Any], config: EnvConfig, all_copies: bool) -> Any:
     if not callable(factory):
         raise ConfigError(f"{config.id} must be a class or function that makes a new env at each call.")
+    signature = inspect.signature(factory)
+    size, copies = signature.parameters.get("num_envs"), {"num_envs": 1}
+    is_required = size is not None and size.default is size.empty
+    if all_copies:
+        is_asked = is_required or not config.keep_copies
+        copies = {"num_envs": config.num_envs} if is_asked and "num_envs" not in kwargs else {}
+    is_vector = config.vector or (isinstance(factory, type) and issubclass(factory, VectorEnv))
+    if size and (is_vector or (is_required and "num_envs" not in kwargs)):
+        kwargs = kwargs | copies
     try:
-        inspect.signature(factory).bind(**kwargs)
+        signature.bind(**kwargs)
     except TypeError as error:
         raise ConfigError(f"Cannot make {config.id} with env.kwargs {kwargs}: {error}.") from None
     env = factory(**kwargs)
-    if isinstance(env, gym.vector.VectorEnv):
-        raise ConfigError(f"{config.id} gave a vector env. Give a single env, and set env.num_envs.")
+    if hasattr(env, "step_wait") and not isinstance(env, VectorEnv):
+        raise ConfigError(
+            f"{config.id} gave another library's vector env. Give one env, or Gymnasium's VectorEnv."
+        )
     if not hasattr(env, "reset") or not hasattr(env, "step"):
         raise ConfigError(f"{config.id} gave a {type(env).__name__}, which is no Gymnasium env.")
-    if not isinstance(env, gym.Env):
-        raise ConfigError(OLD_API)
-    for name in ("observation_space", "action_space"):
+    for name in () if isinstance(env, VectorEnv) else SPACES:
         if not hasattr(env, name):
             raise ConfigError(f"{config.id} has no {name}. Set self.{name} in its __init__.")
     return env
 
 
-def _takes(function: Callable[..., Any], *names: str) -> bool:
-    parameters = inspect.signature(function).parameters
-    return parameters.keys() >= set(names) or any(p.kind == p.VAR_KEYWORD for p in parameters.values())
-
-
-def _make_registered(config: EnvConfig, kwargs: dict[str, Any]) -> gym.Env:
-    if "ale_py" not in sys.modules and (config.id.startswith("ALE/") or "NoFrameskip" in config.id):
-        require("ale_py", "atari")  # registers its ids
-    name = config.id.rpartition(":")[2]  # its module is already imported
+@contextmanager
+def _in_plain_words(config: EnvConfig, kwargs: dict[str, Any]) -> Iterator[None]:
+    """The errors of Gymnasium's registry."""
+    name = config.id.rpartition(":")[2]
     try:
-        return gym.make(name, config.max_episode_steps, disable_env_checker=True, **kwargs)
+        yield
     except (gym.error.DependencyNotInstalled, ModuleNotFoundError) as error:
         extra = next((extra for extra in ("mujoco", "box2d") if extra in str(error).lower()), None)
         if not extra and isinstance(error, ModuleNotFoundError):
@@ -194,8 +271,6 @@ def _make_registered(config: EnvConfig, kwargs: dict[str, Any]) -> gym.Env:
     except gym.error.Error as error:
         raise ConfigError(f"Cannot make {config.id}: {error}") from None
     except TypeError as error:
-        if "gymnasium.Env" in str(error):
-            raise ConfigError(OLD_API) from None
         if "argument" not in str(error):
             raise
         raise ConfigError(

@@ -3,16 +3,18 @@
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from gymnasium import wrappers
 
 from rltrain.base.state import State
-from rltrain.envs.wrappers import ActionRepeat, layers_of
+from rltrain.envs.wrappers import ActionRepeat, Adapter, layers_of
 
 # Wrappers that need no `state_dict`: they hold nothing, or only what `Layers` and `Normalizers` save.
 UNDERSTOOD = (
     *(wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker, ActionRepeat),
     *(wrappers.TransformAction, wrappers.TransformObservation, wrappers.TransformReward),
     *(wrappers.NormalizeObservation, wrappers.NormalizeReward),
+    *(Adapter, wrappers.vector.NormalizeObservation),
 )
 
 
@@ -46,7 +48,9 @@ class Layers:
 
 
 def _saves(layer: Any) -> bool:
-    return hasattr(layer, "state_dict") and hasattr(layer, "load_state_dict")
+    # Adapters and other libraries' wrappers pass on the attributes of what they wrap.
+    owner = layer if isinstance(layer, gym.Env) and not isinstance(layer, Adapter) else type(layer)
+    return hasattr(owner, "state_dict") and hasattr(owner, "load_state_dict")
 
 
 def _state(layer: Any) -> State:
@@ -55,4 +59,7 @@ def _state(layer: Any) -> State:
     if not _saves(layer):
         return {}
     own = {"own": layer.state_dict()}
-    return own | {"rng": layer.np_random.bit_generator.state} if layer is layer.unwrapped else own
+    has_generator = isinstance(layer, gym.Env | gym.vector.VectorEnv) and not isinstance(layer, Adapter)
+    if has_generator and layer is layer.unwrapped and isinstance(layer.np_random, np.random.Generator):
+        return own | {"rng": layer.np_random.bit_generator.state}
+    return own

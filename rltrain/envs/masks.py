@@ -12,6 +12,7 @@ from rltrain.base.errors import ConfigError
 from rltrain.base.notices import notify
 from rltrain.base.spec import Array
 from rltrain.envs.actions import ActionCodec
+from rltrain.envs.infos import copy_of
 from rltrain.envs.spaces import choices, pick
 
 
@@ -45,6 +46,15 @@ class MaskCodec:
             raise ValueError(f"it has {flags.size} entries, and needs {members * size}")
         return flags.reshape(self.shape)
 
+    def read_batch(self, masks: Any, count: int) -> Array:
+        """From a vector env: a mask for each copy, or the nested form with a row for each copy."""
+        if not isinstance(masks, tuple | dict):
+            return self.read_rows(masks, count)
+        shapes = [np.shape(part) for part in masks if isinstance(part, np.ndarray)]
+        if not self.is_joint and shapes == [(count, size) for size in self.counts]:
+            return self._never_empty(_flags(np.concatenate(masks, axis=1)))
+        return self.read_rows([copy_of(masks, index) for index in range(count)], count)
+
     def read_rows(self, masks: Any, count: int) -> Array:
         """From a sequence of `count` masks. One flat array of them is read at once."""
         shape = (count, self.shape[1])
@@ -56,6 +66,8 @@ class MaskCodec:
         return np.array([self._read_member(mask) for mask in masks]).reshape(shape)
 
     def _read_member(self, mask: Any) -> Array:
+        if mask is None:
+            return np.ones(self.shape[1], bool)
         if not self.has_parts:
             return _flags(mask).ravel()
         flags = self._nested(mask)

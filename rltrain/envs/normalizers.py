@@ -18,7 +18,7 @@ from rltrain.base.notices import notify
 from rltrain.base.spec import Array
 from rltrain.base.state import State, globals_preserved
 from rltrain.envs.spaces import in_shape
-from rltrain.envs.wrappers import RewardTap, layers_of
+from rltrain.envs.wrappers import Adapter, RewardTap, layers_of
 
 # The words by which an attribute's name tells what it holds.
 WORDS = {
@@ -111,7 +111,9 @@ class Normalizers:
 
     def __init__(self, env: gym.Env) -> None:
         layers = layers_of(env)
-        candidates = [Normalizer(layer) for layer in layers[1:] if not isinstance(layer, gym.ActionWrapper)]
+        candidates = [
+            Normalizer(layer) for layer in layers[1:] if not isinstance(layer, gym.ActionWrapper | Adapter)
+        ]
         self.all = [each for each in candidates if each.holders]
         self.of_observations = [each for each in self.all if each.of_observations]
         self.shape = env.observation_space.shape or ()
@@ -172,15 +174,18 @@ def _find_clip(normalizer: Normalizer, layers: list[Any]) -> tuple[float, float]
         for layer in layers[layers.index(normalizer.layer) :]:
             if isinstance(layer, gym.ObservationWrapper):
                 obs = layer.observation(obs)
+            elif isinstance(layer, gym.vector.VectorObservationWrapper):
+                obs = layer.observations(np.stack([obs] * layer.num_envs))[0]
             elif isinstance(layer, wrappers.FrameStackObservation) and layer.padding_type == "reset":
                 obs = np.stack([obs] * layer.stack_size)
-            elif layer.observation_space != layer.env.observation_space:
+            elif not isinstance(layer, Adapter) and layer.observation_space != layer.env.observation_space:
                 raise ValueError(f"{layer} changes the observation")
         return np.asarray(obs, float)
 
     try:
         with suppress(Exception), globals_preserved(), np.errstate(all="ignore"):
-            shape = normalizer.layer.env.observation_space.shape or ()
+            inner = normalizer.layer.env
+            shape = getattr(inner, "single_observation_space", inner.observation_space).shape or ()
             normalizer.moments()
             extremes = (through(np.full(shape, far)).mean() for far in (-1e4, 1e4))
             low, high = (float(end if abs(end) < 9e3 else end * np.inf) for end in extremes)

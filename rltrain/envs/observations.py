@@ -48,6 +48,17 @@ class ObservationCodec:
             start += vector.size
         return flat
 
+    def encode_rows(self, obs: Any, count: int) -> Array:
+        """For a batch, in which each leaf has a leading axis."""
+        if self.is_box:
+            return in_shape(np.array(obs, np.float32, order="C"), (count, *self.box_shape)).reshape(count, -1)
+        images = [channels_first(pick(obs, path), leaf, (count,)) for path, leaf in self.images]
+        if not self.vectors:
+            return np.ascontiguousarray(np.concatenate(images, axis=1))
+        columns = [image.reshape(count, -1) for image in images]
+        columns += [vector.rows(pick(obs, vector.path), count) for vector in self.vectors]
+        return np.concatenate(columns, axis=1, dtype=np.float32)
+
 
 class Vector:
     """A leaf that becomes `size` floats."""
@@ -58,6 +69,9 @@ class Vector:
         one_hot = isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete)
         counts, starts = choices(leaf) if one_hot else (np.zeros(0, np.int64),) * 2
         self.ranges = [range(start, start + count) for start, count in zip(starts, counts, strict=True)]
+        # Each one-hot column compares one element with one of its values.
+        self.elements = np.repeat(np.arange(len(counts)), counts)
+        self.values = np.array([value for allowed in self.ranges for value in allowed], np.int64)
         self.size = int(counts.sum()) if one_hot else math.prod(leaf.shape)
 
     def write(self, value: Any, zeros: Array) -> None:
@@ -71,6 +85,15 @@ class Vector:
                 raise ValueError(f"{value} is not in {self.leaf}")
             zeros[start + allowed.index(element)] = 1
             start += len(allowed)
+
+    def rows(self, value: Any, count: int) -> Array:
+        values = in_shape(np.asarray(value), (count, *self.leaf.shape)).reshape(count, -1)
+        if not self.ranges:
+            return self.scale * values
+        flags = values[:, self.elements] == self.values
+        if flags.sum() != values.size:
+            raise ValueError(f"{values[flags.sum(axis=1).argmin()].squeeze()} is not in {self.leaf}")
+        return flags
 
 
 def is_image(leaf: Any) -> bool:
@@ -93,13 +116,13 @@ def image_shape(leaf: Any) -> tuple[int, ...]:
     return channels_first(leaf.low, leaf).shape
 
 
-def channels_first(image: Any, leaf: Any) -> Array:
-    pixels = in_shape(np.asarray(image), leaf.shape)
+def channels_first(image: Any, leaf: Any, batch: tuple[int, ...] = ()) -> Array:
+    pixels = in_shape(np.asarray(image), (*batch, *leaf.shape))
     if pixels.dtype != np.uint8:
         pixels = _as_bytes(pixels)
     if has_channels_last(leaf):
         pixels = np.moveaxis(pixels, -1, -3)
-    return pixels.reshape(-1, *pixels.shape[-2:])
+    return pixels.reshape(*batch, -1, *pixels.shape[-2:])
 
 
 def _as_bytes(image: Array) -> Array:
@@ -120,3 +143,11 @@ def push(stack: Array | None, frame: Array, depth: int, axis: int = 0) -> Array:
     if stack is None:
         return np.concatenate([frame] * depth, axis)
     return np.concatenate([stack[(slice(None),) * axis + (slice(frame.shape[axis], None),)], frame], axis)
+
+
+def push_rows(stacks: Array | None, frames: Array, depth: int, fresh: Array | None = None) -> Array:
+    """`push` for each row. The `fresh` ones begin a new stack."""
+    pushed = push(stacks, frames, depth, axis=1)
+    if depth > 1 and fresh is not None:
+        pushed[fresh] = push(None, frames[fresh], depth, axis=1)
+    return pushed

@@ -19,10 +19,12 @@ from rltrain.envs.factory import Factory
 from rltrain.envs.failures import Failures
 from rltrain.envs.hosts import Host, as_reply, ask_all, checked, make_host
 from rltrain.envs.masks import JointMask
+from rltrain.envs.members import make_codec
 from rltrain.envs.runner import Outcome, View
 from rltrain.envs.seeding import PROBE_SEEDS
 from rltrain.envs.steering import Call
 from rltrain.envs.training import Ending, TrainingRunner
+from rltrain.envs.vector import VectorRunner
 
 SOUND_STEPS = 100  # without a failure, these end a row of failures, as a whole episode does
 
@@ -40,9 +42,9 @@ def open_hosts(hosts: list[Host], config: EnvConfig, known: Codec | None = None)
     with ExitStack() as on_failure:
         for host in hosts:
             on_failure.callback(host.close)
-        for reply in ask_all(hosts, "open"):
+        for reply in ask_all([host for host in hosts if host.is_gone], "open"):
             checked(reply)
-        codecs = [Codec(checked(reply), config) for reply in ask_all(hosts, "describe")]
+        codecs = [make_codec(checked(reply), config) for reply in ask_all(hosts, "describe")]
         for codec in codecs:
             if found := difference(known or codecs[0], codec):
                 raise ConfigError(f"Each copy of {config.id} must have the same spaces, but in one {found}.")
@@ -50,17 +52,33 @@ def open_hosts(hosts: list[Host], config: EnvConfig, known: Codec | None = None)
     return codecs[0]
 
 
+def _training_hosts(config: EnvConfig, factory: Factory | None, seed: int) -> list[Host]:
+    """One for each env. If the first turns out to be a vector env, one for all, which `config` records."""
+    if not config.vector:
+        runners = [partial(TrainingRunner, config, factory, seed, index) for index in range(config.num_envs)]
+        hosts = [make_host(runner, config) for runner in runners]
+        open_hosts(hosts[:1], config)
+        if not hosts[0].ask("copies_made"):
+            return hosts
+        hosts[0].close()
+        config.vector = True
+    return [make_host(partial(VectorRunner, config, factory, seed, 0), config)]
+
+
 class EnvPool:
+    """The hosts of a run's training envs. `Streams` makes arrays of their steps."""
+
     def __init__(self, config: EnvConfig, factory: Factory | None, seed: int) -> None:
         self.config, self.failures = config, Failures(config.on_error)
-        indexes = range(config.num_envs)
-        self.hosts = [make_host(partial(TrainingRunner, config, factory, seed, i), config) for i in indexes]
+        self.hosts = _training_hosts(config, factory, seed)
         self.codec = open_hosts(self.hosts, config)
+        if config.vector:
+            config.num_envs = checked(self.hosts[0].ask("copies_made"))
         self.description = self.codec.description
         self.normalizes, uses_torch = checked(self.hosts[0].ask("traits"))
         self.swaps_torch = uses_torch and not config.in_workers  # so no other thread may draw from it
         self.latest_statistics: State | None = None
-        self.episodes = [0 for _ in indexes]
+        self.episodes = [0 for _ in self.hosts]
         self.failed: set[int] = set()  # envs whose failure stops the run
         self.in_workers, self.steps = config.in_workers, 0
         self.streaks: dict[int, tuple[int, int]] = {}  # by env: failures in a row, and the last one's step
@@ -69,9 +87,9 @@ class EnvPool:
     def join_actions(self, reason: str) -> None:
         """Make one choice of all the action's parts. The run's config records it."""
         self.config.joint_actions = True
-        self.codec = Codec(self.description, self.config)
+        self.codec = make_codec(self.description, self.config)
         ask_all(self.hosts, "configure", self.config)
-        notify(f"The action's parts form {self.codec.actions.size:,} joint actions, since {reason}.")
+        notify(f"The action's parts form {self.codec.spec().action_size:,} joint actions, since {reason}.")
 
     def begin(self, statistics: State | None = None) -> list[View]:
         """The first episodes. `statistics` are another run's, for normalising wrappers to start from."""
@@ -88,12 +106,22 @@ class EnvPool:
             for index, reply in enumerate(replies)
         ]
         self.hosts[0].ask("check_first_reset")
+        if self.description.get("by_name") and self.hosts[0].ask("offers_masks") is True:
+            self.config.action_mask = True  # they are obeyed anyway, and so an exported file takes them
         return views
 
     def step(self, actions: Array, env_steps: int, only: list[int] | None = None) -> list[Result]:
         """Step all envs, or `only` some. `env_steps` is the run's count, for messages."""
         hosts = self.hosts if only is None else [self.hosts[index] for index in only]
-        results = ask_all(hosts, "advance", actions) if self.in_workers else _advance_here(hosts, actions)
+        if self.in_workers:
+            results = ask_all(hosts, "advance", actions)
+        else:  # the same, without the microsecond that its generality would cost each step
+            results = []
+            for host in hosts:
+                try:
+                    results.append(host.runner.advance(actions))
+                except (Exception, SystemExit) as error:
+                    results.append(as_reply(error))
         self.steps += 1
         for result in results:
             if type(result) is not tuple or result[1]:
@@ -106,7 +134,7 @@ class EnvPool:
         endings = [(place, indexes[place], ending) for place, (_, ending) in enumerate(results) if ending]
         for _, index, ending in endings:
             if ending.length:
-                self.episodes[index] += 1
+                self.episodes[index] += ending.copies is None
                 self.streaks.pop(index, None)
             if isinstance(ending.view, Exception):
                 self.failed.add(index)
@@ -200,17 +228,6 @@ class EnvPool:
     def close(self) -> None:
         for host in self.hosts:
             host.close()
-
-
-def _advance_here(hosts: list[Host], actions: Array) -> list[Any]:
-    """`ask_all`, without the microsecond that its generality would cost each step."""
-    replies = []
-    for host in hosts:
-        try:
-            replies.append(host.runner.advance(actions))
-        except (Exception, SystemExit) as error:
-            replies.append(as_reply(error))
-    return replies
 
 
 def _is_unused(state: State, seeds: list[int]) -> bool:

@@ -2,7 +2,8 @@
 
 import math
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -13,14 +14,17 @@ from rltrain.base.spec import Array
 from rltrain.base.state import State, seed_globals
 from rltrain.config.env import EnvConfig
 from rltrain.envs.codec import Codec
-from rltrain.envs.factory import OLD_API, OLD_RESET, Factory, make_env
+from rltrain.envs.factory import BAD_RESET, BAD_STEP, Factory, make_env
+from rltrain.envs.infos import NUMBERS, numbers_in
 from rltrain.envs.layers import Layers
 from rltrain.envs.masks import JointMask
+from rltrain.envs.members import make_codec
 from rltrain.envs.normalizers import Normalizers
+from rltrain.envs.parallel import is_parallel
 from rltrain.envs.spaces import Description, first_not_finite
 
 LARGEST = 3e38  # what float32 holds
-NUMBERS = (int, float, np.integer, np.floating, np.bool_)
+_new: Any = tuple.__new__  # makes a named tuple in a third of the time
 
 
 class View(NamedTuple):
@@ -29,29 +33,39 @@ class View(NamedTuple):
     obs: Array
     mask: Array | None
     active: Array | None  # which members of a team have a decision to make
+    present: Array | None = None  # which members or copies take part in the next step; None is all
 
 
 class Outcome(NamedTuple):
     view: View
     reward: Any  # to learn from: a float, or one for each member
-    terminated: bool
-    truncated: bool
+    terminated: Any  # a bool, or in training one for each member or copy that can end alone
+    truncated: Any
     info: dict[str, float]
 
 
 class Runner:
+    takes_all_copies = False  # of a vector env
+
     def __init__(
         self, config: EnvConfig, factory: Factory | None, run_seed: int, render_mode: str | None = None
     ) -> None:
-        env = make_env(config, factory, render_mode, run_seed)
+        env = make_env(config, factory, render_mode, run_seed, self.takes_all_copies)
         self.env: gym.Env = env
         self.config, self.surroundings = config, env.surroundings
         has_method = env.has_wrapper_attr("action_masks")
         self.mask_method = env.get_wrapper_attr("action_masks") if has_method else None
         self.description = Codec.describe(env.observation_space, env.action_space, has_method)
-        self.codec = Codec(self.description, config)
+        self.has_names = is_parallel(env)
+        if self.has_names:
+            self.description["by_name"] = True
+        self.codec = make_codec(self.description, config)
         self.layers, self.normalizers = Layers(env), Normalizers(env)
-        self.is_short = not config.team and len(shape := self.codec.spec().obs_shape) == 1 and shape[0] <= 32
+        shape = self.codec.spec().obs_shape
+        self.is_short = not self.codec.team and len(shape) == 1 and shape[0] <= 32
+        # The commonest env takes the fewest calls: one short vector, with no stack and no mask.
+        is_plain = self.is_short and self.codec.observations.is_box and not config.action_mask
+        self.plain_shape = shape if is_plain and shape == self.codec.observation_space.shape else None
         self.seed, self.length, self.score = 0, 0, 0.0
         self.resets = 0  # since the env was last given a seed, that one included
         self.reward, self.info = 0.0, dict[str, Any]()  # the env's own, of the last step
@@ -61,7 +75,7 @@ class Runner:
 
     def configure(self, config: EnvConfig) -> None:
         """Before the first episode that counts, with what the run has learned of the env."""
-        self.config, self.codec = config, Codec(self.description, config)
+        self.config, self.codec = config, make_codec(self.description, config)
         self.rewind()
 
     def rewind(self) -> None:
@@ -77,7 +91,7 @@ class Runner:
             self.env.unwrapped.np_random = np.random.default_rng(seed)
         result = self.env.reset(seed=seed if self.resets == 1 else None)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-            raise ConfigError(OLD_RESET)
+            raise ConfigError(BAD_RESET)
         self.info = result[1]
         self.view = self._view(*result, None, False)
         return self.view
@@ -88,10 +102,10 @@ class Runner:
             result = self.env.step(self.codec.decode(action))
         except ValueError as error:
             if "expected 5, got 4" in str(error):  # a wrapper unpacked it first
-                raise ConfigError(OLD_API) from None
+                raise ConfigError(BAD_STEP) from None
             raise
         if result is None or len(result) != 5:
-            raise ConfigError(OLD_API)
+            raise ConfigError(BAD_STEP)
         obs, reward, terminated, truncated, info = result
         self.length += 1
         if type(reward) is not float or not -LARGEST < reward < LARGEST:
@@ -102,7 +116,9 @@ class Runner:
         self.view = self._view(obs, info, self.view.obs, terminated or truncated)
         if self.codec.team:
             reward = _shares(info.get("reward", reward), self.codec.members)
-        return Outcome(self.view, reward, bool(terminated), bool(truncated), numbers_in(info) if info else {})
+        return _new(
+            Outcome, (self.view, reward, bool(terminated), bool(truncated), numbers_in(info) if info else {})
+        )
 
     def prepare(self, statistics: State | None) -> None:
         """For scoring a policy: normalising wrappers get the statistics of training, and stop learning."""
@@ -116,6 +132,10 @@ class Runner:
             print(f"The env raised {error!r} as it was closed.", file=sys.stderr)
 
     def _view(self, raw: Any, info: dict[str, Any], before: Array | None, is_last: bool) -> View:
+        if type(raw) is np.ndarray and raw.shape == self.plain_shape and raw.dtype.kind == "f":
+            obs = raw.astype(np.float32)
+            if math.isfinite(sum(obs.tolist())):
+                return _new(View, (obs, None, None, None))
         try:
             obs = self.codec.encode(raw, before)
         except (ValueError, TypeError, LookupError) as error:
@@ -125,6 +145,9 @@ class Runner:
         total = sum(obs.tolist()) if self.is_short else np.vdot(obs, obs) if obs.dtype.kind == "f" else 0
         if not math.isfinite(total) and not np.isfinite(obs).all():
             raise RunError(first_not_finite(raw, self.codec.observation_space))
+        if self.has_names:
+            with self._reading_masks():
+                return View(obs, self.codec.allowed(info["action_mask"], raw), None, info["roster"].present)
         active = np.array(info["active"], bool) if self.codec.team and "active" in info else None
         return View(obs, self._mask(info, is_last) if self.config.action_mask else None, active)
 
@@ -140,6 +163,14 @@ class Runner:
             raise RunError('env.action_mask=true needs info["action_mask"], or an action_masks() method')
         try:
             return self.codec.masks.read(mask)
+        except (ValueError, TypeError):
+            with self._reading_masks():  # entered only now, to spare each step its cost
+                raise
+
+    @contextmanager
+    def _reading_masks(self) -> Iterator[None]:
+        try:
+            yield
         except JointMask:
             raise
         except (ValueError, TypeError) as error:
@@ -162,16 +193,3 @@ def _shares(reward: Any, members: int) -> Array:
     if not math.isfinite(sum(shares.tolist())):
         raise RunError(f'info["reward"] is {reward}')
     return shares
-
-
-def numbers_in(info: dict[str, Any], prefix: str = "") -> dict[str, float]:
-    numbers = {}
-    for key, value in info.items():
-        if isinstance(value, NUMBERS):
-            if math.isfinite(value):
-                numbers[f"{prefix}{key}"] = float(value)
-        elif isinstance(value, dict):
-            numbers |= numbers_in(value, f"{prefix}{key}/")
-        elif isinstance(value, np.ndarray) and value.ndim == 0:
-            numbers |= numbers_in({key: value.item()}, prefix)
-    return numbers

@@ -11,7 +11,8 @@ import numpy as np
 from rltrain.base.imports import own_modules
 from rltrain.base.notices import notify
 from rltrain.base.spec import Array
-from rltrain.envs.runner import Runner, numbers_in
+from rltrain.envs.infos import numbers_in
+from rltrain.envs.runner import Runner
 from rltrain.envs.surroundings import modules_of, source_has
 from rltrain.envs.wrappers import layers_of
 

@@ -7,9 +7,11 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from rltrain.base.errors import ConfigError
+from rltrain.base.notices import notify
 
 Path = tuple[str | int, ...]
 Description = dict[str, Any]
+LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
 def describe(space: Space) -> Description:
@@ -41,11 +43,34 @@ def describe(space: Space) -> Description:
         case spaces.Dict():
             return {"kind": "Dict", "parts": {key: describe(part) for key, part in space.items()}}
     if type(space).__module__.startswith("gym."):
-        raise ConfigError("The env's spaces come from the old Gym. Use `import gymnasium as gym` instead.")
+        raise ConfigError("A Gymnasium env has the old Gym's spaces. Take them from gymnasium.spaces.")
     raise ConfigError(
         f"No agent can serve a {type(space).__name__} space. Wrap the env (env.wrappers) so that it uses "
         "Box, Discrete, MultiDiscrete, MultiBinary, or a Tuple or Dict of those."
     )
+
+
+def describe_observation(space: Space, path: Path = ()) -> Description:
+    """Without the parts of a Dict or Tuple that no network can take, such as text."""
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        return describe(space)
+    parts = {}
+    for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+        if isinstance(part, (*LEAVES, spaces.Dict, spaces.Tuple)):
+            parts[key] = describe_observation(part, (*path, key))
+        else:
+            place = "".join(f"[{each!r}]" for each in (*path, key))
+            notify(
+                f"observation{place} is left out, since no network can take a {type(part).__name__} space."
+            )
+    if isinstance(space, spaces.Dict):
+        description = {"kind": "Dict", "parts": parts}
+    else:  # an empty tuple keeps the others in their places
+        description = {
+            "kind": "Tuple",
+            "parts": [parts.get(i, describe(spaces.Tuple([]))) for i in range(len(space))],
+        }
+    return description if path or leaves(rebuild(description)) else describe(space)  # which refuses it
 
 
 def rebuild(description: Description) -> Space:
@@ -56,11 +81,7 @@ def rebuild(description: Description) -> Space:
     if kind == "Dict":
         return spaces.Dict([(key, rebuild(part)) for key, part in arguments["parts"].items()])
     bounded = {key: arguments.pop(key) for key in ("bounded_below", "bounded_above") if key in arguments}
-    leaves = {
-        leaf.__name__: leaf
-        for leaf in (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-    }
-    space = leaves[kind](**arguments)
+    space = {leaf.__name__: leaf for leaf in LEAVES}[kind](**arguments)
     for key, flags in bounded.items():
         setattr(space, key, flags)
     return space
@@ -95,6 +116,8 @@ def in_shape(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 def first_not_finite(obs: Any, space: Space) -> str:
     """Where an observation holds NaN, or more than float32 can."""
     for path, _ in leaves(space):
+        if path and isinstance(obs, dict) and path[0] not in obs:  # a member that is away
+            continue
         values = np.asarray(pick(obs, path), float)
         for index in np.argwhere(~(np.abs(values) <= np.finfo(np.float32).max)):
             place = "".join(f"[{key!r}]" for key in (*path, *index.tolist()))

@@ -6,14 +6,20 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+
 from rltrain.base.errors import RunError
 from rltrain.base.notices import notify
 from rltrain.envs.runner import Runner
+from rltrain.envs.wrappers import layers_of
 
 Call = tuple[str, tuple[Any, ...]]  # a method's name, and its arguments
 
 
 def call(runner: Runner, method: str, args: tuple[Any, ...]) -> Any:
+    inner = layers_of(runner.env)[0]
+    if isinstance(inner, SyncVectorEnv | AsyncVectorEnv) and not runner.env.has_wrapper_attr(method):
+        method, args = "call", (method, *args)  # which reaches each of its envs
     if not runner.env.has_wrapper_attr(method):
         raise RunError(f"the env has no method {method}")
     with runner.surroundings:

@@ -11,6 +11,7 @@ from rltrain.base.spec import Array
 from rltrain.base.state import State, derive_seed, global_state, load_global_state
 from rltrain.config.env import EnvConfig
 from rltrain.envs import seeding, steering
+from rltrain.envs.copies import is_vector
 from rltrain.envs.factory import Factory
 from rltrain.envs.runner import Outcome, Runner, View
 
@@ -19,15 +20,18 @@ LONGEST_REPLAY = 100_000  # steps of one episode whose actions are kept
 
 class Ending(NamedTuple):
     score: float
-    length: int
+    length: float
     view: Any  # of the episode that follows; on its way to the pool, maybe the error of that reset
+    copies: Array | None = None  # those of a vector env that ended; the other fields are their means
+    info: dict[str, float] | None = None  # of their last steps
 
 
 class TrainingRunner(Runner):
     def __init__(self, config: EnvConfig, factory: Factory | None, seed: int, index: int) -> None:
         super().__init__(config, factory, seed)
         self.run_seed, self.index, self.episode = seed, index, 0
-        self.rows = slice(index * self.codec.members, (index + 1) * self.codec.members)
+        self.streams = self.codec.members
+        self.rows = slice(index * self.streams, (index + 1) * self.streams)
         self.actions: bytearray | None = None
         self.lives: int | None = None
         self.called_at: list[int] = []  # this episode's length at each `call`
@@ -51,12 +55,23 @@ class TrainingRunner(Runner):
                 self.actions = None
         if floor is not None and self.reward <= floor:
             outcome = outcome._replace(terminated=True)
+        if self.has_names:
+            return self._by_member(outcome)
         if outcome.terminated or outcome.truncated:
             return outcome, self._end()
         if self.lives is not None:
             before, self.lives = self.lives, int(self.info.get("lives", self.lives))
             outcome = outcome._replace(terminated=self.lives < before)
         return outcome, None
+
+    def _by_member(self, outcome: Outcome) -> tuple[Outcome, Ending | None]:
+        """What ends the whole episode, as a time limit does, also ends it for those who would have stayed."""
+        terminated, truncated, staying = self.info["roster"]
+        own = outcome._replace(
+            terminated=terminated | (staying & outcome.terminated),
+            truncated=truncated | (staying & outcome.truncated),
+        )
+        return own, self._end() if outcome.terminated or outcome.truncated else None
 
     def _end(self) -> Ending:
         score, length = self.score, self.length
@@ -68,9 +83,12 @@ class TrainingRunner(Runner):
         except (Exception, SystemExit) as error:  # the episode that ended still counts
             return Ending(score, length, RunError.of(error))
 
-    def check_masks(self) -> None:
+    def offers_masks(self) -> bool:
         offered = self.mask_method is not None or (self.info and self.info.get("action_mask") is not None)
-        if offered and self.codec.has_choices and not self.config.action_mask:
+        return bool(offered and self.codec.has_choices)
+
+    def check_masks(self) -> None:
+        if not (self.config.action_mask or self.has_names) and self.offers_masks():
             notify("The env gives action masks, which are ignored. To obey them, set env.action_mask=true.")
 
     def check_first_reset(self) -> None:
@@ -83,6 +101,10 @@ class TrainingRunner(Runner):
     def traits(self) -> tuple[bool, bool]:
         """Whether it has normalising wrappers, and whether it may draw from torch."""
         return bool(self.normalizers.all), self.surroundings.torch_state is not None
+
+    def copies_made(self) -> int | None:
+        """None unless it is a vector env."""
+        return self.streams if is_vector(self.env) else None
 
     def statistics(self) -> State | None:
         return self.normalizers.statistics()
@@ -159,19 +181,18 @@ class TrainingRunner(Runner):
         if not self.config.replay:
             return "env.replay is off"
         if state["actions"] is None:
-            return f"its actions were not kept (episodes are replayed up to {LONGEST_REPLAY:,} steps)"
+            return self._why_not_kept()
         self.rewind()
         for earlier in range(episode + 1 - state.get("resets", 1), episode):  # with env.reseed=false
             self.begin(earlier)
         self.normalizers.write(state.get("normalizers", {}).get("at_start", []))
         self.begin(episode)
         spec = self.codec.spec()
-        actions = state["actions"].view(spec.action_dtype).reshape(-1, spec.members, *spec.action_shape)
+        actions = state["actions"].view(spec.action_dtype).reshape(-1, self.streams, *spec.action_shape)
         ended = False
         for action in actions:
             backlog.repeat(self.length)
-            outcome = self.step(action)
-            if ended := outcome.terminated or outcome.truncated:
+            if ended := self._step_again(action):
                 break
         if ended or self.score != state["score"] or not np.array_equal(self.view.obs, state["view"][0]):
             return (
@@ -180,3 +201,11 @@ class TrainingRunner(Runner):
             )
         self.actions = None if self.actions is None else bytearray(state["actions"].tobytes())
         return None
+
+    def _step_again(self, action: Array) -> bool:
+        """Whether that ended the episode."""
+        outcome = self.step(action)
+        return bool(outcome.terminated or outcome.truncated)
+
+    def _why_not_kept(self) -> str:
+        return f"its actions were not kept (episodes are replayed up to {LONGEST_REPLAY:,} steps)"

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from rltrain.agents.baselines import Baseline
 from rltrain.base.errors import ConfigError
-from rltrain.export.graph import MASK, RawPolicy
+from rltrain.export.graph import RawPolicy, raw_policy
 from rltrain.export.verify import Feed
 from rltrain.runs.policy import LoadedPolicy
 
@@ -29,7 +29,7 @@ def load(run: Path, checkpoint: str) -> tuple[LoadedPolicy, RawPolicy]:
             "This policy was trained behind a normalising wrapper whose work cannot be put in the file, "
             "since more than clipping follows it. Train without that wrapper, and with agent.normalize."
         )
-    return loaded, RawPolicy(loaded.policy.clone(), loaded.codec, loaded.scaling).eval()
+    return loaded, raw_policy(loaded.policy.clone(), loaded.codec, loaded.scaling).eval()
 
 
 def describe(graph: RawPolicy, feed: Feed) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
@@ -40,11 +40,12 @@ def describe(graph: RawPolicy, feed: Feed) -> tuple[list[dict[str, Any]], list[d
     frames = f"; the last {depth}, oldest first, an episode's first filling in" if depth > 1 else ""
     source = "as it enters the normalising wrapper" if graph.scaling else "as the env gives it"
     meanings = {port.name: f"{source}: {_one_line(port.leaf)}{frames}" for port in graph.inputs}
-    meanings[MASK] = (
-        f"true for each allowed value of each discrete part, side by side: {list(graph.spec.parts)} entries"
-        if graph.spec.parts
-        else "true for each allowed action; of several parts, for each combination, the last part fastest"
-    )
+    for name, _, codec in graph.masks:
+        meanings[name] = (
+            f"true for each allowed value of each part, side by side: {list(codec.actions.parts)} entries"
+            if codec.actions.parts
+            else "true for each allowed action; of several parts, for each combination, the last part fastest"
+        )
     inputs = [entry(name, values.dtype, values.shape[1:], meanings[name]) for name, values in feed.items()]
     outputs = [
         entry(name, leaf.dtype, leaf.shape, f"as the env takes it: {_one_line(leaf)}")

@@ -1,6 +1,7 @@
 """A policy and its env's codecs as one torch module, from raw observations to the env's own actions."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,14 +9,14 @@ import torch
 from gymnasium import Space, spaces
 from torch import Tensor, nn
 
+from rltrain.base.spec import Array
 from rltrain.envs.actions import ActionCodec, JointActions, MixedActions, PartActions, ScaledActions
 from rltrain.envs.codec import Codec
+from rltrain.envs.members import MASK, Member, MembersCodec
 from rltrain.envs.normalizers import Scaling
 from rltrain.envs.observations import Vector, has_channels_last
-from rltrain.envs.spaces import Path, choices, leaves
+from rltrain.envs.spaces import Path, leaves
 from rltrain.networks.policy import Policy
-
-MASK = "action_mask"
 
 
 class Port(NamedTuple):
@@ -26,6 +27,14 @@ class Port(NamedTuple):
     leaf: Any
 
 
+class Mask(NamedTuple):
+    """An input after the observation's."""
+
+    name: str
+    shape: tuple[int, ...]
+    codec: Codec  # of the actions that it limits
+
+
 def ports(space: Space, root: str) -> list[Port]:
     return [Port(".".join(map(str, (root, *path))), path, leaf) for path, leaf in leaves(space)]
 
@@ -33,7 +42,7 @@ def ports(space: Space, root: str) -> list[Port]:
 class RawPolicy(nn.Module):
     """`Codec.encode`, `Policy.act` and `Codec.decode`, for a batch.
 
-    It takes a tensor for each leaf of the observation, then the mask if the env has one, and returns one
+    It takes a tensor for each leaf of the observation, then one for each of `masks`, and returns one
     for each leaf of the action. With frame stacking, the frames are each observation's second axis.
     """
 
@@ -43,18 +52,23 @@ class RawPolicy(nn.Module):
         self.scaling = scaling  # of a normalising wrapper, whose observation is one Box
         self.inputs, self.outputs = ports(codec.observation_space, "obs"), ports(codec.action_space, "action")
 
+    @property
+    def masks(self) -> list[Mask]:
+        shape = (*[self.codec.members] * self.codec.team, self.spec.mask_size)
+        return [Mask(MASK, shape, self.codec)] * self.spec.masked
+
+    def mask_argument(self, masks: list[Any]) -> Any:
+        """What `load_policy` takes in place of these inputs."""
+        return masks[0] if masks else None
+
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         if self.scaling:
             mean, deviation = map(torch.tensor, self.scaling[:2])
             inputs = (((inputs[0] - mean) / deviation).float().clamp(*self.scaling[2:]), *inputs[1:])
         parts = {port.path: self._frames(x) for port, x in zip(self.inputs, inputs, strict=False)}
+        obs = _encode(self.codec, parts).reshape(-1, *self.spec.obs_shape)
         mask = inputs[-1].reshape(-1, self.spec.mask_size) if self.spec.masked else None
-        flat = _numbers(self.codec.actions, self.policy(self._encode(parts), mask))
-        sizes = [math.prod(port.leaf.shape) // self.codec.members for port in self.outputs]
-        return tuple(
-            part.reshape(-1, *port.leaf.shape).to(getattr(torch, port.leaf.dtype.name))
-            for port, part in zip(self.outputs, flat.split(sizes, dim=1), strict=True)
-        )
+        return self._leaves(_decode(self.codec, self.policy(obs, mask)))
 
     def _frames(self, x: Tensor) -> Tensor:
         """A flat row for each frame of each member of each observation, in that order from the inside."""
@@ -64,11 +78,83 @@ class RawPolicy(nn.Module):
             x = x.reshape(-1, depth, members, size).transpose(1, 2)
         return x.reshape(-1, size)
 
-    def _encode(self, parts: dict[Path, Tensor]) -> Tensor:
-        codec = self.codec.observations
-        columns = [_channels_first(parts[path], leaf).float() for path, leaf in codec.images]
-        columns += [_floats(parts[vector.path], vector) for vector in codec.vectors]
-        return torch.cat(columns, dim=1).reshape(-1, *self.spec.obs_shape)
+    def _leaves(self, columns: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        return tuple(
+            column.reshape(-1, *port.leaf.shape).to(getattr(torch, port.leaf.dtype.name))
+            for port, column in zip(self.outputs, columns, strict=True)
+        )
+
+
+class MembersPolicy(RawPolicy):
+    """For a PettingZoo env, as `MembersCodec` lays it out. Each member has inputs and outputs of its own."""
+
+    codec: MembersCodec
+
+    @property
+    def masks(self) -> list[Mask]:
+        return [Mask(f"{MASK}.{each.name}", (each.spec.mask_size,), each.codec) for each in self._masked]
+
+    @property
+    def _masked(self) -> list[Member]:
+        members = self.codec.each if self.codec.config.action_mask else []
+        return [each for each in members if each.codec.has_choices and not each.observes_mask]
+
+    def mask_argument(self, masks: list[Any]) -> Any:
+        return {each.name: mask for each, mask in zip(self._masked, masks, strict=True)}
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        spec, given = self.spec, self.mask_argument(list(inputs[len(self.inputs) :]))
+        obs, masks = [], []
+        for member, open_choices in zip(self.codec.each, self.codec.open, strict=True):
+            parts = {
+                port.path[1:]: x.reshape(-1, math.prod(port.leaf.shape))
+                for port, x in zip(self.inputs, inputs, strict=False)
+                if port.path[0] == member.name
+            }
+            ones = np.arange(self.codec.shared.obs_size) == member.identity
+            frames = _spread(_encode(member.codec, parts), member.columns, ones)
+            obs.append(frames.reshape(-1, spec.obs_size))
+            if spec.masked:
+                own = obs[-1][:, :0]
+                if member.name in given:
+                    own = given[member.name].float()
+                elif member.observes_mask and member.codec.has_choices:
+                    own = torch.cat([x.float() for path, x in parts.items() if path[0] == MASK], dim=1)
+                    own = own.reshape(-1, spec.frame_stack, member.spec.mask_size)[:, -1]
+                masks.append(_spread(own, member.choices[: own.shape[1]], open_choices))
+        mask = torch.cat(masks, dim=1).reshape(-1, spec.mask_size) != 0 if masks else None
+        action = self.policy(torch.cat(obs, dim=1).reshape(-1, *spec.obs_shape), mask)
+        rows, columns = action.reshape(-1, spec.members, math.prod(spec.action_shape)), list[Tensor]()
+        for index, member in enumerate(self.codec.each):
+            own = rows[:, index].index_select(1, torch.tensor(member.places))
+            own = own.long() if member.spec.discrete else own
+            columns += _decode(member.codec, own.reshape(-1, *member.spec.action_shape))
+        return self._leaves(columns)
+
+
+def raw_policy(policy: Policy, codec: Codec, scaling: Scaling | None = None) -> RawPolicy:
+    return (MembersPolicy if isinstance(codec, MembersCodec) else RawPolicy)(policy, codec, scaling)
+
+
+def _spread(rows: Tensor, columns: Array, others: Array) -> Tensor:
+    """Rows of the constants `others`, with `rows` in these columns."""
+    fixed = torch.tensor(others, dtype=torch.float32)
+    if not len(columns):
+        return fixed.expand(rows.shape[0], -1)
+    source = np.full(len(others), -1)
+    source[columns] = np.arange(len(columns))
+    return torch.where(torch.tensor(source >= 0), rows.index_select(1, torch.tensor(source.clip(0))), fixed)
+
+
+def _encode(codec: Codec, parts: dict[Path, Tensor]) -> Tensor:
+    columns = [_channels_first(parts[path], leaf).float() for path, leaf in codec.observations.images]
+    columns += [_floats(parts[vector.path], vector) for vector in codec.observations.vectors]
+    return torch.cat(columns, dim=1)
+
+
+def _decode(codec: Codec, action: Tensor) -> list[Tensor]:
+    numbers = _numbers(codec.actions, action)
+    return [numbers[:, span] for span in codec.actions.spans]
 
 
 def _numbers(codec: ActionCodec, action: Tensor) -> Tensor:
@@ -97,8 +183,4 @@ def _channels_first(rows: Tensor, leaf: Any) -> Tensor:
 def _floats(rows: Tensor, vector: Vector) -> Tensor:
     if not isinstance(vector.leaf, spaces.Discrete | spaces.MultiDiscrete):
         return vector.scale * rows.float()
-    counts, starts = choices(vector.leaf)
-    # Each one-hot column compares one element with one of its values.
-    element = np.repeat(np.arange(len(counts)), counts)
-    value = np.concatenate([start + np.arange(count) for start, count in zip(starts, counts, strict=True)])
-    return (rows.long().index_select(1, torch.tensor(element)) == torch.tensor(value)).float()
+    return (rows.long().index_select(1, torch.tensor(vector.elements)) == torch.tensor(vector.values)).float()

@@ -5,8 +5,9 @@ from gymnasium import spaces
 
 from rltrain.base.errors import RunError
 from rltrain.base.spec import Array
+from rltrain.envs.members import MASK
 from rltrain.envs.spaces import assemble, pick
-from rltrain.export.graph import MASK, RawPolicy
+from rltrain.export.graph import MembersPolicy, RawPolicy
 from rltrain.runs.policy import LoadedPolicy
 
 PROBES = 200
@@ -19,40 +20,40 @@ Feed = dict[str, Array]
 def probes(graph: RawPolicy) -> Feed:
     """A batch of observations. Real-valued ones follow the normaliser, so that it does not clip them all."""
     codec, normalizer, rng = graph.codec, graph.policy.normalizer, np.random.default_rng(0)
-    depth, observations = graph.spec.frame_stack, codec.observations
+    depth, spans = graph.spec.frame_stack, codec.features()
     mean, scale = (part.numpy().reshape(depth, -1)[-1] for part in (normalizer.mean, normalizer.scale))
-    ends = observations.pixels + np.cumsum([vector.size for vector in observations.vectors], dtype=int)
-    spans = {v.path: slice(end - v.size, end) for v, end in zip(observations.vectors, ends, strict=True)}
     feed = {}
     for name, path, leaf in graph.inputs:
         leaf.seed(int(rng.integers(2**31)))
         with np.errstate(all="ignore"):
             values = np.array([leaf.sample() for _ in range(PROBES * depth)], leaf.dtype)
-        if leaf.dtype.kind == "f":
+        if isinstance(graph, MembersPolicy) and path[1:2] == (MASK,):
+            values = rng.integers(2, size=values.shape).astype(leaf.dtype)
+        elif leaf.dtype.kind == "f":
             span = spans[path]
-            noise = rng.standard_normal((len(values) * codec.members, span.stop - span.start))
+            noise = rng.standard_normal((values.size // len(span), len(span)))
             typical = (mean[span] + noise / scale[span]).reshape(values.shape).astype(leaf.dtype)
             values = np.where((leaf.low <= typical) & (typical <= leaf.high), typical, values)
         if graph.scaling:
             values = (graph.scaling.mean + graph.scaling.deviation * values).astype(leaf.dtype)
         feed[name] = values.reshape(PROBES, depth, *leaf.shape) if depth > 1 else values
-    if graph.spec.masked:
-        draws = rng.random((PROBES, *[codec.members] * codec.team, graph.spec.mask_size))
-        feed[MASK] = draws >= np.minimum(0.5, draws.max(axis=-1, keepdims=True))
+    for name, shape, _ in graph.masks:
+        draws = rng.random((PROBES, *shape))
+        feed[name] = draws >= np.minimum(0.5, draws.max(axis=-1, keepdims=True))
     return feed
 
 
 def expected_actions(loaded: LoadedPolicy, graph: RawPolicy, feed: Feed) -> list[Array]:
     """What `load_policy` does with each probe."""
     depth, actions = graph.spec.frame_stack, []
-    if graph.spec.masked:
-        loaded.codec.masks.flat_is_by_part = bool(graph.spec.parts)  # as the file's masks are
+    for _, _, codec in graph.masks:
+        codec.masks.flat_is_by_part = bool(codec.actions.parts)  # as the file's masks are
     columns = [feed[port.name].reshape(PROBES, depth, *port.leaf.shape) for port in graph.inputs]
     for probe in range(PROBES):
         loaded.reset()
         for frame in range(depth):
             obs = assemble(graph.codec.observation_space, (column[probe, frame] for column in columns))
-            action = loaded(obs, feed[MASK][probe] if MASK in feed else None)
+            action = loaded(obs, graph.mask_argument([feed[mask.name][probe] for mask in graph.masks]))
         actions.append(action)
     return [np.array([pick(action, port.path) for action in actions]) for port in graph.outputs]
 

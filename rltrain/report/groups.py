@@ -18,7 +18,16 @@ T = TypeVar("T")
 # Choosing one of these changes many other keys, which a label need not list.
 CHOICES = ("agent.name", "buffer.name", "noise.name")
 # These leave learning as it is, so they part runs only where one seed was run with several values.
-INCIDENTAL = ("checkpoint.", "device.threads", "env.workers", "env.replay", "eval.video_", "eval.test_")
+INCIDENTAL = (
+    "checkpoint.",
+    "device.threads",
+    "env.workers",
+    "env.replay",
+    "env.keep_copies",
+    "env.joint_actions",
+    "eval.video_",
+    "eval.test_",
+)
 LONGEST_LABEL = 4  # keys
 RESAMPLES = 5000
 

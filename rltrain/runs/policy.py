@@ -14,7 +14,7 @@ from rltrain.base.state import State, globals_preserved
 from rltrain.config.checks import is_shipped, validate
 from rltrain.config.sources import Origin, after_a_move, check_found
 from rltrain.engine.acting import TracedOutputs
-from rltrain.envs.codec import Codec
+from rltrain.envs.members import MembersCodec, make_codec
 from rltrain.envs.normalizers import Normalizers, Scaling
 from rltrain.envs.spaces import first_not_finite
 from rltrain.runs.checkpoints import Checkpoints
@@ -44,7 +44,7 @@ class LoadedPolicy:
             content["spaces"],
             content["env_steps"],
         )
-        self.codec = Codec(self.spaces, self.config.env)
+        self.codec = make_codec(self.spaces, self.config.env)
         if not is_shipped(self.config.agent) or self.config.agent.network:
             check_found(self.config, self.origin)
             extend_path(self.config.code_paths)
@@ -68,12 +68,13 @@ class LoadedPolicy:
 
     def __call__(self, obs: Any, mask: Any = None) -> Any:
         """`mask` limits a discrete choice. It takes any form that the env may give in training."""
+        stack = self._encode(obs, self.stack)
         try:
-            allowed = None if mask is None else self.codec.masks.read(mask)
+            allowed = self.codec.allowed(mask, obs)
         except (ValueError, TypeError) as error:
             raise ValueError(f"The mask does not fit {self.codec.action_space}: {error}.") from None
-        self.stack = self._encode(obs, self.stack)
-        return self.codec.decode(self.policy.act(self._rows(self.stack), allowed))
+        self.stack, action = stack, self.codec.decode(self.policy.act(self._rows(stack), allowed))
+        return {name: action[name] for name in obs} if isinstance(self.codec, MembersCodec) else action
 
     def prepare(self, env: gym.Env) -> gym.Env:
         """Freeze the normalising wrappers of `env` at training's statistics, and take its observations."""
@@ -86,12 +87,14 @@ class LoadedPolicy:
 
     @torch.no_grad()
     def q(self, obs: Any, action: Any) -> Any:
-        """The critic's value of an action: a float, or for a team an array with one for each member."""
-        codec = self.codec
-        actions = codec.members_of(action, codec.action_space) if codec.team else [action]
-        encoded = torch.as_tensor(np.array([codec.actions.encode(action) for action in actions]))
+        """The critic's value of an action: a float, or one for each member, as an array or by name."""
+        codec, encoded = self.codec, torch.as_tensor(self.codec.encode_action(action))
         values = self.agent.q_value(torch.as_tensor(self._rows(self._encode(obs, self.stack))), encoded)
         values = values * self.agent.reward_unit
+        if isinstance(codec, MembersCodec):
+            return {
+                each.name: values[row].item() for row, each in enumerate(codec.each) if each.name in action
+            }
         return values.numpy() if codec.team else values.item()
 
     def _encode(self, obs: Any, stack: Array | None) -> Array:

@@ -9,6 +9,7 @@ from rltrain.config.checks import validate
 from rltrain.config.sources import edited
 from rltrain.envs.agreement import difference
 from rltrain.envs.codec import Codec
+from rltrain.envs.members import make_codec
 from rltrain.runs import checkpoints
 from rltrain.runs.archive import Damaged
 from rltrain.runs.checkpoints import Checkpoints
@@ -48,7 +49,7 @@ def newest(run: Run) -> State | None:
         try:
             checkpoint = checkpoints.read(path)
             changes.check_resumable(validate(checkpoint["config"]), loop.config)
-            _check_spaces(Codec(checkpoint["spaces"], loop.config.env), loop.collector.envs.codec)
+            _check_spaces(make_codec(checkpoint["spaces"], loop.config.env), loop.collector.envs.codec)
             store.fill(loop.buffer.rings(), checkpoint["segments"])
         except Damaged as error:
             notify(f"{error}; trying the checkpoint before it.")
@@ -83,7 +84,8 @@ def announce(run: Run, checkpoint: State) -> None:
     for file in edited(checkpoint["sources"], run.sources):
         notify(f"{file} was edited since the checkpoint; the run goes on with it as it is now.")
     for index, reason in run.loop.collector.broken.items():
-        notify(f"Env {index} starts a new episode, since {reason}.")
+        who = "Each copy of the vector env" if run.config.env.vector else f"Env {index}"
+        notify(f"{who} starts a new episode, since {reason}.")
 
 
 def _check_spaces(stored: Codec, now: Codec) -> None:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from typing import Any
 
 import numpy as np
 
@@ -11,9 +10,9 @@ from rltrain.base.spec import Array, Metrics, Progress, Spec, Step
 from rltrain.base.state import State, Stateful
 from rltrain.config.schema import Config
 from rltrain.envs.failures import EnvFailure
-from rltrain.envs.pool import EnvPool, Result
-from rltrain.envs.runner import Outcome, View
-from rltrain.envs.training import Ending
+from rltrain.envs.pool import EnvPool
+from rltrain.envs.runner import View
+from rltrain.envs.streams import Change, Episodes, Streams
 from rltrain.networks.policy import Policy, random_actions
 from rltrain.noise import Noise
 from rltrain.noise.base import Extras
@@ -35,12 +34,10 @@ class Collector(Stateful):
         rng: np.random.Generator,
     ) -> None:
         self.config, self.spec, self.rng = config, spec, rng
-        self.envs, self.views, self.noise = envs, views, noise
+        self.envs, self.streams, self.noise = envs, Streams(envs, spec, views), noise
         self.stats = Means()
-        self.rows = np.arange(spec.streams).reshape(spec.num_envs, spec.members)
         self.idle: Array = np.zeros((spec.streams, *spec.action_shape), spec.action_dtype)
         self.broken: dict[int, str] = {}  # envs that a resume could not restore, and why
-        self.cut_off: set[int] = set()  # envs whose last rows in the buffer have no sequel
         self.info_names: set[str] = set()
 
     def collect(self, policy: Policy, progress: Progress) -> Step:
@@ -50,63 +47,45 @@ class Collector(Stateful):
             return self._collect(policy, progress)
         except EnvFailure:
             progress.env_steps = began  # the buffer never sees this cycle
-            self.cut_off.update(range(self.spec.num_envs))
+            self.streams.cut_off.update(range(len(self.envs.hosts)))
+            self._count(self.streams.episodes, progress)
+            self.streams.forget()
             raise
 
     def take_cut_off(self) -> list[Array]:
         """The streams of envs whose next rows do not continue those that the buffer has."""
-        streams, self.cut_off = [self.rows[index] for index in sorted(self.cut_off)], set()
-        return streams
+        hosts, self.streams.cut_off = sorted(self.streams.cut_off), set()
+        return list(self.streams.rows[hosts])
 
     def _collect(self, policy: Policy, progress: Progress) -> Step:
-        views: list[View] = []
-        outcomes: list[Outcome] = []
+        streams, count = self.streams, self.spec.num_envs
         actions, extras = [], []
-        for _ in range(self.config.cycle_steps // self.spec.num_envs):
-            views += self.views
+        for _ in range(self.config.cycle_steps // count):
             action, extra = self._act(policy, progress)
-            results: list[Any] = self.envs.step(action, progress.env_steps)
-            if self.envs.failures.skips and not all(outcome for outcome, _ in results):
-                action, extra = self._redo(policy, progress, results, action, extra, outcomes)
-                views[-len(results) :] = self.views
-            progress.env_steps += len(results)
+            if change := streams.step(action, progress.env_steps):
+                action, extra = self._follow(change, policy, progress, action, extra)
+            progress.env_steps += count
             actions.append(action)
             extras.append(extra)
-            for index, (outcome, ending) in enumerate(results):
-                outcomes.append(outcome)
-                self.views[index] = outcome.view
-                if ending:
-                    self._end_episode(index, outcome, ending, progress)
-        self._note_info(outcomes)
-        return self._assemble(views, actions, extras, outcomes)
+        step, episodes, infos = streams.take(np.concatenate(actions))
+        self._count(episodes, progress)
+        self._note(infos)
+        return self._for_learning(step, extras)
 
-    def _redo(
-        self,
-        policy: Policy,
-        progress: Progress,
-        results: list[Result],
-        action: Array,
-        extra: Extras,
-        outcomes: list[Outcome],
+    def _follow(
+        self, change: Change | None, policy: Policy, progress: Progress, action: Array, extra: Extras
     ) -> tuple[Array, Extras]:
-        """An env that failed leaves no gap: its episode is cut off, and its successor takes the step."""
-        action, extra = action.copy(), {name: column.copy() for name, column in extra.items()}
-        while failed := {i: ending for i, (outcome, ending) in enumerate(results) if ending and not outcome}:
-            for index, ending in failed.items():
-                self.views[index] = ending.view
-                self.noise.on_reset(self.rows[index])
-                if outcomes:
-                    outcomes[index - len(results)] = outcomes[index - len(results)]._replace(truncated=True)
-                else:
-                    self.cut_off.add(index)
-            rows, (new_action, new_extra) = self.rows[list(failed)].ravel(), self._act(policy, progress)
+        """Tell the noise of new episodes, and act again for the envs that took over from failed ones."""
+        while change:
+            self.noise.on_reset(change.restarted)
+            if not len(rows := change.failed):
+                break
+            new_action, new_extra = self._act(policy, progress)
+            action, extra = action.copy(), {name: column.copy() for name, column in extra.items()}
             action[rows] = new_action[rows]
             for name, column in new_extra.items():
                 extra.setdefault(name, np.ones_like(column))[rows] = column[rows]
-            for index, result in zip(
-                failed, self.envs.step(action, progress.env_steps, list(failed)), strict=True
-            ):
-                results[index] = result
+            change = self.streams.retry(action, progress.env_steps)
         return action, extra
 
     def take_metrics(self) -> Metrics:
@@ -118,31 +97,25 @@ class Collector(Stateful):
         return self.stats.take() | ({"train/env_errors": failures.count} if failures.skips else {})
 
     def _act(self, policy: Policy, progress: Progress) -> tuple[Array, Extras]:
-        spec, views = self.spec, self.views
-        if spec.turn_based and not any(view.active is None or True in view.active.tolist() for view in views):
+        streams = self.streams
+        if not streams.has_decisions:
             return self.idle, {}
-        mask = np.concatenate([view.mask for view in views]) if spec.masked else None
         if progress.env_steps < self.config.train.random_steps:
-            return random_actions(spec, spec.streams, mask, self.rng), {}
-        action, extras = self.noise.act(policy, self._observations(views), mask)
+            return random_actions(self.spec, self.spec.streams, streams.mask, self.rng), {}
+        action, extras = self.noise.act(policy, streams.obs, streams.mask)
         return np.asarray(action, self.idle.dtype), extras
 
-    def _observations(self, views: list[View]) -> Array:
-        obs = views[0].obs if len(views) == 1 else np.array([view.obs for view in views])
-        return obs.reshape(-1, *self.spec.obs_shape)
+    def _count(self, ended: list[Episodes], progress: Progress) -> None:
+        for count, score, length, info in ended:
+            progress.episodes += count
+            self.stats.add({"train/return": score, "train/episode_length": length}, count=count)
+            self.stats.add({name: info[name] for name in self._logged(info)}, "info/final/", count)
+            if "is_success" in info:
+                self.stats.add({"train/success_rate": info["is_success"]}, count=count)
 
-    def _end_episode(self, index: int, outcome: Outcome, ending: Ending, progress: Progress) -> None:
-        self.views[index] = ending.view
-        self.noise.on_reset(self.rows[index])
-        progress.episodes += 1
-        self.stats.add({"train/return": ending.score, "train/episode_length": ending.length})
-        self.stats.add({name: outcome.info[name] for name in self._logged(outcome.info)}, "info/final/")
-        if "is_success" in outcome.info:
-            self.stats.add({"train/success_rate": outcome.info["is_success"]})
-
-    def _note_info(self, outcomes: list[Outcome]) -> None:
+    def _note(self, infos: list[dict[str, float]]) -> None:
         values = defaultdict(list)
-        for info in [outcome.info for outcome in outcomes if outcome.info]:
+        for info in infos:
             for name, value in info.items():
                 values[name].append(value)
         for name in self._logged(values):
@@ -162,39 +135,20 @@ class Collector(Stateful):
             )
         return kept
 
-    def _assemble(
-        self, views: list[View], actions: list[Array], extras: list[Extras], outcomes: list[Outcome]
-    ) -> Step:
-        spec, env = self.spec, self.config.env
-        next_views, rewards, terminated, truncated, _ = map(list, zip(*outcomes, strict=True))
-        reward = np.array(rewards).ravel()
-        self.stats.add({"train/reward": reward.sum() / len(reward)})
+    def _for_learning(self, step: Step, extras: list[Extras]) -> Step:
+        env, reward = self.config.env, step.reward
+        rows = step.extras["present"].sum() if "present" in step.extras else len(reward)
+        self.stats.add({"train/reward": reward.sum() / max(rows, 1)})
         if env.reward_min is not None or env.reward_max is not None:
-            reward = np.clip(reward, env.reward_min, env.reward_max)
-
-        columns = {}
+            reward = np.clip(reward, env.reward_min, env.reward_max) * step.extras.get("present", 1)
+        step.reward = (env.reward_scale * reward).astype(np.float32)
         # Steps on which the noise recorded nothing, such as random ones, get ones.
-        for name, example in {name: value for extra in extras for name, value in extra.items()}.items():
+        for name, example in {
+            name: value for extra in filter(None, extras) for name, value in extra.items()
+        }.items():
             ones = np.ones_like(example)
-            columns[name] = np.concatenate([extra.get(name, ones) for extra in extras])
-        for prefix, seen in (("", views), ("next_", next_views)):
-            if spec.masked:
-                columns[f"{prefix}mask"] = np.concatenate([view.mask for view in seen])
-            if spec.turn_based:
-                everyone = np.ones(spec.members, bool)
-                columns[f"{prefix}active"] = np.concatenate(
-                    [everyone if view.active is None else view.active for view in seen]
-                )
-        return Step(
-            stream=np.arange(len(reward)) % spec.streams,
-            obs=self._observations(views),
-            action=np.concatenate(actions),
-            reward=(env.reward_scale * reward).astype(np.float32),
-            next_obs=self._observations(next_views),
-            terminated=np.array(terminated).repeat(spec.members),
-            truncated=np.array(truncated).repeat(spec.members),
-            extras=columns,
-        )
+            step.extras[name] = np.concatenate([extra.get(name, ones) for extra in extras])
+        return step
 
     def state_dict(self) -> State:
         own = {"info_names": sorted(self.info_names), "env_errors": self.envs.failures.count}
@@ -207,6 +161,6 @@ class Collector(Stateful):
         self.info_names = set(state.get("info_names", ()))
         self.envs.failures.count = state.get("env_errors", 0)
         results = self.envs.restore(state["envs"], state.get("wrappers"))
-        self.views = [view for view, _ in results]
+        self.streams.show([view for view, _ in results])
         self.broken = {index: reason for index, (_, reason) in enumerate(results) if reason}
-        self.cut_off = set(self.broken)
+        self.streams.cut_off = set(self.broken)

@@ -112,10 +112,11 @@ class Loop(Stateful):
         return step
 
     def _store(self, step: Step) -> None:
-        if self.collector.cut_off:
+        if self.collector.streams.cut_off:
             self._drop_cut_off()
-        self.buffer.add(step)
-        if self.progress.paid_at is None and self.payments.found_in(step):
+        transitions = step.transitions()
+        self.buffer.add(step if self.buffer.on_policy else transitions)
+        if self.progress.paid_at is None and self.payments.found_in(transitions):
             self.progress.paid_at = self.progress.env_steps
         self.agent.observe_rewards(step)
 
@@ -202,8 +203,9 @@ class Loop(Stateful):
         self.parts.learner.load_state_dict(state)
         self._drop_cut_off()
         for index in self.collector.broken:
-            self.noise.on_reset(self.collector.rows[index])
+            self.noise.on_reset(self.collector.streams.rows[index])
 
 
 def _decisions(step: Step) -> Array:
-    return step.obs[step.extras["active"]] if "active" in step.extras else step.obs
+    deciding = step.extras.get("active", step.extras.get("present"))
+    return step.obs if deciding is None else step.obs[deciding]

@@ -22,6 +22,7 @@ from rltrain.envs.codec import Codec
 from rltrain.envs.evaluation import open_evaluation
 from rltrain.envs.factory import Factory, resolve_paths
 from rltrain.envs.hosts import Host
+from rltrain.envs.members import make_codec
 from rltrain.envs.pool import EnvPool, check_rewinding
 from rltrain.envs.runner import Runner
 from rltrain.envs.surroundings import Surroundings
@@ -31,7 +32,7 @@ from rltrain.training.collector import Collector
 from rltrain.training.episodes import Arena
 from rltrain.training.evaluation import Evaluator
 from rltrain.training.footprint import check_footprint
-from rltrain.training.pairing import check_fit, reason_to_join
+from rltrain.training.pairing import check_fit, fit_rollouts, reason_to_join
 from rltrain.training.parts import Parts
 
 
@@ -53,6 +54,8 @@ def build(config: Config, factory: Factory | None = None, initial: State | None 
         views = envs.begin(initial and initial.get("wrappers"))
         spec = envs.codec.spec(turn_based=views[0].active is not None)
         check_fit(config, spec, classes)
+        if config.env.vector and agent_class.on_policy:
+            fit_rollouts(config)
         device = choice.choose_device(config, spec)
         check_footprint(config, spec, device, agent_class.on_policy)
         memory.check_fits(config.buffer.capacity, buffer_class.bytes_needed(spec, config.buffer))
@@ -137,7 +140,7 @@ def _open_eval_env(config: Config, factory: Factory | None, episodes: int, train
 
 
 def _check_spaces(config: Config, checkpoint: State, codec: Codec) -> None:
-    theirs = Codec(checkpoint["spaces"], EnvConfig.model_validate(checkpoint["config"]["env"]))
+    theirs = make_codec(checkpoint["spaces"], EnvConfig.model_validate(checkpoint["config"]["env"]))
     if found := difference(theirs, codec):
         raise ConfigError(f"init_from={config.init_from} was trained on other spaces. In this env, {found}.")
 

@@ -1,8 +1,6 @@
 """A user's env, taken as it is."""
 
 import itertools
-import sys
-from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -150,39 +148,6 @@ def test_is_success_may_be_given_only_when_true():
             return {"is_success": True} if self.total == 10 else {}
 
     assert rows_of(train("train.epochs=1", env=Terse))[0]["train/success_rate"] == 0.25
-
-
-class OldReset(Counter):
-    def reset(self):
-        return self.observe()
-
-
-class OldResult(Counter):
-    def reset(self, **kwargs):
-        return self.observe()
-
-
-class OldStep(Counter):
-    def step(self, action):
-        return self.observe(), 0.0, False, {}
-
-
-class NoGymnasium:
-    reset, step = OldReset.reset, OldStep.step
-
-
-@pytest.mark.parametrize("env", [OldReset, OldResult, OldStep, NoGymnasium])
-@pytest.mark.parametrize("registered", [False, True])
-def test_the_old_gym_api(env, registered, command, workdir, monkeypatch):
-    monkeypatch.setitem(
-        gym.registry, "Old-v0", gym.envs.registration.EnvSpec("Old-v0", env, max_episode_steps=9)
-    )
-    monkeypatch.setitem(sys.modules, "own", SimpleNamespace(Env=env))
-    code, _, errors = command(*words(TINY), "env=Old-v0" if registered else "env=own:Env")
-    assert (code, errors.count("\n")) == (2, 1)
-    assert "old Gym API" in errors
-    assert "(obs, reward, terminated, truncated, info)" in errors
-    assert list(workdir.iterdir()) == []
 
 
 def test_an_episode_that_never_ends(capsys):

@@ -1,0 +1,50 @@
+"""The numbers in an env's `info`."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rltrain.base.spec import Array
+
+NUMBERS = (int, float, np.integer, np.floating, np.bool_)
+
+
+def numbers_in(info: dict[str, Any], prefix: str = "") -> dict[str, float]:
+    numbers = {}
+    for key, value in info.items():
+        if isinstance(value, NUMBERS):
+            if math.isfinite(value):
+                numbers[f"{prefix}{key}"] = float(value)
+        elif isinstance(value, dict):
+            numbers |= numbers_in(value, f"{prefix}{key}/")
+        elif isinstance(value, np.ndarray) and value.ndim == 0:
+            numbers |= numbers_in({key: value.item()}, prefix)
+    return numbers
+
+
+def means_in(info: dict[str, Any], copies: Array, prefix: str = "") -> dict[str, float]:
+    """Of a vector env's info, over the flagged copies. There `_key` flags the copies that have a `key`."""
+    means = {}
+    for key, value in info.items():
+        if str(key).startswith(("_", "final_obs", "final_info")):
+            continue
+        if isinstance(value, dict):
+            means |= means_in(value, copies, f"{prefix}{key}/")
+        elif isinstance(value, np.ndarray) and value.shape == copies.shape and value.dtype.kind in "biuf":
+            if len(values := value[copies & info.get(f"_{key}", True) & np.isfinite(value)]):
+                means[f"{prefix}{key}"] = float(values.mean())
+        else:
+            means |= numbers_in({key: value}, prefix)
+    return means
+
+
+def copy_of(batch: Any, index: int) -> Any:
+    """One copy's share of a vector env's info or mask."""
+    if isinstance(batch, dict):
+        given = [key for key in batch if f"_{key}" not in batch or batch[f"_{key}"][index]]
+        return {key: copy_of(batch[key], index) for key in given if not str(key).startswith("_")}
+    if isinstance(batch, tuple):
+        return tuple(copy_of(part, index) for part in batch)
+    has_rows = isinstance(batch, list) or getattr(batch, "ndim", 0)
+    return batch[index] if has_rows and len(batch) > index else batch
