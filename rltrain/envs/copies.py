@@ -106,7 +106,8 @@ class Copies(Adapter):
         if not (isinstance(final, list) or getattr(final, "dtype", None) == np.dtype(object)):
             return self.rows(final, ended)
         space, items = self.encoded_space, [final[index] for index in np.flatnonzero(ended)]
-        return concatenate(space, items, create_empty_array(space, len(items)))
+        batch: Any = create_empty_array(space, len(items))
+        return concatenate(space, items, batch)
 
 
 class FirstCopy(Adapter):

@@ -186,7 +186,7 @@ def _seed_through_globals(owner: Any) -> None:
     if isinstance(owner, gym.Env | VectorEnv | gym.Space) and owner._np_random is None:
         owner._np_random = np.random.Generator(np.random.mtrand.get_bit_generator())
     if isinstance(owner, gym.spaces.Dict | gym.spaces.Tuple):
-        parts = owner.values() if isinstance(owner, gym.spaces.Dict) else owner
+        parts: Any = owner.values() if isinstance(owner, gym.spaces.Dict) else owner
     else:
         parts = [getattr(owner, name, None) for name in SPACES if not isinstance(owner, gym.Space)]
     for part in parts:
@@ -206,9 +206,11 @@ def _make(config: EnvConfig, factory: Factory | None, kwargs: dict[str, Any], al
     with _in_plain_words(config, kwargs):
         spec = gym.registry.get(name)
         if all_copies or (spec and spec.vector_entry_point and (config.vector or not spec.entry_point)):
-            limit = {"max_episode_steps": config.max_episode_steps} if config.max_episode_steps else {}
+            kwargs = kwargs | (
+                {"max_episode_steps": config.max_episode_steps} if config.max_episode_steps else {}
+            )
             count = kwargs.pop("num_envs", config.num_envs)
-            return Made(gym.make_vec(name, count if all_copies else 1, **kwargs | limit))
+            return Made(gym.make_vec(name, count if all_copies else 1, **kwargs))
         try:
             return Made(gym.make(name, config.max_episode_steps, disable_env_checker=True, **kwargs))
         except TypeError as error:

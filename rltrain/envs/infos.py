@@ -25,7 +25,7 @@ def numbers_in(info: dict[str, Any], prefix: str = "") -> dict[str, float]:
 
 def means_in(info: dict[str, Any], copies: Array, prefix: str = "") -> dict[str, float]:
     """Of a vector env's info, over the flagged copies. There `_key` flags the copies that have a `key`."""
-    means = {}
+    means: dict[str, float] = {}
     for key, value in info.items():
         if str(key).startswith(("_", "final_obs", "final_info")):
             continue
@@ -46,5 +46,5 @@ def copy_of(batch: Any, index: int) -> Any:
         return {key: copy_of(batch[key], index) for key in given if not str(key).startswith("_")}
     if isinstance(batch, tuple):
         return tuple(copy_of(part, index) for part in batch)
-    has_rows = isinstance(batch, list) or getattr(batch, "ndim", 0)
+    has_rows = isinstance(batch, list) or getattr(batch, "ndim", 0) > 0
     return batch[index] if has_rows and len(batch) > index else batch

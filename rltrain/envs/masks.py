@@ -71,8 +71,10 @@ class MaskCodec:
         if not self.has_parts:
             return _flags(mask).ravel()
         flags = self._nested(mask)
-        if flags is None and not self._is_by_part(flags := _flags(mask).ravel()):
-            return self._joint(flags)
+        if flags is None:
+            flags = _flags(mask).ravel()
+            if not self._is_by_part(flags):
+                return self._joint(flags)
         flags = self._never_empty(flags[None])[0]
         if not self.is_joint:
             return flags

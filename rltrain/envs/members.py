@@ -125,7 +125,7 @@ class MembersCodec(Codec):
             raise ValueError(
                 f"it must be a dict whose keys are among {[member.name for member in self.each]}"
             )
-        frames = np.zeros((self.members, self.shared.obs_size), self.shared.obs_dtype)
+        frames: Array = np.zeros((self.members, self.shared.obs_size), self.shared.obs_dtype)
         for row, member in zip(frames, self.each, strict=True):
             if member.name in obs:
                 row[member.columns] = member.codec.encode(obs[member.name]).ravel()
@@ -133,7 +133,7 @@ class MembersCodec(Codec):
                     row[member.identity] = 1
         depth, joined = self.config.frame_stack, None
         if depth > 1 and before is not None:
-            joined = ~before.reshape(self.members, depth, -1)[:, -1].any(axis=1)
+            joined = np.asarray(~before.reshape(self.members, depth, -1)[:, -1].any(axis=1))
         return push_rows(before, frames.reshape(-1, *self.shape), depth, joined)
 
     def allowed(self, masks: Any, obs: Any) -> Array | None:
@@ -167,7 +167,7 @@ class MembersCodec(Codec):
         }
 
     def encode_action(self, action: Any) -> Array:
-        rows = np.zeros((self.members, math.prod(self.shared.action_shape)), self.shared.action_dtype)
+        rows: Array = np.zeros((self.members, math.prod(self.shared.action_shape)), self.shared.action_dtype)
         for row, member in zip(rows, self.each, strict=True):
             if member.name in action:
                 row[member.places] = member.codec.actions.encode(action[member.name])

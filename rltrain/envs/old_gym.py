@@ -46,6 +46,8 @@ class OldApi(Shim):
             if callable(getattr(self.inner, "seed", None)):
                 self.inner.seed(seed)
         result = self.env.reset(**{key: kwargs[key] for key in self.passed if key in kwargs})
+        if "step" in vars(self):
+            self.step = self.env.step  # type: ignore[method-assign]  # a frozen wrapper has a new one
         has_info = self._has_info(result)
         self.has_converted |= not (has_info and "seed" in self.passed)
         return result if has_info else (result, {})

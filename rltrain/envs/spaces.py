@@ -64,7 +64,7 @@ def describe_observation(space: Space, path: Path = ()) -> Description:
                 f"observation{place} is left out, since no network can take a {type(part).__name__} space."
             )
     if isinstance(space, spaces.Dict):
-        description = {"kind": "Dict", "parts": parts}
+        description: Description = {"kind": "Dict", "parts": parts}
     else:  # an empty tuple keeps the others in their places
         description = {
             "kind": "Tuple",

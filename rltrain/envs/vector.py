@@ -38,7 +38,7 @@ class VectorRunner(TrainingRunner):
 
     def advance(self, actions: Array) -> tuple[Outcome, Ending | None]:
         codec, before = self.codec.actions, self.view
-        result = self.env.step(assemble(codec.space, iter(codec.columns(actions))))
+        result: Any = self.env.step(assemble(codec.space, iter(codec.columns(actions))))
         obs, reward, terminated, truncated, self.info = result
         tap = self.normalizers.true_reward
         true_reward = np.asarray(tap.take(), float) if tap else reward

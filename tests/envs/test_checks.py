@@ -256,7 +256,7 @@ def test_the_time_limit_is_the_one_asked_for(make):
 @pytest.mark.parametrize(
     ("env", "name", "advice"),
     [
-        (lambda: gym.make_vec("CartPole-v1", 2), "", "Give a single env, and set env.num_envs"),
+        (Counter, "env.vector=true", "needs a vector env or a Gymnasium id"),
         (None, "env=FetchReach-v4", r"v4\. Run `rltrain list`.*env=module:FetchReach-v4"),
     ],
 )

@@ -84,12 +84,13 @@ def test_a_resume_is_exact(env):
 def test_a_wrapper_of_ones_own_is_frozen_too():
     config = config_of("env=pendulum").env
     trained, scored = (Runner(config, lambda: Standardize(Paid()), 0) for _ in range(2))
-    trained.env.env.count, trained.env.env.mean[:], trained.env.env.var[:] = 10**9, 6, 4
+    wrapper = trained.layers.layers[-1]
+    wrapper.count, wrapper.mean[:], wrapper.var[:] = 10**9, 6, 4
     with pytest.warns(UserWarning, match="running statistics of Standardize"):
         statistics = trained.normalizers.statistics()
     scored.prepare(statistics)
     assert [scored.reset(seed).obs.item() for seed in range(2)] == pytest.approx([-3, -3])
-    assert scored.env.env.count == 10**9 + 1
+    assert scored.layers.layers[-1].count == 10**9 + 1
     assert (statistics["scaling"]["deviation"].item(), statistics["scaling"]["high"]) == pytest.approx(
         (2, np.inf)
     )

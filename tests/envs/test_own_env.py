@@ -208,7 +208,7 @@ def test_a_late_config_error_keeps_the_run(workdir):
         def step(self, action):
             return super().step(action)[: 4 if self.total == 37 else 5]
 
-    with pytest.raises(RunError, match="old Gym API"):
+    with pytest.raises(RunError, match="step must return"):
         train("hydra.run.dir=run checkpoint.every_seconds=0", env=Late)
     assert rltrain.load_policy("run", "last").env_steps == 32
 
