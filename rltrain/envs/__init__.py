@@ -7,3 +7,4 @@ register("rltrain/WalkerBalls-v0", "rltrain.sims.walker:WalkerBalls", max_episod
 register("rltrain/GridWorld-v0", "rltrain.sims.gridworld:GridWorld", max_episode_steps=100)
 register("rltrain/Atari-v0", "rltrain.sims.atari:Atari", max_episode_steps=27_000)
 register("rltrain/Elevator-v0", "rltrain.sims.elevator:Elevator", max_episode_steps=3600)
+register("rltrain/Stock-v0", "rltrain.sims.stock:Stock", max_episode_steps=182)
