@@ -1,5 +1,5 @@
 # @package _global_
-# Continuous or discrete actions. On-policy, from several envs at once.
+# Any actions. On-policy, from several envs at once.
 defaults:
   - base
   - _self_

@@ -32,7 +32,8 @@ class Agent(Stateful):
     """
 
     config_class: type[AgentConfig] = AgentConfig
-    actions: tuple[str, ...] = ("continuous", "discrete")
+    actions: tuple[str, ...] = ("continuous", "discrete")  # of `ACTION_KINDS`
+    features: tuple[str, ...] = ("vector", "teams", "turns")  # of `FEATURES`; `rltrain list` shows both
     on_policy = False
     learns = True
     value_range = 25.0  # the size that `scale_rewards` gives the largest return

@@ -57,6 +57,7 @@ class Rule(Baseline):
     """The elevator's bidding dispatcher."""
 
     actions = ("discrete",)
+    features = ("teams", "turns")
 
     @classmethod
     def check(cls, spec: Spec, config: Config) -> None:

@@ -43,6 +43,7 @@ class PPO(Agent):
     config: PPOConfig
     config_class = PPOConfig
     actions = ACTION_KINDS
+    features = ("vector", "teams")
     on_policy = True
 
     def __init__(self, spec: Spec, config: PPOConfig, rng: np.random.Generator) -> None:

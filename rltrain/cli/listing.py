@@ -4,7 +4,9 @@ from pathlib import Path
 
 from rich.table import Table
 
+from rltrain.base.spec import ACTION_KINDS
 from rltrain.cli import Parser
+from rltrain.config.abilities import FEATURES, abilities
 from rltrain.config.arguments import CONF, own_folder
 from rltrain.runs.console import make_console
 
@@ -48,11 +50,26 @@ def main(argv: list[str]) -> None:
                     _about(file) + (f" Tuned for {', '.join(agents)}." if agents and group == "env" else ""),
                 )
         console.print(table, "", sep="\n", soft_wrap=False)
+        if group == "agent":
+            console.print(_what_each_takes(), "", sep="\n", soft_wrap=False)
     console.print(
         "A tuned preset, <agent>_<env>, applies by itself. "
         "env= also takes a Gymnasium id, or ./file.py:Name.",
         soft_wrap=False,
     )
+
+
+def _what_each_takes() -> Table:
+    columns = [*ACTION_KINDS, *FEATURES]
+    legend = "; ".join(f"{name}: {meaning}" for name, meaning in FEATURES.items())
+    table = Table(box=None, pad_edge=False, header_style="bold cyan", caption_justify="left")
+    table.caption = f"The first four are kinds of actions; {legend}."
+    table.add_column("takes", style="bold", no_wrap=True)
+    for name in columns:
+        table.add_column(name, justify="center")
+    for agent, taken in abilities().items():
+        table.add_row(agent, *("yes" if name in taken else "-" for name in columns))
+    return table
 
 
 def _about(file: Path) -> str:

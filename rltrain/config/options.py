@@ -15,9 +15,13 @@ from rltrain.config.arguments import CONF
 
 def options_where(group: str, suits: Callable[[Any], bool]) -> str:
     """The shipped choices whose class `suits`, as in "agent=dqn or ppo"."""
-    targets = {file.stem: _target(file) for file in sorted((CONF / group).glob("*.yaml"))}
-    *others, last = (name for name, target in targets.items() if name != "base" and suits(locate(target)))
+    *others, last = (name for name, target in targets(group).items() if suits(locate(target)))
     return f"{group}={', '.join(others)} or {last}" if others else f"{group}={last}"
+
+
+def targets(group: str) -> dict[str, str]:
+    """The class of each shipped choice."""
+    return {file.stem: _target(file) for file in sorted((CONF / group).glob("*.yaml")) if file.stem != "base"}
 
 
 def agents_default(name: str, key: str, otherwise: Any = None) -> Any:

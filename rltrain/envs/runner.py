@@ -66,6 +66,10 @@ class Runner:
         # The commonest env takes the fewest calls: one short vector, with no stack and no mask.
         is_plain = self.is_short and self.codec.observations.is_box and not config.action_mask
         self.plain_shape = shape if is_plain and shape == self.codec.observation_space.shape else None
+        space = self.codec.action_space
+        self.first_action = (
+            int(space.start) if isinstance(space, gym.spaces.Discrete) else None
+        )  # to decode with no call
         self.seed, self.length, self.score = 0, 0, 0.0
         self.resets = 0  # since the env was last given a seed, that one included
         self.reward, self.info = 0.0, dict[str, Any]()  # the env's own, of the last step
@@ -99,7 +103,9 @@ class Runner:
     def step(self, action: Array) -> Outcome:
         """`action` has a row for each member."""
         try:
-            result = self.env.step(self.codec.decode(action))
+            result = self.env.step(
+                self.codec.decode(action) if self.first_action is None else self.first_action + action.item()
+            )
         except ValueError as error:
             if "expected 5, got 4" in str(error):  # a wrapper unpacked it first
                 raise ConfigError(BAD_STEP) from None

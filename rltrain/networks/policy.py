@@ -47,6 +47,8 @@ class Policy(nn.Module):
         """The deterministic action for each row."""
         spec, outputs = self.spec, self.outputs(obs)
         if spec.discrete:
+            if mask is None and not spec.parts:  # a step of a fast env notices one more call
+                return outputs[:, : spec.action_size].argmax(1)
             return heads.best_in_numpy(spec, outputs[:, : spec.action_size], mask)
         if not spec.parts:
             return self.squash(outputs[:, : spec.action_size])

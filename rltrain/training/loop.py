@@ -116,7 +116,7 @@ class Loop(Stateful):
             self._drop_cut_off()
         transitions = step.transitions()
         self.buffer.add(step if self.buffer.on_policy else transitions)
-        if self.progress.paid_at is None and self.payments.found_in(transitions):
+        if self.progress.paid_at is None and len(transitions.reward) and self.payments.found_in(transitions):
             self.progress.paid_at = self.progress.env_steps
         self.agent.observe_rewards(step)
 

@@ -9,6 +9,7 @@ from rltrain.base.notices import notify
 from rltrain.base.spec import Spec
 from rltrain.base.state import State
 from rltrain.buffers import Buffer
+from rltrain.config.abilities import FEATURES
 from rltrain.config.options import agents_default, options_where
 from rltrain.config.schema import Config
 from rltrain.engine.tracing.record import is_users
@@ -56,6 +57,11 @@ def fit_rollouts(config: Config) -> None:
     )
 
 
+def _features(config: Config, spec: Spec) -> dict[str, bool]:
+    """Whether this run uses each of `FEATURES`."""
+    return {"vector": config.env.vector, "teams": spec.members > 1, "turns": spec.turn_based}
+
+
 def check_fit(config: Config, spec: Spec, classes: dict[str, Any]) -> None:
     agent: type[Agent] = classes["agent"]
     buffer: type[Buffer] = classes["buffer"]
@@ -64,6 +70,12 @@ def check_fit(config: Config, spec: Spec, classes: dict[str, Any]) -> None:
     if kind not in agent.actions:
         others = options_where("agent", lambda other: other.learns and kind in other.actions)
         raise Unserved(f"agent={config.agent.name} cannot serve {actions}. Use {others}.")
+    needs = [feature for feature, is_used in _features(config, spec).items() if is_used]
+    if lacking := [feature for feature in needs if feature not in agent.features]:
+        others = options_where(
+            "agent", lambda other: other.learns and {kind, *needs} <= {*other.actions, *other.features}
+        )
+        raise Unserved(f"agent={config.agent.name} cannot serve {FEATURES[lacking[0]]}. Use {others}.")
     if agent.on_policy != buffer.on_policy:
         others = options_where("buffer", lambda other: other.on_policy == agent.on_policy)
         raise ConfigError(

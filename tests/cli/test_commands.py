@@ -12,7 +12,10 @@ import gymnasium as gym
 import pytest
 
 import rltrain
+from rltrain.base.loading import locate
+from rltrain.config.abilities import abilities
 from rltrain.config.arguments import parse
+from rltrain.config.options import targets
 from tests.support import TINY, summary_of, words
 
 
@@ -62,6 +65,15 @@ def test_list_shows_every_choice_and_the_users_own(command, workdir):
     }
     assert "[bold]Café" in output
     assert "Tuned for" in output
+
+
+def test_list_shows_what_each_agents_class_takes(command):
+    classes = {name: locate(target) for name, target in targets("agent").items()}
+    assert abilities() == {name: found.actions + found.features for name, found in classes.items()}
+    rows = [line.split()[:8] for line in command("list")[1].splitlines()]
+    assert ["takes", "continuous", "discrete", "many-part", "mixed", "vector", "teams", "turns"] in rows
+    assert ["dqn", "-", "yes", "yes", "-", "yes", "yes", "yes"] in rows
+    assert ["ppo", "yes", "yes", "yes", "yes", "yes", "yes", "-"] in rows
 
 
 def test_eval_equals_a_plain_gymnasium_loop(run, command):

@@ -111,7 +111,9 @@ def _follow(loop: Loop, arena: Arena, seed: int, stopping: Stopping) -> Trajecto
 def _values(loop: Loop, played: list[Trajectory]) -> Metrics:
     """The critic's mean value of the policy's steps, and the discounted return that followed them."""
     config, env, agent = loop.config, loop.config.env, loop.agent
-    other_rewards = env.team or env.terminal_on_life_loss or loop.collector.envs.statistics()
+    other_rewards = (
+        loop.collector.envs.codec.team or env.terminal_on_life_loss or loop.collector.envs.statistics()
+    )
     if other_rewards or config.eval.env.differs:  # than those that the critic learned from
         return {}
     low = -np.inf if env.reward_min is None else env.reward_min
