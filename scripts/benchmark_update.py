@@ -44,7 +44,7 @@ TURNS = 15
 
 
 def serve() -> None:
-    """For each line of overrides that it reads, prints the seconds that an update took, and all before it."""
+    """For each line of overrides that it reads, prints the CPU seconds of an update and of its setup."""
     import torch
 
     from rltrain.config import compose
@@ -60,7 +60,7 @@ def serve() -> None:
     torch.set_num_threads(1)
     built: dict[str, tuple[Callable[[], Any], int]] = {}
     for line in sys.stdin:
-        asked = time.perf_counter()
+        asked = time.process_time()
         if line not in built:
             steps = "" if "agent=ppo" in line else "train.rollout_steps=2000 train.random_steps=2000"
             arguments = parse(f"preset=none eval.episodes=0 {steps} {line}".split())
@@ -74,10 +74,10 @@ def serve() -> None:
             for _ in range(1 if parts.engine == "torch" else 8):  # past compiling, for every path
                 built[line][0]()
         learn, count = built[line]
-        began = time.perf_counter()
+        began = time.process_time()
         learn()
         print(
-            json.dumps({"update": (time.perf_counter() - began) / count, "setup": began - asked}), flush=True
+            json.dumps({"update": (time.process_time() - began) / count, "setup": began - asked}), flush=True
         )
 
 

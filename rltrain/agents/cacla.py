@@ -91,10 +91,9 @@ class CACLA(Agent):
             self.updates += 1
             batches = list(islice(samples, len(self.critics)))
             count = exploratory.draw(pool, uniforms, numbers)  # any further ones are screened for nothing
-            results = critics(buffer.rows(numbers % buffer.ring.capacity), *batches)
-            td_errors, delta, passes = (result.numpy(force=True) for result in results)
-            for batch, td_error in zip(batches, td_errors, strict=True):
-                buffer.update_priorities(batch.index, td_error)
+            td_errors, delta, passes = critics.arrays(buffer.rows(numbers % buffer.ring.capacity), *batches)
+            for i, batch in enumerate(batches):
+                buffer.update_priorities(batch.index, td_errors[i])
             exploratory.admit(pool, numbers, delta, passes, count)
             if exploratory.pop(pool, slots, deltas):
                 actor(buffer.rows(slots), deltas)

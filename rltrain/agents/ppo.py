@@ -15,7 +15,7 @@ from rltrain.config.fields import Amount, Fraction, Number, Positive, Resumable
 from rltrain.config.schema import AgentConfig
 from rltrain.networks import heads, make_network
 from rltrain.networks.adam import Adam
-from rltrain.networks.policy import CategoricalPolicy, Forward, GaussianPolicy, Policy
+from rltrain.networks.policy import CategoricalPolicy, GaussianPolicy, Policy
 
 
 class PPOConfig(AgentConfig):
@@ -63,7 +63,7 @@ class PPO(Agent):
 
     def learn(self, buffer: Rollout, train_steps: int) -> Metrics:
         assert buffer.step is not None
-        experience = self.prepare(buffer.step, self.policy().outputs, self.values)
+        experience = self.prepare(buffer.step)
         improve = self.updater(self.improve)
         for rows in buffer.minibatches(train_steps, self.config.batch_size):
             self.updates += 1
@@ -71,30 +71,31 @@ class PPO(Agent):
         return improve.metrics()
 
     @torch.no_grad()
-    def values(self, obs: Array) -> Array:
-        return self.critic(self.normalizer(self.tensor(obs))).numpy(force=True)
+    def value(self, obs: Tensor) -> Tensor:
+        return self.critic(self.normalizer(obs)).squeeze(1)
 
     @torch.no_grad()
-    def prepare(self, step: Step, outputs: Forward, values: Forward) -> Experience[Array]:
-        """A rollout with its advantages. `outputs` and `values` run the two networks on arrays."""
+    def assess(self, obs: Tensor, action: Tensor, mask: Tensor) -> tuple[Metrics, Tensor, Tensor]:
+        log_prob, _ = self.evaluate_actions(self.actor.network(self.normalizer(obs)), action, mask)
+        return {}, log_prob, self.value(obs)
+
+    def prepare(self, step: Step) -> Experience[Array]:
+        """A rollout with its advantages."""
         config = self.config
         mask = step.extras.get("mask", np.ones((len(step.obs), self.spec.mask_size or 1), bool))
         if "mask" in step.extras and not self.spec.parts and not (choosable := mask.any(axis=1)).all():
             mask = mask.copy()
             mask[~choosable, step.action[~choosable]] = True  # where nothing was allowed, there was no choice
-        log_prob, _ = self.evaluate_actions(*map(self.tensor, (outputs(step.obs), step.action, mask)))
+        log_prob, value = self.updater(self.assess).arrays(step.obs, step.action, mask)
         done = step.terminated | step.truncated
         reward = self.return_scale(step.reward, done) if config.scale_rewards else step.reward
-        value = values(step.obs)[:, 0]
         # Only where an episode or the rollout ends does the next row not hold the next observation.
         next_value = np.roll(value, -self.spec.streams)
         ends = done | (np.arange(len(done)) >= len(done) - self.spec.streams)
-        next_value[ends] = values(step.next_obs[ends])[:, 0]
+        next_value[ends] = self.value(self.tensor(step.next_obs[ends])).numpy(force=True)
         td_error = reward + config.gamma * next_value * ~step.terminated - value
         advantage = gae(td_error, done, config.gamma * config.gae_lambda, self.spec.streams)
-        return Experience(
-            step.obs, step.action, mask, log_prob.numpy(force=True), advantage, advantage + value
-        )
+        return Experience(step.obs, step.action, mask, log_prob.copy(), advantage, advantage + value)
 
     def evaluate_actions(self, outputs: Tensor, action: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """Each action's log-probability, and the entropy of its distribution."""

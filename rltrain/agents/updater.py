@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rltrain.base.spec import Metrics
+from rltrain.base.spec import Array, Metrics
 from rltrain.buffers import Buffer
 
 Total = tuple[str, float, float]  # a metric's name, and the sum and the number of its values
@@ -25,6 +25,10 @@ class Updater:
     def __call__(self, *batches: Any) -> list[Tensor]:
         """Each is `Rows`, an array, or a named tuple of arrays. The results last until the next call."""
         return self.run(*map(self.agent.tensors, batches))
+
+    def arrays(self, *batches: Any) -> list[Array]:
+        """The same, with the results on the host."""
+        return [result.numpy(force=True) for result in self(*batches)]
 
     def run(self, *arguments: Any) -> list[Tensor]:
         metrics, *results = as_tuple(self.method(*arguments))

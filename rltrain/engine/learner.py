@@ -19,7 +19,7 @@ from rltrain.config.schema import DeviceConfig
 from rltrain.engine.compiler.runtime import Team
 from rltrain.engine.cpu import Compiled
 from rltrain.engine.cuda import Graphs
-from rltrain.engine.function import Backend
+from rltrain.engine.function import Backend, Function
 from rltrain.engine.tables import Mirror, mirror_if_it_fits
 from rltrain.engine.tracing.record import Hopeless, Untraceable, is_users
 from rltrain.engine.updater import StagedUpdater
@@ -41,12 +41,14 @@ class Engine:
         self.draws_ahead = type(agent).draw_noise is Agent.draw_noise or not is_users(type(agent).__module__)
         self.updaters: dict[str, Updater] = {}
         self.mirrors: dict[Buffer, Mirror | None] = {}
+        self.checked: set[Function] = set()  # their guards, in this cycle
         self.is_eager = False
         self.gave_up: str | None = None  # why it became eager during the run
         self.misses = 0
         self.is_rehearsing = False
 
     def learn(self, buffer: Any, train_steps: int) -> Metrics:
+        self.checked.clear()
         token = MAKE_UPDATER.set(self.updater)
         try:
             return self.agent.learn(buffer, train_steps)

@@ -43,7 +43,6 @@ class Input:
             is_tuple = isinstance(batch.source, tuple)
             self.table = Table(batch.source, engine.agent.device) if is_tuple else engine.mirror(batch.source)
         parts = self._parts(batch)
-        self.forms = [x if x is None else (x.shape, x.dtype) for x in parts]
         self.tensors = [
             x if x is None else engine.agent.tensor(x).clone(memory_format=torch.contiguous_format)
             for x in parts
@@ -57,13 +56,18 @@ class Input:
     def take(self, batch: Any) -> bool:
         if type(batch) is not self.kind or (self.table and not self.table.take(batch.source)):
             return False
-        for x, form, place in zip(self._parts(batch), self.forms, self.places):  # noqa: B905 (it is slower)
-            if form != (x if x is None else (x.shape, x.dtype)):
-                return False
-            if type(place) is torch.Tensor:
-                place.copy_(torch.as_tensor(x).detach(), non_blocking=True)
-            elif form:
+        for x, place in zip(self._parts(batch), self.places):  # noqa: B905 (which would be slower)
+            if x is None or place is None:
+                if x is not place:
+                    return False
+            elif type(place) is torch.Tensor:
+                if ((x := torch.as_tensor(x)).shape, x.dtype) != (place.shape, place.dtype):
+                    return False
+                place.copy_(x.detach(), non_blocking=True)
+            elif x.shape == place.shape and x.dtype == place.dtype:
                 place[...] = x
+            else:
+                return False
         return True
 
     def argument(self) -> Any:

@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from torch import Tensor
 
 from rltrain.agents.updater import Total, Updater
-from rltrain.base.spec import Rows
+from rltrain.base.spec import Array, Rows
 from rltrain.buffers import Buffer, PrioritizedReplay, Replay
 from rltrain.engine.cycle import Cycle
 from rltrain.engine.function import Function
@@ -26,7 +25,7 @@ class StagedUpdater(Updater):
         super().__init__(agent, method)
         self.engine = engine
         self.stages: list[Stage] = []
-        self.checked: set[Function] = set()  # in this cycle
+        self.viewed: tuple[Any, list[Array]] = (None, [])  # results, and arrays on their memory
 
     @property
     def functions(self) -> list[Function]:
@@ -39,10 +38,16 @@ class StagedUpdater(Updater):
             except Untraceable as reason:
                 self.engine.fall_back(reason)
         results = super().__call__(*batches)
-        self.checked.clear()
+        self.engine.checked.clear()
         for function in () if self.engine.is_eager else self.functions:
             function.guards.move_back()
         return results
+
+    def arrays(self, *batches: Any) -> list[Array]:
+        results = self(*batches)
+        if results is not self.viewed[0] or not self.engine.is_compiled:
+            self.viewed = results, [result.numpy(force=True) for result in results]
+        return self.viewed[1]
 
     def replay(self, buffer: Buffer, steps: int) -> None:
         engine = self.engine
@@ -57,12 +62,11 @@ class StagedUpdater(Updater):
         while cycle.done < steps and not cycle.run(
             stage, not (engine.is_eager or self._is_due(stage.function))
         ):
-            (td_error,) = self(cycle.rows)
-            buffer.update_priorities(cycle.slots, np.array(td_error.numpy(force=True)))
+            (td_error,) = self.arrays(cycle.rows)
+            buffer.update_priorities(cycle.slots, td_error.copy())
             cycle.done += 1
 
     def totals(self) -> list[Total]:
-        self.checked.clear()
         return [*super().totals(), *(total for function in self.functions for total in function.totals())]
 
     def _stage(self, batches: tuple[Any, ...]) -> Stage:
@@ -93,7 +97,7 @@ class StagedUpdater(Updater):
 
     def _is_due(self, function: Function) -> bool:
         """Checks the guards. Returns whether it is time to see that a user's code still traces the same."""
-        if function not in self.checked or self.engine.has_own_loop:
-            self.checked.add(function)
+        if function not in self.engine.checked or self.engine.has_own_loop:
+            self.engine.checked.add(function)
             function.check_guards()
         return function.has_users_code and function.calls >= function.next_check

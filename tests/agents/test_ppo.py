@@ -31,7 +31,7 @@ def test_advantages_stop_at_an_episodes_end_and_bootstrap_from_its_true_last_sta
     action, reward = np.zeros(6, np.int64), np.ones(6, np.float32)
     step = Step(np.arange(6) % 2, obs, action, reward, next_obs, ends & terminated, ends)
     agent = ppo()
-    experience = agent.prepare(step, agent.policy().outputs, agent.values)
+    experience = agent.prepare(step)
     first = [1 + 0.25 * middle, middle, 1]
     second = [-5 + 0.25 * -2.125, -2 + 0.25 * -0.5, -0.5]
     assert experience.advantage.reshape(3, 2).T.tolist() == [first, second]
@@ -74,7 +74,7 @@ def test_a_state_that_allows_nothing_counts_as_no_choice():
     agent, obs, ends = ppo(), np.eye(5, dtype=np.float32)[:2], np.zeros(2, bool)
     mask = np.array([[False, False, False], [True, False, True]])
     step = Step(np.arange(2), obs, np.array([0, 2]), np.ones(2, np.float32), obs, ends, ends, {"mask": mask})
-    experience = agent.prepare(step, agent.policy().outputs, agent.values)
+    experience = agent.prepare(step)
     assert experience.log_prob == pytest.approx([0, math.log(0.5)])
     agent.improve(Experience(*map(torch.as_tensor, experience)))
     assert gradient_table(agent.actor.network)[:2].any(axis=1).tolist() == [False, True]

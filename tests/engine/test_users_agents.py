@@ -91,7 +91,7 @@ def test_a_rare_obstacle_slows_only_its_own_updates(capsys):
     resumed = rig_of(agents.Logging, "auto").learner
     resumed.load_state_dict(rig.learner.state_dict())
     assert resumed.misses == 3
-    (function,) = rig.learner.updaters[rig.agent.update].functions
+    ((function,),) = (updater.functions for updater in rig.learner.updaters.values())
     traces, rig.learner.misses = function.traces, 0
     with pytest.warns(match="Some updates"):
         rig.learn(14)

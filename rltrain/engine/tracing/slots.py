@@ -1,6 +1,7 @@
 """Places in Python's state: guards on those that must stay, and tensors for those that change."""
 
 import operator
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from itertools import repeat
@@ -82,8 +83,8 @@ class Guards:
         self.slots: list[Slot] = []
         self.tensors: list[tuple[Tensor, Tensor]] = []  # with their data
         self.checks: list[tuple[Callable[..., Any], list[Any], list[Any]]] = []  # on each item, and results
-        self.items: tuple[list[Any], ...] = ([], [], [])  # dicts, keys and values
-        self.others: list[Slot] = []
+        # For each way to read a slot: the holders, the keys and the values.
+        self.columns: dict[Any, tuple[list[Any], ...]] = defaultdict(lambda: ([], [], []))
         self.known: set[Any] = set()
 
     def add(self, slots: list[Slot], tensors: list[tuple[Tensor, Tensor]], containers: list[Any]) -> None:
@@ -100,19 +101,20 @@ class Guards:
         self.slots += slots
         self.tensors += tensors
         for slot in slots:
-            if isinstance(slot.holder, dict) and slot.before is not MISSING:
-                for column, value in zip(self.items, (slot.holder, slot.key, slot.before), strict=True):
-                    column.append(value)
-            elif not isinstance(slot.holder, tuple):
-                self.others.append(slot)
+            read, *row = dict.get if isinstance(slot.holder, dict) else getattr, slot.holder, slot.key
+            if not isinstance(slot.holder, dict | Tensor):
+                read, *row = _read, slot, None
+            for column, value in zip(self.columns[read], (*row, slot.before), strict=True):
+                column += () if isinstance(slot.holder, tuple) else (value,)
 
     def hold(self) -> bool:
         for measure, items, results in self.checks:
             if list(map(measure, items)) != results:
                 return False
-        holders, keys, values = self.items
-        are_same = all(map(operator.is_, map(dict.get, holders, keys, repeat(MISSING)), values))
-        return (are_same and all(slot.read() is slot.before for slot in self.others)) or not self.changed()
+        for read, (holders, keys, values) in self.columns.items():
+            if not all(map(operator.is_, map(read, holders, keys, repeat(MISSING)), values)):
+                return not self.changed()
+        return True
 
     def changed(self) -> list[Slot]:
         return [slot for slot in self.slots if slot.differs(slot.read())]
@@ -131,6 +133,10 @@ class Guards:
         is_new = key not in self.known
         self.known.add(key)
         return is_new
+
+
+def _read(slot: Slot, *_: Any) -> Any:
+    return slot.read()
 
 
 class Cell:
