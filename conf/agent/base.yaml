@@ -5,7 +5,7 @@ agent:
   _target_: ???        # the agent's class
   hidden: [64, 64]     # the widths of each network's layers
   critic_hidden: null  # the critics' widths; null means agent.hidden
-  activation: relu     # relu or tanh; on the torch engine also elu, gelu, silu or leaky_relu
+  activation: relu     # relu, tanh, elu, gelu, silu or leaky_relu
   layer_norm: false    # before each activation
   cnn: small           # for images: small or nature
   network: null        # a mapping with the _target_ of a network of your own
