@@ -30,7 +30,7 @@ from rltrain.runs import archive
 from rltrain.runs.threads import torch_threads
 
 SURVEY, RESUMED, OTHER = range(3)  # streams of random actions
-FEWEST_STEPS = 1000  # of an unfinished episode, to judge its rewards by
+FEWEST_STEPS = 1000  # to conclude that something never happens
 
 
 class Finding(NamedTuple):
@@ -52,7 +52,7 @@ class Examination:
         self.findings: list[Finding] = []
         self.spaces: tuple[spaces.Space, spaces.Space] | None = None
         self.survey: Survey | None = None
-        self.is_own, self.steps_per_second = True, 0.0
+        self.is_own, self.is_vector, self.steps_per_second = True, False, 0.0
         with imports_restored(), globals_preserved(), torch_threads(1), self._notices_as("notice", False):
             extend_path(config.code_paths)
             try:
@@ -73,7 +73,7 @@ class Examination:
         with closing(Probe(self.config)) as probe:
             self.spaces = probe.codec.observation_space, probe.codec.action_space
             probe.start(1)
-            self.is_own = probe.ask("inspect").is_own
+            self.is_own, self.is_vector, *_ = probe.ask("inspect")
             with self._notices_as("mask", self.is_own, "env.action_mask=true"):
                 probe.ask("check_masks")
             with self._notices_as("seeds", True):
@@ -116,7 +116,7 @@ class Examination:
             message = (
                 f"The observation never changed in {survey.steps:,} steps, so a policy has nothing to go by."
             )
-            self._add("constant", self.is_own, message)
+            self._add("constant", self.is_own and self._is_enough(survey), message)
         elif self.is_own and survey.returns and (names := _constant_features(probe, survey)):
             listed = ", ".join(names[:5]) + f" and {len(names) - 5:,} more" * (len(names) > 5)
             self._add("constant", False, f"Under random actions, {listed} never changed.")
@@ -183,7 +183,12 @@ class Examination:
                 f"for {compared:,} steps. Check that step uses the action."
             )
         has_goals = _has_goals(probe.codec.observation_space)
-        self._add("reward", self.is_own and not (is_sparse and has_goals), message)
+        self._add(
+            "reward", self.is_own and self._is_enough(survey) and not (is_sparse and has_goals), message
+        )
+
+    def _is_enough(self, survey: Survey) -> bool:
+        return survey.steps >= min(self.steps, FEWEST_STEPS)
 
     def _report_seeds(self, difference: str) -> None:
         message = f"Seeds do not repeat. With the same seeds and actions, a new env differed: {difference}."

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from rltrain.base.errors import RunError
 from rltrain.base.imports import own_modules
@@ -16,6 +17,7 @@ from rltrain.base.spec import Array
 from rltrain.base.state import State, global_state, load_global_state
 from rltrain.config.schema import Config
 from rltrain.envs import seeding
+from rltrain.envs.copies import is_vector
 from rltrain.envs.hosts import checked, make_host
 from rltrain.envs.old_gym import is_old
 from rltrain.envs.pool import open_hosts
@@ -23,6 +25,7 @@ from rltrain.envs.runner import View
 from rltrain.envs.spaces import leaves, pick
 from rltrain.envs.surroundings import modules_of
 from rltrain.envs.training import TrainingRunner
+from rltrain.envs.wrappers import Adapter
 from rltrain.networks.policy import random_actions
 
 HELD_STEPS = 20  # on average, when actions are held
@@ -41,6 +44,7 @@ class Moment(NamedTuple):
 
 class Traits(NamedTuple):
     is_own: bool  # the user's code, not an installed package's
+    is_vector: bool
     saves: bool  # it has a state_dict
     steps_per_second: float  # with its resets, and without its first step
     outside: str | None  # the first value that left the observation space
@@ -83,9 +87,15 @@ class ProbedRunner(TrainingRunner):
         return restored
 
     def inspect(self) -> Traits:
-        saves = any(hasattr(layer, "state_dict") for layer in self.layers.layers)
+        layers = [layer for layer in self.layers.layers if not isinstance(layer, Adapter)]
+        saves = any(hasattr(layer, "state_dict") for layer in layers)
+        modules, inner = modules_of(self.env), layers[0]
+        if isinstance(inner, SyncVectorEnv):
+            modules |= modules_of(inner.envs[0])
+        elif isinstance(inner, AsyncVectorEnv):  # its copies are in other processes
+            modules.add(getattr(inner.env_fns[0], "__module__", ""))
         speed = (self.steps - 1) / self.seconds if self.steps > 1 else 0
-        return Traits(bool(own_modules(modules_of(self.env))), saves, speed, self.outside)
+        return Traits(bool(own_modules(modules)), is_vector(self.env), saves, speed, self.outside)
 
     def check_generators(self) -> None:
         seeding.check_generators(self.env)

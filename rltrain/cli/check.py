@@ -47,12 +47,9 @@ def main(argv: list[str]) -> int:
     with redirect_stdout(sys.stderr):  # whatever the env prints must not end up in the JSON
         found = Examination(config, flags.steps, flags.seconds)
     words += [finding.override for finding in found.findings if finding.override]
-    if 0 < found.steps_per_second < SLOW and available() > 1 and config.eval.episodes and config.env.replay:
-        words += (
-            []
-            if keys & {"env.workers", "env.num_envs"}
-            else ["env.workers=true", f"env.num_envs={available()}"]
-        )
+    may_copy = config.eval.episodes and config.env.replay and not found.is_vector  # nor is it hardware
+    if 0 < found.steps_per_second < SLOW and may_copy and not keys & {"env.workers", "env.num_envs"}:
+        words += ["env.workers=true", f"env.num_envs={available()}"] * (available() > 1)
     returns = found.survey.returns if found.survey else []
     with np.printoptions(threshold=8, edgeitems=2, precision=3):
         observations, actions = (
@@ -65,6 +62,7 @@ def main(argv: list[str]) -> int:
         "action_space": actions,
         "steps": found.survey.steps if found.survey else 0,
         "steps_per_second": found.steps_per_second or None,
+        "vector": found.is_vector,
         "episodes": len(returns),
         "mean_length": statistics.fmean(map(len, found.survey.rewards[:-1]))
         if found.survey and returns
@@ -94,7 +92,7 @@ def _show(result: dict[str, Any]) -> None:
         row("Observations", result["observation_space"])
         row("Actions", result["action_space"])
     if speed := result["steps_per_second"]:
-        row("Speed", f"{speed:,.{0 if speed >= 10 else 2}f} steps/s")
+        row("Speed", f"{speed:,.{0 if speed >= 10 else 2}f} steps/s" + ", for each copy" * result["vector"])
     if result["episodes"]:
         chance = f"{score(result['chance_return'])} ± {score(result['chance_std'])}"
         episodes = f"{result['episodes']:,} episode{'s' * (result['episodes'] > 1)}"

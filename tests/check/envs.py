@@ -155,6 +155,41 @@ class Goals(NeverPays):
         return {"achieved_goal": super().observe(), "desired_goal": -super().observe()}
 
 
+def deaf_copies():
+    return gym.vector.SyncVectorEnv([Deaf] * 3)
+
+
+class LeakyCrew:
+    """A PettingZoo env."""
+
+    possible_agents, wear = ("pilot", "cook"), 0
+
+    def observation_space(self, name):
+        return spaces.Discrete(4)
+
+    def action_space(self, name):
+        return spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.t = list(self.possible_agents), 0
+        return dict.fromkeys(self.agents, 0), {}
+
+    def step(self, actions):
+        self.t, self.wear = self.t + 1, self.wear + 1
+        obs, ended = dict.fromkeys(actions, self.t), dict.fromkeys(actions, self.t == 3)
+        self.agents *= self.t < 3
+        return obs, {name: action - self.wear for name, action in actions.items()}, ended, {}, {}
+
+
+class OldGym(Sound):
+    def reset(self):
+        return super().reset()[0]
+
+    def step(self, action):
+        obs, reward, _, done, info = super().step(action)
+        return obs, reward, done, info
+
+
 class Loose(Sound):
     """Gives float64, and prints."""
 

@@ -37,6 +37,8 @@ def findings(text):
         ("Shared", "seeds", "state in a class or module"),
         ("Rewinds", "rewinding", "env.reseed=false"),
         ("Deaf", "reward", "ignores the action"),
+        ("deaf_copies", "reward", "ignores the action"),
+        ("LeakyCrew", "reset", "State survives a reset"),
         ("NeverPays", "reward", "was 0 at each of 400 random steps"),
         ("Blind", "constant", "never changed in 200 steps"),
         ("Masked", "mask", "env.action_mask=true"),
@@ -51,7 +53,7 @@ def test_each_fault_is_found_and_nothing_else(env, kind, message, workdir):
 @pytest.mark.parametrize(
     ("env", "notes"),
     [
-        *((env, []) for env in ("Sound", "RarelyPays", "Survival", "UnusedGenerator")),
+        *((env, []) for env in ("Sound", "RarelyPays", "Survival", "UnusedGenerator", "OldGym")),
         ("Sound env.wrappers=[gymnasium.wrappers.NormalizeObservation] env.frame_stack=2", []),
         ("Sound env.kwargs.length=300 eval.max_steps=100", ["endless"]),
         ("Curriculum", ["reset"]),
