@@ -73,4 +73,4 @@ def test_the_keys_that_these_pages_name_exist():
     for page in ("tutorial.md", "sb3.md", "check.md", "export.md"):
         spans = " ".join(re.findall(r"(?<!`)`([^`\n]+)`", (DOCS / page).read_text("utf-8")))
         named = re.findall(r"(?<![\w.])(?:agent|env|train|eval|buffer|noise|checkpoint)\.\w+", spans)
-        assert set(named) - known == set(), page
+        assert set(named) - {".".join(key.split(".")[:2]) for key in known} == set(), page
