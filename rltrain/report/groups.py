@@ -25,6 +25,7 @@ INCIDENTAL = (
     "env.replay",
     "env.keep_copies",
     "env.joint_actions",
+    "buffer.pack_images",
     "eval.video_",
     "eval.test_",
 )

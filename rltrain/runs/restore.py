@@ -17,7 +17,7 @@ from rltrain.runs.console import shown
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.metrics import Table
 from rltrain.runs.run import Run
-from rltrain.runs.trackers.sender import Receipt
+from rltrain.runs.trackers.sender import lacks_rows
 
 
 def has_saved(folder: RunFolder) -> bool:
@@ -72,9 +72,7 @@ def is_complete(run: Run, checkpoint: State) -> bool:
     loop, summary, limit = run.loop, run.folder.read_summary(), run.config.train.max_seconds
     ended = loop.finished or (limit is not None and checkpoint["seconds"] >= limit)
     ended = ended and run.config.eval.test_episodes in (0, summary.get("test_episodes"))
-    ended = ended and (
-        run.config.tracker.name == "none" or Receipt.read(run.folder, run.config.tracker).complete
-    )
+    ended = ended and not lacks_rows(run.folder, run.config.tracker)
     return ended and summary.get("status") == "finished" and summary["env_steps"] == loop.progress.env_steps
 
 

@@ -277,6 +277,8 @@ def test_keys_that_the_release_lacked_part_runs_only_by_their_meaning(name, comm
         folder = RunFolder(f"runs/{copy}")
         config = validate(folder.read_config() | {"seed": seed})
         config.env, config.eval.target_episodes = config.env.model_copy(update=own), 100
+        if hasattr(config.buffer, "pack_images"):  # it changes only how they are stored
+            config.buffer.pack_images = True
         folder.write_config(config)
     groups = {group["settings"]["env.reseed"]: group for group in report(command)["groups"]}
     assert {value: group["seeds"] for value, group in groups.items()} == {True: 2, False: 1}

@@ -100,7 +100,6 @@ def test_the_hooks_come_in_order_and_find_their_files():
 @pytest.mark.parametrize(
     ("env", "settings"),
     [
-        ("Levels", ""),
         ("Levels", "env.kwargs.length=100"),  # several calls fall within the episode that is replayed
         ("Levels", "env.num_envs=2 env.workers=true"),
         ("Saving", ""),

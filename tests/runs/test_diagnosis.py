@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 from rltrain.agents import DDPG
+from rltrain.report import page
+from rltrain.report.comparison import Report
 from rltrain.runs.diagnosis import findings
 from rltrain.runs.diagnosis.measure import value_errors
 from rltrain.runs.metrics import Table
@@ -86,20 +88,22 @@ def test_a_fault_is_found_and_names_its_key(kind, settings, key):
 def test_time_that_goes_to_the_env_or_to_evaluation(monkeypatch):
     monkeypatch.setattr(findings, "FEWEST_SECONDS", 0)
     quick = "train.train_steps=1 train.epochs=1 train.rollout_steps=1000"
-    slow_env = found(quick, "env.kwargs.pause=4e-4 eval.env.kwargs.pause=0")
+    slow_env = found(quick, "env.kwargs.pause=5e-4 eval.env.kwargs.pause=0")
     assert "env.workers=true" in slow_env["time_in_env"] and "time_in_evaluation" not in slow_env
     slow_evaluation = found(quick, "eval.episodes=20 eval.env.kwargs.pause=2e-3")
     assert "train.cycles=3" in slow_evaluation["time_in_evaluation"] and "time_in_env" not in slow_evaluation
 
 
-def test_the_screen_and_the_report_show_findings(command):
+def test_the_screen_and_the_report_show_findings(capsys):
     for seed in (0, 1):
         run = train(SHORT, f"seed={seed} train.train_steps=1 eval.env.kwargs.bonus=-2", env=Aim)
     assert "far apart" in (run / "train.log").read_text()
     older = {key: value for key, value in summary_of(run).items() if key not in ("findings", "measured")}
     (run / "summary.json").write_text(json.dumps(older))
     line = "agent=ddpg, 2 of 2 seeds, such as 0: Training and evaluation are far apart"
-    assert line in command("report", "runs")[1] and line in Path("report/report.html").read_text()
+    (report := Report(["runs"])).print()
+    assert line in capsys.readouterr().out
+    assert line in page.write(report, Path("report"), with_curves=False).read_text()
 
 
 def test_a_small_lead_in_a_noisy_env_gets_as_many_random_episodes_as_it_takes():

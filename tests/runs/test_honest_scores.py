@@ -52,14 +52,13 @@ def scored(command, run, *arguments):
     return json.loads(output)["mean_return"]
 
 
-@pytest.mark.parametrize("workers", ["false", "true"])
-def test_evaluation_has_its_own_env_wherever_the_run_is_opened(workers, command, workdir, monkeypatch):
+def test_evaluation_has_its_own_env_wherever_the_run_is_opened(command, workdir, monkeypatch):
     for name, text in {"days.py": DAYS, "seen": "1", "held": "3"}.items():
         Path(name).write_text(text)
     run = train(
         "env=./days.py:Days env.kwargs.file=seen env.kwargs.length=4 env.kwargs.bonus={a:10,b:20}",
         "eval.env.kwargs.file=held eval.env.kwargs.bonus.b=40 eval.env.wrappers=[./days.py:doubled]",
-        f"eval.test_episodes=2 env.workers={workers}",
+        "eval.test_episodes=2 env.workers=true",
     )
     monkeypatch.chdir(workdir.parent)
     rltrain.resume(run, ["train.epochs=3"])

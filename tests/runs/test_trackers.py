@@ -27,7 +27,7 @@ class Chatty(Counter):
 @pytest.fixture(autouse=True)
 def offline(workdir, monkeypatch):
     settings = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true", "WANDB_MODE": "offline"}
-    settings |= {"WANDB_ERROR_REPORTING": "false", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}
+    settings |= {"WANDB_ERROR_REPORTING": "false", "MLFLOW_ALLOW_FILE_STORE": "true"}
     settings |= {f"WANDB_{name}_DIR": str(workdir / "home") for name in ("CONFIG", "CACHE", "DATA")}
     for name, value in (settings | {"PYTHONPATH": str(Path(rltrain.__file__).parents[1])}).items():
         monkeypatch.setenv(name, value)
@@ -35,7 +35,7 @@ def offline(workdir, monkeypatch):
 
 @pytest.fixture(scope="module")
 def uri(tmp_path_factory):
-    return f"sqlite:///{tmp_path_factory.mktemp('store')}/mlflow.db"
+    return (tmp_path_factory.mktemp("store") / "runs").as_uri()  # making an SQL store would take five seconds
 
 
 @pytest.fixture

@@ -181,7 +181,7 @@ def time_in_env(run: Evidence) -> str | None:
     spent, seconds = run.summary.get("collect_seconds", 0), run.summary["train_seconds"]
     share, each = spent / (seconds or 1), spent / run.summary["env_steps"]
     # A quicker env gains nothing from workers, whose messages cost as much.
-    if share < 0.7 or each < 3e-4 or seconds < FEWEST_SECONDS:
+    if share < 0.7 or each < 5e-4 or seconds < FEWEST_SECONDS:
         return None
     envs = run.settings["env.num_envs"]
     parallel = (

@@ -79,7 +79,10 @@ class Sender:
         try:
             self._send(is_last)
         except Exception as error:  # each library fails in many ways
-            self.receipt.error = " ".join(f"{type(error).__name__}: {error}".split())[:200]
+            text = " ".join(f"{type(error).__name__}: {error}".split())
+            self.receipt.error = (
+                text if len(text) < 200 else f"{text[:80]} ... {text[-100:]}"
+            )  # the cause is last
         if asdict(self.receipt) != before:
             self.receipt.write(self.folder)
 
