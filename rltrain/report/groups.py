@@ -121,7 +121,15 @@ def _align_keys(runs: list[Result]) -> None:
 
 def differing(groups: list[Group]) -> list[str]:
     keys = dict.fromkeys(key for group in groups for key in _compared(group.settings))
-    return [key for key in keys if len(_split_by(groups, [key])) > 1]
+
+    told_apart = len({_fingerprint(group.runs[0], INCIDENTAL) for group in groups}) == len(groups)
+
+    def is_mixed(key: str) -> bool:
+        """Only an incidental key can vary within a group, and then no label could give its value."""
+        values = ({repr(run.settings.get(key)) for run in group.runs} for group in groups)
+        return told_apart and key.startswith(INCIDENTAL) and any(len(each) > 1 for each in values)
+
+    return [key for key in keys if len(_split_by(groups, [key])) > 1 and not is_mixed(key)]
 
 
 def _label(groups: list[Group]) -> None:
