@@ -23,7 +23,7 @@ from rltrain.config.arguments import parse
 from rltrain.training import registry
 from rltrain.training.loop import Loop
 
-TURNS = 6
+TURNS = 8
 COPIES, STEPS, BATCH, PASSES = 1024, 32, 4096, 4
 Turn = Callable[[], int]  # trains for a while, and gives the env steps that it took
 
@@ -136,7 +136,7 @@ def main() -> None:
                 },
             )
     elif sys.argv[1:] == ["vector"]:
-        for batch, passes in ((BATCH, PASSES), (256, PASSES), (2 * BATCH, 10)):
+        for batch, passes in ((BATCH, PASSES), (1024, PASSES), (256, PASSES)):
             work = (
                 f"train.rollout_steps={COPIES * STEPS} train.train_steps={passes * COPIES * STEPS // batch}"
             )

@@ -115,6 +115,8 @@ class Agent(Stateful):
         mode = self.config.normalize
         if mode == "none" or not len(obs):
             return
+        if obs.ndim == 2 and obs.shape[1] <= 16 and len(obs) > 2000:
+            obs = np.asfortranarray(obs)  # NumPy is slow to reduce over many short rows
         if self.normalizer_fixed and not self.moments.count:
             notify("Observations are not normalised, since the networks of init_from learned on raw ones.")
             return

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space
+from gymnasium.spaces import Box
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 
@@ -81,6 +82,8 @@ class Copies(Adapter):
 
     def rows(self, obs: Any, index: Any) -> Any:
         space = self.encoded_space
+        if isinstance(space, Box):
+            return np.asarray(obs)[index]
         return assemble(space, (np.asarray(pick(obs, path))[index] for path, _ in leaves(space)))
 
     def _resets_at_once(self, info: dict[str, Any]) -> bool:

@@ -34,6 +34,7 @@ class TrainingRunner(Runner):
         self.rows = slice(index * self.streams, (index + 1) * self.streams)
         self.actions: bytearray | None = None
         self.lives: int | None = None
+        self.floor = config.failure_reward
         self.called_at: list[int] = []  # this episode's length at each `call`
 
     def begin(self, episode: int) -> View:
@@ -47,7 +48,7 @@ class TrainingRunner(Runner):
 
     def advance(self, actions: Array) -> tuple[Outcome, Ending | None]:
         """`actions` has the rows of all envs."""
-        action, floor = actions[self.rows], self.config.failure_reward
+        action, floor = actions if len(actions) == self.streams else actions[self.rows], self.floor
         outcome = self.step(action)
         if self.actions is not None:
             self.actions += action.tobytes()

@@ -80,9 +80,9 @@ class VectorRunner(TrainingRunner):
         rows, numbers = np.flatnonzero(ended), means_in(info, ended)
         if "is_success" in numbers and np.ndim(info["is_success"]):  # an episode without it is a failure
             numbers["is_success"] = float((info["is_success"] * info.get("_is_success", 1))[rows].mean())
-        ending = Ending(self.scores[rows].mean(), self.lengths[rows].mean(), self.view, rows, numbers)
+        score, length = (sum(each[rows].tolist()) / len(rows) for each in (self.scores, self.lengths))
         self.scores[rows], self.lengths[rows] = 0, 0
-        return ending
+        return Ending(score, length, self.view, rows, numbers)
 
     def _view(
         self, raw: Any, info: dict[str, Any], before: Array | None, ended: Any, fresh: Any = None

@@ -59,9 +59,14 @@ class Collector(Stateful):
 
     def _collect(self, policy: Policy, progress: Progress) -> Step:
         streams, count = self.streams, self.spec.num_envs
+        act, dtype, random_steps = self.noise.act, self.idle.dtype, self.config.train.random_steps
         actions, extras = [], []
         for _ in range(self.config.cycle_steps // count):
-            action, extra = self._act(policy, progress)
+            if streams.has_decisions and progress.env_steps >= random_steps:  # `_act`, without its call
+                action, extra = act(policy, streams.obs, streams.mask)
+                action = np.asarray(action, dtype)
+            else:
+                action, extra = self._act(policy, progress)
             if change := streams.step(action, progress.env_steps):
                 action, extra = self._follow(change, policy, progress, action, extra)
             progress.env_steps += count
