@@ -139,11 +139,12 @@ def run_peer(trainer: str, work: Work, threads: int) -> list[tuple[int, float]]:
 def run_rltools(work: Work) -> list[tuple[int, float]]:
     """It updates after every step. Its networks are 64-64 by default."""
     import gymnasium as gym
+    import numpy as np
     import rltools
 
     def make_env() -> Any:
         env = gym.make(work.env, disable_env_checker=True)
-        env = gym.wrappers.RescaleAction(env, -1, 1)
+        env = gym.wrappers.RescaleAction(env, np.float32(-1), np.float32(1))
         env.reset(seed=0)
         return env
 

@@ -179,7 +179,7 @@ class Function:
             ]
             self.tallies[names].sums.add_(torch.stack(values))
 
-    def _plain_call(self, tracer: Tracer) -> tuple[Any, ...]:
+    def _plain_call(self, tracer: Tracer) -> tuple[list[Tensor], list[Any], list[Any]]:
         """The results of untraced Python, and the state before and after it."""
         before = _values(tracer)
         try:

@@ -11,7 +11,7 @@ from rltrain.agents import Agent
 from rltrain.agents.updater import MAKE_UPDATER, Updater
 from rltrain.base.errors import ConfigError
 from rltrain.base.notices import notify
-from rltrain.base.spec import Metrics, Spec, Step
+from rltrain.base.spec import Array, Metrics, Spec, Step
 from rltrain.base.state import State, globals_preserved
 from rltrain.buffers import Buffer, Replay, Rollout
 from rltrain.buffers.replay import ReplayConfig
@@ -39,7 +39,7 @@ class Engine:
         self.has_own_loop = is_users(type(agent).learn.__module__)
         # A cycle's noise may be drawn at once only if nothing else draws from the generator in between.
         self.draws_ahead = type(agent).draw_noise is Agent.draw_noise or not is_users(type(agent).__module__)
-        self.updaters: dict[str, Updater] = {}
+        self.updaters: dict[Callable[..., Any], Updater] = {}
         self.mirrors: dict[Buffer, Mirror | None] = {}
         self.checked: set[Function] = set()  # their guards, in this cycle
         self.is_eager = False
@@ -99,7 +99,7 @@ class Engine:
     def obstacle(self) -> str | None:
         """What keeps the first updates from being traced. They are tried on made-up steps, and undone."""
         agent, state = self.agent, copy.deepcopy(self.agent.state_dict())
-        self.is_rehearsing, reasons = True, []
+        self.is_rehearsing, reasons = True, list[Untraceable]()
         try:
             buffer = _made_up_buffer(agent)
             for _ in range(REHEARSED_UPDATES):
@@ -146,7 +146,7 @@ def _made_up_buffer(agent: Agent) -> Buffer:
 
 
 def _made_up_steps(spec: Spec, rows: int, rng: np.random.Generator) -> Step:
-    obs = rng.random((2, rows, *spec.obs_shape), np.float32).astype(spec.obs_dtype)
+    obs: Array = rng.random((2, rows, *spec.obs_shape), np.float32).astype(spec.obs_dtype)
     action = random_actions(spec, rows, None, rng)
     masks = dict.fromkeys(("mask", "next_mask") if spec.masked else (), np.ones((rows, spec.mask_size), bool))
     ends = rng.random((2, rows)) < 0.1

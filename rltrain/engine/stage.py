@@ -38,17 +38,18 @@ class Input:
     """For `Rows`, an array, or a named tuple of arrays."""
 
     def __init__(self, batch: Any, engine: "Engine") -> None:
-        self.kind, self.table = type(batch), None
+        self.kind: Any = type(batch)
+        self.table = None
         if isinstance(batch, Rows):
             is_tuple = isinstance(batch.source, tuple)
             self.table = Table(batch.source, engine.agent.device) if is_tuple else engine.mirror(batch.source)
         parts = self._parts(batch)
-        self.tensors = [
+        self.tensors: list[Any] = [
             x if x is None else engine.agent.tensor(x).clone(memory_format=torch.contiguous_format)
             for x in parts
         ]
         # NumPy copies a small array many times faster.
-        self.places = [
+        self.places: list[Any] = [
             tensor.numpy() if x is not None and tensor.is_cpu and not torch.is_tensor(x) else tensor
             for x, tensor in zip(parts, self.tensors, strict=True)
         ]
@@ -71,7 +72,7 @@ class Input:
         return True
 
     def argument(self) -> Any:
-        parts = [x if x is None else torch.ops.aten.lift_fresh_copy(x) for x in self.tensors]
+        parts: Any = [x if x is None else torch.ops.aten.lift_fresh_copy(x) for x in self.tensors]
         if self.table:
             return self.table.gather(*parts)
         return self.kind(*parts) if issubclass(self.kind, tuple) else parts[0]

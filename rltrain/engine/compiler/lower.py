@@ -25,9 +25,8 @@ class Storage:
         self.pieces: list[Piece] = []
 
     def write(self, ref: Ref, value: Node) -> None:
-        value = (
-            value.reshape(ref.shape) if value.size == math.prod(ref.shape) else value.expand(ref.shape)
-        ).to(ref.dtype)
+        value = value.reshape(ref.shape) if value.size == math.prod(ref.shape) else value.expand(ref.shape)
+        value = value.to(ref.dtype)
         self.pieces = [piece for piece in self.pieces if not inside(piece.ref, ref)] + [Piece(ref, value)]
 
     def read(self, ref: Ref) -> Node:
@@ -54,17 +53,11 @@ class Storage:
 
     def joined(self, ref: Ref) -> Node:
         frame, pieces = self.frame(ref), self.pieces
-        if self.are_apart(pieces[1:]) and sum(piece.value.size for piece in pieces[1:]) == math.prod(
-            frame.shape
-        ):
+        covered = sum(piece.value.size for piece in pieces[1:])
+        if covered == math.prod(frame.shape) and self.are_apart(pieces[1:]):
             pieces = pieces[1:]
-        node = Node(
-            "overlay",
-            ref.dtype,
-            frame.shape,
-            [piece.value for piece in pieces],
-            tuple(inside(piece.ref, frame) for piece in pieces),
-        )
+        places = tuple(inside(piece.ref, frame) for piece in pieces)
+        node = Node("overlay", ref.dtype, frame.shape, [piece.value for piece in pieces], places)
         if len(self.pieces) > 1:
             self.pieces = [Piece(frame, node)]
         return node
@@ -83,11 +76,8 @@ class Python:
 
     def bind(self, tensors: list[Tensor]) -> Callable[[], None]:
         """From the first tensors to the last. It works on copies, laid out as when it was traced."""
-        call, sources, results = (
-            self.call,
-            tensors[: len(self.inputs)],
-            tensors[len(tensors) - len(self.outputs) :],
-        )
+        call, sources = self.call, tensors[: len(self.inputs)]
+        results = tensors[len(tensors) - len(self.outputs) :]
         copies = {
             ref: torch.empty(ref.shape, dtype=ref.dtype)
             if _repeats(ref)
@@ -128,24 +118,14 @@ def lower(trace: Trace, bfloat16: bool = False) -> Graph:
         if call.op is None:
             guards.append(read(call.args[0]).reshape(()).eq(call.result))
             continue
-        outputs, values = (
-            leaves(call.result),
-            ops.apply_rule(rules, call, *mapped(read, (call.args, call.kwargs))),
-        )
+        outputs = leaves(call.result)
+        values = ops.apply_rule(rules, call, *mapped(read, (call.args, call.kwargs)))
         if values is None:
-            python = Python(call)
-            node = Node(
-                "call",
-                torch.bool,
-                (),
-                [*map(read, python.inputs), *(draws[-1:] if call.random else ())],
-                python,
-            )
+            python, last_draw = Python(call), draws[-1:] if call.random else []
+            node = Node("call", torch.bool, (), [*map(read, python.inputs), *last_draw], python)
             draws += [node] if call.random else []
-            outputs, values = (
-                python.outputs,
-                [Node("result", *kind, [node], i) for i, kind in enumerate(python.results)],
-            )
+            outputs = python.outputs
+            values = [Node("result", *kind, [node], i) for i, kind in enumerate(python.results)]
         for ref, value in zip(outputs, values, strict=True):
             if ref and math.prod(ref.shape):
                 storage(ref).write(ref, value)
@@ -177,7 +157,8 @@ def inside(ref: Ref, frame: Ref) -> Map | None:
     start, rest = [0] * len(frame.shape), ref.offset - frame.offset
     for axis in axes:
         start[axis], rest = divmod(rest, frame.strides[axis])
-    steps, last = [], list(start)
+    steps: list[tuple[int, int] | None] = []
+    last = list(start)
     for size, stride in zip(ref.shape, ref.strides, strict=True):
         axis = next((axis for axis in axes if frame.strides[axis] <= stride), -1)
         if size == 1 or not stride:

@@ -43,14 +43,9 @@ class Program:
             shares = max(1, min(threads, blocks, int(cycles // SMALLEST_SHARE)))
             rows.append([next(functions), pointers.ctypes.data, blocks, shares, 0])
 
-        guards = [
-            i
-            for i, (kernel, *_) in enumerate(launches)
-            if isinstance(kernel, Kernel) and kernel.kind == "guard"
-        ]
-        draws = [
-            i for i, (kernel, *_) in enumerate(launches) if isinstance(kernel, Node) and kernel in graph.draws
-        ]
+        steps = [launch.kernel for launch in launches]
+        guards = [i for i, step in enumerate(steps) if isinstance(step, Kernel) and step.kind == "guard"]
+        draws = [i for i, step in enumerate(steps) if isinstance(step, Node) and step in graph.draws]
         rows.append([DONE, 0, 0, 0, 0])
         late = [rows[i] for i in guards if draws and i > draws[0]]
         if late:

@@ -168,11 +168,8 @@ def replay(
 
     Without priorities `tree` is empty. An update that was not done is counted, and has its batch staged.
     """
-    (first, size, capacity), (alpha, beta, epsilon), (slots, weight, noise, td_error, updates) = (
-        span,
-        exponents,
-        staged,
-    )
+    (first, size, capacity), (alpha, beta, epsilon) = span, exponents
+    slots, weight, noise, td_error, updates = staged
     for step in range(len(uniforms)):
         if len(tree):
             sum_tree.draw(tree, uniforms[step], beta, slots, weight)

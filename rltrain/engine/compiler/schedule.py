@@ -176,18 +176,13 @@ class Schedule:
         body = self._body(value)
         result, stored = len(body.steps) - 1, _inner(place) if place else None
         loaded = _inner(body.buffers[-1]._replace(shape=body.shape)) if body.steps[-1].op == "load" else None
-        if (
-            place
-            and stored is not None
-            and loaded not in (None, stored)
-            and not any(b.strides[loaded] for b in body.buffers[:-1])
-        ):
+        crosses = stored is not None and loaded is not None and loaded != stored
+        if place and crosses and not any(buffer.strides[loaded or 0] for buffer in body.buffers[:-1]):
             return self._launch("transpose", body, loaded, result, place, stored)
 
         def cycles(axis: int) -> float:
-            return body.cycles(axis) + (place is not None and axis != stored) * LANES * _vectors(
-                body.shape, axis
-            )
+            is_strided = place is not None and axis != stored
+            return body.cycles(axis) + is_strided * LANES * _vectors(body.shape, axis)
 
         axis = min(_axes(body.shape), key=cycles, default=None)
         return self._launch("map", body, axis, result, place or _new(value.dtype, value.shape, axis))
@@ -230,32 +225,14 @@ class Schedule:
         (node, where), last = body.products[0], len(body.products[0][0].shape) - 1
         a, b = (self._in_memory(src) for src in node.srcs)
         depth, packed = a.shape[-1], a.dtype != node.dtype
-        if a.strides[-1] == b.strides[-2] == 1 and not packed:
-            tiled = min(
-                _vectors(node.shape, last - i) * depth + TRANSPOSING * x.size
-                for i, x in enumerate(node.srcs[::-1])
-            )
-            if node.size * (2 * math.ceil(depth / LANES) + 8) < tiled:  # too narrow for tiles
-                lead = range(last - 1)
-                terms = node.srcs[0].arrange(*lead, last - 1, None, last) * node.srcs[1].arrange(
-                    *lead, None, last, last - 1
-                )
-                self.buffers[node] = self._reduce(terms.sum(-1)).view(
-                    Map.along(node.shape, range(last + 1), last + 2)
-                )
-                return self._map(value, place) if place or value is not node else self.buffers[node]
+        if a.strides[-1] == b.strides[-2] == 1 and not packed and _is_narrow(node):
+            self.buffers[node] = self._dot_products(node)
+            return self._map(value, place) if place or value is not node else self.buffers[node]
 
         # The loop along the product's rows, and the one along its columns.
-        loops = [
-            [axis for axis, step in enumerate(where.steps) if step and step[0] == side]
-            for side in (last - 1, last)
-        ]
-        if value is not node and (
-            any(len(each) != 1 or where.steps[each[0]][1] != 1 for each in loops)
-            or (packed and value.size < node.size)
-        ):  # type: ignore[index]
+        axes = [last - 1, last] if value is node else _loops_along(where, last - 1, last)
+        if not axes or (packed and value.size < node.size):
             return None
-        axes = [last - 1, last] if value is node else [each[0] for each in loops]
 
         def cycles(side: int) -> float:
             unit = (a, b)[side].strides[last - 1 + side] == 1 or value.shape[axes[side]] == 1
@@ -278,6 +255,12 @@ class Schedule:
         place = place or _new(value.dtype, value.shape, axes[side])
         return self._launch("product", body, axes[side], len(body.steps) - 1, place, arg)
 
+    def _dot_products(self, node: Node) -> Buffer:
+        (a, b), last = node.srcs, len(node.shape) - 1
+        lead = range(last - 1)
+        terms = a.arrange(*lead, last - 1, None, last) * b.arrange(*lead, None, last, last - 1)
+        return self._reduce(terms.sum(-1)).view(Map.along(node.shape, range(last + 1), last + 2))
+
     def _along(self, node: Node, buffer: Buffer, axis: int) -> Buffer:
         """With neighbours along `axis` side by side."""
         if buffer.strides[axis] == 1 or node.shape[axis] == 1:
@@ -293,6 +276,24 @@ class Schedule:
         if base not in self.buffers:  # a constant or a count
             return self._map(node, None)
         return _held(node, self.buffers)
+
+
+def _is_narrow(product: Node) -> bool:
+    """Whether dot products beat tiles, for which an operand would have to be transposed."""
+    (a, b), last = product.srcs, len(product.shape) - 1
+    depth = a.shape[-1]
+    tiled = min(
+        _vectors(product.shape, axis) * depth + TRANSPOSING * x.size for axis, x in ((last - 1, a), (last, b))
+    )
+    return product.size * (2 * math.ceil(depth / LANES) + 8) < tiled
+
+
+def _loops_along(where: Map, *axes: int) -> list[int]:
+    """The loop that walks each axis of the source, if just one does, and step by step."""
+    walkers = [[step for step in where.steps if step and step[0] == axis] for axis in axes]
+    if walkers != [[(axis, 1)] for axis in axes]:
+        return []
+    return [where.steps.index((axis, 1)) for axis in axes]
 
 
 def _held(node: Node, buffers: dict[Node, Buffer]) -> Buffer:

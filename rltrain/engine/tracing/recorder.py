@@ -80,7 +80,7 @@ class Recorder(TorchDispatchMode):
             if tensor.device.type != self.device.type and tensor.numel():
                 self.trace.on_host.add(number)
         number = self.numbers[storage.data_ptr()]
-        return Ref(number, tensor.dtype, tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
+        return Ref(number, tensor.dtype, tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()))
 
     def is_new(self, tensor: Tensor) -> bool:
         """Whether the trace made its storage."""

@@ -91,21 +91,19 @@ class Guards:
         slots = [slot for slot in slots if self._is_new(*slot.identity, id(slot.before))]
         tensors = [pair for pair in tensors if self._is_new(id(pair[0]), pair[1].data_ptr())]
         sized = [each for each in containers if self._is_new(id(each), len(each), None, None)]
-        for measure, items in (
+        measures: list[tuple[Any, list[Any]]] = [
             (Tensor.data_ptr, [tensor for tensor, _ in tensors]),
             (np.ndarray.tobytes, [slot.before for slot in slots if slot.content is not MISSING]),
             (set, [each for each in containers if isinstance(each, set)]),
             (len, sized),
-        ):
-            self.checks += [(measure, items, list(map(measure, items)))] if items else []
+        ]
+        self.checks += [(measure, items, list(map(measure, items))) for measure, items in measures if items]
         self.slots += slots
         self.tensors += tensors
-        for slot in slots:
-            read, *row = dict.get if isinstance(slot.holder, dict) else getattr, slot.holder, slot.key
-            if not isinstance(slot.holder, dict | Tensor):
-                read, *row = _read, slot, None
+        for slot in (slot for slot in slots if not isinstance(slot.holder, tuple)):
+            read, *row = _how_to_read(slot)
             for column, value in zip(self.columns[read], (*row, slot.before), strict=True):
-                column += () if isinstance(slot.holder, tuple) else (value,)
+                column.append(value)
 
     def hold(self) -> bool:
         for measure, items, results in self.checks:
@@ -133,6 +131,12 @@ class Guards:
         is_new = key not in self.known
         self.known.add(key)
         return is_new
+
+
+def _how_to_read(slot: Slot) -> tuple[Any, Any, Any]:
+    if isinstance(slot.holder, dict | Tensor):
+        return getattr if slot.attribute else dict.get, slot.holder, slot.key
+    return _read, slot, None
 
 
 def _read(slot: Slot, *_: Any) -> Any:

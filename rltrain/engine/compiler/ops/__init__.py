@@ -38,25 +38,16 @@ def apply_rule(rules: dict[str, Any], call: Call, args: Any, kwargs: dict[str, A
 
 def simplify(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """For the recorder."""
-    if (
-        _name(op) in RULES
-        or _name(op) in products(False)
-        or op.is_view
-        or torch.Tag.nondeterministic_seeded in op.tags
-    ):
+    has_rule = _name(op) in RULES or _name(op) in products(False)
+    if has_rule or op.is_view or torch.Tag.nondeterministic_seeded in op.tags:
         return NotImplemented
     result = rewrites.rewrite(op, args, kwargs)
-    return (
-        op.decompose(*args, **kwargs)
-        if result is NotImplemented and op.has_kernel_for_dispatch_key(COMPOSITE)
-        else result
-    )
+    if result is NotImplemented and op.has_kernel_for_dispatch_key(COMPOSITE):
+        return op.decompose(*args, **kwargs)
+    return result
 
 
 def _name(op: Any) -> str:
     """The same for its in-place form."""
-    return (
-        op.overloadpacket.__name__.rstrip("_").removeprefix("__")
-        if getattr(op, "namespace", "") == "aten"
-        else ""
-    )
+    is_aten = getattr(op, "namespace", "") == "aten"
+    return op.overloadpacket.__name__.rstrip("_").removeprefix("__") if is_aten else ""

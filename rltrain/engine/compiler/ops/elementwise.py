@@ -117,10 +117,8 @@ def _nan_to_num(x: Node, nan: Any = None, posinf: Any = None, neginf: Any = None
 
 # Their tensors are first brought to the result's type.
 ARITHMETIC: dict[str, Any] = {
-    **{
-        op: partial(apply, op) for op in ("exp", "expm1", "log", "log1p", "sqrt", "tanh", "erf", "sin", "cos")
-    },
-    **{op: partial(apply, op) for op in ("atan", "lgamma", "fmod", "maximum", "minimum")},
+    **{op: partial(apply, op) for op in ("exp", "expm1", "log", "log1p", "sqrt", "tanh", "erf", "sin")},
+    **{op: partial(apply, op) for op in ("cos", "atan", "lgamma", "fmod", "maximum", "minimum")},
     **{op: partial(_rounded, op) for op in ("floor", "ceil", "trunc", "round")},
     **{f"bitwise_{op}": partial(apply, op) for op in ("and", "or", "xor")},
     **{f"logical_{op}": partial(apply, op) for op in ("and", "or", "xor")},

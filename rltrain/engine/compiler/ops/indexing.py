@@ -91,14 +91,11 @@ def _index_put(x: Node, indices: list[Node | None], values: Node, accumulate: bo
 
 def _rows(x: Node, dim: int, index: Node) -> list[Node]:
     """The same, for a list of places along one axis."""
-    lined = index.reshape(
-        tuple(index.size if axis == dim % len(x.shape) else 1 for axis in range(len(x.shape)))
-    )
-    shape = np.broadcast_shapes(
-        lined.shape, tuple(1 if axis == dim % len(x.shape) else n for axis, n in enumerate(x.shape))
-    )
+    dim %= len(x.shape)
+    lined = index.reshape(tuple(index.size if axis == dim else 1 for axis in range(len(x.shape))))
+    shape = (*x.shape[:dim], index.size, *x.shape[dim + 1 :])
     return [
-        bounded(lined, n).expand(shape) if axis == dim % len(x.shape) else iota(shape, axis)
+        bounded(lined, n).expand(shape) if axis == dim else iota(shape, axis)
         for axis, n in enumerate(x.shape)
     ]
 
@@ -113,13 +110,9 @@ def _cat(tensors: list[Node], dim: int = 0, *, like: Ref) -> Node:
     for tensor in (tensor for tensor in tensors if tensor.size):
         pieces.append((tensor, window(like.shape, dim, start, tensor.shape[dim])))
         start += tensor.shape[dim]
-    return (
-        _overlay(like.shape, pieces, like)
-        if len(pieces) > 1
-        else pieces[0][0]
-        if pieces
-        else const(0, like.dtype)
-    )
+    if len(pieces) > 1:
+        return _overlay(like.shape, pieces, like)
+    return pieces[0][0] if pieces else const(0, like.dtype)
 
 
 def _stack(tensors: list[Node], dim: int = 0, *, like: Ref) -> Node:
@@ -130,14 +123,10 @@ def _stack(tensors: list[Node], dim: int = 0, *, like: Ref) -> Node:
 
 
 def _flip(x: Node, dims: list[int]) -> Node:
-    flipped = [axis in x.axes(dims) for axis in range(len(x.shape))]
-    return _take(
-        x,
-        [
-            n - 1 - iota(x.shape, axis) if flipped[axis] else iota(x.shape, axis)
-            for axis, n in enumerate(x.shape)
-        ],
-    )
+    position = [iota(x.shape, axis) for axis in range(len(x.shape))]
+    for axis in x.axes(dims):
+        position[axis] = x.shape[axis] - 1 - position[axis]
+    return _take(x, position)
 
 
 def _sort(x: Node, dim: int = -1, descending: bool = False, stable: Any = None) -> tuple[Node, Node]:
@@ -170,20 +159,10 @@ def _fill(*args: Any, value: Any = None, like: Ref) -> Node:
     return value if isinstance(value, Node) else const(value, like.dtype)
 
 
-_ZEROS = (
-    "zero",
-    "zeros",
-    "zeros_like",
-    "new_zeros",
-    "empty",
-    "empty_like",
-    "new_empty",
-    "empty_strided",
-    "new_empty_strided",
-)
+_ZEROS = ("zero", "zeros", "zeros_like", "new_zeros", "empty", "empty_like", "new_empty")
 # They are told their result's shape and type.
 FILLS: dict[str, Any] = {
-    **dict.fromkeys(_ZEROS, partial(_fill, value=0)),
+    **dict.fromkeys((*_ZEROS, "empty_strided", "new_empty_strided"), partial(_fill, value=0)),
     **dict.fromkeys(("ones", "ones_like", "new_ones"), partial(_fill, value=1)),
     **dict.fromkeys(("fill", "full", "full_like", "new_full", "scalar_tensor"), _fill),
     **{"arange": _arange, "cat": _cat, "stack": _stack},
@@ -194,17 +173,9 @@ FILLS: dict[str, Any] = {
 }
 
 RULES: dict[str, Any] = FILLS | {
-    **{
-        "scatter": _scatter,
-        "scatter_add": partial(_scatter, add=True),
-        "sort": _sort,
-        "topk": _topk,
-        "flip": _flip,
-    },
-    **{
-        "index_put": _index_put,
-        "_index_put_impl": lambda x, indices, values, add, unsafe: _index_put(x, indices, values, add),
-    },
+    **{"scatter": _scatter, "scatter_add": partial(_scatter, add=True), "index_put": _index_put},
+    **{"sort": _sort, "topk": _topk, "flip": _flip},
+    "_index_put_impl": lambda x, indices, values, add, unsafe: _index_put(x, indices, values, add),
     "gather": lambda x, dim, index, sparse_grad=False: _take(x, _along(x, dim, index)),
     "index": lambda x, indices: _take(x, _advanced(x, indices)),
     "index_select": lambda x, dim, index: _take(x, _rows(x, dim, index)),

@@ -10,16 +10,8 @@ from rltrain.engine.compiler.graph import Node, iota, matmul, where
 from rltrain.engine.compiler.llvm import LANES
 from rltrain.engine.compiler.ops.elementwise import absolute, exp, log, sqrt
 
-IN_RESULTS_TYPE = (
-    "sum",
-    "mean",
-    "any",
-    "all",
-    "_is_all_true",
-    "_is_any_true",
-    "cumsum",
-    "linalg_vector_norm",
-)
+IN_RESULTS_TYPE = {"sum", "mean", "cumsum", "linalg_vector_norm"}
+IN_RESULTS_TYPE |= {"any", "all", "_is_all_true", "_is_any_true"}
 LONGEST_SCAN = 256  # a cumulative sum takes this many operations for each element
 
 
@@ -130,15 +122,12 @@ def _over(how: str, x: Node, dim: Any = None, keepdim: bool = False) -> Node:
 RULES: dict[str, Any] = {
     **dict.fromkeys(("amax", "any", "_is_any_true"), partial(_over, "maximum")),
     **dict.fromkeys(("amin", "all", "_is_all_true"), partial(_over, "minimum")),
-    **{
-        "sum": partial(_over, "add"),
-        "max": partial(_extreme, "maximum"),
-        "min": partial(_extreme, "minimum"),
-    },
+    **{"max": partial(_extreme, "maximum"), "min": partial(_extreme, "minimum")},
     **{"argmax": partial(position, "maximum"), "argmin": partial(position, "minimum")},
     **{"var": _variance, "linalg_vector_norm": _norm, "logsumexp": _logsumexp, "cumsum": _cumsum},
     **{"_softmax": _softmax, "_log_softmax": _log_softmax},
     **{"native_layer_norm": _layer_norm, "native_layer_norm_backward": _layer_norm_backward},
+    "sum": partial(_over, "add"),
     "mean": lambda x, dim=None, keepdim=False: x.mean(dim),
     "std": lambda *args, **kwargs: sqrt(_variance(*args, **kwargs)),
     "dot": lambda x, y: (x * y).sum(),
