@@ -88,10 +88,10 @@ def _heading(*cells: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     choices = [*WORK, "options", "update", "start"]
-    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(choices)} (default: all)")
+    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(choices)} (default: all), or gpu")
     parser.add_argument("--rounds", type=int, default=2, help="turns of each trainer (default: 2)")
     arguments = parser.parse_args()
-    if unknown := set(arguments.rows) - set(choices):
+    if unknown := set(arguments.rows) - {*choices, "gpu"}:
         parser.error(f"unknown row {unknown.pop()}")
     wanted = arguments.rows or choices
     if rows := [row for row in wanted if row in WORK]:
@@ -102,6 +102,8 @@ def main() -> None:
         wide_options(arguments.rounds)
     if "update" in wanted:
         benchmark_update.report()
+    if "gpu" in wanted:
+        benchmark_update.report_gpu()
     if "start" in wanted:
         with tempfile.TemporaryDirectory() as folder:
             benchmark_run.start(Path(folder))

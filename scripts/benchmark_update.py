@@ -40,11 +40,17 @@ USERS = {
     "quantile Q-learning with torch.optim": f"agent=dqn env=cartpole agent._target_={OWN}:Quantiles",
     "SAC with torch.distributions and torch.optim": f"agent=sac env=pendulum agent._target_={OWN}:Textbook",
 }
+ON_A_GPU = {
+    f"SAC {width}-{width}, batch 256": f"agent=sac env=pendulum agent.hidden=[{width},{width}] agent.batch_size=256"
+    for width in (64, 256, 512, 1024)
+} | {
+    "DQN, Nature CNN, batch 32": "agent=dqn env=pong agent.cnn=nature agent.batch_size=32 buffer.capacity=5000"
+}
 TURNS = 15
 
 
 def serve() -> None:
-    """For each line of overrides that it reads, prints the CPU seconds of an update and of its setup."""
+    """For each line of overrides that it reads, prints the seconds of an update and of its setup."""
     import torch
 
     from rltrain.config import compose
@@ -74,17 +80,17 @@ def serve() -> None:
             for _ in range(1 if parts.engine == "torch" else 8):  # past compiling, for every path
                 built[line][0]()
         learn, count = built[line]
-        began = time.process_time()
+        began, clock = time.process_time(), time.perf_counter()
         learn()
-        print(
-            json.dumps({"update": (time.process_time() - began) / count, "setup": began - asked}), flush=True
-        )
+        times = {"cpu": (time.process_time() - began) / count, "wall": (time.perf_counter() - clock) / count}
+        print(json.dumps(times | {"setup": began - asked}), flush=True)
 
 
 class Side:
     def __init__(self, stack: ExitStack, code: Path, *arguments: str) -> None:
         command, pipe = [sys.executable, __file__, *arguments], subprocess.PIPE
-        environment = os.environ | {"PYTHONPATH": str(code)}
+        paths = [str(code), *filter(None, [os.environ.get("PYTHONPATH")])]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
         self.process = stack.enter_context(
             subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment)
         )
@@ -95,8 +101,8 @@ class Side:
         return json.loads(self.process.stdout.readline())
 
 
-def in_turns(*contestants: tuple[Side, str]) -> list[float]:
-    turns = [[1e6 * side.ask(overrides)["update"] for side, overrides in contestants] for _ in range(TURNS)]
+def in_turns(*contestants: tuple[Side, str], clock: str = "cpu") -> list[float]:
+    turns = [[1e6 * side.ask(overrides)[clock] for side, overrides in contestants] for _ in range(TURNS)]
     return [statistics.median(times) for times in zip(*turns, strict=True)]
 
 
@@ -125,6 +131,17 @@ def report() -> None:
             print(
                 f"| {name} | {ours:,.0f} | {theirs:,.0f} | {theirs / ours:.1f} | {tracing:.1f} |", flush=True
             )
+
+
+def report_gpu() -> None:
+    devices = ("device=cpu", "device=cuda", "device=cuda device.cuda_graphs=true")
+    print("\n| update | one CPU core, µs | GPU | GPU with graphs |\n|---|---|---|---|")
+    with ExitStack() as stack:
+        side = Side(stack, HERE.parent)
+        for name, overrides in ON_A_GPU.items():
+            contestants = ((side, f"{overrides} train.train_steps=20 {device}") for device in devices)
+            times = " | ".join(f"{each:,.0f}" for each in in_turns(*contestants, clock="wall"))
+            print(f"| {name} | {times} |", flush=True)
 
 
 if __name__ == "__main__":
