@@ -40,12 +40,9 @@ USERS = {
     "quantile Q-learning with torch.optim": f"agent=dqn env=cartpole agent._target_={OWN}:Quantiles",
     "SAC with torch.distributions and torch.optim": f"agent=sac env=pendulum agent._target_={OWN}:Textbook",
 }
-ON_A_GPU = {
-    f"SAC {width}-{width}, batch 256": f"agent=sac env=pendulum agent.hidden=[{width},{width}] agent.batch_size=256"
-    for width in (64, 256, 512, 1024)
-} | {
-    "DQN, Nature CNN, batch 32": "agent=dqn env=pong agent.cnn=nature agent.batch_size=32 buffer.capacity=5000"
-}
+SAC, PONG = "agent=sac env=pendulum agent.batch_size=256", "agent=dqn env=pong buffer.capacity=5000"
+ON_A_GPU = {f"SAC {n}-{n}, batch 256": f"{SAC} agent.hidden=[{n},{n}]" for n in (64, 256, 512, 1024)}
+ON_A_GPU["DQN, Nature CNN, batch 32"] = f"{PONG} agent.cnn=nature agent.batch_size=32"
 TURNS = 15
 
 

@@ -114,7 +114,8 @@ def refs(tree: Any) -> list[Ref]:
 
 
 def is_trusted(module: str | None) -> bool:
-    return (module or "").partition(".")[0].lstrip("_") in TRUSTED
+    package = (module or "").partition(".")[0]
+    return package.lstrip("_") in TRUSTED or package.startswith("namedtuple_")  # its generated constructor
 
 
 def is_users(module: str | None) -> bool:

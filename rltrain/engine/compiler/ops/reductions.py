@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from rltrain.engine.compiler.graph import Node, iota, matmul, where
+from rltrain.engine.compiler.graph import Node, const, iota, matmul, where
 from rltrain.engine.compiler.llvm import LANES
 from rltrain.engine.compiler.ops.elementwise import absolute, exp, log, sqrt
 
@@ -18,7 +18,9 @@ LONGEST_SCAN = 256  # a cumulative sum takes this many operations for each eleme
 def position(how: str, x: Node, dim: int | None = None, keepdim: bool = False) -> Node:
     """Of the first extreme, or the first NaN."""
     axes = [axis for axis in x.axes(dim) if x.shape[axis] > 1]
-    if len(axes) != 1:
+    if not axes:
+        return const(0, torch.int64, x.shape)
+    if len(axes) > 1:
         raise NotImplementedError
     found = x.eq(x.reduce(how, axes)) | x.ne(x)
     return where(found, iota(x.shape, axes[0]), x.shape[axes[0]] - 1).reduce("minimum", axes)
