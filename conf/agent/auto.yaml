@@ -25,6 +25,9 @@ agent:
   pessimism: 1          # once an episode has terminated: 0 takes the critics' mean, and 1 the lowest
   tau: 0.01             # how far the target critics move at each update
   actor_every: 2        # critic updates for each of the actor's
+  memory: none          # or gru, for an env that hides part of its state
+  memory_size: 64       # the GRU's units
+  memory_steps: 32      # the length of the sequences that it learns from
 
 train:
   epochs: null

@@ -20,6 +20,9 @@ agent:
   log_std: -0.5        # of continuous actions, at first
   scale_rewards: true  # divide rewards by the deviation of their discounted sum
   reward_clip: null    # then cut them off at this size
+  memory: none         # or gru, for an env that hides part of its state
+  memory_size: 64      # the GRU's units
+  memory_steps: 32     # the length of the sequences that it learns from
 
 env:
   num_envs: 8

@@ -10,16 +10,16 @@ from torch import Tensor, nn
 from rltrain.agents.base import Agent
 from rltrain.base.spec import ACTION_KINDS, Array, Batch, Metrics, Spec, Step
 from rltrain.config.fields import Amount, Fraction, Number, Positive, Resumable, Shaping, Size, at_most
-from rltrain.config.schema import AgentConfig
 from rltrain.networks import make_network
 from rltrain.networks.adam import Adam
 from rltrain.networks.categorical import LARGEST_VALUE, CategoricalCritic, Support
 from rltrain.networks.distributions import Actions, ActorOutput
-from rltrain.networks.flat import frozen_copy, soft_update
+from rltrain.networks.flat import flatten, frozen_copy, soft_update
+from rltrain.networks.memory import MemoryConfig, make_memory
 from rltrain.networks.policy import Policy
 
 
-class AutoConfig(AgentConfig):
+class AutoConfig(MemoryConfig):
     needs_masks: ClassVar[bool] = True
 
     scale_rewards: Literal[True]  # the atoms need it
@@ -39,6 +39,7 @@ class AutoConfig(AgentConfig):
 
 class Auto(Agent):
     actions = ACTION_KINDS
+    features = (*Agent.features, "memory")
     config: AutoConfig
     config_class = AutoConfig
     value_range = LARGEST_VALUE / 2  # leaves room for returns that it has not met yet
@@ -47,20 +48,26 @@ class Auto(Agent):
         super().__init__(spec, config, rng)
         self.space = Actions(spec)
         self.support = Support(config.atoms, config.curvature)
-        self.actor = make_network(spec, config, self.space.outputs)
+        self.memory, seen = make_memory(spec, config)
+        self.actor = make_network(seen, config, self.space.outputs)
         self.critics = nn.ModuleList(
-            CategoricalCritic(spec, config, self.space, self.support) for _ in range(config.critics)
+            CategoricalCritic(seen, config, self.space, self.support) for _ in range(config.critics)
         )
         self.target_critics = frozen_copy(self.critics)
         # One for the continuous actions, and one for the choices.
         self.log_temperature = nn.ParameterList([torch.full((2,), math.log(config.temperature))])
+        # The critics' loss trains the memory, and the actor only reads it. It belongs to the policy too.
+        valuing = nn.ModuleList([self.memory, self.critics]) if self.memory else self.critics
+        flatten(nn.ModuleList([self.actor, valuing]))
         self.actor_optimizer = Adam(self.actor, config.actor_lr, config.max_grad_norm)
-        self.critic_optimizer = Adam(self.critics, config.critic_lr, config.max_grad_norm)
+        self.critic_optimizer = Adam(valuing, config.critic_lr, config.max_grad_norm)
         self.temperature_optimizer = Adam(self.log_temperature, config.temperature_lr)
         self.terminates = torch.zeros(())  # 1 once an episode has
 
     def policy(self) -> Policy:
-        return self.space.policy(self.normalizer, self.actor)
+        policy = self.space.policy(self.normalizer, self.actor)
+        policy.memory = self.memory
+        return policy
 
     def observe_rewards(self, step: Step) -> None:
         super().observe_rewards(step)
@@ -74,16 +81,27 @@ class Auto(Agent):
 
     def update(self, batch: Batch[Tensor]) -> tuple[Metrics, Tensor]:
         assert batch.noise is not None
-        obs, next_obs = self.normalizer(batch.obs), self.normalizer(batch.next_obs)
+        obs, next_obs = self.seen(batch)
         with torch.no_grad():
             next_action = self.space.sample(self.actor(next_obs), batch.noise[0], batch.next_mask)
             next_value = self.soft_value(self.target_critics, next_obs, next_action)[0]
             target = batch.reward + batch.discount * next_value
         metrics, td_error = self.fit_critics(obs, batch.action, target, batch.weight)
         if self.updates % self.config.actor_every == 0:
-            metrics |= self.fit_actor(obs, batch.noise[1], batch.mask)
+            metrics |= self.fit_actor(obs.detach(), batch.noise[1], batch.mask)
         soft_update(self.target_critics, self.critics, self.config.tau)
         return metrics, td_error
+
+    def seen(self, batch: Batch[Tensor]) -> tuple[Tensor, Tensor]:
+        """What the networks take for `obs` and for `next_obs`."""
+        if not self.memory:
+            return self.normalizer(batch.obs), self.normalizer(batch.next_obs)
+        assert batch.states is not None and batch.places is not None and batch.last_action is not None
+        features = self.memory.unroll(self.normalizer(batch.history), batch.states, self.config.memory_steps)
+        with torch.no_grad():
+            state = self.memory.state_after(features[batch.places[1]], batch.last_action)
+            next_features = self.memory(self.normalizer(batch.next_obs), state)
+        return features[batch.places[0]], next_features
 
     def soft_value(self, critics: nn.ModuleList, obs: Tensor, action: ActorOutput) -> tuple[Tensor, Tensor]:
         """The value [B] of the actor's action with its entropy, and each choice's advantage [B, choices]."""
@@ -129,6 +147,6 @@ class Auto(Agent):
         return metrics | {"loss/actor": loss.detach()}
 
     def q_value(self, obs: Tensor, action: Tensor) -> Tensor:
-        obs, (continuous, chosen) = self.normalizer(obs), self.space.split(action)
+        obs, (continuous, chosen) = obs if self.memory else self.normalizer(obs), self.space.split(action)
         values = torch.stack([critic(obs, continuous).q(chosen) for critic in self.critics])
         return values.mean(dim=0)

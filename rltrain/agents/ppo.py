@@ -1,6 +1,7 @@
 """Proximal policy optimisation (Schulman et al., 2017)."""
 
-from typing import Generic, NamedTuple
+from collections.abc import Iterable
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 import torch
@@ -12,13 +13,13 @@ from rltrain.agents.returns import ReturnScale, gae
 from rltrain.base.spec import ACTION_KINDS, Array, Column, Metrics, Rows, Spec, Step
 from rltrain.buffers import Rollout
 from rltrain.config.fields import Amount, Fraction, Number, Positive, Resumable
-from rltrain.config.schema import AgentConfig
 from rltrain.networks import heads, make_network
 from rltrain.networks.adam import Adam
+from rltrain.networks.memory import MemoryConfig, make_memory
 from rltrain.networks.policy import CategoricalPolicy, GaussianPolicy, Policy
 
 
-class PPOConfig(AgentConfig):
+class PPOConfig(MemoryConfig):
     lr: Resumable[Amount]
     gae_lambda: Fraction
     clip: Resumable[Positive]
@@ -39,22 +40,31 @@ class Experience(NamedTuple, Generic[Column]):
     value_target: Column  # [B]
 
 
+class History(NamedTuple, Generic[Column]):
+    """Rows of a rollout, as `Memory.unroll` takes them."""
+
+    obs: Column
+    states: Column
+
+
 class PPO(Agent):
     config: PPOConfig
     config_class = PPOConfig
     actions = ACTION_KINDS
-    features = ("vector", "teams")
+    features = ("vector", "teams", "memory")
     on_policy = True
 
     def __init__(self, spec: Spec, config: PPOConfig, rng: np.random.Generator) -> None:
         super().__init__(spec, config, rng)
-        network = make_network(spec, config, spec.action_size, he=True)
+        memory, seen = make_memory(spec, config)
+        network = make_network(seen, config, spec.action_size, he=True)
         self.actor = (
             CategoricalPolicy(spec, self.normalizer, network)
             if spec.discrete
             else GaussianPolicy(spec, self.normalizer, network, config.log_std)
         )
-        self.critic = make_network(spec, config, 1, hidden=config.critic_hidden, he=True, last_bound=0.1)
+        self.actor.memory = memory  # which the critic shares
+        self.critic = make_network(seen, config, 1, hidden=config.critic_hidden, he=True, last_bound=0.1)
         self.optimizer = Adam(nn.ModuleList([self.actor, self.critic]), config.lr, config.max_grad_norm)
         self.return_scale = ReturnScale(spec.streams, config.gamma, config.reward_clip)
 
@@ -65,19 +75,42 @@ class PPO(Agent):
         assert buffer.step is not None
         experience = self.prepare(buffer.step)
         improve = self.updater(self.improve)
-        for rows in buffer.minibatches(train_steps, self.config.batch_size):
+        for batches in self.minibatches(buffer, experience, train_steps):
             self.updates += 1
-            improve(Rows(experience, rows))
+            improve(*batches)
         return improve.metrics()
 
-    @torch.no_grad()
-    def value(self, obs: Tensor) -> Tensor:
-        return self.critic(self.normalizer(obs)).squeeze(1)
+    def minibatches(self, buffer: Rollout, experience: Experience[Array], count: int) -> Iterable[Any]:
+        """The arguments of each `improve`."""
+        step, size = buffer.step, self.config.batch_size
+        if not self.actor.memory:
+            return [[Rows(experience, rows)] for rows in buffer.minibatches(count, size)]
+        assert step is not None
+        history = History(step.obs, step.extras["state"])
+        self._steps = min(self.config.memory_steps, len(step.obs) // self.spec.streams)
+        return [
+            [Rows(experience, rows[places]), Rows(history, rows), places]
+            for rows, places in buffer.sequences(count, size, self._steps)
+        ]
+
+    def seen(self, obs: Tensor, states: Tensor | None = None, steps: int = 1) -> Tensor:
+        """What the networks take. Only a memory has `states`."""
+        obs, memory = self.normalizer(obs), self.actor.memory
+        return memory.unroll(obs, states, steps) if memory and states is not None else obs
 
     @torch.no_grad()
-    def assess(self, obs: Tensor, action: Tensor, mask: Tensor) -> tuple[Metrics, Tensor, Tensor]:
-        log_prob, _ = self.evaluate_actions(self.actor.network(self.normalizer(obs)), action, mask)
-        return {}, log_prob, self.value(obs)
+    def value(self, obs: Tensor, states: Tensor | None = None) -> Tensor:
+        return self.critic(self.seen(obs, states)).squeeze(1)
+
+    @torch.no_grad()
+    def assess(
+        self, obs: Tensor, action: Tensor, mask: Tensor, states: Tensor | None = None
+    ) -> tuple[Any, ...]:
+        """Each row's log-probability and value, and with a memory the state that follows it."""
+        seen, memory = self.seen(obs, states), self.actor.memory
+        log_prob, _ = self.evaluate_actions(self.actor.network(seen), action, mask)
+        after = [memory.state_after(seen, action)] if memory else []
+        return {}, log_prob, self.critic(seen).squeeze(1), *after
 
     def prepare(self, step: Step) -> Experience[Array]:
         """A rollout with its advantages."""
@@ -86,13 +119,16 @@ class PPO(Agent):
         if "mask" in step.extras and not self.spec.parts and not (choosable := mask.any(axis=1)).all():
             mask = mask.copy()
             mask[~choosable, step.action[~choosable]] = True  # where nothing was allowed, there was no choice
-        log_prob, value = self.updater(self.assess).arrays(step.obs, step.action, mask)
+        states = [step.extras["state"]] if self.actor.memory else []
+        log_prob, value, *after = self.updater(self.assess).arrays(step.obs, step.action, mask, *states)
         done = step.terminated | step.truncated
         reward = self.return_scale(step.reward, done) if config.scale_rewards else step.reward
         # Only where an episode or the rollout ends does the next row not hold the next observation.
         next_value = np.roll(value, -self.spec.streams)
         ends = done | (np.arange(len(done)) >= len(done) - self.spec.streams)
-        next_value[ends] = self.value(self.tensor(step.next_obs[ends])).numpy(force=True)
+        next_value[ends] = self.value(*(self.tensor(x[ends]) for x in (step.next_obs, *after))).numpy(
+            force=True
+        )
         td_error = reward + config.gamma * next_value * ~step.terminated - value
         advantage = gae(td_error, done, config.gamma * config.gae_lambda, self.spec.streams)
         return Experience(step.obs, step.action, mask, log_prob.copy(), advantage, advantage + value)
@@ -112,10 +148,12 @@ class PPO(Agent):
             )
         return terms[0] if len(terms) == 1 else (terms[0][0] + terms[1][0], terms[0][1] + terms[1][1])
 
-    def improve(self, batch: Experience[Tensor]) -> Metrics:
-        """One update on a minibatch."""
-        config, obs = self.config, self.normalizer(batch.obs)
-        advantage = batch.advantage
+    def improve(
+        self, batch: Experience[Tensor], history: History[Tensor] | None = None, places: Tensor | None = None
+    ) -> Metrics:
+        """One update on a minibatch. With a memory, its rows have these places in sequences of `history`."""
+        obs = self.seen(*history, self._steps)[places] if history else self.normalizer(batch.obs)
+        config, advantage = self.config, batch.advantage
         if len(advantage) > 1:
             mean = advantage.mean()
             # A spread within the mean's rounding error is no signal, in whatever unit.

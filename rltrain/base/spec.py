@@ -82,9 +82,9 @@ class Spec:
 class Step:
     """Experience, oldest first: a row for each step of each stream (env x team member).
 
-    `extras` may hold `mask`, `next_mask`, `active`, `next_active`, and what the noise recorded. A row
-    whose `present` is false only keeps its stream's place: its member was away, or its copy was being reset.
-    It pays nothing and counts as truncated. Only an on-policy buffer is given such rows.
+    `extras` may hold `mask`, `next_mask`, `active`, `next_active`, the memory's `state`, and what the noise
+    recorded. A row whose `present` is false only keeps its stream's place: its member was away, or its copy
+    was being reset. It pays nothing and counts as truncated. Only an on-policy buffer is given such rows.
     """
 
     stream: Array
@@ -118,6 +118,11 @@ class Batch(NamedTuple, Generic[Column]):
     next_mask: Column | None = None  # bool [B, mask_size]: the choices that `next_obs` allows
     noise: Column | None = None  # as `Agent.draw_noise` shapes it
     mask: Column | None = None  # as `next_mask`, for `obs`; only if the agent's config has `needs_masks`
+    # Only for an agent with memory: sequences of steps, as `Memory.unroll` takes them.
+    history: Column | None = None  # [steps x sequences, *obs_shape]
+    states: Column | None = None  # [steps x sequences, state size]
+    places: Column | None = None  # int64 [2, B]: each transition's first and last step among those
+    last_action: Column | None = None  # [B, *action_shape]: that of its last step
 
 
 class Rows(NamedTuple):

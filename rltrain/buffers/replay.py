@@ -14,7 +14,7 @@ from rltrain.buffers.base import Buffer
 from rltrain.buffers.frames import SPARE, Frames
 from rltrain.buffers.n_step import NStep
 from rltrain.buffers.packing import Packing
-from rltrain.buffers.ring import Layout, Ring, row_bytes
+from rltrain.buffers.ring import Columns, Layout, Ring, row_bytes
 from rltrain.config.fields import Size
 from rltrain.config.schema import AgentConfig, BufferConfig
 
@@ -59,7 +59,7 @@ class Replay(Buffer):
             pack = self.packing.pack
             step = dataclasses.replace(step, obs=pack(step.obs), next_obs=pack(step.next_obs))
         before = self.ring.written
-        self.ring.append(self.n_step.fold(self.frames.store(step) if self.frames else step))
+        self.ring.append(self._transitions(self.frames.store(step) if self.frames else step))
         if self.checks_unit and before < REWARDS_TO_CHECK <= len(self):
             _check_unit(self.ring.columns["reward"][: self.ring.written])
         self.first = max(self.first, self.ring.oldest)
@@ -67,6 +67,9 @@ class Replay(Buffer):
         obs = self.ring.columns["obs"]
         while self.frames and len(self) and self.frames.at_risk(obs[self.first % len(obs)]):
             self.first += 1
+
+    def _transitions(self, step: Step) -> Columns:
+        return self.n_step.fold(step)
 
     def sample(self, batch_size: int) -> Batch[Array]:
         return self.batch(*self.draw(batch_size))
@@ -91,7 +94,7 @@ class Replay(Buffer):
         return self._slots(self.rng.random(batch_size)), np.ones(batch_size, np.float32)
 
     def batch(self, slots: Array, weight: Array | None = None) -> Batch[Array]:
-        rows = {name: column[slots] for name, column in self.ring.columns.items() if name != "exploratory"}
+        rows = {name: column[slots] for name, column in self.ring.columns.items() if name in Batch._fields}
         for name in ("obs", "next_obs"):
             rows[name] = self._observations(rows[name])
         return Batch(

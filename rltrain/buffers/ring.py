@@ -15,10 +15,13 @@ class Ring:
 
     def __init__(self, capacity: int, layout: Layout) -> None:
         self.capacity = capacity
-        self.columns: Columns = {
-            name: np.zeros((capacity, *shape), dtype) for name, (shape, dtype) in layout.items()
-        }
+        self.columns: Columns = {}
         self.written = 0
+        self.add_columns(layout)
+
+    def add_columns(self, layout: Layout) -> None:
+        for name, (shape, dtype) in layout.items():
+            self.columns[name] = np.zeros((self.capacity, *shape), dtype)
 
     @property
     def oldest(self) -> int:

@@ -12,6 +12,7 @@ FEATURES = {
     "vector": "a vector env",
     "teams": "a team or a PettingZoo env",
     "turns": "a team whose members can be inactive",
+    "memory": "agent.memory=gru",
 }
 
 

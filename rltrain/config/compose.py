@@ -27,7 +27,7 @@ from rltrain.config.arguments import CONF, Arguments, check_not_a_file
 from rltrain.config.checks import validate
 from rltrain.config.keys import GROUPS, LIST_KEYS, flatten_keys, parse_override, unknown_key
 from rltrain.config.limits import check_interpolations
-from rltrain.config.options import agents_default, check_tuned
+from rltrain.config.options import agents_default, check_tuned, targets
 from rltrain.config.paths import with_absolute_paths
 from rltrain.config.schema import Config
 from rltrain.config.yaml_files import check_spaces, read_yaml
@@ -185,13 +185,21 @@ def _in_plain_words(arguments: Arguments) -> Iterator[None]:
         raise ConfigError(f"Unknown {group or 'config'} {name}. {hint}".strip()) from None
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         if match := re.match(r"Could not override '([^']+)'", str(error)):
-            raise unknown_key(match[1], _keys(arguments)) from None
+            raise _of_other_agents(match[1]) or unknown_key(match[1], _keys(arguments)) from None
         if isinstance(error, MissingMandatoryValue):
             raise ConfigError(f"{error.full_key} needs a value.") from None
         lines = [
             line.strip() for line in str(error).splitlines() if not re.match(r"\s*(object_type|$)", line)
         ]
         raise ConfigError(" ".join(lines[:4])) from None
+
+
+def _of_other_agents(key: str) -> ConfigError | None:
+    """For a key that turns a feature on. For others, such as agent.lr, this agent's own name helps more."""
+    if not re.fullmatch(r"agent\.memory\w*", key):
+        return None
+    owners = " or ".join(agent for agent in targets("agent") if agents_default(agent, key))
+    return ConfigError(f"This agent has no {key}. Use agent={owners}.") if owners else None
 
 
 def _keys(arguments: Arguments) -> list[str]:

@@ -17,10 +17,10 @@ MOST_SHAPES = 16
 class TracedOutputs:
     """A `Policy.accelerator`. `is_guarded` is for a policy whose parts the user's code may replace."""
 
-    def __init__(self, policy: Policy, is_guarded: bool = False) -> None:
+    def __init__(self, policy: Policy, method: str, is_guarded: bool = False) -> None:
         policy.tensors  # noqa: B018 (settles the weights in their flat array before it is traced)
         self.policy, self.is_guarded, self.gave_up = policy, is_guarded, False
-        self.team = Team(1)
+        self.method, self.team = method, Team(1)
         self.stages: dict[tuple[int, ...], tuple[Array, Function, Array]] = {}
 
     def __call__(self, obs: Array) -> Array:
@@ -37,17 +37,17 @@ class TracedOutputs:
         except Untraceable as reason:
             self.gave_up, self.stages = True, {}
             notify(f"The policy acts in plain PyTorch, since {reason}.")
-        return self.policy.outputs_in_torch(obs)
+        return self.policy.outputs_in_torch(obs, self.method)
 
     def _first_call(self, obs: Array) -> Array:
         policy, place = self.policy, np.array(obs, np.float32, order="C")
-        tensor = torch.from_numpy(place)
+        tensor, method = torch.from_numpy(place), getattr(policy, self.method)
 
         @torch.no_grad()
         def outputs() -> tuple[dict[str, float], torch.Tensor]:
-            return {}, policy.network(policy.normalizer(torch.ops.aten.lift_fresh_copy(tensor)))
+            return {}, method(torch.ops.aten.lift_fresh_copy(tensor))
 
-        function = Function(outputs, (policy.normalizer, policy.network), Compiled(self.team))
+        function = Function(outputs, (policy.normalizer, policy.network, policy.memory), Compiled(self.team))
         function()
         self.stages[obs.shape] = (place, function, function.results[0].numpy())
         return function.results[0].numpy().copy()

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from rltrain.agents.baselines import Baseline
 from rltrain.base.errors import ConfigError
-from rltrain.export.graph import RawPolicy, raw_policy
+from rltrain.export.graph import NEXT_STATE, STATE, RawPolicy, raw_policy
 from rltrain.export.verify import Feed
 from rltrain.runs.policy import LoadedPolicy
 
@@ -46,11 +46,14 @@ def describe(graph: RawPolicy, feed: Feed) -> tuple[list[dict[str, Any]], list[d
             if codec.actions.parts
             else "true for each allowed action; of several parts, for each combination, the last part fastest"
         )
+    meanings[STATE] = f"the memory: zeros at an episode's start, and then the last call's {NEXT_STATE}"
     inputs = [entry(name, values.dtype, values.shape[1:], meanings[name]) for name, values in feed.items()]
     outputs = [
         entry(name, leaf.dtype, leaf.shape, f"as the env takes it: {_one_line(leaf)}")
         for name, _, leaf in graph.outputs
     ]
+    if graph.state_shape:
+        outputs.append(entry(NEXT_STATE, "float32", graph.state_shape, f"the next call's {STATE}"))
     return inputs, outputs
 
 

@@ -18,6 +18,8 @@ from rltrain.envs.observations import Vector, has_channels_last
 from rltrain.envs.spaces import Path, leaves
 from rltrain.networks.policy import Policy
 
+STATE, NEXT_STATE = "state", "next_state"  # the input and the output for a memory
+
 
 class Port(NamedTuple):
     """An input or output: one leaf of a space."""
@@ -44,6 +46,7 @@ class RawPolicy(nn.Module):
 
     It takes a tensor for each leaf of the observation, then one for each of `masks`, and returns one
     for each leaf of the action. With frame stacking, the frames are each observation's second axis.
+    A memory's state is a last input and a last output.
     """
 
     def __init__(self, policy: Policy, codec: Codec, scaling: Scaling | None = None) -> None:
@@ -51,6 +54,8 @@ class RawPolicy(nn.Module):
         self.policy, self.codec, self.spec = policy, codec, policy.spec
         self.scaling = scaling  # of a normalising wrapper, whose observation is one Box
         self.inputs, self.outputs = ports(codec.observation_space, "obs"), ports(codec.action_space, "action")
+        members = [self.spec.members] * bool(codec.team or isinstance(codec, MembersCodec))
+        self.state_shape = (*members, policy.memory.state_size) if policy.memory else None
 
     @property
     def masks(self) -> list[Mask]:
@@ -62,13 +67,24 @@ class RawPolicy(nn.Module):
         return masks[0] if masks else None
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        if not (memory := self.policy.memory):
+            return self.decode(self.policy(*self.encode(*inputs)))
+        (obs, mask), state = self.encode(*inputs[:-1]), inputs[-1]
+        features = memory(self.policy.normalizer(obs), state.reshape(-1, memory.state_size))
+        action = self.policy(features, mask)
+        return *self.decode(action), memory.state_after(features, action).reshape(state.shape)
+
+    def encode(self, *inputs: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The policy's rows of observations and of masks."""
         if self.scaling:
             mean, deviation = map(torch.tensor, self.scaling[:2])
             inputs = (((inputs[0] - mean) / deviation).float().clamp(*self.scaling[2:]), *inputs[1:])
         parts = {port.path: self._frames(x) for port, x in zip(self.inputs, inputs, strict=False)}
         obs = _encode(self.codec, parts).reshape(-1, *self.spec.obs_shape)
-        mask = inputs[-1].reshape(-1, self.spec.mask_size) if self.spec.masked else None
-        return self._leaves(_decode(self.codec, self.policy(obs, mask)))
+        return obs, inputs[-1].reshape(-1, self.spec.mask_size) if self.spec.masked else None
+
+    def decode(self, action: Tensor) -> tuple[Tensor, ...]:
+        return self._leaves(_decode(self.codec, action))
 
     def _frames(self, x: Tensor) -> Tensor:
         """A flat row for each frame of each member of each observation, in that order from the inside."""
@@ -102,7 +118,7 @@ class MembersPolicy(RawPolicy):
     def mask_argument(self, masks: list[Any]) -> Any:
         return {each.name: mask for each, mask in zip(self._masked, masks, strict=True)}
 
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+    def encode(self, *inputs: Tensor) -> tuple[Tensor, Tensor | None]:
         spec, given = self.spec, self.mask_argument(list(inputs[len(self.inputs) :]))
         obs, masks = [], []
         for member, open_choices in zip(self.codec.each, self.codec.open, strict=True):
@@ -123,7 +139,10 @@ class MembersPolicy(RawPolicy):
                     own = own.reshape(-1, spec.frame_stack, member.spec.mask_size)[:, -1]
                 masks.append(_spread(own, member.choices[: own.shape[1]], open_choices))
         mask = torch.cat(masks, dim=1).reshape(-1, spec.mask_size) != 0 if masks else None
-        action = self.policy(torch.cat(obs, dim=1).reshape(-1, *spec.obs_shape), mask)
+        return torch.cat(obs, dim=1).reshape(-1, *spec.obs_shape), mask
+
+    def decode(self, action: Tensor) -> tuple[Tensor, ...]:
+        spec = self.spec
         rows, columns = action.reshape(-1, spec.members, math.prod(spec.action_shape)), list[Tensor]()
         for index, member in enumerate(self.codec.each):
             own = rows[:, index].index_select(1, torch.tensor(member.places))

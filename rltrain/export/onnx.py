@@ -29,7 +29,7 @@ def export(run: Path, checkpoint: str) -> Exported:
     loaded, graph = load(run, checkpoint)
     feed = probes(graph)
     inputs, outputs = describe(graph, feed)
-    model = _convert(graph, feed)
+    model = _convert(graph, feed, [entry["name"] for entry in outputs])
     _annotate(model, about(loaded, checkpoint), inputs, outputs)
     content = model.SerializeToString()
     try:
@@ -43,7 +43,7 @@ def export(run: Path, checkpoint: str) -> Exported:
     return Exported(content, inputs, outputs, agreement)
 
 
-def _convert(graph: RawPolicy, feed: Feed) -> Any:
+def _convert(graph: RawPolicy, feed: Feed, output_names: list[str]) -> Any:
     example = tuple(torch.tensor(values[:2]) for values in feed.values())
     batch = torch.export.Dim("batch")
     try:
@@ -52,7 +52,7 @@ def _convert(graph: RawPolicy, feed: Feed) -> Any:
                 graph,
                 example,
                 input_names=list(feed),
-                output_names=[port.name for port in graph.outputs],
+                output_names=output_names,
                 dynamic_shapes=(tuple({0: batch} for _ in example),),
                 opset_version=OPSET,
                 verbose=False,

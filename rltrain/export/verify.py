@@ -7,7 +7,8 @@ from rltrain.base.errors import RunError
 from rltrain.base.spec import Array
 from rltrain.envs.members import MASK
 from rltrain.envs.spaces import assemble, pick
-from rltrain.export.graph import MembersPolicy, RawPolicy
+from rltrain.export.graph import STATE, MembersPolicy, RawPolicy
+from rltrain.networks.policy import random_actions
 from rltrain.runs.policy import LoadedPolicy
 
 PROBES = 200
@@ -40,12 +41,20 @@ def probes(graph: RawPolicy) -> Feed:
     for name, shape, _ in graph.masks:
         draws = rng.random((PROBES, *shape))
         feed[name] = draws >= np.minimum(0.5, draws.max(axis=-1, keepdims=True))
+    if memory := graph.policy.memory:
+        rows = PROBES * graph.spec.members
+        outputs, actions = (
+            rng.uniform(-1, 1, (rows, memory.size)),
+            random_actions(graph.spec, rows, None, rng),
+        )
+        feed[STATE] = memory.state_after_in_numpy(outputs, actions).reshape(PROBES, *graph.state_shape or ())
+        feed[STATE][::10] = 0
     return feed
 
 
 def expected_actions(loaded: LoadedPolicy, graph: RawPolicy, feed: Feed) -> list[Array]:
     """What `load_policy` does with each probe."""
-    depth, actions = graph.spec.frame_stack, []
+    depth, actions, states = graph.spec.frame_stack, [], []
     for _, _, codec in graph.masks:
         codec.masks.flat_is_by_part = bool(codec.actions.parts)  # as the file's masks are
     columns = [feed[port.name].reshape(PROBES, depth, *port.leaf.shape) for port in graph.inputs]
@@ -53,14 +62,17 @@ def expected_actions(loaded: LoadedPolicy, graph: RawPolicy, feed: Feed) -> list
         loaded.reset()
         for frame in range(depth):
             obs = assemble(graph.codec.observation_space, (column[probe, frame] for column in columns))
+            loaded.recall.state[...] = feed[STATE][probe] if graph.state_shape else 0
             action = loaded(obs, graph.mask_argument([feed[mask.name][probe] for mask in graph.masks]))
         actions.append(action)
-    return [np.array([pick(action, port.path) for action in actions]) for port in graph.outputs]
+        states.append(loaded.recall.state)
+    expected = [np.array([pick(action, port.path) for action in actions]) for port in graph.outputs]
+    return [*expected, np.array(states)] if graph.state_shape else expected
 
 
 def compare(graph: RawPolicy, actual: list[Array], expected: list[Array]) -> str:
     gaps, flips = [], []
-    for port, theirs, ours in zip(graph.outputs, actual, expected, strict=True):
+    for port, theirs, ours in zip(graph.outputs, actual, expected, strict=not graph.state_shape):
         if port.leaf.dtype.kind == "f":
             low, high = _bounds(graph, port.leaf)
             gaps.append(np.max(np.abs(theirs - ours) / np.where(high > low, high - low, 1)))
@@ -69,7 +81,11 @@ def compare(graph: RawPolicy, actual: list[Array], expected: list[Array]) -> str
     gap, flipped = np.max(gaps, initial=0), np.max(flips, initial=0)
     findings = [f"actions differ by at most {gap:.1e} of their range"] * bool(gaps)
     findings += [f"{100 * (1 - flipped):.4g}% of the choices are the same"] * bool(flips)
-    if not (gap <= TOLERANCE and flipped <= TIES):
+    drift = 0.0
+    if memory := graph.policy.memory:  # the rest of a state is the action
+        drift = np.abs(actual[-1].reshape(expected[-1].shape) - expected[-1])[..., : memory.size].max()
+        findings.append(f"states differ by at most {drift:.1e}")
+    if not (gap <= TOLERANCE and drift <= TOLERANCE and flipped <= TIES):
         raise RunError(
             f"The file does not act like the policy ({', '.join(findings)}), so nothing was written. "
             "A Policy of your own must compute in forward what it does in act."

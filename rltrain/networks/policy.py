@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from rltrain.base.spec import Array, Spec
 from rltrain.networks import heads
 from rltrain.networks.flat import flatten
+from rltrain.networks.memory import Memory
 from rltrain.networks.normalizer import Normalizer
 
 Forward = Callable[[Array], Array]
@@ -25,17 +26,20 @@ class Policy(nn.Module):
 
     The network's first `spec.action_size` outputs decide. Continuous dimensions take the tanh of theirs, and
     each discrete part its largest allowed one.
+
+    With a `memory`, every method takes the features that `Recall.see` gives, in place of observations.
     """
 
     def __init__(self, spec: Spec, normalizer: Normalizer, network: nn.Module) -> None:
         super().__init__()
         self.spec, self.normalizer, self.network = spec, normalizer, network
-        self.accelerator: Callable[[Policy], Forward] | None = None
+        self.memory: Memory | None = None
+        self.accelerator: Callable[[Policy, str], Forward] | None = None
 
     def forward(self, obs: Tensor, mask: Tensor | None = None) -> Tensor:
         """`act` in torch, for export."""
         spec, size = self.spec, self.spec.continuous_size
-        outputs = self.network(self.normalizer(obs))[:, : spec.action_size]
+        outputs = self._decide(obs)[:, : spec.action_size]
         if spec.discrete:
             return heads.best(spec, outputs, mask)
         if not spec.parts:
@@ -63,14 +67,37 @@ class Policy(nn.Module):
         """Actions from the policy's own distribution, if it has one."""
         return self.act(obs, mask)
 
+    def _decide(self, obs: Tensor) -> Tensor:
+        return self.network(obs if self.memory else self.normalizer(obs))
+
+    def remember(self, rows: Tensor) -> Tensor:
+        """The memory's features, from a flat observation and a state in each row."""
+        assert self.memory
+        obs, state = rows[:, : self.spec.obs_size], rows[:, self.spec.obs_size :]
+        return self.memory(self.normalizer(obs.reshape(-1, *self.spec.obs_shape)), state)
+
     @cached_property
     def outputs(self) -> Forward:
-        return self.accelerator(self) if self.accelerator else self.outputs_in_torch
+        """The network's, for each row."""
+        return self._on_arrays("_decide")
 
-    def outputs_in_torch(self, obs: Array) -> Array:
+    @cached_property
+    def features(self) -> Forward:
+        """`remember`, on arrays."""
+        return self._on_arrays("remember")
+
+    def _on_arrays(self, method: str) -> Forward:
+        return (
+            self.accelerator(self, method)
+            if self.accelerator
+            else partial(self.outputs_in_torch, method=method)
+        )
+
+    def outputs_in_torch(self, obs: Array, method: str = "_decide") -> Array:
         with torch.no_grad():
-            tensor = torch.as_tensor(obs, device=self.normalizer.mean.device)
-            return self.network(self.normalizer(tensor)).cpu().numpy()
+            return (
+                getattr(self, method)(torch.as_tensor(obs, device=self.normalizer.mean.device)).cpu().numpy()
+            )
 
     @cached_property
     def tensors(self) -> list[Tensor]:
@@ -79,7 +106,7 @@ class Policy(nn.Module):
         return weights + list(self.buffers())
 
     def clone(self) -> Self:
-        for cached in ("outputs", "tensors"):
+        for cached in ("outputs", "features", "tensors"):
             vars(self).pop(cached, None)
         clone = copy.deepcopy(self).requires_grad_(False)
         clone.copy_from(self)
@@ -94,6 +121,27 @@ class Policy(nn.Module):
         weights = self.tensors[0].lerp(source.tensors[0], share)
         self.copy_from(source)
         self.tensors[0].copy_(weights)
+
+
+class Recall:
+    """The state of a policy's memory, for some rows. It passes everything by for a policy without one."""
+
+    def __init__(self, policy: Policy, rows: int) -> None:
+        self.memory = policy.memory
+        self.state = np.zeros((rows, self.memory.state_size if self.memory else 0), np.float32)
+
+    def see(self, policy: Policy, obs: Array) -> Array:
+        """What `policy` acts on. The state stays as it is until `advance`."""
+        if not self.memory:
+            return obs
+        return policy.features(np.concatenate([obs.reshape(len(obs), -1), self.state], axis=1))
+
+    def advance(self, seen: Array, action: Array, present: Array | None = None) -> None:
+        """Rows that are not `present` start anew."""
+        if self.memory:
+            self.state = self.memory.state_after_in_numpy(seen, action)
+            if present is not None:
+                self.state[~present] = 0
 
 
 class SquashedGaussianPolicy(Policy):

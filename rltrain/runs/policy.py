@@ -17,6 +17,7 @@ from rltrain.engine.acting import TracedOutputs
 from rltrain.envs.members import MembersCodec, make_codec
 from rltrain.envs.normalizers import Normalizers, Scaling
 from rltrain.envs.spaces import first_not_finite
+from rltrain.networks.policy import Recall
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.folder import RunFolder
 from rltrain.training import registry
@@ -24,6 +25,9 @@ from rltrain.training import registry
 
 class LoadedPolicy:
     """From one observation of the env to one deterministic action that it accepts as it is."""
+
+    stack: Array | None
+    recall: Recall
 
     def __init__(
         self,
@@ -59,7 +63,7 @@ class LoadedPolicy:
         self.policy.load_state_dict(content["policy"])
         # The engine that scored it, so that it rounds the same way and scores the same again.
         self.policy.accelerator = TracedOutputs if content["engine"] == "fused" else None
-        self.stack: Array | None = None
+        self.reset()
         self.wrappers = content.get("wrappers")  # the statistics of training's normalising wrappers
         self.scaling = (
             Scaling(**self.wrappers["scaling"]) if self.wrappers and self.wrappers["scaling"] else None
@@ -73,8 +77,14 @@ class LoadedPolicy:
             allowed = self.codec.allowed(mask, obs)
         except (ValueError, TypeError) as error:
             raise ValueError(f"The mask does not fit {self.codec.action_space}: {error}.") from None
-        self.stack, action = stack, self.codec.decode(self.policy.act(self._rows(stack), allowed))
-        return {name: action[name] for name in obs} if isinstance(self.codec, MembersCodec) else action
+        seen, codec = self._seen(stack), self.codec
+        rows = self.policy.act(seen, allowed)
+        present = (
+            np.array([each.name in obs for each in codec.each]) if isinstance(codec, MembersCodec) else None
+        )
+        self.recall.advance(seen, rows, present)
+        self.stack, action = stack, codec.decode(rows)
+        return action if present is None else {name: action[name] for name in obs}
 
     def prepare(self, env: gym.Env) -> gym.Env:
         """Freeze the normalising wrappers of `env` at training's statistics, and take its observations."""
@@ -82,14 +92,15 @@ class LoadedPolicy:
         return Normalizers(env).freeze(self.wrappers, env)
 
     def reset(self) -> None:
-        """Forget the earlier frames. Needed at each episode's start if `env.frame_stack` is above 1."""
+        """Forget the episode so far. Needed at each one's start with `agent.memory` or `env.frame_stack`."""
         self.stack = None
+        self.recall = Recall(self.policy, self.policy.spec.members)
 
     @torch.no_grad()
     def q(self, obs: Any, action: Any) -> Any:
         """The critic's value of an action: a float, or one for each member, as an array or by name."""
         codec, encoded = self.codec, torch.as_tensor(self.codec.encode_action(action))
-        values = self.agent.q_value(torch.as_tensor(self._rows(self._encode(obs, self.stack))), encoded)
+        values = self.agent.q_value(torch.as_tensor(self._seen(self._encode(obs, self.stack))), encoded)
         values = values * self.agent.reward_unit
         if isinstance(codec, MembersCodec):
             return {
@@ -112,5 +123,5 @@ class LoadedPolicy:
             raise ValueError(f"Cannot act, since {first_not_finite(obs, self.codec.observation_space)}.")
         return encoded
 
-    def _rows(self, encoded: Array) -> Array:
-        return encoded.reshape(-1, *self.policy.spec.obs_shape)
+    def _seen(self, encoded: Array) -> Array:
+        return self.recall.see(self.policy, encoded.reshape(-1, *self.policy.spec.obs_shape))

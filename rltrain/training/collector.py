@@ -13,7 +13,7 @@ from rltrain.envs.failures import EnvFailure
 from rltrain.envs.pool import EnvPool
 from rltrain.envs.runner import View
 from rltrain.envs.streams import Change, Episodes, Streams
-from rltrain.networks.policy import Policy, random_actions
+from rltrain.networks.policy import Policy, Recall, random_actions
 from rltrain.noise import Noise
 from rltrain.noise.base import Extras
 from rltrain.training.stats import Means
@@ -31,11 +31,12 @@ class Collector(Stateful):
         envs: EnvPool,
         views: list[View],
         noise: Noise,
+        recall: Recall,
         rng: np.random.Generator,
     ) -> None:
         self.config, self.spec, self.rng = config, spec, rng
         self.envs, self.streams, self.noise = envs, Streams(envs, spec, views), noise
-        self.stats = Means()
+        self.stats, self.recall = Means(), recall
         self.idle: Array = np.zeros((spec.streams, *spec.action_shape), spec.action_dtype)
         self.broken: dict[int, str] = {}  # envs that a resume could not restore, and why
         self.info_names: set[str] = set()
@@ -60,9 +61,10 @@ class Collector(Stateful):
     def _collect(self, policy: Policy, progress: Progress) -> Step:
         streams, count = self.streams, self.spec.num_envs
         act, dtype, random_steps = self.noise.act, self.idle.dtype, self.config.train.random_steps
-        actions, extras = [], []
+        actions, extras, is_plain = [], [], not self.recall.memory
         for _ in range(self.config.cycle_steps // count):
-            if streams.has_decisions and progress.env_steps >= random_steps:  # `_act`, without its call
+            # `_act`, without its calls.
+            if is_plain and streams.has_decisions and progress.env_steps >= random_steps:
                 action, extra = act(policy, streams.obs, streams.mask)
                 action = np.asarray(action, dtype)
             else:
@@ -80,18 +82,25 @@ class Collector(Stateful):
     def _follow(
         self, change: Change | None, policy: Policy, progress: Progress, action: Array, extra: Extras
     ) -> tuple[Array, Extras]:
-        """Tell the noise of new episodes, and act again for the envs that took over from failed ones."""
+        """Begin the new episodes, and act again for the envs that took over from failed ones."""
         while change:
-            self.noise.on_reset(change.restarted)
+            self.restart(change.restarted)
             if not len(rows := change.failed):
                 break
+            state = self.recall.state.copy()
             new_action, new_extra = self._act(policy, progress)
+            state[rows], self.recall.state = self.recall.state[rows], state
             action, extra = action.copy(), {name: column.copy() for name, column in extra.items()}
             action[rows] = new_action[rows]
             for name, column in new_extra.items():
                 extra.setdefault(name, np.ones_like(column))[rows] = column[rows]
             change = self.streams.retry(action, progress.env_steps)
         return action, extra
+
+    def restart(self, rows: Array) -> None:
+        """These streams begin an episode."""
+        self.noise.on_reset(rows)
+        self.recall.state[rows] = 0
 
     def take_metrics(self) -> Metrics:
         """The means since the last call."""
@@ -102,12 +111,21 @@ class Collector(Stateful):
         return self.stats.take() | ({"train/env_errors": failures.count} if failures.skips else {})
 
     def _act(self, policy: Policy, progress: Progress) -> tuple[Array, Extras]:
+        recall, obs = self.recall, self.streams.obs
+        if not recall.memory:
+            return self._choose(policy, obs, progress)
+        state, seen = recall.state, recall.see(policy, obs)
+        action, extras = self._choose(policy, seen, progress)
+        recall.advance(seen, action)
+        return action, extras | {"state": state}
+
+    def _choose(self, policy: Policy, obs: Array, progress: Progress) -> tuple[Array, Extras]:
         streams = self.streams
         if not streams.has_decisions:
             return self.idle, {}
         if progress.env_steps < self.config.train.random_steps:
             return random_actions(self.spec, self.spec.streams, streams.mask, self.rng), {}
-        action, extras = self.noise.act(policy, streams.obs, streams.mask)
+        action, extras = self.noise.act(policy, obs, streams.mask)
         return np.asarray(action, self.idle.dtype), extras
 
     def _count(self, ended: list[Episodes], progress: Progress) -> None:
@@ -157,6 +175,7 @@ class Collector(Stateful):
 
     def state_dict(self) -> State:
         own = {"info_names": sorted(self.info_names), "env_errors": self.envs.failures.count}
+        own |= {"memory": self.recall.state} if self.recall.memory else {}
         return (
             super().state_dict() | own | {"envs": self.envs.snapshots(), "wrappers": self.envs.statistics()}
         )
@@ -165,6 +184,7 @@ class Collector(Stateful):
         super().load_state_dict(state)
         self.info_names = set(state.get("info_names", ()))
         self.envs.failures.count = state.get("env_errors", 0)
+        self.recall.state[...] = state.get("memory", 0)
         results = self.envs.restore(state["envs"], state.get("wrappers"))
         self.streams.show([view for view, _ in results])
         self.broken = {index: reason for index, (_, reason) in enumerate(results) if reason}

@@ -13,7 +13,7 @@ from rltrain.envs.failures import Failures
 from rltrain.envs.hosts import Host, Worker, ask_all, checked
 from rltrain.envs.runner import Outcome, Runner, View
 from rltrain.networks.own import eval_mode
-from rltrain.networks.policy import Policy, random_actions
+from rltrain.networks.policy import Policy, Recall, random_actions
 
 Stopping = Callable[[], object]
 
@@ -36,14 +36,17 @@ class Actor:
         self.policy, self.epsilon = policy, config.epsilon
         self.rng = np.random.default_rng([seed, 1])  # the env's own generator has the plain seed
         self.action: Array | None = None
+        self.recall = Recall(policy, policy.spec.members)
 
     def __call__(self, view: View) -> Array:
         if self.action is None or view.active is None or view.active.any():
             spec = self.policy.spec
-            self.action = action = self.policy.act(view.obs.reshape(-1, *spec.obs_shape), view.mask)
+            self.seen = self.recall.see(self.policy, view.obs.reshape(-1, *spec.obs_shape))
+            self.action = action = self.policy.act(self.seen, view.mask)
             if self.epsilon:
                 rows = self.rng.random(len(action)) < self.epsilon
                 action[rows] = random_actions(spec, len(action), view.mask, self.rng)[rows]
+            self.recall.advance(self.seen, action, view.present)
         return self.action
 
 

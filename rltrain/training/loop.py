@@ -203,7 +203,7 @@ class Loop(Stateful):
         self.parts.learner.load_state_dict(state)
         self._drop_cut_off()
         for index in self.collector.broken:
-            self.noise.on_reset(self.collector.streams.rows[index])
+            self.collector.restart(self.collector.streams.rows[index])
 
 
 def _decisions(step: Step) -> Array:

@@ -8,12 +8,14 @@ from rltrain.base.errors import ConfigError, Unserved
 from rltrain.base.notices import notify
 from rltrain.base.spec import Spec
 from rltrain.base.state import State
-from rltrain.buffers import Buffer
+from rltrain.buffers import Buffer, Replay
 from rltrain.config.abilities import FEATURES
 from rltrain.config.options import agents_default, options_where
 from rltrain.config.schema import Config
 from rltrain.engine.tracing.record import is_users
 from rltrain.envs.actions import MOST_JOINT_ACTIONS
+from rltrain.networks.memory import has_memory
+from rltrain.noise.parameter import ParameterNoise
 
 SHORTEST_ROLLOUT = 16  # steps of each copy
 
@@ -59,7 +61,12 @@ def fit_rollouts(config: Config) -> None:
 
 def _features(config: Config, spec: Spec) -> dict[str, bool]:
     """Whether this run uses each of `FEATURES`."""
-    return {"vector": config.env.vector, "teams": spec.members > 1, "turns": spec.turn_based}
+    return {
+        "vector": config.env.vector,
+        "teams": spec.members > 1,
+        "turns": spec.turn_based,
+        "memory": has_memory(config.agent),
+    }
 
 
 def check_fit(config: Config, spec: Spec, classes: dict[str, Any]) -> None:
@@ -84,5 +91,21 @@ def check_fit(config: Config, spec: Spec, classes: dict[str, Any]) -> None:
     if kind not in classes["noise"].actions:
         others = options_where("noise", lambda other: kind in other.actions)
         raise ConfigError(f"noise={config.noise.name} cannot serve {actions}. Use {others}.")
+    if has_memory(config.agent):
+        _check_memory(spec, classes)
     for part in classes.values():
         part.check(spec, config)
+
+
+def _check_memory(spec: Spec, classes: dict[str, Any]) -> None:
+    for is_wrong, what, fix in (
+        (spec.turn_based, FEATURES["turns"], "env.frame_stack in its place"),
+        (
+            classes["buffer"] is not Replay and not classes["buffer"].on_policy,
+            "this buffer",
+            "buffer=uniform",
+        ),
+        (issubclass(classes["noise"], ParameterNoise), "noise=parameter", "any other noise"),
+    ):
+        if is_wrong:
+            raise ConfigError(f"agent.memory=gru does not work with {what}. Use {fix}.")

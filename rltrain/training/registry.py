@@ -1,6 +1,7 @@
 """From a config to a run's parts. Refuses those that cannot work together."""
 
 from contextlib import ExitStack, closing
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from rltrain.base.errors import ConfigError
 from rltrain.base.loading import extend_path
 from rltrain.base.spec import Spec
 from rltrain.base.state import State, derive_seed, globals_preserved
-from rltrain.buffers import Buffer
+from rltrain.buffers import Buffer, Replay
+from rltrain.buffers.sequences import Sequences
 from rltrain.config.checks import is_shipped, load_part
 from rltrain.config.env import EnvConfig
 from rltrain.config.schema import Config
@@ -27,6 +29,7 @@ from rltrain.envs.pool import EnvPool, check_rewinding
 from rltrain.envs.runner import Runner
 from rltrain.envs.surroundings import Surroundings
 from rltrain.networks.own import check_deterministic
+from rltrain.networks.policy import Recall
 from rltrain.noise import Noise
 from rltrain.training.collector import Collector
 from rltrain.training.episodes import Arena
@@ -65,13 +68,16 @@ def build(config: Config, factory: Factory | None = None, initial: State | None 
         policy = agent.policy()
         _ = policy.tensors  # lays the weights side by side, which it cannot once they have gradients
         if config.agent.network:
-            check_deterministic(policy.network, torch.ones(2, *spec.obs_shape, device=agent.device))
+            seen = policy.memory.features if policy.memory else spec
+            check_deterministic(policy.network, torch.ones(2, *seen.obs_shape, device=agent.device))
         if initial is not None:
             _adopt(agent, policy, initial, config)
+        if policy.memory and buffer_class is Replay:
+            buffer_class = partial(Sequences, state_size=policy.memory.state_size)
         buffer = buffer_class(spec, config.buffer, config.agent, rngs[1])
         learner, engine, reason = choice.choose_engine(config, agent, policy, buffer)
         noise = noise_class(spec, config.noise, policy, rngs[2])
-        collector = Collector(config, spec, envs, views, noise, rngs[3])
+        collector = Collector(config, spec, envs, views, noise, Recall(policy, spec.streams), rngs[3])
         evaluator = Evaluator(config, agent, _arena(config, factory, envs))
         on_failure.pop_all()
     return Parts(

@@ -94,14 +94,14 @@ def _chance(loop: Loop, arena: Arena, own: Scores, stopping: Stopping) -> Scores
 def _follow(loop: Loop, arena: Arena, seed: int, stopping: Stopping) -> Trajectory:
     host, config = arena.hosts[0], loop.config
     view, act = checked(host.ask("reset", seed)), Actor(loop.judged, seed, config.eval)
-    obs, actions, rewards, floor = [view.obs], [act(view)], [], config.env.failure_reward
+    actions, obs, rewards, floor = [act(view)], [act.seen], [], config.env.failure_reward
     for _ in range(min(STEPS, config.eval.max_steps)):
         if stopping():
             raise Abandoned
         outcome = checked(host.ask("step", actions[-1]))
         rewards.append(float(np.mean(outcome.reward)))
-        obs.append(outcome.view.obs)
         actions.append(act(outcome.view))
+        obs.append(act.seen)
         terminated = bool(np.all(outcome.terminated)) or (floor is not None and rewards[-1] <= floor)
         if terminated or outcome.truncated:
             break
@@ -122,7 +122,7 @@ def _values(loop: Loop, played: list[Trajectory]) -> Metrics:
         rewards = env.reward_scale * np.clip(each.rewards, low, env.reward_max)
         steps = np.unique(np.linspace(0, len(rewards) - 1, VALUED).astype(int))
         rows = [*steps, len(rewards)]
-        obs = np.array([each.obs[row] for row in rows]).reshape(-1, *loop.parts.spec.obs_shape)
+        obs = np.concatenate([each.obs[row] for row in rows])
         with torch.no_grad(), eval_mode(loop.policy):
             q = agent.reward_unit * agent.q_value(
                 agent.tensor(obs), agent.tensor(np.concatenate([each.actions[row] for row in rows]))
