@@ -8,7 +8,7 @@ CORE := .venv/core.stamp
 ALL := .venv/all.stamp
 RLTOOLS := .venv/rltools.stamp
 
-.PHONY: train install test lint bench scoreboard
+.PHONY: train install test lint bench scoreboard scoreboard-auto
 
 train: $(CORE)
 	$(BIN)/rltrain agent=ddpg env=walker $(ARGS)
@@ -29,6 +29,9 @@ bench: $(ALL) $(RLTOOLS)
 
 scoreboard: $(ALL)
 	$(BIN)/python scripts/scoreboard.py $(ARGS)
+
+scoreboard-auto: $(ALL)
+	$(BIN)/python scripts/scoreboard_auto.py $(ARGS)
 
 # pip, not python: a venv that failed half-way (Debian without python3-venv) already has python.
 $(BIN)/pip:

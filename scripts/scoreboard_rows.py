@@ -62,3 +62,46 @@ ROWS |= {
     for env, (solved, agents) in UNTUNED.items()
     for agent in agents
 }
+
+
+@dataclass(frozen=True)
+class Task:
+    """A row of scoreboard_auto.py."""
+
+    env: str
+    steps: int
+    goal: float | None = None
+    published: str = ""  # {} stands for the score of the `rule` beside a simulator
+    episodes: int = 100
+
+
+def by_name(*tasks: Task) -> dict[str, Task]:
+    return {task.env.rpartition(":")[2].partition("-")[0]: task for task in tasks}
+
+
+# RL Zoo's figures are those of its tuned SAC or DQN.
+TUNED_ON = by_name(
+    Task("CartPole-v1", 50_000, 495, "500 at 50k"),
+    Task("Acrobot-v1", 100_000, -80, "-77 at 100k"),
+    Task("MountainCar-v0", 120_000, -110, "-101 at 120k"),
+    Task("LunarLander-v3", 200_000, 250, "154 at 100k"),
+    Task("Taxi-v4", 100_000, 7.5, episodes=2000),
+    Task("FrozenLake-v1", 100_000, 0.7, episodes=2000),
+    Task("Pendulum-v1", 20_000, -160, "-157 at 20k", episodes=1000),
+    Task("MountainCarContinuous-v0", 50_000, 93, "94.7 at 50k"),
+    Task("Reacher-v5", 100_000, -4.5, episodes=1000),
+    Task("LunarLanderContinuous-v3", 200_000, 270, "260 at 500k"),
+    Task("BipedalWalker-v3", 300_000, 305, "298 at 500k"),
+    Task("Hopper-v5", 300_000, 3300, "2,326 at 1M"),
+    Task("Walker2d-v5", 300_000, 4400, "3,863 at 1M"),
+    Task("HalfCheetah-v5", 300_000, 8000, "9,535 at 1M"),
+    Task("Ant-v5", 300_000, 3500, "4,616 at 1M"),
+    Task("Swimmer-v5", 300_000, 250, "346 at 1M"),
+)
+HELD_OUT = by_name(
+    Task("InvertedDoublePendulum-v5", 50_000, published="solved at 9,100"),
+    Task("Blackjack-v1", 50_000, published="optimum about -0.045", episodes=100_000),
+    Task("./examples/battery.py:Battery", 50_000, published="storing the surplus: {}"),
+    Task("./examples/reactor.py:Reactor", 50_000, published="a controller that knows the model: {}"),
+    Task("./examples/pump.py:Pump", 50_000, published="a threshold on the sensors: {}"),
+)

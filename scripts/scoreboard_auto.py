@@ -1,0 +1,162 @@
+"""Score agent=auto beside Stable-Baselines3's defaults at the same CPU time, and write the two tables."""
+
+import argparse
+import copy
+import json
+import statistics
+import time
+from collections.abc import Callable, Iterable
+from contextlib import chdir
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import torch
+from scoreboard import ROOT, scored, trained
+from scoreboard_rows import FIRST_EPISODE_SEED, FIRST_SEED, HELD_OUT, TUNED_ON, Row, Task
+
+from rltrain.base.loading import locate
+
+COLUMNS = "| env | steps | `auto` | each seed | CPU seconds | Stable-Baselines3 |"
+HEADERS = {
+    f"{COLUMNS} goal | RL Zoo |\n|---|---|---|---|---|---|---|---|\n": TUNED_ON,
+    f"{COLUMNS} for comparison |\n|---|---|---|---|---|---|---|\n": HELD_OUT,
+}
+CHECKPOINTS, PICKING_SEEDS = 10, range(10_000, 10_015)  # for Stable-Baselines3's best
+
+
+def make(task: Task) -> gym.Env:
+    return locate(task.env)() if ":" in task.env else gym.make(task.env)
+
+
+def mean_return(act: Callable[[Any], Any], env: gym.Env, seeds: Iterable[int]) -> float:
+    returns = []
+    for seed in seeds:
+        (obs, _), total, done = env.reset(seed=seed), 0.0, False
+        while not done:
+            obs, reward, *ends, _ = env.step(act(obs))
+            total, done = total + float(reward), any(ends)
+        returns.append(total)
+    return statistics.fmean(returns)
+
+
+def auto(task: Task, seed: int, folder: Path) -> dict[str, Any]:
+    row = Row(
+        f"agent=auto env={task.env} train.total_steps={task.steps} device.threads=1", episodes=task.episodes
+    )
+    began = time.process_time()
+    trained([*row.arguments.split(), f"seed={seed}"], folder)
+    return {"cpu_seconds": time.process_time() - began} | scored(row, seed, folder)
+
+
+def sb3(task: Task, seed: int, cpu_seconds: float) -> dict[str, Any]:
+    """It too is scored on its best checkpoint, and picking that takes none of its time."""
+    from stable_baselines3 import DQN, SAC
+
+    torch.set_num_threads(1)
+    env, judge = gym.wrappers.FlattenObservation(make(task)), gym.wrappers.FlattenObservation(make(task))
+    model: Any
+    if isinstance(env.action_space, gym.spaces.Discrete):
+        # The default exploration for a run of task.steps, in one that may go on for longer.
+        model = DQN("MlpPolicy", env, seed=seed, exploration_fraction=0.001)
+    else:
+        model = SAC("MlpPolicy", env, seed=seed)
+
+    def score(policy: Any, seeds: Iterable[int]) -> float:
+        # [()] makes a number of a choice, which comes as an array.
+        return mean_return(lambda obs: policy.predict(obs, deterministic=True)[0][()], judge, seeds)
+
+    checkpoints: list[dict[str, Any]] = []
+    began = time.process_time()
+
+    def goes_on(*_: Any) -> bool:
+        if time.process_time() - began > cpu_seconds * (len(checkpoints) + 1) / CHECKPOINTS:
+            checkpoints.append(copy.deepcopy(model.policy.state_dict()))
+        return len(checkpoints) < CHECKPOINTS
+
+    def picking_score(weights: dict[str, Any]) -> float:
+        model.policy.load_state_dict(weights)
+        return score(model.policy, PICKING_SEEDS)
+
+    model.learn(100 * task.steps, callback=goes_on)
+    model.policy.load_state_dict(max(checkpoints, key=picking_score))
+    return {"mean": score(model.policy, _unseen(task)), "env_steps": model.num_timesteps}
+
+
+def _unseen(task: Task) -> range:
+    return range(FIRST_EPISODE_SEED, FIRST_EPISODE_SEED + task.episodes)
+
+
+def measure(task: Task, seeds: int, with_sb3: bool, folder: Path) -> None:
+    """Leaves a JSON file for each result, and keeps those that are there."""
+    for seed in range(FIRST_SEED, FIRST_SEED + seeds):
+        ours, theirs = folder / f"auto-{seed}.json", folder / f"sb3-{seed}.json"
+        if not ours.exists():
+            ours.write_text(json.dumps(auto(task, seed, folder / str(seed))))
+        if with_sb3 and not theirs.exists():
+            theirs.write_text(json.dumps(sb3(task, seed, json.loads(ours.read_text())["cpu_seconds"])))
+    if ":" in task.env:
+        rule = locate(f"{task.env.partition(':')[0]}:rule")
+        (folder / "rule.json").write_text(json.dumps({"mean": mean_return(rule, make(task), _unseen(task))}))
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def line(task: Task, folder: Path) -> str:
+    ours, theirs, rule = (
+        [json.loads(file.read_text()) for file in sorted(folder.glob(f"{name}*.json"))]
+        for name in ("auto", "sb3", "rule")
+    )
+
+    def median(results: list[dict[str, Any]], key: str) -> float:
+        return statistics.median(result[key] for result in results)
+
+    cells = ["unmeasured", "", "", "unmeasured"]
+    if ours:
+        cells[:3] = [
+            f"**{number(median(ours, 'mean'))}**",
+            "; ".join(number(result["mean"]) for result in ours),
+            f"{median(ours, 'cpu_seconds'):.0f}",
+        ]
+    if theirs:
+        scores = "; ".join(number(result["mean"]) for result in theirs)
+        cells[3] = f"{scores} after {median(theirs, 'env_steps') / 1000:,.0f}k steps"
+    if task.goal is not None:
+        cells.append(number(task.goal) + (": missed" if ours and median(ours, "mean") < task.goal else ""))
+    cells.append(task.published.format(number(rule[0]["mean"]) if rule else "unmeasured"))
+    return f"| `{task.env}` | {task.steps // 1000}k | {' | '.join(cells)} |\n"
+
+
+def rewrite(page: Path, name: str, new: str) -> None:
+    """Replace one task's line, and keep the others."""
+    header, tasks = next((header, tasks) for header, tasks in HEADERS.items() if name in tasks)
+    before, after = page.read_text("utf-8").split(header)
+    table, rest = f"\n{after}".split("\n\n", 1)
+    lines = {row.split("`")[1]: f"{row}\n" for row in table.split("\n")[1:]} | {tasks[name].env: new}
+    table = "".join(lines.get(task.env) or line(task, page / "none") for task in tasks.values())
+    page.write_text(f"{before}{header}{table}\n{rest}", "utf-8")
+
+
+def main() -> None:
+    tasks = TUNED_ON | HELD_OUT
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tasks", nargs="*", help=f"any of {', '.join(tasks)} (default: all)")
+    parser.add_argument("--seeds", type=int, default=3, help="training seeds (default: %(default)s)")
+    parser.add_argument("--no-sb3", action="store_true", help="leave Stable-Baselines3 out")
+    parser.add_argument("--runs", type=Path, default=ROOT / "runs/scoreboard", help="where runs are kept")
+    parser.add_argument("--page", type=Path, default=ROOT / "docs/scores.md", help="the page with the tables")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.tasks) - set(tasks):
+        parser.error(f"unknown task {unknown.pop()}")
+    runs, page = arguments.runs.absolute(), arguments.page.absolute()
+    for name in arguments.tasks or tasks:
+        with chdir(ROOT):
+            measure(tasks[name], arguments.seeds, not arguments.no_sb3, runs / f"auto_{name}")
+        print(new := line(tasks[name], runs / f"auto_{name}"), end="", flush=True)
+        rewrite(page, name, new)
+
+
+if __name__ == "__main__":
+    main()
