@@ -10,18 +10,20 @@ agent:
   _target_: rltrain.agents.Auto
   hidden: [128, 128]
   layer_norm: true
+  gamma: 0.995
   lr_decay_steps: 300000
   lr_end_factor: 0.3
   scale_rewards: true
-  critics: 2            # how many there are
+  critics: 2            # if an action has a continuous part; else there is one
   atoms: 51             # the values among which a critic classifies
-  curvature: 3          # how much closer they lie near zero
+  curvature: 2          # how much closer they lie near zero
   actor_lr: 1e-3        # Adam's rate for the actor
   critic_lr: 1e-3       # for the critics
   temperature_lr: 3e-3  # and for the temperatures
   temperature: 0.01     # the weight of entropy, at first
   target_entropy: -0.5  # for each continuous dimension
   choice_entropy: 0.2   # for a choice, as a share of the most that it can have
+  longest_horizon: 1000 # until one terminates, 1 / (1 - gamma) is the episodes' length, up to this; null keeps gamma
   pessimism: 1          # once an episode has terminated: 0 takes the critics' mean, and 1 the lowest
   tau: 0.01             # how far the target critics move at each update
   actor_every: 2        # critic updates for each of the actor's

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.agents.base import Agent
-from rltrain.base.spec import ACTION_KINDS, Array, Batch, Metrics, Spec, Step
+from rltrain.base.spec import ACTION_KINDS, Array, Batch, Metrics, Progress, Spec, Step
+from rltrain.buffers import Buffer
 from rltrain.config.fields import Amount, Fraction, Number, Positive, Resumable, Shaping, Size, at_most
 from rltrain.networks import make_network
 from rltrain.networks.adam import Adam
@@ -32,6 +33,7 @@ class AutoConfig(MemoryConfig):
     temperature: Positive
     target_entropy: Resumable[Number]
     choice_entropy: Resumable[Fraction]
+    longest_horizon: Size | None
     pessimism: Resumable[Fraction]
     tau: Resumable[Fraction]
     actor_every: Resumable[Size]
@@ -50,8 +52,10 @@ class Auto(Agent):
         self.support = Support(config.atoms, config.curvature)
         self.memory, seen = make_memory(spec, config)
         self.actor = make_network(seen, config, self.space.outputs)
+        # For choices one will do: the actor picks and the critic values, as in double Q-learning.
+        critics = config.critics if self.space.continuous else 1
         self.critics = nn.ModuleList(
-            CategoricalCritic(seen, config, self.space, self.support) for _ in range(config.critics)
+            CategoricalCritic(seen, config, self.space, self.support) for _ in range(critics)
         )
         self.target_critics = frozen_copy(self.critics)
         # One for the continuous actions, and one for the choices.
@@ -63,6 +67,10 @@ class Auto(Agent):
         self.critic_optimizer = Adam(valuing, config.critic_lr, config.max_grad_norm)
         self.temperature_optimizer = Adam(self.log_temperature, config.temperature_lr)
         self.terminates = torch.zeros(())  # 1 once an episode has
+        self.episode_length = math.inf
+        self.discount_power = torch.ones(
+            ()
+        )  # turns replay's powers of `config.gamma` into those of `current_gamma`
 
     def policy(self) -> Policy:
         policy = self.space.policy(self.normalizer, self.actor)
@@ -74,6 +82,26 @@ class Auto(Agent):
         if step.terminated.any():
             self.terminates.fill_(1)
 
+    @property
+    def current_gamma(self) -> float:
+        """Where only the clock ends episodes, it looks as far ahead as they last."""
+        longest = self.config.longest_horizon
+        if (
+            longest is None
+            or self.episode_length == math.inf
+            or self.terminates
+            or not 0 < self.config.gamma < 1
+        ):
+            return self.config.gamma
+        return 1 - 1 / max(2, min(self.episode_length, longest))
+
+    def on_cycle(self, buffer: Buffer, progress: Progress) -> None:
+        super().on_cycle(buffer, progress)
+        if progress.episodes:  # the ratio is lowest just as episodes end
+            self.episode_length = min(self.episode_length, progress.env_steps / progress.episodes)
+        gamma, stored = self.current_gamma, self.config.gamma
+        self.discount_power.fill_(1 if gamma == stored else math.log(gamma, stored))
+
     def draw_noise(self, *updates: int) -> Array:
         """For the next observations, then for the current ones."""
         shape = (*updates, 2, self.config.batch_size, max(self.space.continuous, 1))
@@ -84,8 +112,12 @@ class Auto(Agent):
         obs, next_obs = self.seen(batch)
         with torch.no_grad():
             next_action = self.space.sample(self.actor(next_obs), batch.noise[0], batch.next_mask)
-            next_value = self.soft_value(self.target_critics, next_obs, next_action)[0]
-            target = batch.reward + batch.discount * next_value
+            values = self.soft_values(self.target_critics, next_obs, next_action)
+            # Where an episode can end, overrating an action is fatal. Elsewhere caution only slows learning.
+            next_value = torch.lerp(
+                values.mean(dim=0), values.amin(dim=0), self.config.pessimism * self.terminates
+            )
+            target = batch.reward + batch.discount**self.discount_power * next_value
         metrics, td_error = self.fit_critics(obs, batch.action, target, batch.weight)
         if self.updates % self.config.actor_every == 0:
             metrics |= self.fit_actor(obs.detach(), batch.noise[1], batch.mask)
@@ -103,14 +135,10 @@ class Auto(Agent):
             next_features = self.memory(self.normalizer(batch.next_obs), state)
         return features[batch.places[0]], next_features
 
-    def soft_value(self, critics: nn.ModuleList, obs: Tensor, action: ActorOutput) -> tuple[Tensor, Tensor]:
-        """The value [B] of the actor's action with its entropy, and each choice's advantage [B, choices]."""
-        outputs = [critic(obs, action.continuous) for critic in critics]
-        values = torch.stack([output.q(action.log_chances.exp().detach()) for output in outputs])
-        # Where an episode can end, overrating an action is fatal. Elsewhere caution only slows learning.
-        value = torch.lerp(values.mean(dim=0), values.amin(dim=0), self.config.pessimism * self.terminates)
-        bonus = -self.log_temperature[0][0].detach().exp() * action.log_density
-        return value + bonus, torch.stack([output.advantages for output in outputs]).mean(dim=0)
+    def soft_values(self, critics: nn.ModuleList, obs: Tensor, action: ActorOutput) -> Tensor:
+        """Each critic's value [critics, B] of the actor's action, with the entropy of its continuous part."""
+        values = torch.stack([critic(obs, action.continuous).q(action.chosen) for critic in critics])
+        return values - self.log_temperature[0][0].detach().exp() * action.log_density
 
     def fit_critics(
         self, obs: Tensor, action: Tensor, target: Tensor, weight: Tensor
@@ -125,17 +153,18 @@ class Auto(Agent):
     def fit_actor(self, obs: Tensor, noise: Tensor, mask: Tensor | None) -> Metrics:
         config, space, log_temperature = self.config, self.space, self.log_temperature[0]
         action = space.sample(self.actor(obs), noise, mask)
-        value, advantages = self.soft_value(self.critics, obs, action)
         loss = surplus = torch.zeros((), device=obs.device)
         metrics: Metrics = {}
         if space.continuous:
             entropy = -action.log_density.detach().mean()
-            loss = loss - value.mean()
+            loss = loss - self.soft_values(self.critics, obs, action).mean()
             surplus = surplus + log_temperature[0] * (entropy - config.target_entropy * space.continuous)
             metrics |= {"train/entropy": entropy, "train/temperature": log_temperature[0].detach().exp()}
         if space.choices:
             # Imitating the critics' softmax keeps its gradient even where the actor is sure and wrong.
-            goal = space.log_softmax((advantages / log_temperature[1].exp()).detach(), mask)
+            with torch.no_grad():  # the targets' advantages jitter less
+                each = [critic(obs, action.continuous).advantages for critic in self.target_critics]
+                goal = space.log_softmax(torch.stack(each).mean(dim=0) / log_temperature[1].exp(), mask)
             entropy = space.cross_entropy(goal, goal).mean()
             loss = loss + space.cross_entropy(goal, action.log_chances).mean()
             surplus = surplus + log_temperature[1] * (

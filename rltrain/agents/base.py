@@ -127,10 +127,14 @@ class Agent(Stateful):
             self.normalizer_fixed = mode == "warmup" and warmup_over
         self.normalizer.report_losses(obs, self.moments)
 
+    @property
+    def current_gamma(self) -> float:
+        return self.config.gamma
+
     def observe_rewards(self, step: Step) -> None:
         """Called with each cycle's steps, as the buffer takes them."""
         if self.reward_scale:
-            self.reward_scale.add(self.reward_sums, step, self.config.gamma)
+            self.reward_scale.add(self.reward_sums, step, self.current_gamma)
 
     def weights(self) -> State:
         """The networks and the normaliser, without optimisers or counters."""

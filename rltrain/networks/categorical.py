@@ -13,7 +13,7 @@ from rltrain.networks.distributions import Actions
 
 LARGEST_VALUE = 10.0
 BLUR = 0.75  # of a label, in steps between atoms
-ADVANTAGE_SCALE = 0.1  # choices differ by much less than states do
+ADVANTAGE_SCALE = 0.03  # choices differ by much less than states do
 
 
 class Support(nn.Module):
@@ -43,7 +43,7 @@ class CriticOutput(NamedTuple):
     advantages: Tensor  # [B, choices]: what each choice adds to it
 
     def q(self, chosen: Tensor) -> Tensor:
-        """`chosen` [B, choices] is one-hot, or holds chances."""
+        """`chosen` [B, choices] is one-hot in each part."""
         return self.value + (chosen * self.advantages).sum(dim=1) if chosen.shape[1] else self.value
 
     def loss(self, support: Support, chosen: Tensor, target: Tensor, weight: Tensor) -> Tensor:

@@ -35,6 +35,7 @@ class ActorOutput(NamedTuple):
     continuous: Tensor  # [B, continuous]: a sample
     log_density: Tensor  # [B]: of that sample
     log_chances: Tensor  # [B, choices]: of every choice
+    chosen: Tensor  # [B, choices]: one-hot at each part's likeliest
 
 
 class Actions:
@@ -52,12 +53,15 @@ class Actions:
     def sample(self, outputs: Tensor, noise: Tensor, mask: Tensor | None) -> ActorOutput:
         nothing = outputs.new_zeros(len(outputs), 0)
         if not self.continuous:
-            return ActorOutput(nothing, outputs.new_zeros(len(outputs)), self.log_softmax(outputs, mask))
+            return ActorOutput(nothing, outputs.new_zeros(len(outputs)), *self.choose(outputs, mask))
         if not self.choices:
-            return ActorOutput(*squashed_gaussian(outputs, noise), nothing)
+            return ActorOutput(*squashed_gaussian(outputs, noise), nothing, nothing)
         mean, logits, log_std = outputs.split([self.continuous, self.choices, self.continuous], dim=1)
         gaussian = squashed_gaussian(torch.cat([mean, log_std], dim=1), noise)
-        return ActorOutput(*gaussian, self.log_softmax(logits, mask))
+        return ActorOutput(*gaussian, *self.choose(logits, mask))
+
+    def choose(self, logits: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+        return self.log_softmax(logits, mask), heads.one_hot(self.spec, heads.best(self.spec, logits, mask))
 
     def split(self, action: Tensor) -> tuple[Tensor, Tensor]:
         """Stored actions as their continuous part [B, continuous] and their one-hot choices [B, choices]."""

@@ -39,7 +39,7 @@ class Bursts(Noise):
         self.left = np.zeros(spec.streams, np.int64)  # steps of each stream's burst
 
     def act(self, policy: Policy, obs: Array, mask: Array | None) -> tuple[Array, Extras]:
-        action = policy.sample(obs, mask, self.rng)
+        action = policy.act(obs, mask) if self.spec.discrete else policy.sample(obs, mask, self.rng)
         if self.spec.choices:
             chosen = self.indices(action)
             if (slips := self.rng.random(chosen.shape) < self.epsilon).any():

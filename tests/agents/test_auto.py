@@ -1,7 +1,5 @@
 """The maths of agent=auto, its exploration, and when it is the default."""
 
-import math
-
 import numpy as np
 import pytest
 import torch
@@ -11,7 +9,7 @@ from rltrain.base.spec import Progress, Spec
 from rltrain.config.arguments import CONF
 from rltrain.networks.categorical import Support
 from tests.rigs import agent_of, buffer_of, learner_of, noise_of, random_steps, transition
-from tests.support import summary_of, train
+from tests.support import config_of, summary_of, train
 
 LINE, CHOICE = Spec((2,), 1, False), Spec((2,), 3, True, masked=True)
 SMALL = {"hidden": [16], "batch_size": 16, "n_step": 1, "gamma": 0.5, "critic_lr": 0.02, "tau": 0.2}
@@ -23,17 +21,25 @@ def test_a_label_has_the_mean_of_its_value():
     assert support.label(torch.tensor([1e30])).argmax() == 50
 
 
-def test_only_a_termination_makes_it_take_the_lower_critic():
-    agent, obs = agent_of("auto", LINE, hidden=[]), torch.zeros(1, 2)
-    for critic, atom in zip(agent.critics, (25, 40), strict=True):
-        list(critic.parameters())[-1].data[atom] = 100
-    action = agent.space.sample(torch.zeros(1, 2), torch.zeros(1, 1), None)
-    bonus = agent.config.temperature * 0.5 * math.log(2 * math.pi)  # at the mean of a unit Gaussian
-    for end, value in (("truncated", agent.support.atoms[40].item() / 2), ("terminated", 0)):
-        agent.observe_rewards(transition(action=[0.0], end=end))
-        assert agent.soft_value(agent.critics, obs, action)[0].item() == pytest.approx(
-            value + bonus, abs=1e-5
-        )
+@pytest.mark.parametrize(("end", "share"), [("truncated", 0.5 * 0.9), ("terminated", 0)])
+def test_the_target_takes_the_mean_critic_and_the_episodes_horizon_until_one_terminates(end, share):
+    """The critics say 0 and x, and episodes last 10 steps."""
+    agent = agent_of("auto", LINE, hidden=[], gamma=0.5, batch_size=1, critic_lr=0, temperature=1e-9)
+    for critics in (agent.critics, agent.target_critics):
+        for critic, atom in zip(critics, (25, 40), strict=True):
+            list(critic.parameters())[-1].data[atom] = 100
+    buffer = buffer_of(LINE)
+    buffer.add(transition(action=[0.0]))
+    agent.observe_rewards(transition(action=[0.0], end=end))
+    for env_steps in (30, 39):
+        agent.on_cycle(buffer, Progress(env_steps=env_steps, episodes=3))
+    agent.updates, x = 1, agent.support.atoms[40].item()
+    _, td_error = agent.update(agent.tensors(buffer.sample(1)._replace(noise=agent.draw_noise())))
+    assert td_error.item() == pytest.approx(share * x - x / 2, abs=1e-4)
+
+
+def test_a_gamma_on_the_command_line_holds():
+    assert config_of("agent=auto agent.gamma=0.9").agent.longest_horizon is None
 
 
 def test_values_and_the_actor_follow_the_best_allowed_choice():
@@ -60,6 +66,7 @@ def test_the_fused_engine_gives_the_same_update():
         agent, buffer = agent_of("auto", LINE, **SMALL), buffer_of(LINE)
         buffer.add(step := random_steps(LINE, 100, np.random.default_rng(0)))
         agent.observe_rewards(step)
+        agent.discount_power.fill_(0.3)
         return learner_of(agent, buffer, engine).learn(buffer, 6)
 
     assert metrics("fused") == pytest.approx(metrics("torch"), rel=1e-3)

@@ -11,7 +11,7 @@ from scripts.kill_test import differences
 from tests.support import interrupted, summary_of, train
 from tests.toys import Counter
 
-OPEN_ENDED = "agent=auto train.epochs=null train.train_steps=0 train.patience=90"
+OPEN_ENDED = "agent=auto train.epochs=null train.train_steps=0 train.patience=90 eval.test_episodes=0"
 
 
 def ending(scores, paid_at=0):

@@ -91,7 +91,7 @@ def values_drift(run: Evidence) -> str | None:
     value, real = run.measured.get("value"), run.measured.get("real_value")
     if value is None or real is None:
         return None
-    horizon = 1 / max(1 - run.settings["agent.gamma"], 1e-6)
+    horizon = 1 / max(1 - run.measured.get("gamma", run.settings["agent.gamma"]), 1e-6)
     # A value may be as large as any return that training saw, with SAC's bonus for entropy on top.
     rewards, (lengths,) = np.abs(run.column("train/reward")), run.column("train/episode_length")
     seen = rewards.max(initial=0) * min(horizon, lengths.max(initial=0) or horizon)

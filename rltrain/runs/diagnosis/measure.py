@@ -127,7 +127,7 @@ def _values(loop: Loop, played: list[Trajectory]) -> Metrics:
             q = agent.reward_unit * agent.q_value(
                 agent.tensor(obs), agent.tensor(np.concatenate([each.actions[row] for row in rows]))
             )
-        error, share = value_errors(q.numpy(force=True), steps, rewards, each.terminated, config.agent.gamma)
+        error, share = value_errors(q.numpy(force=True), steps, rewards, each.terminated, agent.current_gamma)
         values += q[:-1].tolist()
         errors += error.tolist()
         known += share.tolist()
@@ -140,6 +140,7 @@ def _values(loop: Loop, played: list[Trajectory]) -> Metrics:
         "real_value": value - sum(errors) / sum(known),
         "largest_reward": largest,
         "reward_unit": agent.reward_unit,
+        "gamma": agent.current_gamma,
     }
 
 
