@@ -8,3 +8,4 @@ register("rltrain/GridWorld-v0", "rltrain.sims.gridworld:GridWorld", max_episode
 register("rltrain/Atari-v0", "rltrain.sims.atari:Atari", max_episode_steps=27_000)
 register("rltrain/Elevator-v0", "rltrain.sims.elevator:Elevator", max_episode_steps=3600)
 register("rltrain/Stock-v0", "rltrain.sims.stock:Stock", max_episode_steps=182)
+register("rltrain/Ragdoll-v0", "rltrain.sims.ragdoll:Ragdoll", max_episode_steps=450)
