@@ -6,6 +6,7 @@ from pydantic import ValidationError
 
 from rltrain.base.errors import ConfigError, suggest
 from rltrain.base.loading import extend_path, locate
+from rltrain.config.env import MOST_COPIES, MOST_ENVS
 from rltrain.config.fields import Part, Section
 from rltrain.config.limits import MOST_WORKERS
 from rltrain.config.schema import AgentConfig, BufferConfig, Config, NoiseConfig
@@ -25,6 +26,11 @@ def validate(data: dict[str, Any], load_parts: bool = True) -> Config:
     config = _parse(Config, data, "")
     if config.env.name == "atari" and config.env.game is None:
         raise ConfigError("env=atari needs a game, as in env.game=breakout.")
+    if config.env.num_envs > (MOST_COPIES if config.env.vector else MOST_ENVS):
+        raise ConfigError(
+            f"env.num_envs={config.env.num_envs} is beyond the limit of {MOST_ENVS:,}, "
+            f"or with env.vector=true of {MOST_COPIES:,}."
+        )
     if config.env.in_workers and not config.env.vector and config.env.num_envs > MOST_WORKERS:
         raise ConfigError(
             f"env.num_envs={config.env.num_envs} is beyond the limit of {MOST_WORKERS} worker processes."

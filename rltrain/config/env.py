@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, PlainSerializer
 from rltrain.config.fields import Number, Positive, Section, Size, at_most
 
 FACTORY_ID = "factory:"  # begins the id of an env that `rltrain.train` was given, and that cannot be imported
+MOST_ENVS, MOST_COPIES = 20_000, 1_000_000  # single envs, and copies in a vector env
 
 # A YAML key with nothing under it is null.
 Kwargs = Annotated[dict[str, Any], BeforeValidator(lambda value: value or {})]
@@ -19,7 +20,7 @@ class EnvConfig(Section):
     game: str | None
     kwargs: Kwargs
     wrappers: Targets
-    num_envs: Annotated[Size, at_most(20_000)]
+    num_envs: Size
     workers: bool
     max_episode_steps: Size | None
     frame_stack: Annotated[Size, at_most(10_000)]

@@ -13,7 +13,10 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from rltrain.base.errors import ConfigError
 from rltrain.base.notices import notify
 from rltrain.base.spec import Array
+from rltrain.config.env import EnvConfig
+from rltrain.envs.actions import action_codec
 from rltrain.envs.infos import copy_of
+from rltrain.envs.masks import MaskCodec
 from rltrain.envs.spaces import assemble, describe_observation, leaves, pick, rebuild
 from rltrain.envs.wrappers import Adapter, StepResult, layers_of
 
@@ -114,35 +117,54 @@ class Copies(Adapter):
 
 
 class FirstCopy(Adapter):
-    """A plain env. Any further copies get the same actions, and nobody watches them."""
+    """A plain env. Any further copies get the same actions, or allowed ones, and nobody watches them."""
 
     env: Copies
 
-    def __init__(self, env: VectorEnv) -> None:
+    def __init__(self, env: VectorEnv, config: EnvConfig) -> None:
         if type(env) is SyncVectorEnv and env.num_envs > 1:  # whose every copy costs as much
             first, *others = env.envs
             for other in others:
                 other.close()
             env = SyncVectorEnv([lambda: first])
         super().__init__(Copies(env))
+        self.config, self.info = config, dict[str, Any]()
         self.observation_space, self.action_space = self.env.observation_space, self.env.action_space
         if (method := getattr(self.env, "action_masks", None)) is not None:
             self.action_masks = lambda: copy_of(method() if callable(method) else method, 0)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        obs, info = self.env.reset(seed=seed)
-        return self.env.rows(obs, 0), copy_of(info, 0)
+        obs, self.info = self.env.reset(seed=seed)
+        return self.env.rows(obs, 0), copy_of(self.info, 0)
 
     def step(self, action: Any) -> StepResult:
         space, copies = self.action_space, self.env
-        columns = (
-            np.repeat([pick(action, path)], copies.count, 0).astype(leaf.dtype)
-            for path, leaf in leaves(space)
-        )
-        obs, reward, terminated, truncated, info = copies.step(assemble(space, columns))
+        columns = self._allowed() or [
+            np.zeros((copies.count, *leaf.shape), leaf.dtype) for _, leaf in leaves(space)
+        ]
+        for column, (path, _) in zip(columns, leaves(space), strict=True):
+            column[: 1 if self.config.action_mask else None] = pick(action, path)
+        obs, reward, terminated, truncated, info = copies.step(assemble(space, iter(columns)))
+        self.info = info
         if copies.final and (terminated[0] or truncated[0]):
             obs, info = copies.final
         return copies.rows(obs, 0), float(reward[0]), terminated[0], truncated[0], copy_of(info, 0)
+
+    def _allowed(self) -> list[Array] | None:
+        """Each copy's first allowed action, since an env may refuse any other."""
+        config, count, method = self.config, self.env.count, getattr(self.env, "action_masks", None)
+        if count == 1 or not config.action_mask:
+            return None
+        masks = self.info.get("action_mask")
+        if masks is None:
+            masks = method() if callable(method) else method
+        codec = action_codec(self.action_space, config.action_bounds, config.joint_actions)
+        reader = MaskCodec(codec, 1, method is not None or None)
+        flags = reader.read_batch([None] * count if masks is None else masks, count)
+        if reader.is_joint:
+            return codec.columns(flags.argmax(axis=1))
+        indices = [part.argmax(axis=1) for part in np.split(flags, reader.starts[1:], axis=1)]
+        return codec.columns(np.column_stack([np.zeros((count, codec.size - flags.shape[1]), int), *indices]))
 
     def render(self) -> Any:
         frames = self.env.render()

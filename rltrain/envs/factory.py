@@ -61,9 +61,9 @@ def make_env(
         kwargs |= {"render_mode": render_mode} if render_mode else {}
         with making(f"{config.id} with env.kwargs {kwargs}" if kwargs else config.id):
             made = _make(config, factory, kwargs, all_copies)
-        _seed_through_globals(layers_of(made.env)[0])
+        _seed_through_globals(origin := layers_of(made.env)[0])
         env = _adapted(made, config, all_copies)
-    return Enclosed(env, surroundings)
+    return Enclosed(env, surroundings, origin)
 
 
 def resolve_paths(config: EnvConfig, factory: Factory | None) -> None:
@@ -110,7 +110,8 @@ def _adapted(made: Made, config: EnvConfig, all_copies: bool) -> gym.Env:
                 "env.max_episode_steps cannot end one copy of a vector env. Give the env a limit of its own, "
                 "and set it through env.kwargs."
             )
-        return (Copies if all_copies else FirstCopy)(_in_wrappers(env, config, VectorEnv))
+        env = _in_wrappers(env, config, VectorEnv)
+        return Copies(env) if all_copies else FirstCopy(env, config)
     if all_copies:
         raise ConfigError(
             f"env.vector=true needs a vector env or a Gymnasium id, and {config.id} is neither."

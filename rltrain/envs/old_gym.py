@@ -15,8 +15,7 @@ class Foreign(Adapter):
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
-        self.observation_space = modern_space(env.observation_space)
-        self.action_space = modern_space(env.action_space)
+        self.observation_space, self.action_space = env.observation_space, env.action_space
         if fps := self.metadata.get("video.frames_per_second"):
             self.metadata = self.metadata | {"render_fps": fps}
 
@@ -34,6 +33,9 @@ class OldApi(Shim):
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
+        self.observation_space, self.action_space = map(
+            modern_space, (env.observation_space, env.action_space)
+        )
         layers = layers_of(env)
         self.inner = layers[0]
         self.passed = [key for key in ("seed", "options") if all(takes(each.reset, key) for each in layers)]

@@ -12,7 +12,7 @@ from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.notices import notify
 from rltrain.base.spec import Array
 from rltrain.base.state import State, global_state, globals_preserved, load_global_state, seed_globals
-from rltrain.config.env import EnvConfig
+from rltrain.config.env import MOST_COPIES, EnvConfig
 from rltrain.envs.agreement import difference
 from rltrain.envs.codec import Codec
 from rltrain.envs.factory import Factory
@@ -57,10 +57,11 @@ def _training_hosts(config: EnvConfig, factory: Factory | None, seed: int) -> li
     if not config.vector:
         runners = [partial(TrainingRunner, config, factory, seed, index) for index in range(config.num_envs)]
         hosts = [make_host(runner, config) for runner in runners]
-        open_hosts(hosts[:1], config)
+        open_hosts(hosts if config.in_workers else hosts[:1], config)  # workers make theirs at the same time
         if not hosts[0].ask("copies_made"):
             return hosts
-        hosts[0].close()
+        for host in hosts:
+            host.close()
         config.vector = True
     return [make_host(partial(VectorRunner, config, factory, seed, 0), config)]
 
@@ -73,7 +74,7 @@ class EnvPool:
         self.hosts = _training_hosts(config, factory, seed)
         self.codec = open_hosts(self.hosts, config)
         if config.vector:
-            config.num_envs = checked(self.hosts[0].ask("copies_made"))
+            self._count_copies()
         self.description = self.codec.description
         self.normalizes, uses_torch = checked(self.hosts[0].ask("traits"))
         self.swaps_torch = uses_torch and not config.in_workers  # so no other thread may draw from it
@@ -83,6 +84,15 @@ class EnvPool:
         self.in_workers, self.steps = config.in_workers, 0
         self.streaks: dict[int, tuple[int, int]] = {}  # by env: failures in a row, and the last one's step
         self.calls: list[Call] = []
+
+    def _count_copies(self) -> None:
+        config, count = self.config, checked(self.hosts[0].ask("copies_made"))
+        if count > MOST_COPIES:
+            self.close()
+            raise ConfigError(f"The vector env has {count:,} copies, and the limit is {MOST_COPIES:,}.")
+        if count != config.num_envs and not config.keep_copies:
+            notify(f"The vector env makes {count:,} copies, so env.num_envs={config.num_envs} is ignored.")
+        config.num_envs = count
 
     def join_actions(self, reason: str) -> None:
         """Make one choice of all the action's parts. The run's config records it."""

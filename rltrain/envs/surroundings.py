@@ -54,9 +54,9 @@ class Surroundings:
 class Enclosed(Shim):
     """Runs an env in its surroundings. Where they are the trainer's, as mostly, a step pays nothing."""
 
-    def __init__(self, env: gym.Env, surroundings: Surroundings) -> None:
+    def __init__(self, env: gym.Env, surroundings: Surroundings, origin: Any) -> None:
         super().__init__(env)
-        self.surroundings = surroundings
+        self.surroundings, self.origin = surroundings, origin  # the innermost of what the user's code made
         if not _may_use_torch(env):
             surroundings.torch_state = None
 

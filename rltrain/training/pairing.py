@@ -48,7 +48,7 @@ def fit_rollouts(config: Config) -> None:
     sizes = {"train.rollout_steps": config.train.rollout_steps, "agent.batch_size": config.agent.batch_size}
     if any(size != agents_default(config.agent.name, key) for key, size in sizes.items()):
         if steps < SHORTEST_ROLLOUT // 4:
-            notify(f"A rollout follows each copy for only {steps} steps. Raise train.rollout_steps.")
+            notify(f"A rollout holds only {steps} of each copy's steps. Raise train.rollout_steps.")
         return
     factor = SHORTEST_ROLLOUT * config.env.num_envs / config.train.rollout_steps
     config.train.rollout_steps = SHORTEST_ROLLOUT * config.env.num_envs

@@ -120,7 +120,7 @@ def _arena(config: Config, factory: Factory | None, envs: EnvPool) -> Arena | No
         hosts = _open_eval_env(config, factory, episodes, envs.codec)
     elif episodes:
         hosts, _ = open_evaluation(config.env, factory, config.seed, episodes, envs.codec)
-    made = [host.runner.env.unwrapped for host in (*envs.hosts, *hosts) if host.runner]
+    made = [host.runner.env.origin for host in (*envs.hosts, *hosts) if host.runner]
     if len(set(map(id, made))) < len(made):
         raise ConfigError(f"{config.env.id} gave the same env twice. It must make a new one at each call.")
     if not hosts:

@@ -105,6 +105,22 @@ def test_every_transition_is_true(env, mode):
     assert metrics["info/final/time"] == pytest.approx(metrics["train/episode_length"])
 
 
+@each_mode
+def test_evaluation_gives_the_copies_that_it_does_not_watch_allowed_actions(mode):
+    def wrapped():
+        return gym.vector.VectorWrapper(
+            SyncVectorEnv([partial(Clock, n) for n in (3, 2)], autoreset_mode=mode)
+        )
+
+    parts = parts_of(TINY, "agent=ppo env.action_mask=true", env=wrapped)
+    assert [episode.length for episode in parts.evaluator.arena.play(parts.policy, range(2))] == [3, 3]
+
+
+def test_one_vector_env_cannot_serve_training_and_evaluation():
+    with pytest.raises(ConfigError, match="gave the same env twice"):
+        parts_of(TINY, "agent=ppo", env=partial(lambda env: env, Clocks()))
+
+
 def test_ppo_never_learns_from_a_step_that_only_resets():
     parts = parts_of(TINY, "agent=ppo train.rollout_steps=48", env=Clocks)
     Loop(parts).cycle(None)
