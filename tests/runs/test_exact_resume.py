@@ -73,6 +73,7 @@ def test_every_shipped_part(commands):
         "env=pendulum train.warmup_steps=96 train.random_steps=80 agent.normalize=warmup",
         "env=pendulum env.frame_stack=3 env.action_repeat=2 noise.perturb=episode checkpoint.every_seconds=0",
         "env=pendulum env.num_envs=2 env.workers=true",
+        "env=ragdoll env.kwargs.ball_every=3 env.kwargs.rough=true env.num_envs=2 env.workers=true",
         "agent=dqn env=taxi env.action_mask=true",
         "agent=dqn env=elevator",
         "agent=dqn env=elevator env.wrappers=[rltrain.envs.elevator.LearnerView] env.action_mask=true",

@@ -17,7 +17,7 @@ from rltrain.sims.ragdoll.scene import GRAVITY, Balls, Ground
 TICK, TICKS_A_STEP, COLLAPSE_TICKS = 1 / 60, 4, 400
 ITERATIONS = (30, 10)  # of Box2D's solver, for velocities and positions
 STRIDE = 16  # steps; the clock's period, in which each foot should lead once
-PAID_SPEED, PAID_STEP = 1.2, 0.3  # m/s and m; paid for any speed, it would skip
+PAID_SPEED, STEP_LENGTH = 1.2, 0.5  # m/s and m; paid for any speed, it would skip
 FALLEN, UPRIGHT, TALL = 1.0, 1.4, 1.6  # heights of the head
 AHEAD = np.array([0.5, 1.0, 1.5, 2.0])  # where it sees the ground's height
 FEET, HANDS = ("left foot", "right foot"), ("left hand", "right hand")
@@ -100,11 +100,11 @@ class Ragdoll(gym.Env, EzPickle):
 
     def _gait_terms(self, advance: float, speeds: Array, info: dict[str, float]) -> dict[str, float]:
         upright = _clip((info["head_height"] - FALLEN) / (UPRIGHT - FALLEN), 0, 1)
-        in_time = _clip(info["feet_apart"] / PAID_STEP, -1, 1) * math.sin(self._phase)
+        out_of_time = abs(info["feet_apart"] / STEP_LENGTH - math.sin(self._phase))
         return {
             "height": _clip(info["head_height"] / TALL, 0, 1),
             "speed": upright * min(advance / (TICK * TICKS_A_STEP), PAID_SPEED),
-            "gait": upright * in_time,
+            "gait": upright * max(1 - out_of_time, -1),
             "effort": -0.2 * float(speeds @ speeds) / len(speeds),
         }
 
