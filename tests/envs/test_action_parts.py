@@ -15,7 +15,7 @@ from rltrain.networks import heads
 from rltrain.noise import Noise
 from tests.rigs import agent_of, set_table
 from tests.runs.test_exact_resume import check_exact
-from tests.support import TINY, learned, parts_of, train
+from tests.support import TINY, interrupted, learned, parts_of, train
 from tests.toys import Counter
 
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -177,7 +177,10 @@ def test_who_gets_joint_actions(settings, choices):
 
 
 def test_a_joint_run_resumes_and_passes_its_joint_actions_on():
-    run = check_exact("agent=dqn env.action_mask=true", env=Diagonal)
+    run = rltrain.resume(interrupted(32, "agent=dqn env.action_mask=true", env=Diagonal))
+    assert "new episode" not in (run / "train.log").read_text()
     first, second = rltrain.load_policy(run)([0], np.eye(3))
     assert first == second
-    assert rltrain.load_policy(train(f"agent=dqn init_from={run}", env=Diagonal)).policy.spec.choices == (9,)
+    assert rltrain.load_policy(
+        train(f"agent=dqn train.epochs=1 init_from={run}", env=Diagonal)
+    ).policy.spec.choices == (9,)

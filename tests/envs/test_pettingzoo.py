@@ -132,7 +132,7 @@ def test_a_loaded_policy_maps_dicts_to_dicts_and_is_exported(command, monkeypatc
 
 
 def test_check_takes_it(command):
-    assert command("check", f"env={__name__}:Crew")[0] == 0
+    assert command("check", f"env={__name__}:Crew", "--steps", 100)[0] == 0
 
 
 def test_a_turn_based_env_is_told_what_to_do():

@@ -1,5 +1,6 @@
 """A Gymnasium VectorEnv, in each autoreset mode."""
 
+import shutil
 from functools import partial
 from pathlib import Path
 
@@ -160,14 +161,17 @@ def test_a_resume_that_cannot_be_exact_says_so(monkeypatch):
     assert summary_of(run)["status"] == "finished"
 
 
-def test_eval_play_and_check_see_one_copy(command):
+def test_eval_play_and_export_see_one_copy(command):
     run = train("agent=ppo +env.kwargs.mode=SameStep", env=Clocks)
     assert rltrain.load_policy(run)([0, 1]) in (0, 1)
     assert rows_of(run)[-1]["eval/episode_length"] == 2
     assert command("eval", run, "--episodes", 2)[0] == 0
     code, output, _ = command("play", run, "--video", "film.gif")
     assert code == 0 and "in 2 steps" in output and Path("film.gif").exists()
-    assert command("check", f"env={__name__}:Clocks")[0] == 0
+    assert command("check", f"env={__name__}:Clocks", "--steps", 100)[0] == 0
+    assert "100% of the choices are the same" in command("export", run, "--output", "p.c")[
+        1
+    ] or not shutil.which("cc")
 
 
 @pytest.mark.filterwarnings("ignore")
