@@ -65,7 +65,7 @@ class DQN(Agent):
         if not self.config.dueling:
             return outputs
         advantage, value = outputs[:, :-1], outputs[:, -1:]
-        return value / len(self.spec.choices) + heads.centered(self.spec, advantage)
+        return value / len(self.spec.choices) + advantage - heads.means(self.spec, advantage)
 
     def update(self, batch: Batch[Tensor]) -> tuple[Metrics, Tensor]:
         config, spec = self.config, self.spec

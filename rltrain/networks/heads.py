@@ -74,9 +74,13 @@ def one_hot(spec: Spec, indices: Tensor) -> Tensor:
     return join(flags).float()
 
 
+def means(spec: Spec, scores: Tensor) -> Tensor:
+    """In place of each score, its part's mean."""
+    return join([head.mean(dim=-1, keepdim=True).expand_as(head) for head in split(spec, scores)])
+
+
 def centered(spec: Spec, scores: Tensor) -> Tensor:
-    """Each score less its part's mean."""
-    return join([head - head.mean(dim=-1, keepdim=True) for head in split(spec, scores)])
+    return scores - means(spec, scores)
 
 
 def log_softmax(spec: Spec, logits: Tensor, mask: Tensor | None = None) -> Tensor:
