@@ -23,11 +23,13 @@ pytestmark = pytest.mark.usefixtures("workdir")
 def test_a_run_depends_on_no_other_and_leaves_nothing_open():
     def resources():
         process = psutil.Process()
-        return threading.active_count(), process.open_files(), process.children(), torch.get_num_threads()
+        return process.open_files(), process.children(), torch.get_num_threads()
 
+    threads = set(threading.enumerate())  # those of earlier tests may end at any time
     first = train("env=pendulum")
     before = resources()
     train("agent=dqn env=cartpole seed=1 env.workers=true train.overlap=true")
+    assert set(threading.enumerate()) - threads == set()
     assert resources() == before
     with ThreadPoolExecutor(1) as thread:
         assert differences(first, thread.submit(train, "env=pendulum").result()) == []

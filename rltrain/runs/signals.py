@@ -100,7 +100,8 @@ class Stop:
         writer.setblocking(False)
         before = signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
         _wakeups.append(before)
-        threading.Thread(target=self._watch, args=(reader, ended), name="signals", daemon=True).start()
+        watcher = threading.Thread(target=self._watch, args=(reader, ended), name="signals", daemon=True)
+        watcher.start()
         try:
             yield
         finally:
@@ -108,6 +109,7 @@ class Stop:
             ended.set()
             with writer:
                 writer.shutdown(socket.SHUT_WR)
+            watcher.join()
 
     def _watch(self, reader: socket.socket, ended: threading.Event) -> None:
         requests = Requests(self.requests.echo)

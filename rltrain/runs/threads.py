@@ -25,12 +25,15 @@ TOLERATED = 0.2  # cores that may be wanted beyond those there are
 def torch_threads(count: int) -> Iterator[None]:
     before, ended = torch.get_num_threads(), threading.Event()
     torch.set_num_threads(count)
+    follower = threading.Thread(target=_follow_load, args=(count, ended), name="load", daemon=True)
     if count > 1 and sys.platform == "linux" and hasattr(_torch_library(), "GOMP_parallel"):
-        threading.Thread(target=_follow_load, args=(count, ended), name="load", daemon=True).start()
+        follower.start()
     try:
         yield
     finally:
         ended.set()
+        if follower.is_alive():
+            follower.join()
         torch.set_num_threads(before)
 
 
