@@ -1,3 +1,4 @@
+import os
 import random
 from pathlib import Path
 
@@ -181,3 +182,29 @@ def test_the_command_line_gives_arguments_and_refuses_what_is_no_callback(comman
         assert (code, message in errors, Path("run").exists()) == (2, True, False)
     assert command(*start, "callbacks=[{_target_:./mine.py:Curriculum,by:5}]")[0] == 0
     assert [row["level"] for row in rows_of(Path("run"))] == [11, 31]
+
+
+def test_hooks_run_in_the_projects_folder_and_keep_a_change_of_it_to_themselves(workdir, monkeypatch):
+    seen = []
+
+    class Wanderer(rltrain.Callback):
+        def on_start(self, run):
+            seen.append(Path.cwd())
+            os.chdir(run.folder)
+
+    with sigterm_at(32):
+        rltrain.train(words(TINY, "hydra.run.dir=run"), Counter, [Wanderer])
+    monkeypatch.chdir(workdir.parent)
+    rltrain.resume(workdir / "run", callbacks=[Wanderer])
+    assert (seen, Path.cwd()) == ([workdir] * 2, workdir.parent)
+
+
+def test_ever_new_names_stop_at_the_limit(capsys):
+    class Chatty(rltrain.Callback):
+        def on_epoch(self, run, metrics):
+            for number in range(300):
+                run.log(f"own/{run.env_steps}/{number}", 1)
+
+    rows = rows_of(rltrain.train(words(TINY), Counter, [Chatty]))
+    assert [sum(name.startswith("own/") for name in row) for row in rows] == [300, 200]
+    assert "more than 500 names" in capsys.readouterr().out

@@ -10,6 +10,7 @@ import torch
 
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.loading import extend_path, instantiate
+from rltrain.base.notices import notify
 from rltrain.base.spec import Metrics
 from rltrain.base.state import State, derive_seed, globals_preserved, seed_globals
 from rltrain.config.schema import Config
@@ -20,6 +21,7 @@ from rltrain.runs.metrics import COUNTS
 from rltrain.runs.observers.base import Observer
 from rltrain.runs.policy import LoadedPolicy
 from rltrain.runs.run import Run
+from rltrain.training.collector import MOST_INFO_NAMES
 
 OBJECT = "object:"  # in config.callbacks, stands for one that came from Python
 
@@ -62,6 +64,7 @@ class Controls:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._logged: Metrics = {}
+        self._names: set[str] = set()
         self._taken: set[str] = {*COUNTS, "seconds"}
         self._policy: tuple[int, LoadedPolicy] | None = None
 
@@ -87,7 +90,11 @@ class Controls:
             raise ValueError(f"run.log needs a name on one line, not {name!r}")
         if name in self._taken:
             raise ValueError(f"{name} is one of rltrain's own metrics. Choose another name")
-        self._logged[name] = float(value)
+        if name in self._names or len(self._names) < MOST_INFO_NAMES:
+            self._names.add(name)
+            self._logged[name] = float(value)
+        else:
+            notify(f"run.log has had more than {MOST_INFO_NAMES} names, and further ones are not logged.")
 
     def stop(self) -> None:
         self._run.is_ended = True
@@ -106,6 +113,7 @@ class Callbacks(Observer):
         # By class, so that each finds its state after another was added or dropped.
         self.callbacks = {f"{name}#{names[:i].count(name)}": callbacks[i] for i, name in enumerate(names)}
         self.states: State = {}
+        self.surroundings = Surroundings(run.config.env.folder)
 
     def state_dict(self) -> State:
         for name, callback in self.callbacks.items():
@@ -154,7 +162,7 @@ class Callbacks(Observer):
         """A failure waits in `run.failure` until the epoch is written and the run is saved."""
         steps = self.controls.env_steps
         try:
-            with _own_generators(self.run.config, steps):
+            with _own_generators(self.run.config, steps), self.surroundings:
                 yield
         except (Exception, SystemExit) as cause:
             error = RunError.of(cause).within(f"{type(callback).__name__}.{hook} failed at step {steps:,}")
