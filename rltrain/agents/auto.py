@@ -10,7 +10,17 @@ from torch import Tensor, nn
 from rltrain.agents.base import Agent
 from rltrain.base.spec import ACTION_KINDS, Array, Batch, Metrics, Progress, Spec, Step
 from rltrain.buffers import Buffer
-from rltrain.config.fields import Amount, Fraction, Number, Positive, Resumable, Shaping, Size, at_most
+from rltrain.config.fields import (
+    Amount,
+    Fraction,
+    Number,
+    Positive,
+    Resumable,
+    Shaping,
+    Size,
+    at_most,
+    number,
+)
 from rltrain.networks import make_network
 from rltrain.networks.adam import Adam
 from rltrain.networks.categorical import LARGEST_VALUE, CategoricalCritic, Support
@@ -25,8 +35,8 @@ class AutoConfig(MemoryConfig):
 
     scale_rewards: Literal[True]  # the atoms need it
     critics: Shaping[Annotated[Size, at_most(1000)]]
-    atoms: Shaping[Annotated[Size, at_most(10_000)]]
-    curvature: Shaping[Positive]
+    atoms: Shaping[Annotated[int, number("a whole number from 2 to 10,000", 2, 10_000, whole=True)]]
+    curvature: Shaping[Annotated[Positive, at_most(20)]]
     actor_lr: Resumable[Amount]
     critic_lr: Resumable[Amount]
     temperature_lr: Resumable[Amount]

@@ -1,7 +1,7 @@
 """Proximal policy optimisation (Schulman et al., 2017)."""
 
 from collections.abc import Iterable
-from typing import Any, Generic, NamedTuple
+from typing import Annotated, Any, Generic, NamedTuple
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from rltrain.agents.base import TINY, Agent
 from rltrain.agents.returns import ReturnScale, gae
 from rltrain.base.spec import ACTION_KINDS, Array, Column, Metrics, Rows, Spec, Step
 from rltrain.buffers import Rollout
-from rltrain.config.fields import Amount, Fraction, Number, Positive, Resumable
+from rltrain.config.fields import Amount, Fraction, Number, Positive, Resumable, at_most
 from rltrain.networks import heads, make_network
 from rltrain.networks.adam import Adam
 from rltrain.networks.memory import MemoryConfig, make_memory
@@ -25,7 +25,7 @@ class PPOConfig(MemoryConfig):
     clip: Resumable[Positive]
     value_weight: Resumable[Amount]
     entropy_weight: Resumable[Amount]
-    log_std: Number
+    log_std: Annotated[Number, at_most(20)]
     reward_clip: Resumable[Positive | None] = 10
 
 

@@ -72,12 +72,29 @@ def parse(argv: Sequence[str], factory: Callable[..., Any] | None = None) -> Arg
     parser.error = refuse  # type: ignore[method-assign]
     flags = parser.parse_intermixed_args([str(argument) for argument in argv])
     flags.multirun |= "hydra.mode=MULTIRUN" in flags.overrides
-    arguments = Arguments([as_typed(override, flags.multirun) for override in flags.overrides], flags)
+    overrides = _without_params(flags.overrides, flags.multirun)
+    arguments = Arguments([as_typed(override, flags.multirun) for override in overrides], flags)
     if not flags.multirun:
         arguments = arguments.for_job(arguments.overrides)
     if factory is not None:
         arguments.overrides = ["env=gym", *arguments.overrides, f"env.id={quoted(_factory_id(factory))}"]
     return arguments
+
+
+def _without_params(overrides: list[str], multirun: bool) -> list[str]:
+    """An entry of `hydra.sweeper.params` is an override, over which the command's others win."""
+    params, others = list[str](), []
+    for override in overrides:
+        if not (match := re.fullmatch(r"\+*hydra\.sweeper\.params(?:\.([^=]+)=(.*)|=\{.*)", override)):
+            others.append(override)
+        elif not multirun:
+            raise ConfigError("hydra.sweeper.params describes a sweep. Add -m.")
+        elif match[1]:
+            params.append(match[1] + "=" + re.sub(r"^(['\"])(.*)\1$", r"\2", match[2]))
+        else:
+            mapping: Any = parse_override(as_typed(override)).value()
+            params += [f"{key}={value}" for key, value in mapping.items()]
+    return params + others
 
 
 def check_not_a_file(group: str, name: str) -> None:

@@ -183,6 +183,10 @@ def _in_plain_words(arguments: Arguments) -> Iterator[None]:
         raise ConfigError(
             "The config never ends: a file's defaults, or a ${...}, lead back to themselves."
         ) from None
+    except (AssertionError, AttributeError) as error:  # OmegaConf's answer to a key under one that is null
+        if "NoneType" not in str(error):
+            raise
+        raise ConfigError("An override sets a key under one that is null, and has none.") from None
     except MissingConfigException as error:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
         hint = suggest(name, error.options) if error.options else ""

@@ -25,10 +25,12 @@ def targets(group: str) -> dict[str, str]:
 
 
 def agents_default(name: str, key: str, otherwise: Any = None) -> Any:
-    """What a shipped agent's own file sets a key to."""
-    file, (section, key) = CONF / "agent" / f"{name}.yaml", key.split(".")
+    """What a shipped agent's file, or one that it builds on, sets a key to."""
+    file, (section, leaf) = CONF / "agent" / f"{name}.yaml", key.split(".")
     content = yaml.safe_load(file.read_text("utf-8")) if file.is_file() else {}
-    return content.get(section, {}).get(key, otherwise)
+    if leaf in content.get(section, {}):
+        return content[section][leaf]
+    return agents_default(content["defaults"][0], key, otherwise) if "defaults" in content else otherwise
 
 
 def _target(file: Path) -> str:

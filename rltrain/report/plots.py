@@ -11,13 +11,13 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
+from rltrain.config.options import agents_default
 from rltrain.report.comparison import Comparison
 from rltrain.report.groups import Group, iqm
 
 AXES = {"env_steps": "env steps", "seconds": "seconds"}
 COLORS = [colormaps["tab10"](index) for index in range(10)]
 POINTS = 400
-BASELINES = ("random", "rule")
 STYLE = {
     "text.parse_math": False,  # a user's $ is a dollar sign
     "axes.spines.top": False,
@@ -82,7 +82,8 @@ def _draw(axes: Axes, group: Group, x: str, color: tuple[float, ...], zorder: in
 
 def _is_flat(group: Group) -> bool:
     """A baseline, which is a level to beat rather than a curve."""
-    idle = group.settings["agent.name"] in BASELINES or group.settings.get("train.train_steps") == 0
+    key = "train.train_steps"
+    idle = 0 in (group.settings.get(key), agents_default(group.settings["agent.name"], key))
     return bool(group.counted) and idle
 
 

@@ -23,6 +23,8 @@ class Payments(Stateful):
         action = step.action.reshape(len(step.reward), -1) * (step.action.dtype.kind == "f")
         effort = [measure.sum(axis=1) for measure in (action, np.abs(action), np.square(action))]
         new = np.column_stack([np.ones(len(action)), *effort, step.reward])
+        if not np.isfinite(new).all():  # the learner will say that it has diverged
+            return False
         rows = np.concatenate([self.rows, new])
         self.rows, features, reward = rows[-ROWS:], rows[:, :-1], rows[:, -1]
         explained = features @ np.linalg.lstsq(features, reward, rcond=None)[0]

@@ -247,3 +247,16 @@ def test_folder_names_are_readable_and_distinct():
 def test_jobs_share_out_the_cores(monkeypatch, n_jobs, jobs, cores):
     monkeypatch.setattr(joblib, "cpu_count", lambda: 16)
     assert launchers.cores_each({"_target_": "plugin.JoblibLauncher", "n_jobs": n_jobs}, jobs) == cores
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        "+hydra.sweeper.params.seed=1,2",
+        "++hydra.sweeper.params.seed='1,2'",
+        "hydra.sweeper.params={seed:'1,2'}",
+    ],
+)
+def test_the_sweepers_params_on_the_command_line(workdir, params):
+    sweep = plan.create(parse(words("-m env=pendulum", params, TINY)))
+    assert [job.config["seed"] for job in sweep.jobs()] == [1, 2]
