@@ -21,6 +21,7 @@ class EvaluationRunner(Runner):
 
     def reset(self, seed: int) -> View:
         view = super().reset(seed)
+        self.normalizers.check_frozen()
         if self.first is None:
             self.first = (seed, seeding.opening(self))
         elif seed == self.first[0] and self.resets == 1 and seeding.opening(self) != self.first[1]:

@@ -14,11 +14,12 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import wrappers
 
+from rltrain.base.errors import ConfigError
 from rltrain.base.notices import notify
 from rltrain.base.spec import Array
 from rltrain.base.state import State, globals_preserved
 from rltrain.envs.spaces import in_shape
-from rltrain.envs.wrappers import Adapter, RewardTap, layers_of
+from rltrain.envs.wrappers import Adapter, RewardTap, layers_of, layers_of_copies
 
 # The words by which an attribute's name tells what it holds.
 WORDS = {
@@ -56,10 +57,10 @@ class Normalizer:
         is_counting = isinstance(layer, gym.ObservationWrapper | gym.RewardWrapper) and "count" in kinds
         if self.holders or (_has_moments(layer) and (named or is_counting)) or (named and "range" in kinds):
             self.holders[""] = layer
-        words = " ".join([self.name, *self.read()]).lower()
-        self.of_rewards = isinstance(layer, gym.RewardWrapper) or bool(re.search(r"reward|\bret", words))
-        self.of_observations = not self.of_rewards or bool(re.search(r"observation|\bobs?_", words))
         self.initial = self.read()
+        self.of_rewards, self.of_observations = _roles(
+            self.name, self.initial, isinstance(layer, gym.RewardWrapper)
+        )
 
     def read(self) -> State:
         return {
@@ -107,27 +108,39 @@ class Normalizer:
 
 
 class Normalizers:
-    """All those around one env. `statistics` gives what checkpoints keep, and `freeze` takes."""
+    """All those around one env. `statistics` gives what checkpoints keep, and `freeze` takes.
+
+    Where a vector env's copies have their own, the first copy's stand for all.
+    """
 
     def __init__(self, env: gym.Env) -> None:
-        layers = layers_of(env)
-        candidates = [
-            Normalizer(layer) for layer in layers[1:] if not isinstance(layer, gym.ActionWrapper | Adapter)
-        ]
-        self.all = [each for each in candidates if each.holders]
+        _check_reachable(outer := layers_of(env))
+        copies = layers_of_copies(env)
+        of_copies, around = [_among(layers) for layers in copies], _among(outer)
+        first, *others = of_copies or [[]]
+        self.all, self.of_other_copies = first + around, [each for found in others for each in found]
         self.of_observations = [each for each in self.all if each.of_observations]
-        self.shape = env.observation_space.shape or ()
+        self.shape, self.is_frozen = env.observation_space.shape or (), False
+        layers = [*copies[0], *outer[1:]] if copies else outer
         self.clip = _find_clip(self.of_observations[0], layers) if len(self.of_observations) == 1 else None
-        self.true_reward: RewardTap | None = None
-        for each in [each for each in self.all if each.of_rewards][:1]:
-            each.layer.env = self.true_reward = RewardTap(each.layer.env)
+        is_inside = bool(copies) and all(any(each.of_rewards for each in found) for found in of_copies)
+        self.taps = [tap for found in (of_copies if is_inside else [around]) if (tap := _tap(found))]
+
+    def true_rewards(self) -> Array:
+        """Since the last call, as they entered the first wrapper that scales them: one for each copy."""
+        return np.concatenate([np.ravel(tap.take()) for tap in self.taps], dtype=float)
 
     def read(self) -> list[State]:
-        return [each.read() for each in self.all]
+        return [each.read() for each in self.all + self.of_other_copies]
 
     def write(self, states: list[State]) -> None:
-        for each, values in zip(self.all, states, strict=True) if len(states) == len(self.all) else ():
-            each.write(values)
+        """What `read` gave, or the first copy's part of it, which every copy then takes."""
+        if len(states) == len(self.all):
+            by_name = {each.name: values for each, values in zip(self.all, states, strict=True)}
+            states = states + [by_name.get(each.name, {}) for each in self.of_other_copies]
+        if len(states) == len(everyone := self.all + self.of_other_copies):
+            for each, values in zip(everyone, states, strict=True):
+                each.write(values)
 
     def statistics(self) -> State | None:
         learned = [each for each in self.all if each.has_learned()]
@@ -142,16 +155,17 @@ class Normalizers:
         if observing and self.clip:
             mean, deviation = (np.resize(part, self.shape) for part in observing[0].moments())  # each frame's
             scaling = Scaling(mean, deviation, *self.clip)._asdict()
-        names = [each.name for each in self.all]
-        return {"names": names, "values": self.read(), "observed": bool(observing), "scaling": scaling}
+        names, values = [each.name for each in self.all], [each.read() for each in self.all]
+        return {"names": names, "values": values, "observed": bool(observing), "scaling": scaling}
 
     def fit(self, statistics: State) -> bool:
         return statistics["names"] == [each.name for each in self.all]
 
     def freeze(self, statistics: State | None, env: gym.Env) -> gym.Env:
         """`env`, or if it lacks the wrappers, `env` in one that does their work."""
-        if statistics and self.fit(statistics):
-            for each, values in zip(self.all, statistics["values"], strict=True):
+        if statistics and (pairs := self._matched(statistics)):
+            self.is_frozen = True
+            for each, values in pairs:
                 each.freeze(values)
         elif statistics and statistics["scaling"] and not self.of_observations:
             return wrappers.TransformObservation(env, Scaling(**statistics["scaling"]).__call__, None)
@@ -161,6 +175,55 @@ class Normalizers:
                 f"The policy was trained behind {trained}, and this env's wrappers cannot stand in for it."
             )
         return env
+
+    def _matched(self, statistics: State) -> list[tuple[Normalizer, State]]:
+        """An env for evaluation often leaves out the wrappers of rewards, which no policy sees."""
+        trained = list(zip(statistics["names"], statistics["values"], strict=True))
+        if self.fit(statistics):
+            return list(zip(self.all, statistics["values"], strict=True))
+        seen = [(name, values) for name, values in trained if _roles(name, values)[1]]
+        if [name for name, _ in seen] != [each.name for each in self.of_observations]:
+            return []
+        return [(each, values) for each, (_, values) in zip(self.of_observations, seen, strict=True)]
+
+    def check_frozen(self) -> None:
+        """For an env that scores a policy."""
+        if not self.is_frozen and (names := [x.name for x in self.of_observations if x.has_learned()]):
+            notify(
+                f"The policy is scored behind {names[0]}, with statistics that are not from its training, "
+                "so the scores mean little. Give training and evaluation the same normalising wrappers."
+            )
+
+
+def _among(layers: list[Any]) -> list[Normalizer]:
+    wrapping = [layer for layer in layers[1:] if not isinstance(layer, gym.ActionWrapper | Adapter)]
+    return [each for each in map(Normalizer, wrapping) if each.holders]
+
+
+def _roles(name: str, values: State, of_rewards: bool = False) -> tuple[bool, bool]:
+    """Whether a wrapper with these statistics scales rewards, and whether observations."""
+    words = " ".join([name, *values]).lower()
+    of_rewards = of_rewards or bool(re.search(r"reward|\bret", words))
+    return of_rewards, not of_rewards or bool(re.search(r"observation|\bobs?_", words))
+
+
+def _tap(normalizers: list[Normalizer]) -> RewardTap | None:
+    for each in normalizers:
+        if each.of_rewards:
+            each.layer.env = tap = RewardTap(each.layer.env)
+            return tap
+    return None
+
+
+def _check_reachable(layers: list[Any]) -> None:
+    if isinstance(vector := layers[0], gym.vector.AsyncVectorEnv) and any(
+        any(vector.call("has_wrapper_attr", name)) for name in ("obs_rms", "return_rms")
+    ):
+        raise ConfigError(
+            "The envs within this AsyncVectorEnv have normalising wrappers, whose statistics cannot be saved "
+            "with the policy. Name the function that makes one env, with env.num_envs=N env.workers=true, "
+            "or put gymnasium.wrappers.vector's around the vector env."
+        )
 
 
 def _find_clip(normalizer: Normalizer, layers: list[Any]) -> tuple[float, float] | None:

@@ -97,6 +97,8 @@ class Runner:
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise ConfigError(BAD_RESET)
         self.info = result[1]
+        for tap in self.normalizers.taps:  # a wrapper may take steps within a reset
+            tap.take()
         self.view = self._view(*result, None, False)
         return self.view
 
@@ -116,15 +118,15 @@ class Runner:
         self.length += 1
         if type(reward) is not float or not -LARGEST < reward < LARGEST:
             reward = _scalar(reward)
-        tap = self.normalizers.true_reward
-        self.reward, self.info = _scalar(tap.take()) if tap else reward, info
+        if type(terminated) is not bool or type(truncated) is not bool:
+            terminated, truncated = _flag(terminated, "terminated"), _flag(truncated, "truncated")
+        self.reward = _scalar(self.normalizers.true_rewards()[0]) if self.normalizers.taps else reward
+        self.info = info
         self.score += self.reward
         self.view = self._view(obs, info, self.view.obs, terminated or truncated)
         if self.codec.team:
             reward = _shares(info.get("reward", reward), self.codec.members)
-        return _new(
-            Outcome, (self.view, reward, bool(terminated), bool(truncated), numbers_in(info) if info else {})
-        )
+        return _new(Outcome, (self.view, reward, terminated, truncated, numbers_in(info) if info else {}))
 
     def prepare(self, statistics: State | None) -> None:
         """For scoring a policy: normalising wrappers get the statistics of training, and stop learning."""
@@ -191,6 +193,13 @@ def _scalar(reward: Any) -> float:
     if not abs(value) < LARGEST:
         raise RunError(f"the reward is {value}")
     return value
+
+
+def _flag(value: Any, name: str) -> bool:
+    # Any text would count as true, "False" too.
+    if type(value) is not np.bool_ and (isinstance(value, str | bytes) or np.size(value) != 1):
+        raise RunError(f"{name} is {value!r}, not true or false")
+    return bool(value[0] if isinstance(value, list | tuple) else value)
 
 
 def _shares(reward: Any, members: int) -> Array:

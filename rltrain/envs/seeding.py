@@ -14,7 +14,7 @@ from rltrain.base.spec import Array
 from rltrain.envs.infos import numbers_in
 from rltrain.envs.runner import Runner
 from rltrain.envs.surroundings import modules_of, source_has
-from rltrain.envs.wrappers import layers_of
+from rltrain.envs.wrappers import layers_of, layers_of_copies
 
 USE_THE_SEED = "Draw from self.np_random, after calling super().reset(seed=seed) in reset."
 PROBE_SEEDS = range(8)
@@ -36,14 +36,15 @@ def check_generators(env: gym.Env) -> None:
 
 def generators(env: gym.Env) -> Iterator[tuple[str, Any]]:
     """Those that the env's layers, their attributes and their modules hold."""
-    owners = [(type(layer).__name__, layer) for layer in layers_of(env)]
+    layers = [layer for each in (*layers_of_copies(env)[:1], layers_of(env)) for layer in each]
+    owners = [(type(layer).__name__, layer) for layer in layers]
     owners += [
         (f"{name}.{key}", part)
         for name, layer in owners
         for key, part in vars(layer).items()
         if not isinstance(part, gym.Env | gym.Space)
     ]
-    for module in {type(layer).__module__ for layer in layers_of(env)}:
+    for module in {type(layer).__module__ for layer in layers}:
         owners += [("the module's global", own) for own in own_modules([module])[:1]]
     for name, owner in owners:
         for key, value in getattr(owner, "__dict__", {}).items():

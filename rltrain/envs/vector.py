@@ -40,8 +40,7 @@ class VectorRunner(TrainingRunner):
         codec, before = self.codec.actions, self.view
         result: Any = self.env.step(assemble(codec.space, iter(codec.columns(actions))))
         obs, reward, terminated, truncated, self.info = result
-        tap = self.normalizers.true_reward
-        true_reward = np.asarray(tap.take(), float) if tap else reward
+        true_reward = self.normalizers.true_rewards() if self.normalizers.taps else reward
         if not np.abs(reward).max() < LARGEST:
             copy = int(np.argmin(np.abs(reward) < LARGEST))
             raise RunError(f"the reward of copy {copy} is {reward[copy]}")

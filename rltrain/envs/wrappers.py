@@ -56,6 +56,12 @@ def layers_of(env: Any) -> list[Any]:
     return [layer for layer in layers if not isinstance(layer, Shim)]
 
 
+def layers_of_copies(env: Any) -> list[list[Any]]:
+    """Those of each plain env within a `SyncVectorEnv`."""
+    inner = layers_of(env)[0]
+    return list(map(layers_of, inner.envs)) if isinstance(inner, gym.vector.SyncVectorEnv) else []
+
+
 def _wraps(layer: Any) -> bool:
     if isinstance(layer, gym.Env):
         return isinstance(layer, gym.Wrapper | Adapter)
@@ -76,7 +82,7 @@ class WithoutOptions(Shim):
 
 
 class RewardTap(Shim):
-    """Sums the rewards that pass through it."""
+    """Sums the rewards that pass through it. The sum outlasts a reset, which a vector env does in a step."""
 
     total: Any = 0.0
 
@@ -84,10 +90,6 @@ class RewardTap(Shim):
         result = self.env.step(action)
         self.total = self.total + result[1]
         return result
-
-    def reset(self, **kwargs: Any) -> Any:
-        self.total = 0.0
-        return self.env.reset(**kwargs)
 
     def take(self) -> Any:
         total, self.total = self.total, 0.0

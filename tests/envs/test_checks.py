@@ -263,3 +263,15 @@ def test_the_time_limit_is_the_one_asked_for(make):
 def test_advice_on_what_is_no_single_known_env(env, name, advice):
     with pytest.raises(ConfigError, match=advice):
         parts_of(TINY, name, env=env)
+
+
+@pytest.mark.parametrize("flag", ["False", np.zeros(2, bool)])
+def test_an_ending_that_is_not_one_flag(flag):
+    class Remote(Counter):
+        def step(self, action):
+            return self.observe(), 1.0, flag, False, {}
+
+    runner = Runner(ENV, Remote, 0)
+    runner.reset(0)
+    with pytest.raises(RunError, match=r"terminated is .*, not true or false"):
+        runner.step(np.zeros((1, 1), np.float32))

@@ -105,3 +105,38 @@ def test_wrappers_that_a_policy_cannot_apply_itself():
     pytest.importorskip("onnxscript")
     with pytest.raises(ConfigError, match="more than clipping"):
         export(run, "best")
+
+
+def copies(mode="NextStep", kind=gym.vector.SyncVectorEnv):
+    return kind([usual_chain] * 2, autoreset_mode=mode)
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
+def test_wrappers_within_the_copies_of_a_vector_env(mode):
+    run = train(f"env.kwargs.mode={mode}", env=copies)
+    assert all(990 < row[name] < 1010 for row in rows_of(run) for name in ("train/return", "eval/return"))
+    assert score_of(rltrain.load_policy(run), Paid()) == pytest.approx(summary_of(run)["best_return"])
+    resumed = rltrain.resume(interrupted(32, f"env.kwargs.mode={mode}", env=copies))
+    assert differences(run, resumed) == []
+
+
+def test_a_reward_wrapper_around_copies_that_evaluation_must_keep():
+    run = train(env=lambda: wrappers.vector.NormalizeReward(gym.vector.SyncVectorEnv([Paid] * 2)))
+    assert all(990 < row[name] < 1010 for row in rows_of(run) for name in ("train/return", "eval/return"))
+
+
+def test_wrappers_in_other_processes_are_refused():
+    with pytest.raises(ConfigError, match=r"env\.workers=true"):
+        train(env=lambda: copies(kind=gym.vector.AsyncVectorEnv))
+
+
+def only_observations():
+    return usual_chain().env.env
+
+
+def test_evaluations_env_may_leave_out_the_rewards_wrapper_but_not_bring_its_own(capsys):
+    run = train(f"eval.env.id={__name__}:only_observations", env=usual_chain)
+    assert score_of(rltrain.load_policy(run), Paid()) == pytest.approx(summary_of(run)["best_return"])
+    assert "scores mean little" not in capsys.readouterr().out
+    train(f"eval.env.id={__name__}:only_observations", env=Paid)
+    assert "is scored behind NormalizeObservation" in " ".join(capsys.readouterr().out.split())

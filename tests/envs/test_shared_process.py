@@ -7,6 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -206,6 +207,7 @@ def test_a_generator_that_no_seed_reaches(make, notice):
             return super().reset(seed=seed)
 
     assert notice in notices_of(Own)
+    assert notice in notices_of(lambda: gym.vector.SyncVectorEnv([Own] * 2))
     assert notices_of(Reseeded) == ""
 
 
