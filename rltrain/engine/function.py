@@ -14,7 +14,7 @@ from rltrain.agents.updater import Total
 from rltrain.engine.tracing.numbers import as_tensor, plain
 from rltrain.engine.tracing.record import Hopeless, Trace, Untraceable
 from rltrain.engine.tracing.recorder import Recorder
-from rltrain.engine.tracing.slots import Cell, Guards, Slot, can_be_cell, kind_of
+from rltrain.engine.tracing.slots import Guards, Slot, can_be_cell, cell_for, kind_of
 from rltrain.engine.tracing.tracer import ALONE, Cells, Tracer
 
 MOST_PATHS = 12
@@ -55,6 +55,7 @@ class Function:
         self.results: list[Tensor] = []
         self.has_users_code = False
         self.calls = self.traces = 0
+        self.replaced: str | None = None  # the name of what last outdated the traces
         self.next_check = 64  # the call at which the user's code is traced again
 
     def __call__(self) -> None:
@@ -67,10 +68,12 @@ class Function:
     def check_guards(self) -> None:
         """Drops the traces if the Python state that they took as fixed has changed."""
         if not self.guards.hold():
-            self.add_cells([slot for slot in self.guards.changed() if can_be_cell(slot, slot.read())])
+            changed = self.guards.changed()
+            self.replaced = next((slot.name for slot in changed), None)
+            self.add_cells([slot for slot in changed if can_be_cell(slot, slot.read())])
 
     def add_cells(self, slots: list[Slot]) -> None:
-        self.cells |= {slot.identity: Cell(slot, self.backend.device) for slot in slots}
+        self.cells |= {slot.identity: cell_for(slot, self.backend.device) for slot in slots}
         self.paths, self.guards = [], Guards()
         self.backend.clear()
 
@@ -145,9 +148,9 @@ class Function:
             what = f"takes more than {MOST_PATHS} different paths"
             raise Hopeless(what, "use torch.where or tensor indices", self._fork(tracer))
         if self.traces > FREE_TRACES + self.calls / CALLS_A_TRACE:
-            name = next((slot.name for slot, _ in tracer.additions), None)
+            name = next((slot.name for slot, _ in tracer.additions), self.replaced)
             what = f"keeps replacing {name or 'objects that it uses'}"
-            raise Hopeless(what, "change tensors in place", tracer.watch.line_of(name or ""))
+            raise Hopeless(what, "change its numbers and tensors in place", tracer.watch.line_of(name or ""))
         self.backend.add(tracer.trace)
         self.paths.append(tracer)
         tracer.add_guards(self.guards)
@@ -194,7 +197,7 @@ def _values(tracer: Tracer) -> list[Any]:
     values = (plain(slot.read()) for slot in tracer.watch.slots)
     return [
         torch.as_tensor(x).detach().to("cpu", torch.float64, copy=True)
-        if isinstance(x, Tensor) or kind_of(x)
+        if (not x.is_meta if isinstance(x, Tensor) else kind_of(x))
         else None
         for x in values
     ]

@@ -232,6 +232,73 @@ class WithBatchNorm(Plain):
         return self.q(F.dropout(self.norm(obs), 0.2)).amax(1)
 
 
+class InLists(Plain):
+    """Changing values in places where PyTorch reads them without an operation."""
+
+    def prepare(self):
+        self.shift, self.sums = torch.zeros(()), np.zeros(16, np.float32)
+
+    def on_cycle(self, buffer, progress):
+        self.bonus, self.column = progress.env_steps / 50, progress.env_steps // 20 % 3
+        self.shift.fill_(-progress.env_steps / 70).scale = 1 + progress.env_steps / 30
+
+    def value(self, obs):
+        q = self.q(obs)[:, [self.column, 1]] + torch.tensor([self.bonus, self.shift]) * self.shift.scale
+        torch.from_numpy(self.sums).add_(q[:, 0], alpha=0.1)
+        with torch.inference_mode():
+            best = torch.max(q[:, 0], q[:, 1]) + q.var(False)
+        noise = torch.normal(0, self.bonus + 0.1, size=(16,)) + self.tensor(self.rng.random((4, 4)).ravel())
+        return (best + noise + torch.from_numpy(self.sums)).float()
+
+
+class Accumulating(Plain):
+    """Gradients that come and go, a flag, spectral norm, and PyTorch's own arithmetic on schedules."""
+
+    def prepare(self):
+        self.q = nn.utils.spectral_norm(nn.Linear(5, 3))
+        self.optimizer = torch.optim.SGD(self.q.parameters(), 0.1)
+        self.scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(self.optimizer, 50)
+        self.waits = False
+
+    def step(self, loss):
+        loss.backward()
+        self.waits = not self.waits
+        if self.waits is False:
+            nn.utils.clip_grad_value_(self.q.parameters(), 2 / self.updates)
+            self.optimizer.step(), self.scheduler.step(), self.optimizer.zero_grad()
+
+
+class WithVmap(Plain):
+    def prepare(self):
+        self._members = torch.func.stack_module_state([nn.Linear(5, 3) for _ in range(2)])[0]
+        self._shape = nn.Linear(5, 3, device="meta")
+
+    def value(self, obs):
+        members = copy.deepcopy({name: x.detach() for name, x in self._members.items()})
+        return torch.vmap(lambda x: torch.func.functional_call(self._shape, x, obs))(members).amax((0, 2))
+
+
+class Reseeding(Plain):
+    def loss(self, error):
+        torch.manual_seed(3)  # here
+        return (error + torch.randn(16)).square().mean()
+
+
+class Uncloned(Plain):
+    def prepare(self):
+        self.old = torch.zeros(3)
+
+    def loss(self, error):
+        bias = list(self.q.parameters())[-1].detach()
+        change, self.old = (bias - self.old).sum(), bias  # here
+        return (error + change).square().mean()
+
+
+class WithFloatTensor(Plain):
+    def loss(self, error):
+        return (error + torch.FloatTensor([error.detach().mean()])).square().mean()  # here
+
+
 class WithNumPy(Plain):
     def loss(self, error):
         return (error - np.median(error.detach().cpu().numpy())).square().mean()  # here

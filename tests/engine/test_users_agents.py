@@ -26,8 +26,12 @@ TRACED = [
         agents.WithGRU,
         agents.WithBatchNorm,
     ),
+    *(agents.InLists, agents.Accumulating, agents.WithVmap),
 ]
 EAGER = {
+    agents.Reseeding: "sets a generator's state",
+    agents.Uncloned: "keep a clone",
+    agents.WithFloatTensor: "copies a tensor's values",
     agents.WithNumPy: "compute with it in torch",
     agents.WithMask: "use torch.where",
     agents.WithHistory: "changes the length of history",

@@ -2,6 +2,7 @@
 
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
@@ -12,6 +13,7 @@ from rltrain.engine.tracing.record import Untraceable, leaves, mapped
 from rltrain.engine.tracing.recorder import Recorder
 
 HOST_READS = ("numpy", "__array__", "tolist", "__repr__", "__format__")
+FROM_DATA = {"tensor": 0, "as_tensor": 0, "asarray": 0, "new_tensor": 1}  # and which argument it is
 
 
 def refuse_host_read() -> NoReturn:
@@ -40,9 +42,32 @@ class Crossings(TorchFunctionMode):
             return args[0].new_zeros((*args[0].shape, classes)).scatter_(-1, args[0][..., None], 1)
         if name == "__set__" and function == Tensor.data.__set__:  # type: ignore[attr-defined]
             return self._assign(*args)
+        if name in FROM_DATA and _holds_traced(data := (*args, kwargs.get("data"))[FROM_DATA[name]]):
+            with self.recorder.pause():
+                like = function(*mapped(numbers.plain, args), **mapped(numbers.plain, kwargs))
+            made = _from_data(data, like.dtype, like.device).view(like.shape)
+            return made if name.startswith("as") else made.clone().requires_grad_(like.requires_grad)
+        if name == "__deepcopy__" and not args[0].requires_grad:  # which would copy its storage, as bytes
+            return args[0].clone()
+        if name in ("__getitem__", "__setitem__"):
+            args = (args[0], self._index(args[1]), *args[2:])
         if any(type(leaf) is Number for leaf in leaves((args, kwargs))):
-            return _with_numbers(function, name, args, kwargs)
-        return function(*args, **kwargs)
+            return Number.__torch_function__(function, types, args, kwargs)
+        count, result = len(self.recorder.trace.calls), function(*args, **kwargs)
+        if name in ("__float__", "__int__", "__index__") and len(self.recorder.trace.calls) == count:
+            refuse_host_read()  # as `torch.FloatTensor([x])` does, unseen by the recorder
+        return result
+
+    def _index(self, index: Any) -> Any:
+        """PyTorch would read the values in a list. It takes a bare list of tensors as a tuple."""
+        if type(index) is list and all(isinstance(item, int | np.integer) for item in index):
+            index = (index,)
+        if type(index) is not tuple:
+            return index
+        return tuple(self._tensor(x) if _holds_traced(x) and type(x) is not Number else x for x in index)
+
+    def _tensor(self, data: Any) -> Tensor:
+        return self.__torch_function__(torch.tensor, (), (data,))
 
     def _assign(self, tensor: Tensor, values: Tensor) -> None:
         if (values.data_ptr(), values.shape, values.stride()) == (
@@ -56,23 +81,12 @@ class Crossings(TorchFunctionMode):
         tensor.detach().copy_(values.detach())
 
 
-def _with_numbers(function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Where torch takes only a plain number, the same is written with tensors."""
-    if name in ("tensor", "as_tensor") and type(args[0]) is Number:
-        dtype = kwargs.get("dtype") or (
-            torch.float32 if type(args[0].value) is float else args[0].tensor.dtype
-        )
-        return args[0].tensor.to(kwargs.get("device"), dtype, copy=name == "tensor")
-    floats = (x.dtype for x in leaves((args, kwargs)) if isinstance(x, Tensor) and x.is_floating_point())
-    beside = next(floats, torch.float32)
-    args, kwargs = mapped(lambda x: numbers.as_operand(x, beside), (tuple(args), kwargs))
-    if name in ("full", "full_like", "new_full") and isinstance(args[-1], Tensor):
-        return function(*args[:-1], 0.0 if args[-1].is_floating_point() else 0, **kwargs).fill_(args[-1])
-    if name.rstrip("_") in ("add", "sub", "addcmul", "addcdiv") and kwargs.keys() & {"alpha", "value"}:
-        args = (args[0], args[1] * kwargs.pop("alpha" if "alpha" in kwargs else "value"), *args[2:])
-    if name.rstrip("_") in ("clamp", "clip"):
-        first = args[0]
-        args, kwargs = mapped(
-            lambda x: first.new_full((), x) if isinstance(x, int | float) else x, (args, kwargs)
-        )
-    return function(*args, **kwargs)
+def _holds_traced(data: Any) -> bool:
+    return any(type(x) is Number or (isinstance(x, Tensor) and x is not data) for x in leaves(data))
+
+
+def _from_data(data: Any, dtype: torch.dtype, device: Any) -> Tensor:
+    """What `torch.tensor` makes of nested lists, without reading the values of the tensors in them."""
+    if type(data) in (list, tuple):
+        return torch.stack([_from_data(item, dtype, device) for item in data])
+    return numbers.as_tensor(data, device).detach().to(device, dtype)

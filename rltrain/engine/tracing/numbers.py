@@ -14,9 +14,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rltrain.engine.tracing.record import Untraceable
+from rltrain.engine.tracing.record import Untraceable, leaves, mapped
 
 UFUNCS = {"power": "pow", "equal": "eq", "invert": "bitwise_not"}  # the others have NumPy's names in torch
+METHODS = ("reshape", "flatten", "ravel", "squeeze", "sum", "mean")  # that arrays and tensors share
 
 
 def refuse(*_: Any, **__: Any) -> NoReturn:
@@ -43,6 +44,8 @@ class Number:
             return getattr(self.value, name)
         if name.startswith("_") or not hasattr(self.value, name):
             raise AttributeError(name)
+        if name in METHODS:
+            return lambda *args, **kwargs: compute(*[operator.methodcaller(name, *args, **kwargs)] * 2, self)
         refuse()
 
     def astype(self, dtype: Any) -> Any:
@@ -77,8 +80,34 @@ class Number:
         return int(self)
 
     __float__ = __array__ = __format__ = __str__ = __hash__ = __round__ = refuse
-    # It makes torch accept a number anywhere. The recorder sees the call first.
-    __torch_function__: Any = classmethod(refuse)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """Where torch takes only a plain number, the same is written with tensors."""
+        kwargs, name = kwargs or {}, getattr(function, "__name__", "").rstrip("_")
+        if name.startswith("_foreach_") and hasattr(Tensor, method := function.__name__[9:]):
+            return [
+                getattr(first, method)(*(x[i] if type(x) in (list, tuple) else x for x in args[1:]), **kwargs)
+                for i, first in enumerate(args[0])
+            ]
+        floats = (x.dtype for x in leaves((args, kwargs)) if isinstance(x, Tensor) and x.is_floating_point())
+        beside = next(floats, torch.float32)
+        args, kwargs = mapped(lambda x: as_operand(x, beside), (tuple(args), kwargs))
+        if name in ("full", "full_like", "new_full") and isinstance(args[-1], Tensor):
+            return function(*args[:-1], 0.0 if args[-1].is_floating_point() else 0, **kwargs).fill_(args[-1])
+        if name in ("add", "sub", "addcmul", "addcdiv") and kwargs.keys() & {"alpha", "value"}:
+            args = (args[0], args[1] * kwargs.pop("alpha" if "alpha" in kwargs else "value"), *args[2:])
+        if name in ("clamp", "clip"):
+            first = args[0]
+            args, kwargs = mapped(
+                lambda x: first.new_full((), x) if isinstance(x, int | float) else x, (args, kwargs)
+            )
+        if function is Tensor.normal_ or (function is torch.normal and (args[2:] or "size" in kwargs)):
+            start = int(function is Tensor.normal_)
+            given = {"mean": 0, "std": 1} | dict(zip(("mean", "std"), args[start:], strict=False))
+            mean, std = (kwargs.pop(key, value) for key, value in given.items())
+            return function(*args[:start], 0, 1, *args[start + 2 :], **kwargs).mul_(std).add_(mean)
+        return function(*args, **kwargs)
 
 
 def compute(on_values: Any, on_tensors: Any, *operands: Any) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rltrain.engine.tracing.numbers import dtype_of, plain
+from rltrain.engine.tracing.numbers import Number, as_tensor, dtype_of, plain
 
 MISSING: Any = type("Missing", (), {})()
 
@@ -174,11 +174,56 @@ class Cell:
     def store(self) -> None:
         self.slot.write(as_value(self.kind[0], self.tensor))
 
+    def stand_in(self) -> Any:
+        value = self.slot.read()
+        return self.tensor if isinstance(value, Tensor) else Number(value, self.tensor)
+
+    def writes(self, value: Any) -> list[tuple[Tensor, Tensor]]:
+        """The copies that leave `value` in the slot."""
+        return [(self.tensor, as_tensor(value, self.tensor.device))]
+
+
+class Flag(Cell):
+    """For a bool. Each value has its own traces, so the code sees a real one."""
+
+    def stand_in(self) -> Any:
+        return self.slot.read()
+
+
+class Gradient(Flag):
+    """For a `.grad` that comes and goes. The flag says whether it is there."""
+
+    def __init__(self, slot: Slot, device: torch.device) -> None:
+        self.slot, self.is_written = slot, False
+        self.tensor, self.values = torch.tensor(False, device=device), torch.zeros_like(slot.holder)
+
+    def load(self) -> bool:
+        value = self.slot.read()
+        self.tensor.fill_(value is not None)
+        if value is not None and value is not self.values:
+            self.slot.write(self.values.copy_(value.detach()))
+        return True
+
+    def store(self) -> None:
+        self.slot.write(self.values if self.tensor else None)
+
+    def writes(self, value: Any) -> list[tuple[Tensor, Tensor]]:
+        return super().writes(value is not None) + ([] if value is None else [(self.values, value)])
+
+
+def cell_for(slot: Slot, device: torch.device) -> Cell:
+    return (Gradient if slot.is_gradient else Flag if type(slot.read()) is bool else Cell)(slot, device)
+
 
 def can_be_cell(slot: Slot, value: Any) -> bool:
     """Whether a slot that now holds `value` went from one value to another of the same kind."""
-    is_fixed = slot.is_gradient or isinstance(slot.holder, tuple)
-    return not is_fixed and kind_of(value) is not None and kind_of(value) == kind_of(slot.before)
+    if slot.is_gradient:
+        return value is None
+    return (
+        not isinstance(slot.holder, tuple)
+        and kind_of(value) is not None
+        and kind_of(value) == kind_of(slot.before)
+    )
 
 
 def same_places(a: Any, b: Any) -> bool:
@@ -190,7 +235,8 @@ def kind_of(value: Any) -> Any:
     value = plain(value)
     if type(value) is Tensor:
         return None if value.is_leaf and value.requires_grad else (Tensor, value.dtype, tuple(value.shape))
-    if isinstance(value, int | float | np.ndarray | np.number) and np.asarray(value).dtype.kind in "if":
+    is_number = isinstance(value, int | float | np.ndarray | np.number)
+    if type(value) is bool or (is_number and np.asarray(value).dtype.kind in "if"):
         return type(value), dtype_of(value), np.shape(value)
     return None
 

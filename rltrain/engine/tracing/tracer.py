@@ -2,7 +2,7 @@
 
 import threading
 import traceback
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -17,7 +17,7 @@ from rltrain.engine.tracing.crossings import Crossings
 from rltrain.engine.tracing.numbers import Number
 from rltrain.engine.tracing.record import Untraceable, users_line
 from rltrain.engine.tracing.recorder import Recorder, whole
-from rltrain.engine.tracing.slots import MISSING, Cell, Guards, Slot, as_value, can_be_cell, same_places
+from rltrain.engine.tracing.slots import MISSING, Cell, Flag, Guards, Slot, as_value, can_be_cell, same_places
 from rltrain.engine.tracing.watch import ELSEWHERE, Watch
 
 # A trace puts stand-ins into shared objects, and looks for draws from the global generators.
@@ -53,6 +53,9 @@ class Tracer:
         try:
             watch.add(root, "self")
             with recorder, Crossings(recorder), torch.autograd.set_multithreading_enabled(False):
+                for cell in cells.values():
+                    if isinstance(cell, Flag):
+                        bool(cell.tensor)  # a guard
                 with watch.following():
                     function()
                 self._settle()
@@ -82,7 +85,7 @@ class Tracer:
         self.recorder.rewind()
         for slot in reversed(self.watch.slots):
             slot.restore()
-            if isinstance(slot.before, Tensor) and slot.identity in self.cells:
+            if isinstance(slot.before, Tensor) and type(self.cells.get(slot.identity)) is Cell:
                 slot.before.detach().copy_(self.cells[slot.identity].tensor)
         load_global_state(self.globals)
 
@@ -95,7 +98,7 @@ class Tracer:
         value, cell = slot.before, self.cells.get(slot.identity)
         if cell and cell.load():
             self.recorder.changing.add(cell.tensor.data_ptr())
-            return cell.tensor if isinstance(value, Tensor) else Number(value, cell.tensor)
+            return cell.stand_in()
         if isinstance(value, np.random.Generator):
             return Generator(value, self.recorder)
         return numbers.STAND_INS.get(id(value), value) if slot.is_global else value
@@ -106,13 +109,14 @@ class Tracer:
             raise Untraceable(
                 "draws from a global generator", "use self.rng or torch", self.watch.line_of("random")
             )
+        self._check_sharing()
         writes = []
         for slot in self._assigned():
             value, cell = slot.read(), self.cells.get(slot.identity)
-            if slot.is_gradient and value is not None and slot.before is not None:
+            if cell and (slot.is_gradient or can_be_cell(slot, value)):
+                writes += cell.writes(value)
+            elif slot.is_gradient and value is not None and slot.before is not None:
                 writes.append((slot.before, value))
-            elif cell and can_be_cell(slot, value):
-                writes.append((cell.tensor, numbers.as_tensor(value, cell.tensor.device)))
             elif can_be_cell(slot, value):
                 self.outdated.append(slot)
             elif slot.before is MISSING or isinstance(slot.before, int | float | str | Tensor | None):
@@ -125,6 +129,22 @@ class Tracer:
         written = {self.trace.state[number].data_ptr() for number in self.recorder.before}
         for cell in self.cells.values():
             cell.is_written |= cell.tensor.data_ptr() in written
+
+    def _check_sharing(self) -> None:
+        """A cell holds a copy, which a change in place under another name would miss."""
+        written = {_memory(self.trace.state[number]) for number in self.recorder.before}
+        tensors = [slot for slot in self.watch.slots if isinstance(slot.before, Tensor)]
+        holders = Counter(_memory(slot.before) for slot in {slot.identity: slot for slot in tensors}.values())
+        own = {_memory(cell.tensor) for cell in self.cells.values()}
+        for slot in tensors:
+            cell, value = self.cells.get(slot.identity), slot.read()
+            if type(cell) is Cell and _memory(cell.tensor) in self.recorder.numbers:
+                memories = {_memory(x) for x in (slot.before, value) if isinstance(x, Tensor)} - own
+                if memories & written or (
+                    _memory(cell.tensor) in written and holders[_memory(slot.before)] > 1
+                ):
+                    what = f"keeps in {slot.name} a tensor that changes in place under another name"
+                    raise Untraceable(what, "keep a clone", self.watch.line_of(slot.name))
 
     def _assigned(self) -> list[Slot]:
         slots = list(self.watch.slots)
@@ -165,6 +185,10 @@ class Tracer:
     def _replaces(self, slot: Slot) -> Untraceable:
         remedy = f"keep only numbers and tensors there, or {ELSEWHERE}"
         return Untraceable(f"replaces {slot.name}", remedy, self.watch.line_of(slot.name))
+
+
+def _memory(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided else id(tensor)
 
 
 def _global_draws() -> Any:

@@ -6,6 +6,7 @@ to, from the root and from the globals of the user's modules.
 
 import dis
 import gc
+import math
 import sys
 import types
 from collections import defaultdict, deque
@@ -15,7 +16,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from torch import Tensor
+from torch import Generator, Tensor
+from torch.nn import Module
 
 from rltrain.engine.tracing import numbers
 from rltrain.engine.tracing.crossings import refuse_host_read
@@ -26,6 +28,9 @@ LARGEST_CONTAINER, LARGEST_ARRAY = 2000, 1 << 22  # items and bytes; they are ch
 PURE = ("builtins", "math", "operator", "itertools")  # besides the trusted modules
 IMPURE = ("print", "open", "input", "exec")
 HOST_READS = [f"{kind}.{name}" for kind in ("Tensor", "Parameter") for name in ("numpy", "tolist")]
+RESEEDS = ("manual_seed", "seed", "set_state")
+# PyTorch's modules that compute with the numbers they are given.
+CALCULATORS = ("torch.optim.lr_scheduler", "torch.nn.utils.clip_grad")
 REFLECTION = {"getattr", "setattr", "vars", "__dict__"}
 HIDDEN_STATE = (Iterator, np.random.RandomState, np.random.BitGenerator, bytearray)
 CONTAINERS = (dict, list, deque, set)
@@ -93,6 +98,7 @@ class Watch:
                 self._watch(Slot(value, key, name))
         if isinstance(value, Tensor):
             self.tensors.append((value, value.data))
+            self._add_namespace(vars(value))
             for key in ("requires_grad", "grad") if value.is_leaf and value.is_floating_point() else ():
                 self._watch(Slot(value, key, name, attribute=True))
         elif isinstance(value, types.FunctionType):
@@ -149,6 +155,8 @@ class Watch:
             self.importing = None if event == "return" and frame is self.importing else self.importing
         elif event == "call" and not self.recorder.paused:
             self._enter(frame)
+        elif event == "c_call" and argument.__name__ in RESEEDS and isinstance(argument.__self__, Generator):
+            raise Untraceable("sets a generator's state", "draw once and use the numbers again")
         elif event == "c_call" and frame in self.frames and not _is_pure(argument):
             name = argument.__qualname__
             if name in HOST_READS:  # even in a backward pass, where no mode sees it
@@ -164,6 +172,8 @@ class Watch:
             return
         if is_users(module) or (frame.f_back in self.frames and not is_trusted(module)):
             self.frames.add(frame)
+        if code is Module.__setattr__.__code__:  # PyTorch's own hooks compute the names that they set
+            self._use({frame.f_locals["name"]})
         if id(code) in self.seen or module.startswith("rltrain.engine."):
             return
         self.seen[id(code)] = code
@@ -172,6 +182,13 @@ class Watch:
         with self.recorder.pause():
             if is_users(module):
                 self._enter_users(frame, names)
+            if is_users(module) or module in CALCULATORS:
+                self._accept_numbers(frame.f_globals, names)
+        self._use(names)
+
+    def _use(self, names: set[str]) -> None:
+        self.names |= names
+        with self.recorder.pause():
             for name in sorted(names & self.unread.keys()):
                 for slot in self.unread.pop(name):
                     self._when_used(slot)
@@ -179,12 +196,18 @@ class Watch:
     def _enter_users(self, frame: types.FrameType, names: set[str]) -> None:
         self.users_code.append(frame.f_code)
         self._add_namespace(frame.f_globals)
-        if "float" in names and "float" not in frame.f_globals:
-            self.slots.append(slot := Slot(frame.f_globals, "float", "float"))
-            slot.shown = frame.f_globals["float"] = numbers.FLOAT
         if names & REFLECTION and not self.reflects:
             self.reflects = True
-            names |= self.unread.keys()
+            for key in list(self.unread):
+                for slot in self.unread.pop(key, ()):
+                    self._when_used(slot)
+
+    def _accept_numbers(self, namespace: dict[str, Any], names: set[str]) -> None:
+        if "float" in names and "float" not in namespace:
+            self.slots.append(slot := Slot(namespace, "float", "float"))
+            slot.shown = namespace["float"] = numbers.FLOAT
+        if "math" in names and namespace.get("math") is math and id(namespace) not in self.seen:
+            self._watch(Slot(namespace, "math", "math"))
 
 
 def _is_attribute(slot: Slot) -> bool:

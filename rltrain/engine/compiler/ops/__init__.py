@@ -39,10 +39,14 @@ def apply_rule(rules: dict[str, Any], call: Call, args: Any, kwargs: dict[str, A
 def simplify(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """For the recorder."""
     has_rule = _name(op) in RULES or _name(op) in products(False)
+    is_composite = op.has_kernel_for_dispatch_key(COMPOSITE)
+    # In inference mode, forms such as `max(x, y)` and `var(x, False)` arrive whole. No rule knows them.
+    if has_rule and is_composite and not op.has_kernel_for_dispatch_key(torch.DispatchKey.CPU):
+        return op.decompose(*args, **kwargs)
     if has_rule or op.is_view or torch.Tag.nondeterministic_seeded in op.tags:
         return NotImplemented
     result = rewrites.rewrite(op, args, kwargs)
-    if result is NotImplemented and op.has_kernel_for_dispatch_key(COMPOSITE):
+    if result is NotImplemented and is_composite:
         return op.decompose(*args, **kwargs)
     return result
 
