@@ -102,8 +102,8 @@ class Number:
             args, kwargs = mapped(
                 lambda x: first.new_full((), x) if isinstance(x, int | float) else x, (args, kwargs)
             )
-        if function is Tensor.normal_ or (function is torch.normal and (args[2:] or "size" in kwargs)):
-            start = int(function is Tensor.normal_)
+        start = int(function is Tensor.normal_)  # of the mean and the deviation
+        if start or (name == "normal" and (args[2:] or "size" in kwargs)):
             given = {"mean": 0, "std": 1} | dict(zip(("mean", "std"), args[start:], strict=False))
             mean, std = (kwargs.pop(key, value) for key, value in given.items())
             return function(*args[:start], 0, 1, *args[start + 2 :], **kwargs).mul_(std).add_(mean)
