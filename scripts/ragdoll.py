@@ -23,7 +23,7 @@ def gait(env: gym.Env, policy: Any, seed: int) -> tuple[float, float, int]:
         done = terminated or truncated
     leads = [info["feet_apart"] > 0 for info in infos if abs(info["feet_apart"]) > AHEAD]
     upright = sum(info["head_height"] > UPRIGHT for info in infos) / 450
-    return infos[-1]["distance"], upright, np.count_nonzero(np.diff(leads))
+    return infos[-1]["distance"], upright, int(np.diff(leads).sum())
 
 
 def main() -> None:

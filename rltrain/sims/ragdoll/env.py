@@ -19,9 +19,9 @@ ITERATIONS = (30, 10)  # of Box2D's solver, for velocities and positions
 STRIDE = 16  # steps; the clock's period, in which each foot should lead once
 PAID_SPEED, STEP_LENGTH = 1.2, 0.5  # m/s and m; paid for any speed, it would skip
 FALLEN, UPRIGHT, TALL = 1.0, 1.4, 1.6  # heights of the head
-AHEAD = np.array([0.5, 1.0, 1.5, 2.0])  # where it sees the ground's height
+AHEAD = np.array([0, 0.5, 1.0, 1.5, 2.0])  # where it sees the ground's height
 FEET, HANDS = ("left foot", "right foot"), ("left hand", "right hand")
-OBSERVED = 2 * len(MOTORS) + len(AHEAD) + 17
+OBSERVED = 2 * len(MOTORS) + len(AHEAD) + 16
 
 
 class Ragdoll(gym.Env, EzPickle):
@@ -124,7 +124,7 @@ class Ragdoll(gym.Env, EzPickle):
     def _sense(self) -> tuple[Array, dict[str, float]]:
         chest, head = self.bodies["chest"], self.bodies["head"].position
         (self.x, y), (left, right) = chest.position, (self.bodies[name].position for name in FEET)
-        floor, *ahead = self.ground.height([self.x, *(self.x + AHEAD)]).tolist()
+        floor, *ahead = self.ground.height(self.x + AHEAD).tolist()
         info = {
             "distance": self.x - self.first_x,
             "head_height": head.y - floor,
