@@ -11,6 +11,7 @@ agent:
   hidden: [128, 128]
   layer_norm: true
   gamma: 0.995
+  n_step: 2
   lr_decay_steps: 300000
   lr_end_factor: 0.3
   scale_rewards: true

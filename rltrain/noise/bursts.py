@@ -29,17 +29,18 @@ class Bursts(Noise):
 
     config: BurstsConfig
     config_class = BurstsConfig
-    saved = (*Noise.saved, "epsilon", "share", "held", "left")
+    saved = (*Noise.saved, "epsilon", "share", "greedy", "held", "left")
 
     def __init__(self, spec: Spec, config: BurstsConfig, policy: Policy, rng: np.random.Generator) -> None:
         super().__init__(spec, config, policy, rng)
         self.epsilon = config.epsilon_start
         self.share = 0.0  # of steps in bursts
+        self.greedy = False
         self.held = random_actions(spec, spec.streams, None, rng)
         self.left = np.zeros(spec.streams, np.int64)  # steps of each stream's burst
 
     def act(self, policy: Policy, obs: Array, mask: Array | None) -> tuple[Array, Extras]:
-        action = policy.act(obs, mask) if self.spec.discrete else policy.sample(obs, mask, self.rng)
+        action = policy.act(obs, mask) if self.greedy else policy.sample(obs, mask, self.rng)
         if self.spec.choices:
             chosen = self.indices(action)
             if (slips := self.rng.random(chosen.shape) < self.epsilon).any():
@@ -68,6 +69,9 @@ class Bursts(Noise):
 
     def on_reset(self, rows: Array) -> None:
         self.left[rows] = 0
+        # Drawn choices wander where the critic is indifferent. Greedy ones finish what takes many exact steps.
+        if self.spec.discrete and 0 in rows:
+            self.greedy = not self.greedy
 
     def on_cycle(self, policy: Policy, buffer: Buffer, progress: Progress) -> None:
         config = self.config

@@ -33,3 +33,29 @@ def test_a_finished_run_is_reused_unless_its_settings_differ(board, workdir):
     assert board.scored(row, 0, folder) == first
     with pytest.raises(SystemExit, match=r"another agent\.gamma"):
         board.scored(board.Row(f"{row.arguments} agent.gamma=0.5", episodes=2), 0, folder)
+
+
+def test_autos_row_shows_every_seed_and_a_missed_goal(board, workdir):
+    import scoreboard_auto as auto
+
+    page, task = workdir / "scores.md", auto.TUNED_ON["Hopper"]
+    page.write_text("".join(f"Text\n\n{header}\n" for header in auto.HEADERS) + "End\n", "utf-8")
+    for seed, mean in enumerate((3500, 900, 3000)):
+        (workdir / f"auto-{seed}.json").write_text(json.dumps({"mean": mean, "cpu_seconds": 300}))
+    (workdir / "sb3-0.json").write_text(json.dumps({"mean": 412.5, "env_steps": 30_000}))
+    auto.rewrite(page, "Hopper", auto.line(task, workdir))
+    auto.rewrite(page, "Ant", auto.line(auto.TUNED_ON["Ant"], workdir / "none"))
+    text = page.read_text("utf-8")
+    assert "| **3,000** | 3,500; 900; 3,000 | 300 | 412.5 after 30k steps | 3,300: missed |" in text
+    assert text.count("| unmeasured |  |  |") == len(auto.TUNED_ON) - 1 and text.endswith("|\n\nEnd\n")
+
+
+@pytest.mark.parametrize("name", ["Battery", "Reactor", "Pump"])
+def test_each_examples_rule_beats_chance(board, monkeypatch, name):
+    import scoreboard_auto as auto
+
+    monkeypatch.chdir(board.ROOT)
+    env, rule = auto.make(task := auto.HELD_OUT[name]), auto.locate(task.env.replace(f":{name}", ":rule"))
+    env.action_space.seed(0)
+    chance = auto.mean_return(lambda _: env.action_space.sample(), env, range(3))
+    assert auto.mean_return(rule, env, range(3)) > chance
