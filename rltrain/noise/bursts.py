@@ -69,7 +69,7 @@ class Bursts(Noise):
 
     def on_reset(self, rows: Array) -> None:
         self.left[rows] = 0
-        # Drawn choices wander where the critic is indifferent. Greedy ones finish what takes many exact steps.
+        # Drawn choices wander where the critic is indifferent; greedy ones finish what needs exact steps.
         if self.spec.discrete and 0 in rows:
             self.greedy = not self.greedy
 
