@@ -15,10 +15,12 @@ from rltrain.runs.folder import RunFolder
 UNSEEN_SEED = 1_000_000  # far from the seeds that pick the best checkpoint
 
 
-def at_least(lowest: int) -> Callable[[str], int]:
+def at_least(lowest: int, limit: int | None = None) -> Callable[[str], int]:
     def whole_number(text: str) -> int:
         if not text.isdigit() or int(text) < lowest:
             raise argparse.ArgumentTypeError(f"must be a whole number, {lowest} or more")
+        if limit and int(text) > limit:
+            raise argparse.ArgumentTypeError(f"is beyond the limit of {limit:,}")
         return int(text)
 
     return whole_number
@@ -34,7 +36,9 @@ def policy_parser(command: str, description: str, episodes: int) -> Parser:
     parser.add_argument(
         "--checkpoint", default="best", help="best (default), last, or a kept one such as epoch-20"
     )
-    parser.add_argument("--episodes", type=at_least(1), default=episodes, help="default: %(default)s")
+    parser.add_argument(
+        "--episodes", type=at_least(1, 1_000_000), default=episodes, help="default: %(default)s"
+    )
     parser.add_argument(
         "--seed",
         type=at_least(0),

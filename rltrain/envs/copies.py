@@ -10,7 +10,7 @@ from gymnasium.spaces import Box
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 
-from rltrain.base.errors import ConfigError
+from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.notices import notify
 from rltrain.base.spec import Array
 from rltrain.config.env import EnvConfig
@@ -67,8 +67,9 @@ class Copies(Adapter):
             raise ConfigError("A vector env's step must return (obs, rewards, terminated, truncated, info).")
         obs, reward, terminated, truncated, info = result
         # Copied, since the env may write to its own at a reset or the next step.
-        reward = np.array(reward, float).reshape(self.count)
-        terminated, truncated = np.array([terminated, truncated], bool).reshape(2, self.count)
+        reward = self._column(np.array(reward, float), "rewards")
+        terminated = self._column(np.array(terminated, bool), "terminated")
+        truncated = self._column(np.array(truncated, bool), "truncated")
         if not isinstance(info, dict):
             raise ConfigError("A vector env's info must be one dict. Leave out the DictInfoToList wrapper.")
         self.final = None
@@ -82,6 +83,13 @@ class Copies(Adapter):
                     self._final_obs(obs, info, ended, terminated), info.get("final_info", info)
                 )
         return obs, reward, terminated, truncated, info
+
+    def _column(self, values: Array, name: str) -> Array:
+        if values.size == self.count:
+            return values.reshape(self.count)
+        if values.dtype == bool and not values.ndim:  # as for a time limit that all copies share
+            return np.full(self.count, values)
+        raise RunError(f"its {name} have shape {values.shape}, and it has {self.count} copies")
 
     def rows(self, obs: Any, index: Any) -> Any:
         space = self.encoded_space

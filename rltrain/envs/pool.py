@@ -116,6 +116,7 @@ class EnvPool:
             for index, reply in enumerate(replies)
         ]
         self.hosts[0].ask("check_first_reset")
+        self.hosts[0].ask("watch_precision")
         if self.description.get("by_name") and self.hosts[0].ask("offers_masks") is True:
             self.config.action_mask = True  # they are obeyed anyway, and so an exported file takes them
         return views

@@ -21,6 +21,7 @@ from rltrain.envs.masks import JointMask
 from rltrain.envs.members import make_codec
 from rltrain.envs.normalizers import Normalizers
 from rltrain.envs.parallel import is_parallel
+from rltrain.envs.precision import Precision
 from rltrain.envs.spaces import Description, first_not_finite
 
 LARGEST = 3e38  # what float32 holds
@@ -132,6 +133,20 @@ class Runner:
         """For scoring a policy: normalising wrappers get the statistics of training, and stop learning."""
         self.rewind()
         self.env = self.normalizers.freeze(statistics, self.env)
+
+    def watch_precision(self) -> None:
+        """Stands in for `_view` for some steps, so that the later ones pay nothing."""
+        view, precision = self._view, Precision(self.codec)
+
+        def watching(raw: Any, *rest: Any) -> View:
+            result = view(raw, *rest)
+            precision.add(raw)
+            if not precision.left:
+                del self._view
+            return result
+
+        if not self.has_names:
+            self._view = watching  # type: ignore[method-assign, assignment]
 
     def close(self) -> None:
         try:

@@ -12,7 +12,7 @@ import gymnasium as gym
 import torch
 
 from rltrain.base.imports import imported_by, own_modules, working_folder
-from rltrain.envs.wrappers import Shim, StepResult, layers_of
+from rltrain.envs.wrappers import Shim, StepResult, layers_of, layers_of_copies
 
 
 class Surroundings:
@@ -95,7 +95,7 @@ def source_has(module: ModuleType, pattern: str) -> bool:
 
 def _may_use_torch(env: gym.Env) -> bool:
     """By what its code imports: watching the generator would cost every env microseconds a step."""
-    names = modules_of(env)
+    names = modules_of(env).union(*(modules_of(layers[-1]) for layers in layers_of_copies(env)[:1]))
     own = own_modules(names)
     modules = [*own, *filter(None, map(sys.modules.get, names))]
     imported = {name.partition(".")[0] for module in modules for name in imported_by(module)}

@@ -11,6 +11,7 @@ import rltrain
 from rltrain.base import notices
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.spec import Progress
+from rltrain.envs import precision
 from rltrain.envs.actions import action_codec
 from rltrain.envs.agreement import difference
 from rltrain.envs.codec import Codec
@@ -275,3 +276,22 @@ def test_an_ending_that_is_not_one_flag(flag):
     runner.reset(0)
     with pytest.raises(RunError, match=r"terminated is .*, not true or false"):
         runner.step(np.zeros((1, 1), np.float32))
+
+
+@pytest.mark.parametrize("copies", [False, True])
+@pytest.mark.parametrize(("change", "is_lost"), [(1e-9, True), (1e-3, False), (1e-15, False)])
+def test_a_reading_that_float32_flattens_gets_a_notice(change, is_lost, copies, monkeypatch):
+    class Fine(Counter):
+        observation_space = Dict(a=Discrete(2), b=Box(0, 99, (2,), np.float64))
+
+        def observe(self):
+            return {"a": 0, "b": np.array([self.t, 1 + change * (self.t % 2)])}
+
+    monkeypatch.setattr(precision, "WATCHED_STEPS", 5)
+    said = []
+    with notices.channel(said.append):
+        parts = parts_of(TINY, env=(lambda: gym.vector.SyncVectorEnv([Fine] * 2)) if copies else Fine)
+        parts.collector.collect(parts.policy, Progress())
+    assert [text[:57] for text in said] == [
+        "Feature 3 of the observation is too large for its changes"
+    ] * is_lost

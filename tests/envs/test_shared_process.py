@@ -152,6 +152,14 @@ def test_an_env_that_draws_from_torch():
     assert [name for name in found if not any(word in name for word in ("globals", "best", "eval"))] == []
 
 
+def test_copies_that_draw_from_torch_are_not_disturbed_by_evaluation():
+    def copies():
+        return gym.vector.SyncVectorEnv([Torchy] * 2)
+
+    found = differences(*(train(f"eval.episodes={count}", env=copies) for count in (1, 2)))
+    assert [name for name in found if not any(word in name for word in ("best", "eval"))] == []
+
+
 class Noisy(Counter):
     def observe(self):
         return np.float32([np.random.random()])

@@ -236,3 +236,19 @@ def test_failures():
 def test_what_cannot_apply_to_one_copy(key):
     with pytest.raises(ConfigError, match=f"env.{key.partition('=')[0]} cannot"):
         train("agent=dqn", f"env.{key}", env=Clocks)
+
+
+def test_a_flag_may_serve_all_copies_and_a_reward_may_not():
+    class Loose(Clocks):
+        def step(self, actions):
+            obs, reward, terminated, truncated, info = super().step(actions)
+            return obs, reward[:, None], (terminated | truncated)[:, None], False, info
+
+    class Summed(Clocks):
+        def step(self, actions):
+            obs, reward, *rest = super().step(actions)
+            return obs, reward.sum(), *rest
+
+    assert rows_of(train("agent=dqn", env=Loose))[-1]["eval/episode_length"] == 2
+    with pytest.raises(RunError, match=r"its rewards have shape \(\), and it has 4 copies"):
+        train("agent=dqn eval.episodes=0", env=Summed)

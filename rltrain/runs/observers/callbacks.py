@@ -88,6 +88,8 @@ class Controls:
     def log(self, name: str, value: float) -> None:
         if not isinstance(name, str) or not name.strip() or not name.isprintable():
             raise ValueError(f"run.log needs a name on one line, not {name!r}")
+        if name.lstrip()[0] in "=+-@":
+            raise ValueError(f"a spreadsheet would take {name} for a formula. Choose another name")
         if name in self._taken:
             raise ValueError(f"{name} is one of rltrain's own metrics. Choose another name")
         if name in self._names or len(self._names) < MOST_INFO_NAMES:
