@@ -78,9 +78,7 @@ class Auto(Agent):
         self.temperature_optimizer = Adam(self.log_temperature, config.temperature_lr)
         self.terminates = torch.zeros(())  # 1 once an episode has
         self.episode_length = math.inf
-        self.discount_power = torch.ones(
-            ()
-        )  # turns replay's powers of `config.gamma` into those of `current_gamma`
+        self.discount_power = torch.ones(())  # takes replay's discounts to `current_gamma`
 
     def policy(self) -> Policy:
         policy = self.space.policy(self.normalizer, self.actor)
@@ -95,14 +93,9 @@ class Auto(Agent):
     @property
     def current_gamma(self) -> float:
         """Where only the clock ends episodes, it looks as far ahead as they last."""
-        longest = self.config.longest_horizon
-        if (
-            longest is None
-            or self.episode_length == math.inf
-            or self.terminates
-            or not 0 < self.config.gamma < 1
-        ):
-            return self.config.gamma
+        gamma, longest = self.config.gamma, self.config.longest_horizon
+        if longest is None or self.episode_length == math.inf or self.terminates or not 0 < gamma < 1:
+            return gamma
         return 1 - 1 / max(2, min(self.episode_length, longest))
 
     def on_cycle(self, buffer: Buffer, progress: Progress) -> None:
@@ -124,9 +117,7 @@ class Auto(Agent):
             next_action = self.space.sample(self.actor(next_obs), batch.noise[0], batch.next_mask)
             values = self.soft_values(self.target_critics, next_obs, next_action)
             # Where an episode can end, overrating an action is fatal. Elsewhere caution only slows learning.
-            next_value = torch.lerp(
-                values.mean(dim=0), values.amin(dim=0), self.config.pessimism * self.terminates
-            )
+            next_value = values.mean(dim=0).lerp(values.amin(dim=0), self.config.pessimism * self.terminates)
             target = batch.reward + batch.discount**self.discount_power * next_value
         metrics, td_error = self.fit_critics(obs, batch.action, target, batch.weight)
         if self.updates % self.config.actor_every == 0:
@@ -177,9 +168,8 @@ class Auto(Agent):
                 goal = space.log_softmax(torch.stack(each).mean(dim=0) / log_temperature[1].exp(), mask)
             entropy = space.cross_entropy(goal, goal).mean()
             loss = loss + space.cross_entropy(goal, action.log_chances).mean()
-            surplus = surplus + log_temperature[1] * (
-                entropy - config.choice_entropy * space.most_entropy(mask)
-            )
+            wanted = config.choice_entropy * space.most_entropy(mask)
+            surplus = surplus + log_temperature[1] * (entropy - wanted)
             metrics |= {"train/choice_entropy": entropy}
         self.actor_optimizer.minimize(loss)
         self.temperature_optimizer.minimize(surplus)

@@ -148,7 +148,7 @@ class Progress(Stateful):
     epochs: int = 0
     learning_epochs: int = 0  # those that ended after the warm-up
     cycle: int = 0  # within the epoch
-    paid_at: int | None = None  # the env step by which a reward first depended on the state
+    paid_at: int | None = None  # the env step of the first reward that was more than a constant or a cost
 
     saved = ("env_steps", "episodes", "epochs", "learning_epochs", "cycle", "paid_at")
 

@@ -1,23 +1,25 @@
 """A command that names no agent gets DDPG, as it always did, or `auto` where DDPG cannot serve."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
+import yaml
 from omegaconf import DictConfig
 
 from rltrain.base.errors import Unserved
-from rltrain.config.arguments import Arguments
+from rltrain.config.arguments import CONF, Arguments
 from rltrain.config.keys import parse_override
 
 T = TypeVar("T")
 
 
 def or_else_auto(start: Callable[[Arguments], T], arguments: Arguments) -> T:
-    try:
+    if _names_one(arguments):
         return start(arguments)
-    except Unserved:
-        if _names_one(arguments):
-            raise
+    if not _keys(arguments) & (_agent_keys("auto") - _agent_keys("base") - _agent_keys("ddpg")):
+        with suppress(Unserved):
+            return start(arguments)
     return start(Arguments(["agent=auto", *arguments.overrides], arguments.flags))
 
 
@@ -30,7 +32,15 @@ def advice(composed: DictConfig, arguments: Arguments) -> str | None:
 
 def _names_one(arguments: Arguments) -> bool:
     """A config file of the user's does too."""
-    keys = {parse_override(override).key_or_group for override in arguments.overrides}
-    return bool(
-        keys & {"agent", "agent._target_"} or arguments.flags.config_name or arguments.flags.config_path
-    )
+    flags = arguments.flags
+    return bool(_keys(arguments) & {"agent", "agent._target_"} or flags.config_name or flags.config_path)
+
+
+def _keys(arguments: Arguments) -> set[str]:
+    return {each.key_or_group for each in map(parse_override, arguments.overrides)}
+
+
+def _agent_keys(name: str) -> set[str]:
+    return {
+        f"agent.{key}" for key in yaml.safe_load((CONF / f"agent/{name}.yaml").read_text("utf-8"))["agent"]
+    }

@@ -15,13 +15,13 @@ class Payments(Stateful):
     saved = ("rows",)
 
     def __init__(self) -> None:
-        self.rows = np.zeros((0, 5))  # a constant, three measures of effort, and the reward
+        self.rows = np.zeros((0, 4))  # a constant, two measures of effort, and the reward
 
     def found_in(self, step: Step) -> bool:
         if step.reward[step.terminated].any():  # ending a stream of rewards changes the return too
             return True
         action = step.action.reshape(len(step.reward), -1) * (step.action.dtype.kind == "f")
-        effort = [measure.sum(axis=1) for measure in (action, np.abs(action), np.square(action))]
+        effort = [measure.sum(axis=1) for measure in (np.abs(action), np.square(action))]
         new = np.column_stack([np.ones(len(action)), *effort, step.reward])
         if not np.isfinite(new).all():  # the learner will say that it has diverged
             return False

@@ -10,7 +10,7 @@ SMOOTHING = 4  # epochs
 LEAST_GAIN = 0.01  # of the best score or of the gain so far, whichever is less
 EXTRA_SHARE = 0.5  # of the steps up to the last improvement; late ones come slowly
 UNPAID_PATIENCES = 4
-UNPAID = "The env has paid nothing yet: no reward has depended on the state."
+UNPAID = "The env has paid nothing yet: every reward was a constant, or a cost of effort."
 
 
 class Plateau(Stateful):

@@ -93,6 +93,7 @@ def test_without_an_agent_it_serves_what_ddpg_cannot(workdir, capsys):
     assert "agent=auto usually" not in capsys.readouterr().out
     assert summary_of(train("env=MountainCarContinuous-v0"))["agent"] == "ddpg"
     assert capsys.readouterr().out.count("agent=auto usually") == 1
+    assert summary_of(train("env=pendulum agent.atoms=5 train.epochs=1"))["agent"] == "auto"
     with pytest.raises(ConfigError, match="Use agent=auto"):
         train("agent=ddpg env=cartpole")
 

@@ -52,12 +52,13 @@ def test_a_collapse_is_not_called_a_plateau_but_noise_is():
         (lambda a, s: 0 * s, True, False),
         (lambda a, s: 0 * s - 1, False, False),
         (lambda a, s: 0 * s - 1, True, True),
-        (lambda a, s: -1e6 * ((a + 1) ** 2).sum(axis=1) - 3, False, False),
+        (lambda a, s: -1e6 * (a**2).sum(axis=1) - 3, False, False),
+        (lambda a, s: -((a - 0.5) ** 2).sum(axis=1), False, True),
         (lambda a, s: 1e-6 * s, False, True),
         (lambda a, s: (s == s.max()) - 0.1 * (a**2).sum(axis=1), False, True),
     ],
 )
-def test_only_a_reward_that_depends_on_the_state_is_a_payment(reward, ends, paid):
+def test_a_constant_or_a_cost_of_effort_is_no_payment(reward, ends, paid):
     rng = np.random.default_rng(0)
     action, state, last = rng.uniform(-1, 1, (50, 2)).astype(np.float32), rng.random(50), np.arange(50) == 49
     step = Step(None, state, action, reward(action, state).astype(np.float32), state, last & ends, last)
