@@ -102,7 +102,9 @@ class Engine:
         self.is_rehearsing, reasons = True, list[Untraceable]()
         try:
             buffer = _made_up_buffer(agent)
-            for _ in range(REHEARSED_UPDATES):
+            for done in range(REHEARSED_UPDATES):
+                if done - len(reasons) == 2:  # enough to trace a path twice, or two of them
+                    break
                 try:
                     with globals_preserved():
                         self.learn(buffer, 1)

@@ -1,5 +1,6 @@
 """Records PyTorch's operations, backward passes included, as they run on real tensors."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -37,7 +38,16 @@ class Recorder(TorchDispatchMode):
         return False  # skipping it imports it, which takes seconds
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        watch = sys.getprofile()  # nothing of the user's runs below, and watching it would double the time
+        if not callable(watch):
+            return self._dispatch(op, args, kwargs or {})
+        sys.setprofile(None)
+        try:
+            return self._dispatch(op, args, kwargs or {})
+        finally:
+            sys.setprofile(watch)
+
+    def _dispatch(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if self.paused or op.namespace == "profiler" or op.overloadpacket in ABOUT_TYPES:
             return op(*args, **kwargs)
         with self:
