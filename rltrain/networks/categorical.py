@@ -13,7 +13,7 @@ from rltrain.networks.distributions import Actions
 
 LARGEST_VALUE = 10.0
 BLUR = 0.75  # of a label, in steps between atoms
-ADVANTAGE_SCALE = 0.03  # choices differ by much less than states do
+ADVANTAGE_SCALE = 0.1  # choices differ by much less than states do
 
 
 class Support(nn.Module):
