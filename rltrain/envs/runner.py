@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -116,6 +116,8 @@ class Runner:
         if result is None or len(result) != 5:
             raise ConfigError(BAD_STEP)
         obs, reward, terminated, truncated, info = result
+        if type(info) is not dict and info is not None and not isinstance(info, Mapping):
+            raise RunError(f"info is a {type(info).__name__}, not a dict")
         self.length += 1
         if type(reward) is not float or not -LARGEST < reward < LARGEST:
             reward = _scalar(reward)
@@ -211,10 +213,11 @@ def _scalar(reward: Any) -> float:
 
 
 def _flag(value: Any, name: str) -> bool:
-    # Any text would count as true, "False" too.
-    if type(value) is not np.bool_ and (isinstance(value, str | bytes) or np.size(value) != 1):
+    # Any text would count as true, "False" too, and so would a reward that was returned in its place.
+    flag = value[0] if isinstance(value, list | tuple) and len(value) == 1 else value
+    if type(flag) is not np.bool_ and (np.size(flag) != 1 or flag not in (0, 1, None)):
         raise RunError(f"{name} is {value!r}, not true or false")
-    return bool(value[0] if isinstance(value, list | tuple) else value)
+    return bool(flag)
 
 
 def _shares(reward: Any, members: int) -> Array:
