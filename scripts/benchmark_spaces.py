@@ -60,9 +60,13 @@ class CartPoles(CartPoleVectorEnv):
         return state.T.astype(np.float32), reward, terminated, truncated, {"final_obs": final}
 
 
-def ours(overrides: str, env: Any, cycles: int) -> Turn:
+def loop_of(overrides: str, env: Any) -> Loop:
     arguments = parse(f"{overrides} device=cpu eval.episodes=0".split(), env)
-    loop = Loop(registry.build(compose.to_config(compose.compose(arguments), arguments), env))
+    return Loop(registry.build(compose.to_config(compose.compose(arguments), arguments), env))
+
+
+def ours(overrides: str, env: Any, cycles: int) -> Turn:
+    loop = loop_of(overrides, env)
 
     def turn() -> int:
         for _ in range(cycles):

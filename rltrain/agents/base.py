@@ -33,7 +33,7 @@ class Agent(Stateful):
 
     config_class: type[AgentConfig] = AgentConfig
     actions: tuple[str, ...] = ("continuous", "discrete")  # of `ACTION_KINDS`
-    features: tuple[str, ...] = ("vector", "teams", "turns")  # of `FEATURES`; `rltrain list` shows both
+    features: tuple[str, ...] = ("vector", "teams", "turns", "goals")  # of `FEATURES`
     on_policy = False
     learns = True
     value_range = 25.0  # the size that `scale_rewards` gives the largest return

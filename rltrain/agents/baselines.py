@@ -11,6 +11,7 @@ from rltrain.networks.policy import Policy, random_actions
 
 
 class Baseline(Agent):
+    features: tuple[str, ...] = ("vector", "teams", "turns")
     learns = False
 
     @classmethod

@@ -43,6 +43,7 @@ class CACLA(Agent):
 
     config: CACLAConfig
     config_class = CACLAConfig
+    features = ("vector", "teams", "turns")
     actions = ("continuous",)
     value_range = 10.0
 

@@ -13,6 +13,7 @@ Column = TypeVar("Column")  # an array or a tensor, with a row for each transiti
 Metrics = dict[str, Any]
 
 ACTION_KINDS = ("continuous", "discrete", "many-part", "mixed")
+MOST_INFO = 16  # numbers of a step's info that hindsight replay keeps
 
 
 @dataclass(frozen=True)
@@ -82,9 +83,9 @@ class Spec:
 class Step:
     """Experience, oldest first: a row for each step of each stream (env x team member).
 
-    `extras` may hold `mask`, `next_mask`, `active`, `next_active`, the memory's `state`, and what the noise
-    recorded. A row whose `present` is false only keeps its stream's place: its member was away, or its copy
-    was being reset. It pays nothing and counts as truncated. Only an on-policy buffer is given such rows.
+    `extras` may hold `mask`, `next_mask`, `active`, `next_active`, `info`, a memory's `state`, and what
+    the noise recorded. A row whose `present` is false only keeps its stream's place: its member was away,
+    or its copy was being reset. It pays nothing and counts as truncated. Only an on-policy buffer gets it.
     """
 
     stream: Array

@@ -41,6 +41,14 @@ class Buffer(Stateful):
         """Each is drawn after the update on the one before, if that can change the draw."""
         return (self.sample(batch_size) for _ in range(count))
 
+    def for_updates(self, count: int, batch_size: int) -> "Buffer":
+        """What a cycle's updates draw from."""
+        return self
+
+    def to_normalize(self, obs: Array) -> Array:
+        """What the agent's normaliser is fitted to, for these new observations."""
+        return obs
+
     def update_priorities(self, index: Array, td_error: Array) -> None:
         """Called after each update."""
 

@@ -31,6 +31,7 @@ class Replay(Buffer):
 
     config_class: type[ReplayConfig] = ReplayConfig
     saved: tuple[str, ...] = (*Buffer.saved, "first", "n_step", "frames")
+    in_order = False  # its transitions are already a random draw, so each should be given once
 
     def __init__(
         self, spec: Spec, config: ReplayConfig, agent: AgentConfig, rng: np.random.Generator
@@ -84,7 +85,13 @@ class Replay(Buffer):
             return super().samples(count, batch_size)
         if type(self).draw is not Replay.draw:
             return (Rows(self, *self.draw(batch_size)) for _ in range(count))
-        return (Rows(self, slots) for slots in self._slots(self.rng.random((count, batch_size))))
+        return (Rows(self, slots) for slots in self._slots(self.uniforms(count, batch_size)))
+
+    def uniforms(self, count: int, batch_size: int) -> Array:
+        """[count, batch_size]: where transitions lie between the oldest and the newest."""
+        if self.in_order and count * batch_size == len(self):
+            return (np.arange(len(self)).reshape(count, -1) + 0.5) / len(self)
+        return self.rng.random((count, batch_size))
 
     def rows(self, slots: Array) -> Batch[Array] | Rows:
         return Rows(self, slots) if self.gives_rows else self.batch(slots)

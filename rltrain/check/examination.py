@@ -19,9 +19,9 @@ from rltrain.base.loading import extend_path
 from rltrain.base.state import State, globals_preserved
 from rltrain.check.probe import Moment, Probe
 from rltrain.check.survey import Survey, first_difference
-from rltrain.config.arguments import CONF
 from rltrain.config.schema import Config
 from rltrain.envs.factory import resolve_paths
+from rltrain.envs.goals import has_goals
 from rltrain.envs.members import MembersCodec
 from rltrain.envs.seeding import PROBE_SEEDS, USE_THE_SEED
 from rltrain.envs.spaces import leaves
@@ -125,11 +125,11 @@ class Examination:
             moments = Moments(spec.obs_shape)
             moments.add(rows)
             Normalizer(spec).report_losses(rows, moments)
-        if _has_goals(space) and self.config.buffer.name != "her":
+        if has_goals(space) and self.config.buffer.name != "her":
             message = (
                 f"The observation has goals, and buffer={self.config.buffer.name} does not relabel them."
             )
-            self._add("goal", False, message, "buffer=her" if (CONF / "buffer/her.yaml").exists() else None)
+            self._add("goal", False, message, "buffer=her")
 
     def _check_episodes(self, survey: Survey) -> None:
         longest, limit = max(map(len, survey.rewards)), self.config.eval.max_steps
@@ -182,9 +182,9 @@ class Examination:
                 f"The reward ignores the action: with the same seeds, other actions got the same rewards "
                 f"for {compared:,} steps. Check that step uses the action."
             )
-        has_goals = _has_goals(probe.codec.observation_space)
+        is_goal_env = has_goals(probe.codec.observation_space)
         self._add(
-            "reward", self.is_own and self._is_enough(survey) and not (is_sparse and has_goals), message
+            "reward", self.is_own and self._is_enough(survey) and not (is_sparse and is_goal_env), message
         )
 
     def _is_enough(self, survey: Survey) -> bool:
@@ -240,10 +240,6 @@ class Examination:
     def _notices_as(self, check: str, is_problem: bool, override: str | None = None) -> Iterator[None]:
         with notices.channel(lambda message: self._add(check, is_problem, message, override)):
             yield
-
-
-def _has_goals(space: spaces.Space) -> bool:
-    return isinstance(space, spaces.Dict) and {"achieved_goal", "desired_goal"} <= space.keys()
 
 
 def _has_one_value(leaf: spaces.Space) -> bool:

@@ -60,15 +60,15 @@ def main(argv: list[str]) -> None:
 
 
 def _what_each_takes() -> Table:
-    columns = [*ACTION_KINDS, *FEATURES]
+    agents = abilities()
     legend = "; ".join(f"{name}: {meaning}" for name, meaning in FEATURES.items())
     table = Table(box=None, pad_edge=False, header_style="bold cyan", caption_justify="left")
     table.caption = f"The first four are kinds of actions; {legend}."
     table.add_column("takes", style="bold", no_wrap=True)
-    for name in columns:
-        table.add_column(name, justify="center")
-    for agent, taken in abilities().items():
-        table.add_row(agent, *("yes" if name in taken else "-" for name in columns))
+    for agent in agents:
+        table.add_column(agent, justify="center")
+    for name in (*ACTION_KINDS, *FEATURES):
+        table.add_row(name, *("yes" if name in taken else "-" for taken in agents.values()))
     return table
 
 

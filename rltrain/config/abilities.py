@@ -13,6 +13,7 @@ FEATURES = {
     "teams": "a team or a PettingZoo env",
     "turns": "a team whose members can be inactive",
     "memory": "agent.memory=gru",
+    "goals": "buffer=her",
 }
 
 

@@ -47,6 +47,12 @@ class EnvConfig(Section):
         """Only an env in another process can be stopped when it hangs."""
         return self.workers or self.timeout_seconds is not None
 
+    def to_learn_from(self, reward: Any) -> Any:
+        """An array of the env's rewards, clipped and scaled."""
+        if self.reward_min is not None or self.reward_max is not None:
+            reward = reward.clip(self.reward_min, self.reward_max)
+        return (self.reward_scale * reward).astype("float32")
+
     @property
     def label(self) -> str:
         """A short name for people."""

@@ -17,7 +17,7 @@ class Cycle:
 
     def __init__(self, agent: Agent, buffer: Replay, steps: int) -> None:
         self.agent, self.buffer, size = agent, buffer, agent.config.batch_size
-        self.uniforms, self.noises = buffer.rng.random((steps, size)), agent.draw_noise(steps)
+        self.uniforms, self.noises = buffer.uniforms(steps, size), agent.draw_noise(steps)
         self.done = 0
         self.slots, self.weight = np.zeros(size, np.int64), np.zeros(size, np.float32)
 

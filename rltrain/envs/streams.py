@@ -150,7 +150,7 @@ class Streams:
             present = np.concatenate([everyone if view.present is None else view.present for view in views])
             step.reward, step.truncated = np.where(present, step.reward, 0), step.truncated | ~present
             extras["present"] = present
-        return step, episodes, list(filter(None, infos))
+        return step, episodes, list(infos)
 
 
 def _by_row(flags: tuple[Any, ...], rows: int) -> Array:

@@ -1,6 +1,6 @@
 """A runner that goes from episode to episode, and can be restored in the middle of one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -119,6 +119,10 @@ class TrainingRunner(Runner):
         result = steering.call(self, method, args)
         self.called_at.append(self.length)
         return result
+
+    def apply(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Where the env lives. Unlike a `call`, it must leave the env as it is."""
+        return function(self, *args)
 
     def repeat(self, calls: list[steering.Call]) -> None:
         steering.Backlog(self, calls).repeat()

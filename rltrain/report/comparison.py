@@ -202,6 +202,7 @@ def _plain_run(run: Result, group: Group | None) -> dict[str, Any]:
         "score": run.score,
         "best_return": run.summary.get("best_return"),
         "test_return": run.summary.get("test_return"),
+        "test_success_rate": run.summary.get("test_success_rate"),
         "final_return": run.final,
         "env_steps": run.summary.get("env_steps"),
         "seconds": run.summary.get("seconds"),

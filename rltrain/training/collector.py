@@ -1,7 +1,7 @@
 """Runs the training envs, and turns what happens into a `Step`."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
@@ -23,6 +23,7 @@ MOST_INFO_NAMES = 500  # each is a column of metrics.csv, and a curve
 
 class Collector(Stateful):
     saved = ("rng", "stats")
+    keeps_infos = False  # whether a `Step` holds the numbers of each row's info
 
     def __init__(
         self,
@@ -76,7 +77,9 @@ class Collector(Stateful):
             extras.append(extra)
         step, episodes, infos = streams.take(np.concatenate(actions))
         self._count(episodes, progress)
-        self._note(infos)
+        self._note(filter(None, infos))
+        if self.keeps_infos and not self.config.env.vector:
+            step.extras["info"] = np.array(infos)
         return self._for_learning(step, extras)
 
     def _follow(
@@ -136,7 +139,7 @@ class Collector(Stateful):
             if "is_success" in info:
                 self.stats.add({"train/success_rate": info["is_success"]}, count=count)
 
-    def _note(self, infos: list[dict[str, float]]) -> None:
+    def _note(self, infos: Iterable[dict[str, float]]) -> None:
         values = defaultdict(list)
         for info in infos:
             for name, value in info.items():
@@ -162,9 +165,7 @@ class Collector(Stateful):
         env, reward = self.config.env, step.reward
         rows = step.extras["present"].sum() if "present" in step.extras else len(reward)
         self.stats.add({"train/reward": reward.sum() / max(rows, 1)})
-        if env.reward_min is not None or env.reward_max is not None:
-            reward = np.clip(reward, env.reward_min, env.reward_max) * step.extras.get("present", 1)
-        step.reward = (env.reward_scale * reward).astype(np.float32)
+        step.reward = env.to_learn_from(reward) * step.extras.get("present", True)
         # Steps on which the noise recorded nothing, such as random ones, get ones.
         for name, example in {
             name: value for extra in filter(None, extras) for name, value in extra.items()

@@ -11,6 +11,7 @@ from rltrain.base.errors import RunError
 from rltrain.base.notices import notify
 from rltrain.base.spec import Array, Metrics, Progress, Step
 from rltrain.base.state import State, Stateful, global_state, load_global_state
+from rltrain.buffers import Hindsight
 from rltrain.envs.failures import EnvFailure
 from rltrain.networks.policy import Policy
 from rltrain.training.episodes import Abandoned
@@ -51,6 +52,8 @@ class Loop(Stateful):
         self.agent, self.buffer, self.noise = parts.agent, parts.buffer, parts.noise
         self.collector, self.evaluator = parts.collector, parts.evaluator
         self.progress, self.stats, self.recent = Progress(), Means(), RecentLoss()
+        if isinstance(self.buffer, Hindsight):
+            self.progress.paid_at = 0  # it makes rewards of its own
         self.payments, self.plateau = Payments(), Plateau(self.config.train.patience)
         self.snapshot = self.policy.clone() if self.config.train.overlap else None
         self.average = self.policy.clone() if self.config.eval.average_steps else None
@@ -98,7 +101,8 @@ class Loop(Stateful):
         self.check(metrics)
         self.stats.add(metrics)
         self.recent.add(metrics, self.config.train.train_steps)
-        self.agent.observe(_decisions(step), warmup_over=progress.env_steps >= warmup_steps)
+        seen = self.buffer.to_normalize(_decisions(step))
+        self.agent.observe(seen, warmup_over=progress.env_steps >= warmup_steps)
         if self.average is not None:
             share = self.config.cycle_steps / (self.config.eval.average_steps or 1)
             self.average.move_towards(self.policy, min(1.0, share))
@@ -127,7 +131,8 @@ class Loop(Stateful):
     def learn(self, learning: bool) -> Metrics:
         if not (learning and self.config.train.train_steps and len(self.buffer)):
             return {}
-        return self.parts.learner.learn(self.buffer, self.config.train.train_steps)
+        count = self.config.train.train_steps
+        return self.parts.learner.learn(self.buffer.for_updates(count, self.config.agent.batch_size), count)
 
     def end_epoch(self, observer: Observer) -> None:
         progress, metrics = self.progress, {}

@@ -8,7 +8,7 @@ from rltrain.base.errors import ConfigError, Unserved
 from rltrain.base.notices import notify
 from rltrain.base.spec import Spec
 from rltrain.base.state import State
-from rltrain.buffers import Buffer, Replay
+from rltrain.buffers import Buffer, Hindsight, Replay
 from rltrain.config.abilities import FEATURES
 from rltrain.config.options import agents_default, options_where
 from rltrain.config.schema import Config
@@ -59,13 +59,14 @@ def fit_rollouts(config: Config) -> None:
     )
 
 
-def _features(config: Config, spec: Spec) -> dict[str, bool]:
+def _features(config: Config, spec: Spec, buffer: type[Buffer]) -> dict[str, bool]:
     """Whether this run uses each of `FEATURES`."""
     return {
         "vector": config.env.vector,
         "teams": spec.members > 1,
         "turns": spec.turn_based,
         "memory": has_memory(config.agent),
+        "goals": issubclass(buffer, Hindsight),
     }
 
 
@@ -77,7 +78,7 @@ def check_fit(config: Config, spec: Spec, classes: dict[str, Any]) -> None:
     if kind not in agent.actions:
         others = options_where("agent", lambda other: other.learns and kind in other.actions)
         raise Unserved(f"agent={config.agent.name} cannot serve {actions}. Use {others}.")
-    needs = [feature for feature, is_used in _features(config, spec).items() if is_used]
+    needs = [feature for feature, is_used in _features(config, spec, buffer).items() if is_used]
     if lacking := [feature for feature in needs if feature not in agent.features]:
         others = options_where(
             "agent", lambda other: other.learns and {kind, *needs} <= {*other.actions, *other.features}

@@ -11,9 +11,10 @@ from rltrain.agents import Agent
 from rltrain.base import memory
 from rltrain.base.errors import ConfigError
 from rltrain.base.loading import extend_path
+from rltrain.base.notices import notify
 from rltrain.base.spec import Spec
 from rltrain.base.state import State, derive_seed, globals_preserved
-from rltrain.buffers import Buffer, Replay
+from rltrain.buffers import Buffer, Hindsight, Replay
 from rltrain.buffers.sequences import Sequences
 from rltrain.config.checks import is_shipped, load_part
 from rltrain.config.env import EnvConfig
@@ -23,13 +24,14 @@ from rltrain.envs.agreement import difference
 from rltrain.envs.codec import Codec
 from rltrain.envs.evaluation import open_evaluation
 from rltrain.envs.factory import Factory, resolve_paths
+from rltrain.envs.goals import Goals, has_goals
 from rltrain.envs.hosts import Host
 from rltrain.envs.members import make_codec
 from rltrain.envs.pool import EnvPool, check_rewinding
 from rltrain.envs.runner import Runner
 from rltrain.envs.surroundings import Surroundings
 from rltrain.networks.own import check_deterministic
-from rltrain.networks.policy import Recall
+from rltrain.networks.policy import Policy, Recall
 from rltrain.noise import Noise
 from rltrain.training.collector import Collector
 from rltrain.training.episodes import Arena
@@ -72,12 +74,11 @@ def build(config: Config, factory: Factory | None = None, initial: State | None 
             check_deterministic(policy.network, torch.ones(2, *seen.obs_shape, device=agent.device))
         if initial is not None:
             _adopt(agent, policy, initial, config)
-        if policy.memory and buffer_class is Replay:
-            buffer_class = partial(Sequences, state_size=policy.memory.state_size)
-        buffer = buffer_class(spec, config.buffer, config.agent, rngs[1])
+        buffer = _buffer(buffer_class, config, spec, policy, envs, rngs[1])
         learner, engine, reason = choice.choose_engine(config, agent, policy, buffer)
         noise = noise_class(spec, config.noise, policy, rngs[2])
         collector = Collector(config, spec, envs, views, noise, Recall(policy, spec.streams), rngs[3])
+        collector.keeps_infos = isinstance(buffer, Hindsight)
         evaluator = Evaluator(config, agent, _arena(config, factory, envs))
         on_failure.pop_all()
     return Parts(
@@ -110,6 +111,23 @@ def make_runner(config: Config, factory: Factory | None = None, render_mode: str
     extend_path(config.code_paths)
     with globals_preserved():
         return Runner(config.env, factory, config.seed, render_mode)
+
+
+def _buffer(
+    kind: type[Buffer], config: Config, spec: Spec, policy: Policy, envs: EnvPool, rng: np.random.Generator
+) -> Buffer:
+    make: Any = (
+        partial(Sequences, state_size=policy.memory.state_size) if policy.memory and kind is Replay else kind
+    )
+    buffer = make(spec, config.buffer, config.agent, rng)
+    if isinstance(buffer, Hindsight):
+        buffer.goals = Goals(envs.codec, envs.hosts[0])
+    elif has_goals(envs.codec.observation_space) and not (policy.memory or spec.members > 1):
+        notify(
+            "The env has goals, which this run does not relabel. Where it pays only on success, "
+            "agent=auto buffer=her learns far sooner."
+        )
+    return buffer
 
 
 def _arena(config: Config, factory: Factory | None, envs: EnvPool) -> Arena | None:

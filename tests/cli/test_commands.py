@@ -13,7 +13,8 @@ import pytest
 
 import rltrain
 from rltrain.base.loading import locate
-from rltrain.config.abilities import abilities
+from rltrain.base.spec import ACTION_KINDS
+from rltrain.config.abilities import FEATURES, abilities
 from rltrain.config.arguments import parse
 from rltrain.config.options import targets
 from tests.support import TINY, summary_of, words
@@ -70,10 +71,11 @@ def test_list_shows_every_choice_and_the_users_own(command, workdir):
 def test_list_shows_what_each_agents_class_takes(command):
     classes = {name: locate(target) for name, target in targets("agent").items()}
     assert abilities() == {name: found.actions + found.features for name, found in classes.items()}
-    rows = [line.split()[:8] for line in command("list")[1].splitlines()]
-    assert ["takes", "continuous", "discrete", "many-part", "mixed", "vector", "teams", "turns"] in rows
-    assert ["dqn", "-", "yes", "yes", "-", "yes", "yes", "yes"] in rows
-    assert ["ppo", "yes", "yes", "yes", "yes", "yes", "yes", "-"] in rows
+    rows = [line.split() for line in command("list")[1].splitlines()]
+    heading, *rows = rows[rows.index(["takes", *classes]) :][: 1 + len(ACTION_KINDS) + len(FEATURES)]
+    taken = {agent: [row[0] for row in rows if row[heading.index(agent)] == "yes"] for agent in classes}
+    assert taken["dqn"][:6] == ["discrete", "many-part", "vector", "teams", "turns", "goals"]
+    assert taken["ppo"] == ["continuous", "discrete", "many-part", "mixed", "vector", "teams", "memory"]
 
 
 def test_eval_equals_a_plain_gymnasium_loop(run, command):

@@ -88,6 +88,8 @@ class ProgressDisplay(Observer):
             self.display.say(Text(reason, style))
         if episodes := summary.get("test_episodes"):
             test = f"{score(summary['test_return'])} ± {score(summary['test_std'])}"
+            if (rate := summary.get("test_success_rate")) is not None:
+                test += f" and {rate:.0%} success"
             self.display.say(
                 Text(f"Test return {test}, over {episodes} episodes that picked nothing.", style)
             )

@@ -1,0 +1,7 @@
+# Hindsight replay, for an env whose observations hold achieved_goal and desired_goal.
+defaults: [uniform, _self_]
+
+name: her
+_target_: rltrain.buffers.Hindsight
+pack_images: false  # goals could not be replaced in packed observations
+relabel: 0.8        # the share of transitions whose goal becomes one that their episode reached

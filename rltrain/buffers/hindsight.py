@@ -1,0 +1,223 @@
+"""Hindsight experience replay (Andrychowicz et al., 2017)."""
+
+from typing import Any
+
+import numpy as np
+
+from rltrain.base.errors import ConfigError
+from rltrain.base.jit import compiler
+from rltrain.base.notices import notify
+from rltrain.base.spec import MOST_INFO, Array, Batch, Spec, Step
+from rltrain.buffers.base import Buffer
+from rltrain.buffers.replay import Replay, ReplayConfig
+from rltrain.buffers.ring import Columns
+from rltrain.config.fields import Fraction, Resumable
+from rltrain.config.schema import AgentConfig, Config
+
+LONGEST = 1000  # steps after which an episode is stored although it goes on
+FREE_MISFITS = 10  # rewards that differ from compute_reward's, as rounding at a threshold may make them
+MOST_BYTES = 1e8  # of observations that are relabelled together
+
+compiled = compiler("buffers/hindsight.py")
+
+
+class HindsightConfig(ReplayConfig):
+    relabel: Resumable[Fraction]
+
+
+class Hindsight(Replay):
+    """Keeps single steps, each episode's side by side. A step's future is newer, so the ring still has it."""
+
+    config: HindsightConfig
+    config_class = HindsightConfig
+    saved = (*Replay.saved, "waiting", "info_names")
+    goals: Any  # `envs.goals.Goals`, from the registry
+
+    def __init__(
+        self, spec: Spec, config: HindsightConfig, agent: AgentConfig, rng: np.random.Generator
+    ) -> None:
+        super().__init__(spec, config, agent.model_copy(update={"n_step": 1}), rng)
+        self.agent = agent
+        self.batches: Replay | None = None
+        self.ring.add_columns(
+            {
+                "left": ((), np.int32),  # later steps of its episode
+                "failed": ((), np.bool_),  # it ended the episode, and not by reaching the goal
+                "info": ((MOST_INFO,), np.float32),
+            }
+        )
+        self.waiting: Columns = {}  # the steps of episodes that have not ended
+        self.info_names: list[str] = []
+        self.misfits = 0
+
+    @classmethod
+    def check(cls, spec: Spec, config: Config) -> None:
+        for is_wrong, fix in (
+            (config.env.team or spec.members > 1, "an env with one agent"),
+            (config.env.action_repeat > 1, "env.action_repeat=1, since compute_reward is for one step"),
+            (config.train.overlap, "train.overlap=false, since it calls the env as it learns"),
+            (getattr(config.buffer, "pack_images", False), "buffer.pack_images=false"),
+        ):
+            if is_wrong:
+                raise ConfigError(f"buffer={config.buffer.name} needs {fix}.")
+
+    def _transitions(self, step: Step) -> Columns:
+        rows = super()._transitions(step) | {"info": self._numbers(step), "stream": step.stream}
+        rows |= {"failed": step.terminated, "ends": step.terminated | step.truncated}
+        return self._whole_episodes(rows)
+
+    def _numbers(self, step: Step) -> Array:
+        numbers, names = np.full((len(step.reward), MOST_INFO), np.nan, np.float32), self.info_names
+        if len(infos := step.extras.get("info", ())):
+            names[:] = [*dict.fromkeys([*names, *(name for info in infos for name in info)])][:MOST_INFO]
+            numbers[:, : len(names)] = [[info.get(name, np.nan) for name in names] for info in infos]
+        return numbers
+
+    def _whole_episodes(self, new: Columns) -> Columns:
+        """Those that these rows complete. The other rows wait."""
+        rows = {name: np.concatenate([self.waiting.get(name, x[:0]), x]) for name, x in new.items()}
+        order = np.argsort(rows["stream"], kind="stable")
+        stream, place = rows["stream"][order], np.arange(len(order))
+        is_last = np.append(stream[1:] != stream[:-1], True)[: len(order)]
+        stops = np.flatnonzero(rows["ends"][order] | is_last)
+        episode = np.searchsorted(stops, place)
+        stop = stops[episode]
+        is_whole = rows["ends"][order][stop] | (np.bincount(episode)[episode] >= LONGEST)
+        self.waiting = {name: x[order[~is_whole]] for name, x in rows.items()}
+        whole = {name: x[order[is_whole]] for name, x in rows.items()} | {"left": (stop - place)[is_whole]}
+        if is_whole.any():
+            self._judge_real_goals(whole)
+        return whole
+
+    def _judge_real_goals(self, rows: Columns) -> None:
+        goals, after = self.goals, rows["next_obs"]
+        pairs = goals.achieved(after), goals.desired(after)[:, -1]
+        reward, reached = goals.judge(*pairs, self.info_names, rows["info"], np.arange(len(after)))
+        rows["failed"] &= ~reached
+        self.misfits += int((~np.isclose(reward, rows["reward"], rtol=1e-3)).sum())
+        if self.misfits > FREE_MISFITS:
+            notify(
+                "Some of the env's rewards differ from what its compute_reward gives. Relabelled steps get "
+                "only the latter, so put every cost, and any wrapper's change, into that method."
+            )
+
+    def abandon(self, streams: Array) -> None:
+        if self.waiting:
+            kept = ~np.isin(self.waiting["stream"], streams)
+            self.waiting = {name: x[kept] for name, x in self.waiting.items()}
+
+    def to_normalize(self, obs: Array) -> Array:
+        """With relabelled copies, since what is achieved may lie far from all that the env asks for."""
+        relabelled = obs.copy()
+        self.goals.desired(relabelled)[:] = self.goals.achieved(obs)[:, None]
+        return np.concatenate([obs, relabelled])
+
+    def sample(self, batch_size: int) -> Batch[Array]:
+        replay = self._relabelled(self._replay(batch_size))
+        return replay.batch(np.arange(batch_size))
+
+    def for_updates(self, count: int, batch_size: int) -> Buffer:
+        """All their batches in a plain replay, for which the env is asked only once."""
+        rows = count * batch_size
+        if 8 * self.spec.obs_size * rows > MOST_BYTES:
+            return self
+        if self.batches is None or self.batches.ring.capacity != rows:
+            self.batches = self._replay(rows)
+        return self._relabelled(self.batches)
+
+    def _replay(self, rows: int) -> Replay:
+        replay = Replay(self.spec, self.config.model_copy(update={"capacity": rows}), self.agent, self.rng)
+        replay.in_order = True
+        return replay
+
+    def _relabelled(self, replay: Replay) -> Replay:
+        """Replaces all of its transitions."""
+        stored, new, goals, count = self.ring.columns, replay.ring.columns, self.goals, replay.ring.capacity
+        uniforms = self.rng.random((3, count))
+        slots, is_chosen = self._slots(uniforms[0]), uniforms[1] < self.config.relabel
+        goal, seen, achieved, desired = _pick_goals(
+            slots,
+            is_chosen,
+            uniforms[2],
+            self.agent.n_step,
+            stored["left"],
+            goals.achieved(stored["next_obs"]),
+        )
+        info = stored["info"][:, : len(self.info_names)]
+        last = _returns(
+            *(slots, is_chosen, self.agent.n_step, float(self.agent.gamma)),
+            *goals.judge(achieved, desired, self.info_names, info, seen),
+            *(stored[name] for name in ("left", "failed", "reward", "discount")),
+            *(new["reward"], new["discount"]),
+        )
+        for name in new.keys() - {"reward", "discount"}:
+            stored[name].take(last if name.startswith("next_") else slots, 0, new[name], "clip")
+        for name in ("obs", "next_obs"):
+            _put(goals.desired(new[name]), is_chosen, goal)
+        replay.first = replay.ring.written
+        replay.ring.written += count
+        return replay
+
+
+@compiled
+def _wrapped(slot: int, capacity: int) -> int:
+    """Several times as fast as a remainder."""
+    return slot - capacity if slot >= capacity else slot
+
+
+@compiled
+def _pick_goals(
+    slots: Array, is_chosen: Array, uniforms: Array, n_step: int, left: Array, achieved: Array
+) -> tuple[Array, Array, Array, Array]:
+    """Each chosen transition's goal. For each of their steps: its slot, what it achieved, and that goal."""
+    capacity, size = achieved.shape
+    goal, seen = np.empty((len(slots), size), np.float32), np.empty(len(slots) * n_step, np.int64)
+    pairs, count = np.empty((2, len(seen), size), np.float32), 0
+    for i in np.flatnonzero(is_chosen):
+        steps = left[slots[i]] + 1
+        future = _wrapped(slots[i] + int(uniforms[i] * steps), capacity)
+        for step in range(min(n_step, steps)):
+            seen[count] = slot = _wrapped(slots[i] + step, capacity)
+            for column in range(size):
+                pairs[0, count, column] = achieved[slot, column]
+                pairs[1, count, column] = goal[i, column] = achieved[future, column]
+            count += 1
+    return goal, seen[:count], pairs[0, :count], pairs[1, :count]
+
+
+@compiled
+def _returns(
+    slots: Array,
+    is_chosen: Array,
+    n_step: int,
+    gamma: float,
+    paid: Array,
+    reached: Array,
+    left: Array,
+    failed: Array,
+    rewards: Array,
+    discounts: Array,
+    total: Array,
+    discount: Array,
+) -> Array:
+    """Fills `total` and `discount`, and gives the last slots. `paid` and `reached` are for new goals."""
+    last, judged = slots.copy(), 0
+    for i in range(len(slots)):
+        steps, total[i], discount[i] = min(n_step, left[slots[i]] + 1), 0.0, 1.0
+        for step in range(steps):
+            last[i] = slot = _wrapped(slots[i] + step, len(left))
+            total[i] += discount[i] * (paid[judged + step] if is_chosen[i] else rewards[slot])
+            discount[i] *= gamma
+            if (reached[judged + step] or failed[slot]) if is_chosen[i] else discounts[slot] == 0:
+                discount[i] = 0.0
+                break
+        judged += steps * is_chosen[i]
+    return last
+
+
+@compiled
+def _put(desired: Array, is_chosen: Array, goal: Array) -> None:
+    for i in np.flatnonzero(is_chosen):
+        for frame in range(desired.shape[1]):
+            for column in range(desired.shape[2]):
+                desired[i, frame, column] = goal[i, column]
