@@ -11,6 +11,7 @@ defaults:
 
 seed: 0          # seeds everything
 init_from: null  # a run whose best weights and normaliser this one starts from
+demos: null      # demonstrations: a Minari dataset's id or folder, a run folder, or ./file.py:function
 
 train:
   epochs: 20           # each ends with an evaluation and a row of metrics; null goes on while the score improves
@@ -24,6 +25,8 @@ train:
   warmup_steps: 1000   # env steps before the first update
   random_steps: 1000   # env steps with uniformly random actions
   overlap: false       # simulate with a snapshot of the policy while learning on another core
+  demo_episodes: 20    # that a function or a run in demos plays
+  demo_share: 0.5      # of each batch that comes from demos
 
 eval:
   episodes: 5           # each epoch; 0 turns evaluation off, and best then means last

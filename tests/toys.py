@@ -52,3 +52,8 @@ def with_spaces(observation_space=Counter.observation_space, action_space=Counte
 
     Strict.observation_space, Strict.action_space, Strict.seen = observation_space, action_space, []
     return Strict
+
+
+def lean(obs):
+    """A teacher for Pendulum, or for CartPole."""
+    return -obs[2:] if len(obs) == 3 else int(obs[2] + obs[3] > 0)

@@ -3,6 +3,7 @@
 from rltrain.agents.auto import Auto
 from rltrain.agents.base import Agent
 from rltrain.agents.baselines import Random, Rule
+from rltrain.agents.bc import BC
 from rltrain.agents.cacla import CACLA
 from rltrain.agents.ddpg import DDPG
 from rltrain.agents.dqn import DQN
@@ -10,4 +11,4 @@ from rltrain.agents.ppo import PPO
 from rltrain.agents.sac import SAC
 from rltrain.config.schema import AgentConfig
 
-__all__ = ["CACLA", "DDPG", "DQN", "PPO", "SAC", "Agent", "AgentConfig", "Auto", "Random", "Rule"]
+__all__ = ["BC", "CACLA", "DDPG", "DQN", "PPO", "SAC", "Agent", "AgentConfig", "Auto", "Random", "Rule"]

@@ -33,9 +33,10 @@ class Agent(Stateful):
 
     config_class: type[AgentConfig] = AgentConfig
     actions: tuple[str, ...] = ("continuous", "discrete")  # of `ACTION_KINDS`
-    features: tuple[str, ...] = ("vector", "teams", "turns", "goals")  # of `FEATURES`
+    features: tuple[str, ...] = ("vector", "teams", "turns", "goals", "demos")  # of `FEATURES`
     on_policy = False
     learns = True
+    only_imitates = False
     value_range = 25.0  # the size that `scale_rewards` gives the largest return
 
     def __init__(self, spec: Spec, config: Any, rng: np.random.Generator) -> None:
@@ -135,6 +136,11 @@ class Agent(Stateful):
         """Called with each cycle's steps, as the buffer takes them."""
         if self.reward_scale:
             self.reward_scale.add(self.reward_sums, step, self.current_gamma)
+
+    def observe_demonstration(self, episode: Step) -> None:
+        """Called before the first cycle."""
+        if self.reward_scale:
+            self.reward_scale.add(np.zeros(1), episode, self.current_gamma)
 
     def weights(self) -> State:
         """The networks and the normaliser, without optimisers or counters."""

@@ -2,6 +2,7 @@
 
 import copy
 import pkgutil
+import re
 import sys
 import traceback
 from collections.abc import Iterator
@@ -17,6 +18,11 @@ from rltrain.base.imports import among_neighbours, is_library, prefer, working_f
 
 def is_file_target(target: str) -> bool:
     return target.rpartition(":")[0].endswith(".py")
+
+
+def is_function(source: str) -> bool:
+    """Whether it is `file.py:name` or `module:name`, and not a folder."""
+    return is_file_target(source) or bool(re.fullmatch(r"[\w.]+:\w+", source) and not Path(source).exists())
 
 
 def extend_path(folders: list[str]) -> None:

@@ -147,7 +147,7 @@ class Hindsight(Replay):
         last = _returns(
             *(slots, is_chosen, self.agent.n_step, float(self.agent.gamma)),
             *goals.judge(achieved, desired, self.info_names, info, seen),
-            *(stored[name] for name in ("left", "failed", "reward", "discount")),
+            *(stored["left"], stored["failed"], stored["reward"], stored["discount"]),
             *(new["reward"], new["discount"]),
         )
         for name in new.keys() - {"reward", "discount"}:

@@ -37,7 +37,7 @@ rltrain: train a reinforcement-learning agent.
 Commands (each has its own --help):
   check env=... [key=value]    look for what would spoil a run, without training
   resume DIR [key=value ...]   continue a run or a sweep, exactly where it stopped
-  eval RUN                     score a policy
+  eval RUN [--dataset DIR]     score a policy, or ./file.py:function; keep its episodes
   play RUN [--video FILE]      watch it
   export RUN --output FILE     one .onnx or .c file, from raw observations to actions
   report DIR...                compare runs: a table, a CSV and learning curves

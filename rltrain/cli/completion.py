@@ -74,7 +74,7 @@ def _settings(words: list[str], typed: str) -> list[str]:
     flags = ["--config-dir", str(Path(folder[1]).expanduser())] if folder else []
     key, equals, value = typed.partition("=")
     if (
-        key in ("env", "init_from", "hydra.run.dir")
+        key in ("env", "init_from", "demos", "hydra.run.dir")
         and (value.startswith((".", "/")) or key != "env")
         and equals
     ):

@@ -1,14 +1,22 @@
-"""rltrain eval RUN"""
+"""rltrain eval RUN, and rltrain eval ./file.py:function env=..."""
 
 import argparse
 import json
 import statistics
 import sys
 from collections.abc import Callable
-from contextlib import redirect_stdout
+from contextlib import ExitStack, redirect_stdout
+from pathlib import Path
+from typing import Any
 
+from rltrain.base.errors import ConfigError
+from rltrain.base.imports import imports_restored
+from rltrain.base.loading import extend_path, is_function
 from rltrain.base.notices import printable
 from rltrain.cli import Parser
+from rltrain.config import compose
+from rltrain.config.arguments import parse
+from rltrain.config.schema import Config
 from rltrain.runs.console import score
 from rltrain.runs.folder import RunFolder
 
@@ -29,7 +37,9 @@ def at_least(lowest: int, limit: int | None = None) -> Callable[[str], int]:
 def policy_parser(command: str, description: str, episodes: int) -> Parser:
     """The arguments of the commands that play episodes."""
     parser = Parser(prog=f"rltrain {command}", description=description)
-    parser.add_argument("run", help="a run folder")
+    parser.add_argument(
+        "run", help="a run folder" + ", or ./file.py:function with env=..." * (command == "eval")
+    )
     parser.add_argument(
         "overrides", nargs="*", metavar="key=value", default=[], help="env.* and eval.* settings to change"
     )
@@ -51,17 +61,11 @@ def policy_parser(command: str, description: str, episodes: int) -> Parser:
 def main(argv: list[str]) -> None:
     parser = policy_parser("eval", "Score a policy on the env's true reward.", episodes=10)
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.add_argument("--dataset", metavar="DIR", help="write the episodes there, as a Minari dataset")
     arguments = parser.parse_intermixed_args(argv)
-    folder = RunFolder.existing(arguments.run)
-
-    from rltrain.runs.scoring import open_player
-
-    # Whatever the env prints must not end up in the JSON.
-    with (
-        redirect_stdout(sys.stderr),
-        open_player(folder.path, arguments.checkpoint, arguments.overrides) as player,
-    ):
-        episodes = player.play(range(arguments.seed, arguments.seed + arguments.episodes))
+    is_run = not is_function(arguments.run)
+    with redirect_stdout(sys.stderr):  # whatever the env prints must not end up in the JSON
+        episodes, config, env_steps = _play(arguments, RunFolder.existing(arguments.run) if is_run else None)
     returns = [episode.score for episode in episodes]
     names = dict.fromkeys(name for episode in episodes for name in episode.info)
     info = {name: statistics.fmean(e.info[name] for e in episodes if name in e.info) for name in names}
@@ -71,13 +75,13 @@ def main(argv: list[str]) -> None:
         "returns": returns,
         "lengths": [episode.length for episode in episodes],
         "final_info": info,
-        "checkpoint": arguments.checkpoint,
-        "env_steps": player.loaded.env_steps,
+        "checkpoint": arguments.checkpoint if is_run else None,
+        "env_steps": env_steps,
         "seed": arguments.seed,
-        "env_kwargs": player.config.env.kwargs,
+        "env_kwargs": config.env.kwargs,
     }
     if cut := sum(episode.cut for episode in episodes):
-        limit = player.config.eval.max_steps
+        limit = config.eval.max_steps
         print(f"eval.max_steps={limit} stopped {cut} of the episodes.", file=sys.stderr)
     if arguments.json:
         print(json.dumps(result))
@@ -88,7 +92,53 @@ def main(argv: list[str]) -> None:
         if len(returns) > 1
         else f"Return {score(returns[0])} in one episode"
     )
-    print(f"{outcome}; {arguments.checkpoint} checkpoint, at step {player.loaded.env_steps:,}.")
+    print(
+        f"{outcome}; {arguments.checkpoint} checkpoint, at step {env_steps:,}." if is_run else f"{outcome}."
+    )
     if info:
         values = ", ".join(f"{name} {score(value)}" for name, value in info.items())
         print(printable(f"At an episode's end: {values}"))
+    if arguments.dataset:
+        print(printable(f"Wrote {arguments.dataset}. To learn from it, add demos={arguments.dataset}."))
+
+
+def _play(arguments: argparse.Namespace, run: RunFolder | None) -> tuple[list[Any], Config, int | None]:
+    """The episodes, the config that they were played with, and the checkpoint's step."""
+    config = None if run else _config_for(arguments)
+
+    from rltrain.envs.tapes import TapedRunner
+    from rltrain.runs import datasets, demos
+    from rltrain.runs.scoring import open_player
+
+    seeds = range(arguments.seed, arguments.seed + arguments.episodes)
+    dataset = None if arguments.dataset is None else Path(arguments.dataset).expanduser().absolute()
+    if dataset:
+        datasets.check_writable(dataset)
+    with ExitStack() as stack:
+        if run:
+            taped = (lambda config: TapedRunner(config.env, None, config.seed)) if dataset else None
+            player = stack.enter_context(
+                open_player(run.path, arguments.checkpoint, arguments.overrides, taped)
+            )
+            arena, policy, config = player.arena, player.loaded.policy, player.config
+        else:
+            assert config
+            stack.enter_context(imports_restored())
+            extend_path(config.code_paths)
+            function = demos.load_function(config)
+            arena = stack.enter_context(demos.open_stage(config))
+            policy = demos.Teacher(function, arguments.run, arena.hosts[0])
+        if dataset:
+            episodes, tapes = demos.record(arena, policy, seeds)
+            datasets.write(dataset, tapes, arena.hosts[0].runner.codec, Path(arguments.run).name)
+        else:
+            episodes = arena.play(policy, seeds)
+    return episodes, config, player.loaded.env_steps if run else None
+
+
+def _config_for(arguments: argparse.Namespace) -> Config:
+    """A function has no env of its own."""
+    if not {override.partition("=")[0] for override in arguments.overrides} & {"env", "env.id"}:
+        raise ConfigError(f"Name the env to play, as in rltrain eval {arguments.run} env=./reach.py:Reach.")
+    parsed = parse(["agent=bc", *arguments.overrides, f"demos={arguments.run}"])
+    return compose.to_config(compose.compose(parsed), parsed).for_evaluation()

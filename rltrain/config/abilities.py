@@ -14,6 +14,7 @@ FEATURES = {
     "turns": "a team whose members can be inactive",
     "memory": "agent.memory=gru",
     "goals": "buffer=her",
+    "demos": "demos=SOURCE",
 }
 
 

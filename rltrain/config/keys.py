@@ -12,7 +12,7 @@ from rltrain.base.errors import ConfigError, nearest
 from rltrain.config.limits import check_nesting
 from rltrain.config.synonyms import translations
 
-PATH_KEYS = ("hydra.run.dir", "hydra.sweep.dir", "init_from", "env.id", "eval.env.id")
+PATH_KEYS = ("hydra.run.dir", "hydra.sweep.dir", "init_from", "demos", "env.id", "eval.env.id")
 GROUPS = ("agent", "env", "buffer", "noise", "device", "tracker", "preset")
 LIST_KEYS = (
     "agent.hidden",

@@ -1,5 +1,6 @@
 """The paths to a user's code and data that a config holds."""
 
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +15,10 @@ Change = Callable[[Path], Path]
 def with_absolute_paths(config: Config) -> Config:
     """So that the run resumes from any directory. The env makes its own `path_kwargs` absolute."""
     config.init_from = config.init_from and str(absolute(Path(config.init_from)))
+    if config.demos and not is_file_target(config.demos):
+        # What is no path is a dataset's id, or a module's function.
+        is_path = config.demos.startswith((".", "~")) or os.path.exists(config.demos)  # noqa: PTH110 (never raises)
+        config.demos = str(absolute(Path(config.demos))) if is_path else config.demos
     config.env.folder = config.env.folder or "."
     return mapped(config, absolute, lambda path: path)
 
@@ -81,6 +86,7 @@ def mapped(config: Config, code: Change, data: Change) -> Config:
     for part in (config.agent, config.buffer, config.noise):
         part.target = target(part.target)
     config.agent.network, config.callbacks = target(config.agent.network), list(map(target, config.callbacks))
+    config.demos = target(config.demos)
     for env in (config.env, config.eval.env):
         env.id, env.kwargs = target(env.id), argument(env.kwargs)
         env.wrappers = env.wrappers and list(map(target, env.wrappers))

@@ -82,6 +82,8 @@ class TrainConfig(Section):
     warmup_steps: Count
     random_steps: Count
     overlap: bool
+    demo_episodes: Annotated[Size, at_most(1e6)] = 20
+    demo_share: Fraction = 0.5
 
 
 class EvalConfig(Section):
@@ -122,6 +124,7 @@ class TrackerConfig(Section):
 class Config(Section):
     seed: Count
     init_from: str | None
+    demos: str | None = None
     agent: SerializeAsAny[AgentConfig]
     env: EnvConfig
     buffer: SerializeAsAny[BufferConfig]

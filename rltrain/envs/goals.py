@@ -114,7 +114,7 @@ def _at_once(method: Callable[..., Any], achieved: Array, desired: Array) -> Any
                 return None
             result = np.zeros(count)
         result = result.reshape(count)
-        rows = [0, -1, result.argmin(), result.argmax()]
+        rows = [0, -1, int(result.argmin()), int(result.argmax())]
         singles = np.array([method(achieved[row], desired[row], _Unread()) for row in rows], float).ravel()
     except Exception:
         return None

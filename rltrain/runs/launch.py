@@ -19,6 +19,7 @@ from rltrain.runs import restore
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.clock import Clock
 from rltrain.runs.console import Display, shown
+from rltrain.runs.demos import teach
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.observers import observers_for
 from rltrain.runs.observers.callbacks import make_callbacks
@@ -49,6 +50,8 @@ def start(
             RunFolder(path).check_unused()
         initial = initial_weights(config)
         with _built(config, factory, cores, initial) as loop:
+            if config.demos:
+                teach(loop, factory)
             made = make_callbacks(config, callbacks)
             if advice:
                 notify(advice)
@@ -74,6 +77,8 @@ def resume(
         config = changes.apply(folder.read_config(), overrides, origin)
         initial = None if saved else initial_weights(config)
         with folder.locked(), _built(config, factory, cores, initial) as loop:
+            if config.demos and not saved:
+                teach(loop, factory)
             made = make_callbacks(config, callbacks)
             run = Run(loop, folder, display, stop, clock)
             checkpoint = restore.newest(run)

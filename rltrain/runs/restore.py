@@ -50,7 +50,7 @@ def newest(run: Run) -> State | None:
             checkpoint = checkpoints.read(path)
             changes.check_resumable(validate(checkpoint["config"]), loop.config)
             _check_spaces(make_codec(checkpoint["spaces"], loop.config.env), loop.collector.envs.codec)
-            store.fill(loop.buffer.rings(), checkpoint["segments"])
+            store.fill(loop.rings(), checkpoint["segments"])
         except Damaged as error:
             notify(f"{error}; trying the checkpoint before it.")
             continue

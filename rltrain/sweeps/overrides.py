@@ -107,6 +107,6 @@ def _choices(override: str) -> list[str]:
 
 def _label(override: str) -> str:
     key, value = key_of(override), override.partition("=")[2].strip("'\"")
-    if key in ("env", "env.id", "init_from"):
+    if key in ("env", "env.id", "init_from", "demos"):
         value = PurePath(value).name.rpartition(":")[2]
     return "=".join(re.sub(r"[^\w.-]+", "-", re.sub(r"^[\[{]+|[\]}]+$", "", text)) for text in (key, value))

@@ -12,6 +12,8 @@ from rltrain.base.notices import notify
 from rltrain.base.spec import Array, Metrics, Progress, Step
 from rltrain.base.state import State, Stateful, global_state, load_global_state
 from rltrain.buffers import Hindsight
+from rltrain.buffers.mixture import mixed
+from rltrain.buffers.ring import Ring
 from rltrain.envs.failures import EnvFailure
 from rltrain.networks.policy import Policy
 from rltrain.training.episodes import Abandoned
@@ -52,13 +54,26 @@ class Loop(Stateful):
         self.agent, self.buffer, self.noise = parts.agent, parts.buffer, parts.noise
         self.collector, self.evaluator = parts.collector, parts.evaluator
         self.progress, self.stats, self.recent = Progress(), Means(), RecentLoss()
-        if isinstance(self.buffer, Hindsight):
-            self.progress.paid_at = 0  # it makes rewards of its own
+        self.demos = parts.demos
+        if self.demos is not None:
+            self.saved = (*self.saved, "demos")
+        if self.demos is not None or isinstance(self.buffer, Hindsight):
+            self.progress.paid_at = 0  # there are rewards to learn from before the env pays any
         self.payments, self.plateau = Payments(), Plateau(self.config.train.patience)
         self.snapshot = self.policy.clone() if self.config.train.overlap else None
         self.average = self.policy.clone() if self.config.eval.average_steps else None
         self.unsaved = False  # whether a cycle has ended since `state_dict`
         self.collect_seconds = 0.0  # since this start
+
+    def add_demonstration(self, episode: Step) -> None:
+        assert self.demos is not None
+        self.demos.add(episode)
+        self.agent.observe(self.demos.to_normalize(episode.obs), warmup_over=False)
+        self.agent.observe_demonstration(episode)
+
+    def rings(self) -> dict[str, Ring]:
+        shown = {} if self.demos is None else self.demos.rings()
+        return self.buffer.rings() | {f"demo_{name}": ring for name, ring in shown.items()}
 
     def run(self, observer: Observer, threaded: bool) -> None:
         threaded = threaded and self.config.train.overlap and not self.collector.envs.swaps_torch
@@ -86,7 +101,8 @@ class Loop(Stateful):
     def cycle(self, both: Both) -> None:
         progress, warmup_steps = self.progress, self.config.train.warmup_steps
         learning = progress.env_steps >= warmup_steps
-        self.buffer.on_cycle(progress)
+        for buffer in (self.buffer,) if self.demos is None else (self.buffer, self.demos):
+            buffer.on_cycle(progress)
         self.agent.on_cycle(self.buffer, progress)
         self.noise.on_cycle(self.policy, self.buffer, progress)
         if self.snapshot is None:
@@ -129,10 +145,13 @@ class Loop(Stateful):
             self.buffer.abandon(streams)
 
     def learn(self, learning: bool) -> Metrics:
-        if not (learning and self.config.train.train_steps and len(self.buffer)):
+        train = self.config.train
+        if not (learning and train.train_steps):
             return {}
-        count = self.config.train.train_steps
-        return self.parts.learner.learn(self.buffer.for_updates(count, self.config.agent.batch_size), count)
+        source = mixed(
+            self.buffer, self.demos, train.demo_share, train.train_steps, self.config.agent.batch_size
+        )
+        return {} if source is None else self.parts.learner.learn(source, train.train_steps)
 
     def end_epoch(self, observer: Observer) -> None:
         progress, metrics = self.progress, {}

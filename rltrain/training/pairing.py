@@ -14,6 +14,7 @@ from rltrain.config.options import agents_default, options_where
 from rltrain.config.schema import Config
 from rltrain.engine.tracing.record import is_users
 from rltrain.envs.actions import MOST_JOINT_ACTIONS
+from rltrain.envs.tapes import ONE_AGENT
 from rltrain.networks.memory import has_memory
 from rltrain.noise.parameter import ParameterNoise
 
@@ -67,6 +68,7 @@ def _features(config: Config, spec: Spec, buffer: type[Buffer]) -> dict[str, boo
         "turns": spec.turn_based,
         "memory": has_memory(config.agent),
         "goals": issubclass(buffer, Hindsight),
+        "demos": config.demos is not None,
     }
 
 
@@ -75,13 +77,17 @@ def check_fit(config: Config, spec: Spec, classes: dict[str, Any]) -> None:
     buffer: type[Buffer] = classes["buffer"]
     kind = spec.action_kind
     actions = f"the {kind} actions of {config.env.label}"
+
+    def is_of_use(other: type[Agent]) -> bool:
+        return other.learns and bool(config.demos or not other.only_imitates)
+
     if kind not in agent.actions:
-        others = options_where("agent", lambda other: other.learns and kind in other.actions)
+        others = options_where("agent", lambda other: is_of_use(other) and kind in other.actions)
         raise Unserved(f"agent={config.agent.name} cannot serve {actions}. Use {others}.")
     needs = [feature for feature, is_used in _features(config, spec, buffer).items() if is_used]
     if lacking := [feature for feature in needs if feature not in agent.features]:
         others = options_where(
-            "agent", lambda other: other.learns and {kind, *needs} <= {*other.actions, *other.features}
+            "agent", lambda other: is_of_use(other) and {kind, *needs} <= {*other.actions, *other.features}
         )
         raise Unserved(f"agent={config.agent.name} cannot serve {FEATURES[lacking[0]]}. Use {others}.")
     if agent.on_policy != buffer.on_policy:
@@ -93,12 +99,14 @@ def check_fit(config: Config, spec: Spec, classes: dict[str, Any]) -> None:
         others = options_where("noise", lambda other: kind in other.actions)
         raise ConfigError(f"noise={config.noise.name} cannot serve {actions}. Use {others}.")
     if has_memory(config.agent):
-        _check_memory(spec, classes)
+        _check_memory(config, spec, classes)
+    if config.demos and (config.env.team or spec.members > 1):
+        raise ConfigError(ONE_AGENT)
     for part in classes.values():
         part.check(spec, config)
 
 
-def _check_memory(spec: Spec, classes: dict[str, Any]) -> None:
+def _check_memory(config: Config, spec: Spec, classes: dict[str, Any]) -> None:
     for is_wrong, what, fix in (
         (spec.turn_based, FEATURES["turns"], "env.frame_stack in its place"),
         (
@@ -106,6 +114,7 @@ def _check_memory(spec: Spec, classes: dict[str, Any]) -> None:
             "this buffer",
             "buffer=uniform",
         ),
+        (config.demos, "demos", "env.frame_stack in its place"),
         (issubclass(classes["noise"], ParameterNoise), "noise=parameter", "any other noise"),
     ):
         if is_wrong:

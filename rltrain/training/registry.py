@@ -75,6 +75,15 @@ def build(config: Config, factory: Factory | None = None, initial: State | None 
         if initial is not None:
             _adopt(agent, policy, initial, config)
         buffer = _buffer(buffer_class, config, spec, policy, envs, rngs[1])
+        demos = None
+        if config.demos:
+            if envs.normalizes:
+                raise ConfigError(
+                    "demos cannot pass through normalising wrappers. Use agent.normalize instead."
+                )
+            demos = _buffer(
+                buffer_class, config, spec, policy, envs, np.random.default_rng([config.seed, 0, 4])
+            )
         learner, engine, reason = choice.choose_engine(config, agent, policy, buffer)
         noise = noise_class(spec, config.noise, policy, rngs[2])
         collector = Collector(config, spec, envs, views, noise, Recall(policy, spec.streams), rngs[3])
@@ -94,6 +103,7 @@ def build(config: Config, factory: Factory | None = None, initial: State | None 
         learner,
         engine,
         reason,
+        demos,
     )
 
 

@@ -23,6 +23,7 @@ SHORT = "train.epochs=3 env.max_episode_steps=13 ++tuned.replay.capacity=50"
 STOP = 64
 ENVS = {"continuous": ["pendulum"], "discrete": ["cartpole", "elevator"]}
 FITTED = {"normalizer", "moments"}  # all the weights of an agent that doesn't learn
+TAUGHT = "demos=tests.toys:lean train.demo_episodes=3"
 options = parse([]).options
 
 
@@ -33,8 +34,10 @@ def shipped():
         for kind in [kind for kind in agent.actions if kind in ENVS]:
             for engine in ["torch", "fused"] if agent.learns else ["torch"]:
                 commands = [f"agent={name} env={env} device.engine={engine}" for env in ENVS[kind]]
+                commands = [f"{each} {TAUGHT}" for each in commands] if name == "bc" else commands
                 yield pytest.param(commands, id=f"{name}-{kind}-{engine}")
     hosts = ["agent=ddpg env=pendulum", "agent=dqn env=cartpole", "agent=ppo env=cartpole"]
+    hosts.append("agent=td3 env=tests.buffers.test_hindsight:Line")
     for group in ("buffer", "noise"):
         for name in options(group):
             yield pytest.param([f"{host} {group}={name}" for host in hosts], id=f"{group}={name}")

@@ -26,7 +26,7 @@ class CheckpointWriter(Observer):
             self.run.checkpoints.write_epoch(row["epoch"], self.run.policy_state())
 
     def on_save(self, state: State) -> None:
-        self.run.checkpoints.save(self.run.policy_state() | state, self.run.loop.buffer.rings())
+        self.run.checkpoints.save(self.run.policy_state() | state, self.run.loop.rings())
 
     def on_finish(self) -> None:
         """A finished run's best.pt is the one that its summary and its metrics tell of."""

@@ -1,0 +1,136 @@
+"""Demonstrations: those of a dataset, or episodes that a function or a run's policy plays."""
+
+import copy
+import inspect
+import statistics
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+from typing import Any
+
+from torch import nn
+
+from rltrain.base.errors import ConfigError
+from rltrain.base.loading import is_function, locate, making
+from rltrain.base.notices import notify
+from rltrain.base.spec import Array
+from rltrain.base.state import derive_seed, globals_preserved
+from rltrain.config.schema import Config
+from rltrain.envs.agreement import difference
+from rltrain.envs.factory import Factory, resolve_paths
+from rltrain.envs.failures import Failures
+from rltrain.envs.hosts import Host
+from rltrain.envs.members import make_codec
+from rltrain.envs.pool import open_hosts
+from rltrain.envs.surroundings import Surroundings
+from rltrain.envs.tapes import Tape, TapedRunner, encode_action, steps_of
+from rltrain.networks.normalizer import Normalizer
+from rltrain.networks.policy import Policy
+from rltrain.runs import datasets
+from rltrain.runs.console import score
+from rltrain.runs.folder import RunFolder
+from rltrain.runs.policy import LoadedPolicy
+from rltrain.training.episodes import Arena, Episode
+from rltrain.training.loop import Loop
+
+
+def load_function(config: Config) -> Callable[..., Any]:
+    """The one that `demos` names. Of a class, an instance."""
+    target = str(config.demos)
+    with Surroundings(config.env.folder), making(target):
+        found = locate(target)
+        found = found() if inspect.isclass(found) else found
+    if not callable(found):
+        raise ConfigError(f"{target} must be a function from an observation to an action.")
+    return found
+
+
+class Teacher(Policy):
+    """Asks a function, which sees the env's own observations. Its `reset` is called as an episode begins."""
+
+    def __init__(self, function: Callable[..., Any], name: str, host: Host) -> None:
+        spec = host.runner.codec.spec()
+        super().__init__(spec, Normalizer(spec), nn.Identity())
+        self.ask, self.name, self.host = partial(_ask, function), name, host
+
+    def act(self, obs: Array, mask: Array | None = None) -> Array:
+        runner = self.host.runner
+        try:
+            with runner.surroundings:
+                action = self.ask(copy.deepcopy(runner.tape.observations[-1]), mask, not runner.length)
+        except Exception as cause:  # or it would count as the env's failure
+            line = traceback.extract_tb(cause.__traceback__)[-1]
+            raise ConfigError(
+                f"{self.name} raised {cause!r} ({line.filename}, line {line.lineno})."
+            ) from None
+        try:
+            return encode_action(runner.codec, action)
+        except ValueError as error:
+            raise ConfigError(f"{self.name} must give an action for an observation, and {error}.") from None
+
+
+def _ask(function: Any, obs: Any, mask: Array | None, is_first: bool) -> Any:
+    if is_first and hasattr(function, "reset"):
+        function.reset()
+    return function(obs, mask) if isinstance(function, LoadedPolicy) else function(obs)
+
+
+@contextmanager
+def open_stage(config: Config, factory: Factory | None = None) -> Iterator[Arena]:
+    """An env in this process that tapes its episodes."""
+    resolve_paths(config.env, factory)
+    host = Host(partial(TapedRunner, config.env, factory, config.seed))
+    with globals_preserved():
+        open_hosts([host], config.env)
+    with closing(Arena([host], config.eval, Failures(config.env.on_error))) as arena:
+        yield arena
+
+
+def record(arena: Arena, policy: Policy, seeds: Sequence[int]) -> tuple[list[Episode], list[Tape]]:
+    played = [(arena.play(policy, [seed])[0], arena.hosts[0].runner.tape) for seed in seeds]
+    return [episode for episode, _ in played], [tape for _, tape in played]
+
+
+def teach(loop: Loop, factory: Factory | None) -> None:
+    """Give a new run its demonstrations. From then on its checkpoints hold them."""
+    config, codec, returns, steps = loop.config, loop.collector.envs.codec, [], 0
+    assert config.demos and loop.demos is not None
+    for number, tape in enumerate(_tapes(loop, config.demos, factory)):
+        if not tape.actions:
+            continue
+        returns.append(float(sum(tape.rewards)))
+        if (steps := steps + len(tape.actions)) > (config.buffer.capacity or 0):
+            raise ConfigError(
+                f"demos={config.demos} has more steps than buffer.capacity={config.buffer.capacity}."
+            )
+        try:
+            loop.add_demonstration(steps_of(tape, codec))
+        except (ValueError, TypeError) as error:
+            raise ConfigError(f"Episode {number} of demos={config.demos} cannot be used: {error}.") from None
+    if not returns:
+        raise ConfigError(f"demos={config.demos} has no steps.")
+    notify(
+        f"The demonstrations have {steps:,} steps in {len(returns):,} episodes, with a mean return of "
+        f"{score(statistics.fmean(returns))}."
+    )
+
+
+def _tapes(loop: Loop, source: str, factory: Factory | None) -> Iterable[Tape]:
+    config, codec = loop.config, loop.collector.envs.codec
+    function: Callable[..., Any]
+    if is_function(source):
+        function = load_function(config)
+    elif RunFolder(source).holds_run:
+        function = LoadedPolicy(source)
+        own = function.config.env.model_copy(
+            update={"frame_stack": config.env.frame_stack}
+        )  # it stacks itself
+        if found := difference(make_codec(function.spaces, own), codec):
+            raise ConfigError(f"demos={source} was trained on other spaces. In this env, {found}.")
+    else:
+        return datasets.read(source, codec)
+    seeds = [derive_seed(config.seed, 1 << 31, number) for number in range(config.train.demo_episodes)]
+    exact = config.model_copy(update={"eval": config.eval.model_copy(update={"epsilon": 0})})
+    with open_stage(exact, factory) as arena:
+        return record(arena, Teacher(function, source, arena.hosts[0]), seeds)[1]
