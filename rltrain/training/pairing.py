@@ -5,20 +5,17 @@ from typing import Any
 
 from rltrain.agents import Agent
 from rltrain.base.errors import ConfigError, Unserved
-from rltrain.base.notices import notify
 from rltrain.base.spec import Spec
 from rltrain.base.state import State
 from rltrain.buffers import Buffer, Hindsight, Replay
 from rltrain.config.abilities import FEATURES
-from rltrain.config.options import agents_default, options_where
+from rltrain.config.options import options_where
 from rltrain.config.schema import Config
 from rltrain.engine.tracing.record import is_users
 from rltrain.envs.actions import MOST_JOINT_ACTIONS
 from rltrain.envs.tapes import ONE_AGENT
 from rltrain.networks.memory import has_memory
 from rltrain.noise.parameter import ParameterNoise
-
-SHORTEST_ROLLOUT = 16  # steps of each copy
 
 
 def reason_to_join(spec: Spec, classes: dict[str, Any], initial: State | None) -> str | None:
@@ -39,25 +36,6 @@ def _takes_parts(found: type) -> bool:
     if own and not any("actions" in vars(each) for each in own):
         return False
     return "many-part" in getattr(found, "actions", ["many-part"])
-
-
-def fit_rollouts(config: Config) -> None:
-    """A rollout must follow each copy of a vector env for some steps, or advantages cannot look ahead."""
-    steps = config.cycle_steps // config.env.num_envs
-    if steps >= SHORTEST_ROLLOUT:
-        return
-    sizes = {"train.rollout_steps": config.train.rollout_steps, "agent.batch_size": config.agent.batch_size}
-    if any(size != agents_default(config.agent.name, key) for key, size in sizes.items()):
-        if steps < SHORTEST_ROLLOUT // 4:
-            notify(f"A rollout holds only {steps} of each copy's steps. Raise train.rollout_steps.")
-        return
-    factor = SHORTEST_ROLLOUT * config.env.num_envs / config.train.rollout_steps
-    config.train.rollout_steps = SHORTEST_ROLLOUT * config.env.num_envs
-    config.agent.batch_size = round(factor * config.agent.batch_size)
-    notify(
-        f"For {config.env.num_envs:,} copies, train.rollout_steps becomes {config.train.rollout_steps:,} "
-        f"and agent.batch_size {config.agent.batch_size:,}."
-    )
 
 
 def _features(config: Config, spec: Spec, buffer: type[Buffer]) -> dict[str, bool]:

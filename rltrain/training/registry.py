@@ -37,8 +37,9 @@ from rltrain.training.collector import Collector
 from rltrain.training.episodes import Arena
 from rltrain.training.evaluation import Evaluator
 from rltrain.training.footprint import check_footprint
-from rltrain.training.pairing import check_fit, fit_rollouts, reason_to_join
+from rltrain.training.pairing import check_fit, reason_to_join
 from rltrain.training.parts import Parts
+from rltrain.training.schedules import fit_schedules
 
 
 def build(config: Config, factory: Factory | None = None, initial: State | None = None) -> Parts:
@@ -59,8 +60,7 @@ def build(config: Config, factory: Factory | None = None, initial: State | None 
         views = envs.begin(initial and initial.get("wrappers"))
         spec = envs.codec.spec(turn_based=views[0].active is not None)
         check_fit(config, spec, classes)
-        if config.env.vector and agent_class.on_policy:
-            fit_rollouts(config)
+        fit_schedules(config, spec, buffer_class)
         device = choice.choose_device(config, spec)
         check_footprint(config, spec, device, agent_class.on_policy)
         memory.check_fits(config.buffer.capacity, buffer_class.bytes_needed(spec, config.buffer))

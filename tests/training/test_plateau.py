@@ -8,7 +8,7 @@ from rltrain.base.spec import Progress, Step
 from rltrain.training.payments import Payments
 from rltrain.training.plateau import Plateau
 from scripts.kill_test import differences
-from tests.support import interrupted, summary_of, train
+from tests.support import interrupted, parts_of, summary_of, train
 from tests.toys import Counter
 
 OPEN_ENDED = "agent=auto train.epochs=null train.train_steps=0 train.patience=90 eval.test_episodes=0"
@@ -86,3 +86,10 @@ def test_an_env_that_pays_nothing_gets_longer_and_is_not_on_a_plateau(workdir, c
     summary, output = summary_of(train(OPEN_ENDED, env=Counter)), capsys.readouterr().out
     assert summary["env_steps"] == 384 and "paid nothing yet" in summary["stop_reason"]
     assert "keeps looking until step 384" in output and "on a plateau" not in output
+
+
+def test_the_default_patience_spans_several_epochs():
+    long_epochs = "agent=auto env=CartPole-v1 device.engine=torch train.cycles=2000"
+    with pytest.warns(UserWarning, match="train.patience becomes 1,000,000"):
+        assert parts_of(long_epochs).config.train.patience == 10 * 2000 * 50
+    assert parts_of(long_epochs, "train.patience=9").config.train.patience == 9
