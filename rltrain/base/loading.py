@@ -51,7 +51,7 @@ def locate(target: str) -> Any:
     except ConfigError:
         raise
     except (Exception, SystemExit) as error:
-        raise ConfigError(f"Cannot load {target}: {_explain(error)}") from None
+        raise ConfigError(f"Cannot load {target.removesuffix(':')}: {_explain(error)}") from None
     finally:
         if working_folder() != before:
             _folders[target.rpartition(":")[0]] = working_folder()

@@ -20,8 +20,10 @@ from rltrain.base.state import State, globals_preserved
 from rltrain.check.probe import Moment, Probe
 from rltrain.check.survey import Survey, first_difference
 from rltrain.config.schema import Config
+from rltrain.envs.copies import UnknownAutoreset
 from rltrain.envs.factory import resolve_paths
 from rltrain.envs.goals import has_goals
+from rltrain.envs.masks import JointMask
 from rltrain.envs.members import MembersCodec
 from rltrain.envs.seeding import PROBE_SEEDS, USE_THE_SEED
 from rltrain.envs.spaces import leaves
@@ -57,7 +59,13 @@ class Examination:
             extend_path(config.code_paths)
             try:
                 resolve_paths(self.config.env, None)
-                self._examine()
+                try:
+                    self._examine()
+                except JointMask:  # training joins the action's parts too
+                    self.config.env.joint_actions = True
+                    self._examine()
+            except UnknownAutoreset as error:
+                self._add("autoreset", True, str(error))
             except RunError as error:
                 traceback = "".join(getattr(error, "__notes__", ())) or None
                 message = str(error) if str(error).endswith(".") else f"The env could not be made: {error}."
@@ -83,7 +91,12 @@ class Examination:
             self.steps_per_second = traits.steps_per_second
             self._check_observations(probe, survey, traits.outside)
             self._check_episodes(survey)
-            self._check_rewards(probe, survey)
+            if not traits.is_zero_sum:
+                self._check_rewards(probe, survey)
+            if self.is_vector and survey.returns:
+                probe.where = "as it was stepped past an episode's end"
+                steps = min(survey.steps, 2 * max(map(len, survey.rewards)) + 1)
+                probe.ask("pass_an_end", steps, calls=steps)
             if not may_replay:
                 return self._add("seeds", False, "With env.replay=false, seeds and resuming are not checked.")
             probe.start(1)

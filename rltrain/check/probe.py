@@ -20,6 +20,7 @@ from rltrain.envs import seeding
 from rltrain.envs.copies import is_vector
 from rltrain.envs.hosts import checked, make_host
 from rltrain.envs.old_gym import is_old
+from rltrain.envs.parallel import Parallel
 from rltrain.envs.pool import open_hosts
 from rltrain.envs.runner import View
 from rltrain.envs.spaces import leaves, pick
@@ -47,6 +48,7 @@ class Traits(NamedTuple):
     is_vector: bool
     saves: bool  # it has a state_dict
     steps_per_second: float  # with its resets, and without its first step
+    is_zero_sum: bool  # its members' rewards have always cancelled out
     outside: str | None  # the first value that left the observation space
 
 
@@ -95,7 +97,17 @@ class ProbedRunner(TrainingRunner):
         elif isinstance(inner, AsyncVectorEnv):  # its copies are in other processes
             modules.add(getattr(inner.env_fns[0], "__module__", ""))
         speed = (self.steps - 1) / self.seconds if self.steps > 1 else 0
-        return Traits(bool(own_modules(modules)), is_vector(self.env), saves, speed, self.outside)
+        cancels = any(isinstance(layer, Parallel) and layer.cancelled for layer in self.layers.layers)
+        return Traits(bool(own_modules(modules)), is_vector(self.env), saves, speed, cancels, self.outside)
+
+    def pass_an_end(self, steps: int) -> None:
+        """One step beyond an episode's last, as training takes with a vector env."""
+        rng, spec, view, is_over = np.random.default_rng(0), self.codec.spec(), self.start(1), False
+        for _ in range(steps):
+            outcome = self.step(random_actions(spec, 1, view.mask, rng))
+            if is_over:
+                return
+            view, is_over = outcome.view, outcome.terminated or outcome.truncated
 
     def check_generators(self) -> None:
         seeding.check_generators(self.env)

@@ -1,5 +1,6 @@
 """The `env` section's schema. Defaults and comments stand in conf/env/base.yaml."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PlainSerializer
@@ -57,7 +58,10 @@ class EnvConfig(Section):
     def label(self) -> str:
         """A short name for people."""
         if self.name == "gym":
-            return self.id.rpartition(":")[2]
+            owner, _, name = self.id.rpartition(":")
+            if name == "parallel_env":  # as every PettingZoo env is called
+                return re.split(r"[./\\]", owner.removesuffix(".py"))[-1]
+            return name
         return self.game or self.name
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
+from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 
@@ -19,6 +20,16 @@ from rltrain.envs.infos import copy_of
 from rltrain.envs.masks import MaskCodec
 from rltrain.envs.spaces import assemble, describe_observation, leaves, pick, rebuild
 from rltrain.envs.wrappers import Adapter, StepResult, layers_of
+
+NAME_THE_MODE = (
+    "The vector env names no autoreset mode, and the step after an episode's end did more than reset that "
+    'copy. Set metadata["autoreset_mode"] to "SameStep" if a copy is reset as it ends, to "NextStep" if the '
+    'next step does that, or to "Disabled" if only reset(options={"reset_mask": ...}) does.'
+)
+
+
+class UnknownAutoreset(ConfigError):
+    """Learning from such an env would join one episode to the next."""
 
 
 class Final(NamedTuple):
@@ -50,6 +61,8 @@ class Copies(Adapter):
                 f"The vector env's autoreset_mode must be an AutoresetMode, not {mode!r}."
             ) from None
         self.final: Final | None = None
+        self.has_spared = False  # whether a reset of only some copies has been watched
+        self.waiting: Array | None = None  # copies that the next step is only assumed to reset
         has_envs = isinstance(inner, SyncVectorEnv | AsyncVectorEnv) and not hasattr(self, "action_masks")
         if has_envs and all(inner.call("has_wrapper_attr", "action_masks")):
             self.action_masks = lambda: list(inner.call("action_masks"))
@@ -59,6 +72,7 @@ class Copies(Adapter):
         return rebuild(describe_observation(self.observation_space))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        self.waiting = None
         return self.env.reset(seed=seed)
 
     def step(self, actions: Any) -> Any:
@@ -72,16 +86,21 @@ class Copies(Adapter):
         truncated = self._column(np.array(truncated, bool), "truncated")
         if not isinstance(info, dict):
             raise ConfigError("A vector env's info must be one dict. Leave out the DictInfoToList wrapper.")
-        self.final = None
-        if (ended := terminated | truncated).any():
+        ended = terminated | truncated
+        if self.waiting is not None and (ended | (reward != 0))[self.waiting].any():
+            raise UnknownAutoreset(NAME_THE_MODE)
+        self.final = self.waiting = None
+        if ended.any():
             if self.mode is AutoresetMode.DISABLED:
                 self.final = Final(self.rows(obs, ended), copy.deepcopy(info))
-                obs, fresh = self.env.reset(options={"reset_mask": ended.copy()})
+                obs, fresh = self._reset_only(ended, obs)
                 info = _merged(self.final.info, fresh, ended)
             elif self._resets_at_once(info):
                 self.final = Final(
                     self._final_obs(obs, info, ended, terminated), info.get("final_info", info)
                 )
+            elif not self.mode:
+                self.waiting = ended
         return obs, reward, terminated, truncated, info
 
     def _column(self, values: Array, name: str) -> Array:
@@ -96,6 +115,18 @@ class Copies(Adapter):
         if isinstance(space, Box):
             return np.asarray(obs)[index]
         return assemble(space, (np.asarray(pick(obs, path))[index] for path, _ in leaves(space)))
+
+    def _reset_only(self, ended: Array, obs: Any) -> Any:
+        others = None if self.has_spared or ended.all() else self.rows(obs, ~ended)
+        obs, info = self.env.reset(options={"reset_mask": ended.copy()})
+        if others is not None:
+            self.has_spared = True
+            if not data_equivalence(others, self.rows(obs, ~ended)):
+                notify(
+                    "The vector env's reset changed the observations of copies that had not ended. It must "
+                    'reset only those in options["reset_mask"], or the others learn from false transitions.'
+                )
+        return obs, info
 
     def _resets_at_once(self, info: dict[str, Any]) -> bool:
         if self.mode:

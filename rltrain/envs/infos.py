@@ -44,7 +44,16 @@ def copy_of(batch: Any, index: int) -> Any:
     if isinstance(batch, dict):
         given = [key for key in batch if f"_{key}" not in batch or batch[f"_{key}"][index]]
         return {key: copy_of(batch[key], index) for key in given if not str(key).startswith("_")}
-    if isinstance(batch, tuple):
+    # A tuple of flat arrays has one for each copy, as `VectorEnv.call` gives them. Any other holds parts.
+    if isinstance(batch, tuple) and _axes(batch) != 1:
         return tuple(copy_of(part, index) for part in batch)
-    has_rows = isinstance(batch, list) or getattr(batch, "ndim", 0) > 0
+    has_rows = isinstance(batch, list | tuple) or getattr(batch, "ndim", 0) > 0
     return batch[index] if has_rows and len(batch) > index else batch
+
+
+def _axes(value: Any) -> int:
+    """Of the first array within it."""
+    if isinstance(value, tuple | dict):
+        parts = value.values() if isinstance(value, dict) else value
+        return next(filter(None, map(_axes, parts)), 0)
+    return 1 + _axes(value[0]) if isinstance(value, list) and value else getattr(value, "ndim", 0)

@@ -66,7 +66,7 @@ class MaskCodec:
         return np.array([self._read_member(mask) for mask in masks]).reshape(shape)
 
     def _read_member(self, mask: Any) -> Array:
-        if mask is None:
+        if mask is None or (isinstance(mask, dict) and not mask):  # of a copy that gave none
             return np.ones(self.shape[1], bool)
         if not self.has_parts:
             return _flags(mask).ravel()

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rltrain.base.errors import ConfigError
+from rltrain.base.notices import notify
 from rltrain.base.spec import Array
 from rltrain.base.state import State
 from rltrain.envs.infos import numbers_in
@@ -18,6 +19,11 @@ TURN_BASED = (
     "or wrap it in pettingzoo.utils.aec_to_parallel. For a game of turns, write a Gymnasium env for one "
     "player, in whose step the others move."
 )
+ZERO_SUM = (
+    "The members' rewards cancel out, so the score, which is their mean, cannot tell a better policy from a "
+    "worse one. Train with eval.episodes=0 and a train.total_steps, so that the best checkpoint is the last."
+)
+ZERO_SUM_STEPS = 20  # that pay something, before it is taken for the rule
 
 
 class Roster(NamedTuple):
@@ -41,6 +47,7 @@ class Parallel(Adapter):
         self.action_space = spaces.Dict([(name, env.action_space(name)) for name in self.names])
         self.present, self.seen = np.zeros((2, len(self.names)), bool)
         self.total = 0.0  # of all members' rewards
+        self.cancelled: int | None = 0  # steps whose rewards did; None after one whose didn't
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         result = self._reset(seed)
@@ -60,6 +67,10 @@ class Parallel(Adapter):
         truncated &= acted & self._flags(dict.fromkeys(obs, True))
         terminated = acted & (terminated | ~(self.present | truncated))
         shares = np.array([np.asarray(rewards.get(name, 0.0), float).item() for name in self.names])
+        if self.cancelled is not None and shares.any():
+            self.cancelled = self.cancelled + 1 if abs(shares.sum()) <= 1e-6 * abs(shares).max() else None
+            if self.cancelled == ZERO_SUM_STEPS:
+                notify(ZERO_SUM)
 
         before = self.total / self.seen.sum()
         self.seen, self.total = self.seen | self.present, self.total + float(shares.sum())

@@ -100,7 +100,8 @@ class Evaluator(Stateful):
         policy.load_state_dict(best["policy"] if best else latest)
         try:
             if best and not self.config.env.reseed:  # the env has rewound to the episodes that picked it
-                arena.play(policy, picked, stopping)
+                fresh = len(best.get("fresh_returns", ()))
+                arena.play(policy, range(picked.start, picked.stop + fresh), stopping)
             episodes = arena.play(policy, range(first, first + config.test_episodes), stopping)
         finally:
             policy.load_state_dict(latest)

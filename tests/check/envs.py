@@ -181,6 +181,23 @@ class LeakyCrew:
         return obs, {name: action - self.wear for name, action in actions.items()}, ended, {}, {}
 
 
+class Rivals(LeakyCrew):
+    def step(self, actions):
+        obs, _, *rest = super().step(actions)
+        lead = actions["pilot"] - actions["cook"]
+        return obs, {"pilot": lead, "cook": -lead}, *rest
+
+
+class JointMasks(Sound):
+    action_space = spaces.MultiDiscrete([3, 2])
+
+    def step(self, action):
+        return super().step(action[0])
+
+    def info(self):
+        return {"action_mask": [1, 0] * 3}
+
+
 class OldGym(Sound):
     def reset(self):
         return super().reset()[0]

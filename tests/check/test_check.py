@@ -56,6 +56,8 @@ def test_each_fault_is_found_and_nothing_else(env, kind, message, workdir):
         *((env, []) for env in ("Sound", "RarelyPays", "Survival", "UnusedGenerator", "OldGym")),
         ("Sound env.wrappers=[gymnasium.wrappers.NormalizeObservation] env.frame_stack=2", []),
         ("Sound env.kwargs.length=300 eval.max_steps=100", ["endless"]),
+        ("JointMasks env.action_mask=true", []),
+        ("Rivals", ["notice"]),
         ("Curriculum", ["reset"]),
         ("DeadSensor", ["constant"]),
         ("Goals", ["goal", "reward"]),

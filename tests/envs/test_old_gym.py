@@ -1,5 +1,6 @@
 """Envs of the old Gym, and observations with parts that no network can take."""
 
+import shutil
 import sys
 from types import SimpleNamespace
 
@@ -80,6 +81,31 @@ class Seeded(NoGymnasium):
 
 def test_its_seed_method_makes_a_resume_exact():
     check_exact("agent=dqn env.num_envs=2", env=Seeded)
+
+
+class Dial:
+    """Pays 1 for the action that its cue names, and times out after 4 steps."""
+
+    observation_space = old_space("Dict", spaces={"cue": old_space("Discrete", n=3)})
+    action_space = old_space("Discrete", n=3, start=1)
+    seed = Seeded.seed
+
+    def reset(self):
+        self.t, self.cue = 0, self.rng.randint(3)
+        return {"cue": self.cue}
+
+    def step(self, action):
+        reward, self.t, self.cue = float(action == 1 + self.cue), self.t + 1, self.rng.randint(3)
+        return {"cue": self.cue}, reward, self.t == 4, {"TimeLimit.truncated": self.t == 4}
+
+
+def test_it_is_learned_and_exported(command):
+    settings = "agent=ppo agent.lr=0.02 agent.gamma=0.5 train.rollout_steps=64 agent.batch_size=64"
+    run = train(settings, "env.num_envs=1 train.train_steps=6 eval.episodes=5", env=Dial)
+    policy = rltrain.load_policy(run)
+    assert [policy({"cue": cue}) for cue in range(3)] == [1, 2, 3]
+    code, output, _ = command("export", run, "--output", "policy.c")
+    assert code == 0 and ("100% of the choices are the same" in output or not shutil.which("cc"))
 
 
 def test_old_spaces():

@@ -10,7 +10,7 @@ import rltrain
 from rltrain.base.errors import ConfigError
 from rltrain.training.loop import Loop
 from tests.runs.test_exact_resume import check_exact
-from tests.support import TINY, learned, parts_of, train
+from tests.support import TINY, config_of, learned, parts_of, train
 
 pettingzoo = pytest.importorskip("pettingzoo")
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -138,3 +138,7 @@ def test_check_takes_it(command):
 def test_a_turn_based_env_is_told_what_to_do():
     with pytest.raises(ConfigError, match=r"turn-based.*parallel_env"):
         train("agent=ppo", env=lambda: pettingzoo.utils.parallel_to_aec(Crew()))
+
+
+def test_runs_are_named_for_the_module_of_a_parallel_env():
+    assert config_of("agent=ppo env=mpe2.simple_spread_v4:parallel_env").env.label == "simple_spread_v4"

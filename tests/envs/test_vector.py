@@ -13,6 +13,9 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 import rltrain
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.envs import vector
+from rltrain.envs.actions import action_codec
+from rltrain.envs.masks import MaskCodec
+from rltrain.training import registry
 from rltrain.training.loop import Loop
 from tests.runs.test_exact_resume import check_exact
 from tests.support import TINY, interrupted, learned, parts_of, rows_of, summary_of, train
@@ -202,6 +205,70 @@ def test_how_many_copies(env, settings, copies, monkeypatch):
 def test_ppos_default_rollout_grows_with_the_copies():
     with pytest.warns(UserWarning, match="rollout_steps becomes 4,096 and agent.batch_size 1,024"):
         parts_of("agent=ppo device.engine=torch env.num_envs=256", env=Clocks)
+
+
+@pytest.mark.filterwarnings("ignore:An epoch has")
+def test_replays_defaults_last_as_many_cycles_as_on_one_env():
+    def fitted(settings):
+        with pytest.warns(UserWarning, match="one step of all 1,000 copies, with 50 updates"):
+            return parts_of("agent=auto device.engine=torch env.num_envs=1000", settings, env=Clocks).config
+
+    config = fitted("train.warmup_steps=7")
+    assert (config.train.patience, config.noise.epsilon_steps) == (20 * 50_000, 20 * 20_000)
+    assert (config.buffer.capacity, config.train.warmup_steps) == (20 * 300_000, 7)
+    stored = config.plain()
+    assert registry.build(config, Clocks).config.plain() == stored  # as at a resume
+    assert fitted("train.total_steps=200000").noise.epsilon_steps == 2 * 20_000
+
+
+class Unnamed(Clocks):
+    """It names no mode. With `Disabled`, it never resets a copy."""
+
+    def __init__(self, mode):
+        super().__init__(mode=mode)
+        self.metadata = {}
+
+    def step(self, actions):
+        if self.mode == "Disabled":
+            self.obs[:, 0] += 1
+            return self.obs, 0 * actions, self.obs[:, 0] >= 2, False, {}
+        obs, reward, *ends, _ = super().step(actions)
+        return obs, reward + (self.mode == "SameStep"), *ends, {}
+
+
+@each_mode
+def test_an_env_that_names_no_mode_must_follow_the_default(mode, command):
+    settings = f"env={__name__}:Unnamed", f"env.kwargs.mode={mode}"
+    code, output, _ = command("check", *settings, "--steps", 20, "--json")
+    if mode == "NextStep":
+        assert code == 0 and summary_of(train("agent=dqn", *settings))["status"] == "finished"
+    else:
+        assert code == 1 and '"check": "autoreset"' in output
+        with pytest.raises(ConfigError, match="did more than reset that copy"):
+            train("agent=dqn", *settings)
+
+
+class Forgetful(Clocks):
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=seed)
+
+
+def test_a_reset_that_ignores_its_mask_gets_a_notice():
+    for env in (Clocks, Forgetful):
+        log = (train("agent=dqn env.kwargs.mode=Disabled", env=env) / "train.log").read_text()
+        assert ("copies that had not ended" in log) == (env is Forgetful)
+
+
+def test_masks_by_copy_are_not_taken_for_masks_by_part():
+    flags = np.tri(3, dtype=bool)
+    discrete, parts = (
+        MaskCodec(action_codec(space), 1, True) for space in (Discrete(3), Dict(a=Discrete(3), b=Discrete(3)))
+    )
+    assert (discrete.read_batch(tuple(flags), 3) == flags).all()  # as from VectorEnv.call
+    assert (parts.read_batch((flags, flags), 3) == np.tile(flags, 2)).all()
+    given = np.array([False, True, False])  # as in a final_info
+    found = parts.read_batch({"a": flags, "_a": given, "b": flags, "_b": given}, 3)
+    assert found.sum(axis=1).tolist() == [6, 4, 6]
 
 
 def test_normalising_wrappers_are_frozen_and_scores_are_true():

@@ -148,3 +148,10 @@ def test_noise_alone_seldom_passes_for_improvement(slope, low, high):
         table = Table([], [{"epoch": str(i), "eval/return": str(value)} for i, value in enumerate(curve)])
         count += bool(findings.still_improving(findings.Evidence({"eval.episodes": 5}, summary, table)))
     assert low <= count / 200 <= high
+
+
+def test_a_recurrent_critics_values_are_measured():
+    memory = "agent=auto agent.memory=gru agent.memory_size=4 agent.memory_steps=4 eval.steps=0"
+    run = train(memory, "train.cycles=1 train.rollout_steps=500 eval.test_episodes=0", env=Aim)
+    assert summary_of(run)["measured"]["real_value"] > 0
+    assert "skipped" not in (run / "train.log").read_text()

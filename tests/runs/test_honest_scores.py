@@ -126,3 +126,19 @@ def test_turning_evaluation_off_turns_off_a_files_test_too():
     Path("preset/mine.yaml").write_text("# @package _global_\neval: {test_episodes: 7}\n")
     assert config_of("--config-dir . preset=mine").eval.test_episodes == 7
     assert config_of("--config-dir . preset=mine eval.episodes=0").eval.test_episodes == 0
+
+
+class Diary(Counter):
+    """Pays the number of its day. A seed rewinds it."""
+
+    def reset(self, *, seed=None, options=None):
+        self.day = self.day + 1 if seed is None else 0
+        return super().reset(seed=seed)
+
+    def reward(self):
+        return self.day / self.length
+
+
+def test_the_test_skips_every_day_that_picked_the_best():
+    settings = "env.reseed=false train.target_return=0 eval.target_episodes=3 eval.test_episodes=1"
+    assert summary_of(train(settings, env=Diary))["test_return"] == pytest.approx(1 + 1 + 3)
