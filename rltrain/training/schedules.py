@@ -28,7 +28,7 @@ PATIENT_EPOCHS = 10
 def fit_schedules(config: Config, spec: Spec, buffer: type[Buffer]) -> None:
     if config.env.vector and buffer.on_policy:
         _fit_rollouts(config)
-    elif config.env.vector:
+    elif config.env.vector and config.train.train_steps and config.train.demo_share < 1:  # learns from them
         _fit_replay(config, spec, buffer)
     _fit_patience(config)
 

@@ -18,7 +18,7 @@ from rltrain.envs.masks import MaskCodec
 from rltrain.training import registry
 from rltrain.training.loop import Loop
 from tests.runs.test_exact_resume import check_exact
-from tests.support import TINY, interrupted, learned, parts_of, rows_of, summary_of, train
+from tests.support import TINY, config_of, interrupted, learned, parts_of, rows_of, summary_of, train
 from tests.toys import Counter
 
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -213,12 +213,12 @@ def test_replays_defaults_last_as_many_cycles_as_on_one_env():
         with pytest.warns(UserWarning, match="one step of all 1,000 copies, with 50 updates"):
             return parts_of("agent=auto device.engine=torch env.num_envs=1000", settings, env=Clocks).config
 
-    config = fitted("train.warmup_steps=7")
-    assert (config.train.patience, config.noise.epsilon_steps) == (20 * 50_000, 20 * 20_000)
+    config, usual = fitted("train.warmup_steps=7"), config_of("agent=auto").noise.epsilon_steps
+    assert (config.train.patience, config.noise.epsilon_steps) == (20 * 50_000, 20 * usual)
     assert (config.buffer.capacity, config.train.warmup_steps) == (20 * 300_000, 7)
     stored = config.plain()
     assert registry.build(config, Clocks).config.plain() == stored  # as at a resume
-    assert fitted("train.total_steps=200000").noise.epsilon_steps == 2 * 20_000
+    assert fitted("train.total_steps=200000").noise.epsilon_steps == 2 * usual
 
 
 class Unnamed(Clocks):
