@@ -9,6 +9,7 @@ from rltrain.base import memory
 from rltrain.base.errors import ConfigError
 from rltrain.base.spec import Spec
 from rltrain.config.schema import Config
+from rltrain.networks.memory import MemoryConfig
 
 
 def check_footprint(config: Config, spec: Spec, device: torch.device, on_policy: bool) -> None:
@@ -16,6 +17,9 @@ def check_footprint(config: Config, spec: Spec, device: torch.device, on_policy:
     agent, rows = config.agent, config.cycle_steps * spec.members
     obs_bytes = spec.obs_size * np.dtype(spec.obs_dtype).itemsize
     needs = {"train.rollout_steps or env.frame_stack": 2 * rows * obs_bytes}
+    if isinstance(agent, MemoryConfig) and agent.memory != "none":
+        states = 4 * agent.memory_size * (config.buffer.capacity or rows)
+        needs["agent.memory_size"] = states + 48 * agent.memory_size**2
     if device.type == "cpu":
         batch = min(agent.batch_size, rows) if on_policy else agent.batch_size
         needs["agent.batch_size"] = batch * obs_bytes

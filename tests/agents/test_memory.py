@@ -127,10 +127,8 @@ def test_the_state_follows_each_episode_and_no_further(env, overrides):
     ids=["ppo", "auto"],
 )
 def test_it_learns_to_recall_a_cue(agent, steps):
-    settings = (
-        f"preset=none {GRU} agent.hidden=[16] agent.memory_steps=6 env.kwargs.delay=3 device.engine=fused"
-    )
-    before, after = learned(settings.replace("agent.memory_steps=4", ""), agent, env=Cue, steps=steps)
+    settings = "agent.memory=gru agent.memory_size=32 agent.memory_steps=6 agent.hidden=[16]"
+    before, after = learned(agent, settings, "env.kwargs.delay=3 device.engine=fused", env=Cue, steps=steps)
     assert before < 0.8 and after == 1
 
 
@@ -186,6 +184,7 @@ def test_c_files_are_checked_with_their_state(command, monkeypatch):
     [
         ("agent=sac env=pendulum", "has no agent.memory. Use agent=auto or ppo"),
         ("agent=auto env=pendulum buffer=prioritized", "Use buffer=uniform"),
+        ("agent=auto env=pendulum agent.memory_size=4096 buffer.capacity=1e9", "Lower agent.memory_size"),
         ("agent=auto env=pendulum noise=parameter", "Use any other noise"),
     ],
 )

@@ -175,7 +175,7 @@ def test_it_learns_what_plain_replay_does_not():
 
 def test_it_resumes_exactly_and_reports_success():
     run = check_exact(
-        "agent=auto buffer=her env.num_envs=2 eval.test_episodes=2 env.kwargs.size=3 device.engine=fused",
+        "agent=auto buffer=her env.num_envs=2 eval.test_episodes=2 env.kwargs.size=7 device.engine=fused",
         env=Bits,
     )
     assert {"train/success_rate", "eval/success_rate"} <= rows_of(run)[-1].keys()
