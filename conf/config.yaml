@@ -34,6 +34,7 @@ eval:
   confirm_episodes: 10  # further ones that a would-be best must play
   confirm_above: null   # under this return, a best needs no confirming
   confirm_margin: 0     # confirming goes on only while it leads the best by this much
+  later_wins_ties: false  # a policy that equals the best replaces it
   target_episodes: 100  # fresh ones on which a policy must score train.target_return too
   test_episodes: 0      # fresh ones that the best checkpoint plays at the end, for test_return
   max_steps: 10000      # an episode that lasts longer is stopped

@@ -38,5 +38,6 @@ train:
 
 eval:
   steps: 2000
+  later_wins_ties: true  # the first policy to score full marks on a few seeds often fails on others
   test_episodes: 20
   average_steps: 2000

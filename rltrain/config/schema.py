@@ -92,6 +92,7 @@ class EvalConfig(Section):
     confirm_episodes: Annotated[Count, at_most(1e6)]
     confirm_above: Number | None
     confirm_margin: Amount = 0
+    later_wins_ties: bool = False
     target_episodes: Annotated[Count, at_most(1e6)] = 0
     test_episodes: Annotated[Count, at_most(1e6)] = 0
     max_steps: Size

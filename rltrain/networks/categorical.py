@@ -14,6 +14,7 @@ from rltrain.networks.distributions import Actions
 LARGEST_VALUE = 10.0
 BLUR = 0.75  # of a label, in steps between atoms
 ADVANTAGE_SCALE = 0.1  # choices differ by much less than states do
+ADVANTAGE_WEIGHT = 0.15  # of their loss, which must not take over the layers that the value shares
 
 
 class Support(nn.Module):
@@ -53,7 +54,7 @@ class CriticOutput(NamedTuple):
         if chosen.shape[1]:
             # Relative to the batch's errors, so that it weighs the same as they shrink.
             squared = (target - self.value.detach() - advantage).square()
-            loss = loss + 0.5 * squared / (squared.detach().mean() + 1e-8)
+            loss = loss + ADVANTAGE_WEIGHT * squared / (squared.detach().mean() + 1e-8)
         return (weight * loss).mean()
 
 

@@ -69,15 +69,14 @@ class Bursts(Noise):
 
     def on_reset(self, rows: Array) -> None:
         self.left[rows] = 0
-        # Drawn choices wander where the critic is indifferent; greedy ones finish what needs exact steps.
-        if self.spec.discrete and 0 in rows:
-            self.greedy = not self.greedy
 
     def on_cycle(self, policy: Policy, buffer: Buffer, progress: Progress) -> None:
         config = self.config
         self.epsilon = linear(
             config.epsilon_start, config.epsilon_end, progress.env_steps, config.epsilon_steps
         )
+        # Drawn choices wander where the critic is indifferent; greedy ones finish what needs exact steps.
+        self.greedy = self.spec.discrete and progress.env_steps >= config.epsilon_steps
         if progress.paid_at is None:
             self.share = float(progress.env_steps >= config.after)
         elif self.share:

@@ -80,7 +80,7 @@ class Evaluator(Stateful):
                 metrics["eval/fresh_return"] = statistics.fmean(fresh)
             if self._on_target(fresh):
                 record["earned"] = min(statistics.fmean(scores), statistics.fmean(fresh))
-            if self.best is None or "earned" in record or record["return"] > self.best["return"]:
+            if self.best is None or "earned" in record or self._beats(record["return"], self.best["return"]):
                 self.best = record | copy.deepcopy(
                     {"policy": policy.state_dict(), "weights": self.agent.weights()}
                 )
@@ -135,4 +135,7 @@ class Evaluator(Stateful):
             return True
         same_seeds = statistics.fmean(self.best["returns"][: len(scores)])
         bar = min(self.best["return"], same_seeds)
-        return statistics.fmean(scores) > bar + self.config.eval.confirm_margin
+        return self._beats(statistics.fmean(scores), bar + self.config.eval.confirm_margin)
+
+    def _beats(self, score: float, bar: float) -> bool:
+        return score >= bar if self.config.eval.later_wins_ties else score > bar

@@ -88,3 +88,12 @@ def test_a_policy_that_earns_the_target_displaces_a_luckier_one():
 def test_under_the_target_no_fresh_episode_is_played():
     evaluator, seeds = tried([9] * 6)
     assert (evaluator.reached_target, seeds) == (False, [list(range(6))])
+
+
+def test_a_tie_goes_to_the_later_policy_only_if_asked():
+    assert judge("", [10] * 6, [10] * 6) == (0, 10, [6, 2])
+    assert judge("eval.later_wins_ties=true", [10] * 6, [10] * 6) == (1, 10, [6, 6])
+
+
+def test_short_episodes_are_played_more_often():
+    assert judge("eval.steps=6", [10] * 18, [20, 20, 0, 0, 0, 0]) == (0, 10, [18, 6])
