@@ -14,7 +14,7 @@ def numbers_in(info: dict[str, Any], prefix: str = "") -> dict[str, float]:
     numbers = {}
     for key, value in info.items():
         if isinstance(value, NUMBERS):
-            if math.isfinite(value):
+            if -math.inf < value < math.inf and (type(value) is not int or value.bit_length() < 1024):
                 numbers[f"{prefix}{key}"] = float(value)
         elif isinstance(value, dict):
             numbers |= numbers_in(value, f"{prefix}{key}/")

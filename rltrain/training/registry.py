@@ -55,7 +55,8 @@ def build(config: Config, factory: Factory | None = None, initial: State | None 
         classes = {"agent": agent_class, "buffer": buffer_class, "noise": noise_class}
         if reason := reason_to_join(envs.codec.spec(), classes, initial):
             envs.join_actions(reason)
-        if not config.eval.episodes and config.env.replay:  # no other env to try it on, and no hardware
+        # With no other copy to try it on, and no hardware.
+        if (config.eval.env.id or not config.eval.episodes) and config.env.replay:
             check_rewinding(envs.hosts[0])
         views = envs.begin(initial and initial.get("wrappers"))
         spec = envs.codec.spec(turn_based=views[0].active is not None)

@@ -266,7 +266,18 @@ def test_advice_on_what_is_no_single_known_env(env, name, advice):
         parts_of(TINY, name, env=env)
 
 
-@pytest.mark.parametrize("flag", ["False", np.zeros(2, bool)])
+def test_an_info_that_is_no_dict():
+    class Listing(Counter):
+        def step(self, action):
+            return self.observe(), 1.0, False, False, [1]
+
+    runner = Runner(ENV, Listing, 0)
+    runner.reset(0)
+    with pytest.raises(RunError, match="info is a list, not a dict"):
+        runner.step(np.zeros((1, 1), np.float32))
+
+
+@pytest.mark.parametrize("flag", ["False", np.zeros(2, bool), -0.5])
 def test_an_ending_that_is_not_one_flag(flag):
     class Remote(Counter):
         def step(self, action):

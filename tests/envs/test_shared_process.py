@@ -247,7 +247,17 @@ class Weeks(Counter):
     observation_space = Counter.observation_space.__class__(0, 99, (2,))
 
 
-@pytest.mark.parametrize("overrides", ["", "eval.episodes=0", "env.workers=true"])
+class SameWeek(Weeks):
+    def observe(self):
+        return np.float32([0, self.np_random.random()])
+
+
+OTHER_EVAL_ENV = f"eval.env.id={__file__}:SameWeek"
+
+
+@pytest.mark.parametrize(
+    "overrides", ["", "eval.episodes=0", "env.workers=true", pytest.param(OTHER_EVAL_ENV, id="eval.env")]
+)
 def test_an_env_that_rewinds_when_seeded_is_noticed(overrides):
     assert "env.reseed=false" in notices_of(Weeks, overrides)
 

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from Box2D import b2Body, b2Vec2, b2World
+from Box2D import b2Body, b2RevoluteJoint, b2Vec2, b2World
 
 from rltrain.base.spec import Array
 
@@ -53,7 +53,8 @@ class Humanoid:
 
     def __init__(self, world: b2World, angles: Array) -> None:
         self.bodies: dict[str, b2Body] = {}
-        self.motors, self.joints = [], []
+        self.motors: list[b2RevoluteJoint] = []
+        self.joints: list[b2RevoluteJoint] = []
         bends = dict(zip(MOTORS, angles.tolist(), strict=True))
         for part in PARTS:
             body = self.bodies[part.name] = _box(world, part)

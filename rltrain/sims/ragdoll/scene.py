@@ -2,6 +2,7 @@
 
 from collections import deque
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from Box2D import b2Body, b2World
@@ -25,7 +26,7 @@ class Ground:
             outline = [left, (left[0], -DEPTH), (right[0], -DEPTH), right]
             self.body.CreatePolygonFixture(vertices=outline, friction=1)
 
-    def height(self, x: float | np.ndarray) -> np.ndarray:
+    def height(self, x: Any) -> Any:
         return np.interp(x, self.edges, self.heights)
 
     def touches(self, body: b2Body) -> bool:
