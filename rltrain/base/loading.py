@@ -22,6 +22,8 @@ def is_file_target(target: str) -> bool:
 
 def is_function(source: str) -> bool:
     """Whether it is `file.py:name` or `module:name`, and not a folder."""
+    if source.endswith(".py") and not Path(source).is_dir():
+        raise ConfigError(f"Name the function too, as in {source}:act.")
     return is_file_target(source) or bool(re.fullmatch(r"[\w.]+:\w+", source) and not Path(source).exists())
 
 

@@ -18,12 +18,13 @@ from rltrain.envs.tapes import Tape
 
 def read(source: str, codec: Codec) -> Iterator[Tape]:
     """From a dataset's folder, or by its id in Minari's own. It must have the spaces of `codec`."""
-    minari, path = require("minari", "minari"), Path(source)
+    path = Path(source)
     if not path.is_absolute():
-        path = minari.storage.get_dataset_path(source)
+        path = require("minari", "minari").storage.get_dataset_path(source)
     if not path.exists():
         hint = "" if path == Path(source) else f" If it is a public dataset, run `minari download {source}`."
         raise ConfigError(f"demos={source} names no folder, no ./file.py:function and no dataset here.{hint}")
+    minari = require("minari", "minari")
     try:
         dataset = minari.MinariDataset(path / "data" if (path / "data").is_dir() else path)
         _check_spaces(source, dataset, codec)

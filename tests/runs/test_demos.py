@@ -201,6 +201,8 @@ def test_a_runs_episodes_are_written_with_their_scores(command):
     ("overrides", "message"),
     [
         ("agent=bc env=pendulum", "needs demos=SOURCE"),
+        ("agent=bc env=pendulum demos=./pilot.py", "Name the function too"),
+        ("agent=bc env=pendulum demos=./gone", "names no folder"),
         (f"agent=ppo env=pendulum {TAUGHT}", "Use agent=auto, bc, ddpg, sac or td3"),
         (f"agent=auto env=pendulum agent.memory=gru {TAUGHT}", "does not work with demos"),
         (f"agent=bc env=pendulum {TAUGHT} buffer.capacity=30", "more steps than buffer.capacity=30"),
