@@ -1,4 +1,5 @@
 import gc
+import signal
 import sys
 
 import pytest
@@ -7,10 +8,14 @@ import torch
 from rltrain.cli import main
 
 torch.set_num_threads(1)  # on a busy machine, more threads make tiny updates a hundred times slower
+# A background job or nohup ignores these, and so would the runs that the tests send them to.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 def pytest_collection_finish():
     gc.freeze()  # or each full collection walks all that torch imported
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture

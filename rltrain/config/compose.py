@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -42,8 +43,11 @@ class UsersFiles(FileConfigSource):
 
     def load_config(self, config_path: str) -> ConfigResult:
         file = Path(self.path, self._normalize_file_name(config_path))
-        if file.is_relative_to(CONF) or not file.is_file():
+        if not file.is_file():
             return super().load_config(config_path)
+        if file.is_relative_to(CONF):
+            header = self._get_header_dict(file.read_text("utf-8"))
+            return ConfigResult(self.provider, self.full_path(), OmegaConf.create(_shipped(file)), header)
         check_spaces(file)
         result = ConfigResult(self.provider, self.full_path(), read_yaml(file), {})
         text = re.sub(r"(?m)^\s*(#(?!\s*@).*|---\s*)$", "", file.read_text("utf-8-sig"))
@@ -61,6 +65,12 @@ class UsersFiles(FileConfigSource):
             if content.get(section, {}) is None:  # all its keys are commented out, and null would replace it
                 del result.config[section]
         return result
+
+
+@cache
+def _shipped(file: Path) -> Any:
+    """Parsed once, since a sweep composes a config for each job."""
+    return OmegaConf.to_container(OmegaConf.load(file))
 
 
 def loader(arguments: Arguments) -> ConfigLoaderImpl:
