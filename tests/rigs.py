@@ -28,7 +28,7 @@ def changed(section, **keys):
 
 def buffer_of(spec, kind="uniform", n_step=1, gamma=0.5, **keys):
     config = defaults("agent=ddpg", f"buffer={kind}")
-    agent = changed(config.agent, n_step=n_step, gamma=gamma)
+    agent = changed(config.agent, n_step=n_step, gamma=gamma, scale_rewards=False)
     make = pkgutil.resolve_name(config.buffer.target)
     return make(spec, changed(config.buffer, **keys), agent, np.random.default_rng(0))
 

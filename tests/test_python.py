@@ -23,7 +23,7 @@ pytestmark = pytest.mark.usefixtures("workdir")
 def test_a_run_depends_on_no_other_and_leaves_nothing_open():
     def resources():
         process = psutil.Process()
-        return process.open_files(), process.children(), torch.get_num_threads()
+        return [file.path for file in process.open_files()], process.children(), torch.get_num_threads()
 
     threads = set(threading.enumerate())  # those of earlier tests may end at any time
     first = train("env=pendulum")

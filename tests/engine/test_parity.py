@@ -11,7 +11,7 @@ from rltrain.base.spec import Progress, Spec
 from rltrain.engine.acting import TracedOutputs
 from rltrain.networks.adam import Adam
 from tests.rigs import Rig, agent_of, buffer_of, learner_of, random_steps
-from tests.support import assert_same
+from tests.support import assert_same, rows_of, train
 
 BOX, LINE = Spec((7,), 3, False, num_envs=2), Spec((1,), 1, False)
 CHOICE, MASKED = Spec((4,), 2, True, num_envs=2), Spec((9,), 5, True, masked=True)
@@ -117,7 +117,8 @@ def test_the_cases_vary_every_key(name):
     cases = [param.values[0] for param in CASES]
     configs = [agent_of(name, spec, **keys).config for agent, spec, _, keys in cases if agent == name]
     constant = {key for key, value in configs[0] if all(getattr(other, key) == value for other in configs)}
-    fixed = {"ppo": {"n_step"}, "dqn": {"critic_hidden"}}.get(name, set())
+    memory = {"memory", "memory_size", "memory_steps"}  # they need real episodes: see below
+    fixed = {"ppo": {"n_step", *memory}, "dqn": {"critic_hidden"}}.get(name, set())
     assert constant == {"name", "target", "cnn", "network"} | fixed
 
 
@@ -162,3 +163,14 @@ def test_acting_gives_torchs_outputs(case):
     for rows in (1, 3, 17, 150):
         obs = 3 * np.random.default_rng(0).standard_normal((rows, *agent.spec.obs_shape), np.float32)
         assert_close(fused.outputs(obs), plain.outputs(obs), f"{rows} rows")
+
+
+@pytest.mark.parametrize("agent", ["ppo", "auto"])
+def test_a_run_with_memory_has_the_same_losses(workdir, agent):
+    settings = f"agent={agent} env=pendulum agent.memory=gru agent.memory_size=4 agent.memory_steps=4"
+    short = "train.epochs=1 eval.episodes=0 eval.test_episodes=0"
+    (plain,), (fused,) = (
+        rows_of(train(settings, short, f"device.engine={each}")) for each in ("torch", "fused")
+    )
+    for name in ("loss/critic", "loss/actor"):
+        assert fused[name] == pytest.approx(plain[name], rel=1e-3, abs=1e-5)

@@ -197,7 +197,7 @@ def test_a_ctrl_c_that_takes_a_while_is_answered(monkeypatch):
     monkeypatch.setattr(Display, "notice", lambda self, text: (notices.append(text), answered.set()))
     slow = after_step(16, lambda: (signal.raise_signal(signal.SIGINT), answered.wait(60)))
     with slow, pytest.raises(KeyboardInterrupt):
-        train("env=pendulum")
+        train("agent=ddpg env=pendulum")
     assert notices == ["Stopping at the end of this cycle, to save. Ctrl-C again quits at once."]
 
 

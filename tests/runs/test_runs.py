@@ -256,7 +256,11 @@ def test_init_from_takes_weights_and_normaliser():
     source = train("env=walker agent.normalize=warmup")
     frozen = f"env=walker_balls seed=1 agent.normalize=warmup train.train_steps=0 init_from={source}"
     run = train(frozen)
-    assert_same(weights(run), weights(source, "best"))
+    taken, given = weights(run), weights(source, "best")
+    assert taken["reward_scale"].pop("largest") >= given["reward_scale"].pop(
+        "largest"
+    )  # it goes on measuring
+    assert_same(taken, given)
     assert (summary_of(run)["env_steps"], summary_of(run)["updates"]) == (96, 0)
     shutil.rmtree(source)
     assert summary_of(rltrain.resume(run, ["train.epochs=3"]))["env_steps"] == 144
