@@ -144,9 +144,9 @@ class Hindsight(Replay):
             goals.achieved(stored["next_obs"]),
         )
         info = stored["info"][:, : len(self.info_names)]
+        rewards, ends = goals.judge(achieved, desired, self.info_names, info, seen)
         last = _returns(
-            *(slots, is_chosen, self.agent.n_step, float(self.agent.gamma)),
-            *goals.judge(achieved, desired, self.info_names, info, seen),
+            *(slots, is_chosen, self.agent.n_step, float(self.agent.gamma), rewards, ends),
             *(stored["left"], stored["failed"], stored["reward"], stored["discount"]),
             *(new["reward"], new["discount"]),
         )
