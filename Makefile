@@ -16,7 +16,7 @@ train: $(CORE)
 install: $(ALL)
 
 test: $(ALL)
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 lint: $(ALL)
 	$(BIN)/ruff check

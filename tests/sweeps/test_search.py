@@ -108,7 +108,10 @@ def test_a_users_file_sets_up_a_search_that_too_many_failures_end(command, workd
 @pytest.mark.parametrize("agent", LEARNERS)
 def test_each_learning_agent_has_a_space_whose_every_end_builds(workdir, agent):
     env = "cartpole" if agent == "dqn" else "pendulum"
-    overrides = plan.create(parse(["-m", f"search={agent}", f"env={env}", "preset=none"])).plan().overrides
+    (workdir / "idle.py").write_text("def act(obs):\n    return [0.0]\n")
+    needs = ["demos=./idle.py:act"] if agent == "bc" else []
+    arguments = parse(["-m", f"search={agent}", f"env={env}", "preset=none", *needs])
+    overrides = plan.create(arguments).plan().overrides
     assert overrides[0] == f"agent={agent}"
     assert sum("interval(" in override or "choice(" in override for override in overrides) >= 5
 
