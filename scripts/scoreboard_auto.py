@@ -12,8 +12,9 @@ from typing import Any
 
 import gymnasium as gym
 import torch
+from filelock import FileLock
 from scoreboard import ROOT, scored, trained
-from scoreboard_rows import FIRST_EPISODE_SEED, FIRST_SEED, HELD_OUT, TUNED_ON, Row, Task
+from scoreboard_rows import FIRST_EPISODE_SEED, HELD_OUT, TUNED_ON, Row, Task
 
 from rltrain.base.loading import locate
 
@@ -22,6 +23,7 @@ HEADERS = {
     f"{COLUMNS} goal | RL Zoo |\n|---|---|---|---|---|---|---|---|\n": TUNED_ON,
     f"{COLUMNS} for comparison |\n|---|---|---|---|---|---|---|\n": HELD_OUT,
 }
+FIRST_SEED = 401  # the configuration was chosen on lower ones
 CHECKPOINTS, PICKING_SEEDS = 10, range(10_000, 10_015)  # for Stable-Baselines3's best
 
 
@@ -87,13 +89,13 @@ def _unseen(task: Task) -> range:
     return range(FIRST_EPISODE_SEED, FIRST_EPISODE_SEED + task.episodes)
 
 
-def measure(task: Task, seeds: int, with_sb3: bool, folder: Path) -> None:
+def measure(task: Task, seeds: int, sb3_seeds: int, folder: Path) -> None:
     """Leaves a JSON file for each result, and keeps those that are there."""
     for seed in range(FIRST_SEED, FIRST_SEED + seeds):
         ours, theirs = folder / f"auto-{seed}.json", folder / f"sb3-{seed}.json"
         if not ours.exists():
             ours.write_text(json.dumps(auto(task, seed, folder / str(seed))))
-        if with_sb3 and not theirs.exists():
+        if seed < FIRST_SEED + sb3_seeds and not theirs.exists():
             theirs.write_text(json.dumps(sb3(task, seed, json.loads(ours.read_text())["cpu_seconds"])))
     if ":" in task.env:
         rule = locate(f"{task.env.partition(':')[0]}:rule")
@@ -144,7 +146,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", help=f"any of {', '.join(tasks)} (default: all)")
     parser.add_argument("--seeds", type=int, default=3, help="training seeds (default: %(default)s)")
-    parser.add_argument("--no-sb3", action="store_true", help="leave Stable-Baselines3 out")
+    parser.add_argument("--sb3-seeds", type=int, default=1, help="Stable-Baselines3's (default: %(default)s)")
     parser.add_argument("--runs", type=Path, default=ROOT / "runs/scoreboard", help="where runs are kept")
     parser.add_argument("--page", type=Path, default=ROOT / "docs/scores.md", help="the page with the tables")
     arguments = parser.parse_args()
@@ -153,9 +155,10 @@ def main() -> None:
     runs, page = arguments.runs.absolute(), arguments.page.absolute()
     for name in arguments.tasks or tasks:
         with chdir(ROOT):
-            measure(tasks[name], arguments.seeds, not arguments.no_sb3, runs / f"auto_{name}")
+            measure(tasks[name], arguments.seeds, arguments.sb3_seeds, runs / f"auto_{name}")
         print(new := line(tasks[name], runs / f"auto_{name}"), end="", flush=True)
-        rewrite(page, name, new)
+        with FileLock(runs / "page.lock"):  # rows may run side by side
+            rewrite(page, name, new)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ agent:
   gamma: 0.995
   n_step: 2
   lr_decay_steps: 300000
-  lr_end_factor: 0.3
+  lr_end_factor: 0.2
   scale_rewards: true
   critics: 2            # if an action has a continuous part; else there is one
   atoms: 51             # the values among which a critic classifies
@@ -21,23 +21,31 @@ agent:
   actor_lr: 1e-3        # Adam's rate for the actor
   critic_lr: 1e-3       # for the critics
   temperature_lr: 3e-3  # and for the temperatures
+  weight_decay: 0.03    # of the actor's and the critics' matrices, as in AdamW
   temperature: 0.01     # the weight of entropy, at first
-  target_entropy: -0.5  # for each continuous dimension
+  target_entropy: -0.75 # for each continuous dimension
   choice_entropy: 0.2   # for a choice, as a share of the most that it can have
   longest_horizon: 1000 # until one terminates, 1 / (1 - gamma) is the episodes' length, up to this; null keeps gamma
-  pessimism: 1          # once an episode has terminated: 0 takes the critics' mean, and 1 the lowest
+  short_returns: true   # sum one reward, whatever n_step says, while a step changes the observation much
+  pessimism: 0.5        # once an episode has terminated: 0 takes the critics' mean, and 1 the lowest
   tau: 0.01             # how far the target critics move at each update
   actor_every: 2        # critic updates for each of the actor's
   memory: none          # or gru, for an env that hides part of its state
   memory_size: 64       # the GRU's units
   memory_steps: 32      # the length of the sequences that it learns from
 
+tuned:
+  replay:
+    recency: 1
+
 train:
   epochs: null
   random_steps: 0
 
 eval:
+  episodes: 3
   steps: 2000
+  confirm_episodes: 12
   later_wins_ties: true  # the first policy to score full marks on a few seeds often fails on others
   test_episodes: 20
   average_steps: 2000

@@ -4,6 +4,7 @@ defaults: [uniform, _self_]
 name: prioritized
 _target_: rltrain.buffers.PrioritizedReplay
 capacity: ${oc.select:tuned.prioritized.capacity,${oc.select:tuned.replay.capacity,300000}}  # transitions
+recency: 0  # priorities take its place
 alpha: ${oc.select:tuned.prioritized.alpha,0.5}             # priority = (|TD error| + epsilon) ** alpha
 epsilon: ${oc.select:tuned.prioritized.epsilon,1e-3}        # keeps every transition in play
 beta: ${oc.select:tuned.prioritized.beta,0.4}               # how fully importance weights correct the bias

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.agents.base import Agent
+from rltrain.agents.pace import Pace
 from rltrain.base.spec import ACTION_KINDS, Array, Batch, Metrics, Progress, Spec, Step
 from rltrain.buffers import Buffer
 from rltrain.config.fields import (
@@ -29,6 +30,8 @@ from rltrain.networks.flat import flatten, frozen_copy, soft_update
 from rltrain.networks.memory import MemoryConfig, make_memory
 from rltrain.networks.policy import Policy
 
+FAST_PACE = 0.5  # of observations' correlation with the next
+
 
 class AutoConfig(MemoryConfig):
     needs_masks: ClassVar[bool] = True
@@ -40,10 +43,12 @@ class AutoConfig(MemoryConfig):
     actor_lr: Resumable[Amount]
     critic_lr: Resumable[Amount]
     temperature_lr: Resumable[Amount]
+    weight_decay: Resumable[Fraction]
     temperature: Positive
     target_entropy: Resumable[Number]
     choice_entropy: Resumable[Fraction]
     longest_horizon: Size | None
+    short_returns: bool
     pessimism: Resumable[Fraction]
     tau: Resumable[Fraction]
     actor_every: Resumable[Size]
@@ -73,12 +78,13 @@ class Auto(Agent):
         # The critics' loss trains the memory, and the actor only reads it. It belongs to the policy too.
         valuing = nn.ModuleList([self.memory, self.critics]) if self.memory else self.critics
         flatten(nn.ModuleList([self.actor, valuing]))
-        self.actor_optimizer = Adam(self.actor, config.actor_lr, config.max_grad_norm)
-        self.critic_optimizer = Adam(valuing, config.critic_lr, config.max_grad_norm)
+        self.actor_optimizer = Adam(self.actor, config.actor_lr, config.max_grad_norm, config.weight_decay)
+        self.critic_optimizer = Adam(valuing, config.critic_lr, config.max_grad_norm, config.weight_decay)
         self.temperature_optimizer = Adam(self.log_temperature, config.temperature_lr)
         self.terminates = torch.zeros(())  # 1 once an episode has
         self.episode_length = math.inf
         self.discount_power = torch.ones(())  # takes replay's discounts to `current_gamma`
+        self.pace = Pace(spec) if config.short_returns and not spec.image_shape else None
 
     def policy(self) -> Policy:
         policy = self.space.policy(self.normalizer, self.actor)
@@ -89,6 +95,8 @@ class Auto(Agent):
         super().observe_rewards(step)
         if step.terminated.any():
             self.terminates.fill_(1)
+        if self.pace:
+            self.pace.add(step.transitions())
 
     @property
     def current_gamma(self) -> float:
@@ -104,6 +112,8 @@ class Auto(Agent):
             self.episode_length = min(self.episode_length, progress.env_steps / progress.episodes)
         gamma, stored = self.current_gamma, self.config.gamma
         self.discount_power.fill_(1 if gamma == stored else math.log(gamma, stored))
+        if self.pace:  # where an action shows at once, the next one's effect is only noise
+            buffer.limit_returns(1 if self.pace.correlation < FAST_PACE else self.config.n_step)
 
     def draw_noise(self, *updates: int) -> Array:
         """For the next observations, then for the current ones."""

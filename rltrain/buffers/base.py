@@ -15,6 +15,8 @@ class Buffer(Stateful):
     config_class: type[BufferConfig] = BufferConfig
     saved: tuple[str, ...] = ("rng",)
     on_policy = False  # holds only the last cycle
+    relabels = False  # makes rewards of its own, from the steps' infos and the attribute `goals`
+    goals: Any  # `envs.goals.Goals`, from the registry
 
     def __init__(self, spec: Spec, config: Any, agent: AgentConfig, rng: np.random.Generator) -> None:
         self.spec, self.config, self.rng = spec, config, rng
@@ -48,6 +50,9 @@ class Buffer(Stateful):
     def to_normalize(self, obs: Array) -> Array:
         """What the agent's normaliser is fitted to, for these new observations."""
         return obs
+
+    def limit_returns(self, steps: int) -> None:
+        """Asks for returns that sum at most this many rewards."""
 
     def update_priorities(self, index: Array, td_error: Array) -> None:
         """Called after each update."""

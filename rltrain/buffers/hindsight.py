@@ -1,6 +1,6 @@
 """Hindsight experience replay (Andrychowicz et al., 2017)."""
 
-from typing import Any
+import math
 
 import numpy as np
 
@@ -30,8 +30,8 @@ class Hindsight(Replay):
 
     config: HindsightConfig
     config_class = HindsightConfig
-    saved = (*Replay.saved, "waiting", "info_names")
-    goals: Any  # `envs.goals.Goals`, from the registry
+    saved = (*Replay.saved, "waiting", "info_names", "best_going_on", "best_ending")
+    relabels = True
 
     def __init__(
         self, spec: Spec, config: HindsightConfig, agent: AgentConfig, rng: np.random.Generator
@@ -43,12 +43,15 @@ class Hindsight(Replay):
             {
                 "left": ((), np.int32),  # later steps of its episode
                 "failed": ((), np.bool_),  # it ended the episode, and not by reaching the goal
+                "penalty": ((), np.float32),  # what that failure paid beyond compute_reward
                 "info": ((MOST_INFO,), np.float32),
             }
         )
         self.waiting: Columns = {}  # the steps of episodes that have not ended
         self.info_names: list[str] = []
         self.misfits = 0
+        # The most that compute_reward gave a real step that went on, and one that ended for no stated reason.
+        self.best_going_on = self.best_ending = -math.inf
 
     @classmethod
     def check(cls, spec: Spec, config: Config) -> None:
@@ -85,6 +88,7 @@ class Hindsight(Replay):
         is_whole = rows["ends"][order][stop] | (np.bincount(episode)[episode] >= LONGEST)
         self.waiting = {name: x[order[~is_whole]] for name, x in rows.items()}
         whole = {name: x[order[is_whole]] for name, x in rows.items()} | {"left": (stop - place)[is_whole]}
+        whole["penalty"] = np.zeros_like(whole["reward"])
         if is_whole.any():
             self._judge_real_goals(whole)
         return whole
@@ -93,13 +97,20 @@ class Hindsight(Replay):
         goals, after = self.goals, rows["next_obs"]
         pairs = goals.achieved(after), goals.desired(after)[:, -1]
         reward, reached = goals.judge(*pairs, self.info_names, rows["info"], np.arange(len(after)))
-        rows["failed"] &= ~reached
-        self.misfits += int((~np.isclose(reward, rows["reward"], rtol=1e-3)).sum())
+        self.best_going_on = float(reward[~rows["failed"]].max(initial=self.best_going_on))
+        self.best_ending = float(reward[rows["failed"] & ~reached].max(initial=self.best_ending))
+        rows["failed"] &= ~self._reaches(reward, reached)
+        rows["penalty"][:] = (rows["reward"] - reward) * rows["failed"]
+        self.misfits += int((~np.isclose(reward + rows["penalty"], rows["reward"], rtol=1e-3)).sum())
         if self.misfits > FREE_MISFITS:
             notify(
                 "Some of the env's rewards differ from what its compute_reward gives. Relabelled steps get "
                 "only the latter, so put every cost, and any wrapper's change, into that method."
             )
+
+    def _reaches(self, reward: Array, stated: Array) -> Array:
+        """Without compute_terminated, success shows as an ending that pays more than any other step."""
+        return stated | (reward > self.best_going_on) if self.best_ending > self.best_going_on else stated
 
     def abandon(self, streams: Array) -> None:
         if self.waiting:
@@ -134,7 +145,7 @@ class Hindsight(Replay):
         """Replaces all of its transitions."""
         stored, new, goals, count = self.ring.columns, replay.ring.columns, self.goals, replay.ring.capacity
         uniforms = self.rng.random((3, count))
-        slots, is_chosen = self._slots(uniforms[0]), uniforms[1] < self.config.relabel
+        slots, is_chosen = self._slots(self._places(uniforms[0])), uniforms[1] < self.config.relabel
         goal, seen, achieved, desired = _pick_goals(
             slots,
             is_chosen,
@@ -146,8 +157,15 @@ class Hindsight(Replay):
         info = stored["info"][:, : len(self.info_names)]
         rewards, ends = goals.judge(achieved, desired, self.info_names, info, seen)
         last = _returns(
-            *(slots, is_chosen, self.agent.n_step, float(self.agent.gamma), rewards, ends),
-            *(stored["left"], stored["failed"], stored["reward"], stored["discount"]),
+            *(
+                slots,
+                is_chosen,
+                self.agent.n_step,
+                float(self.agent.gamma),
+                rewards,
+                self._reaches(rewards, ends),
+            ),
+            *(stored["left"], stored["failed"], stored["penalty"], stored["reward"], stored["discount"]),
             *(new["reward"], new["discount"]),
         )
         for name in new.keys() - {"reward", "discount"}:
@@ -195,6 +213,7 @@ def _returns(
     reached: Array,
     left: Array,
     failed: Array,
+    penalty: Array,
     rewards: Array,
     discounts: Array,
     total: Array,
@@ -206,7 +225,7 @@ def _returns(
         steps, total[i], discount[i] = min(n_step, left[slots[i]] + 1), 0.0, 1.0
         for step in range(steps):
             last[i] = slot = _wrapped(slots[i] + step, len(left))
-            total[i] += discount[i] * (paid[judged + step] if is_chosen[i] else rewards[slot])
+            total[i] += discount[i] * (paid[judged + step] + penalty[slot] if is_chosen[i] else rewards[slot])
             discount[i] *= gamma
             if (reached[judged + step] or failed[slot]) if is_chosen[i] else discounts[slot] == 0:
                 discount[i] = 0.0

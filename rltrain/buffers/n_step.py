@@ -21,6 +21,7 @@ class NStep(Stateful):
 
     def __init__(self, streams: int, n: int, gamma: float, masks: bool = False) -> None:
         self.gamma, self.masks = gamma, masks
+        self.n = self.longest = n  # `n` may change between two folds
         self.open = np.zeros((streams, n * OPEN.itemsize), np.uint8)  # bytes, which a checkpoint can hold
         self.counts = np.zeros(streams, np.int64)
         self.starts: Columns = {}  # the first rows of the open transitions
@@ -39,7 +40,7 @@ class NStep(Stateful):
         if held:
             starts = {name: np.concatenate([self.starts[name], rows]) for name, rows in starts.items()}
         first, last, reward, discount, still_open = _fold(
-            *(self.open.view(OPEN), self.counts, held, self.gamma),
+            *(self.open.view(OPEN), self.counts, held, self.n, self.gamma),
             *(step.stream, step.reward, step.terminated, step.truncated),
             *(step.extras.get("active", always), step.extras.get("next_active", always)),
         )
@@ -58,6 +59,7 @@ def _fold(
     queues: Array,
     counts: Array,
     held: int,
+    n: int,
     gamma: float,
     stream: Array,
     reward: Array,
@@ -66,7 +68,7 @@ def _fold(
     active: Array,
     next_active: Array,
 ) -> tuple[Array, Array, Array, Array, Array]:
-    n, most = queues.shape[1], held + len(stream)
+    most = held + len(stream)
     first, last = np.empty(most, np.int64), np.empty(most, np.int64)
     rewards, discounts = np.empty(most, np.float32), np.empty(most, np.float32)
     closed = 0
@@ -82,7 +84,7 @@ def _fold(
             item.reward += item.discount * reward[row]
             item.discount *= gamma
             item.decisions += active[row]
-            if terminated[row] or (next_active[row] and (truncated[row] or item.decisions == n)):
+            if terminated[row] or (next_active[row] and (truncated[row] or item.decisions >= n)):
                 first[closed], last[closed] = item.row, row
                 rewards[closed], discounts[closed] = item.reward, 0.0 if terminated[row] else item.discount
                 closed += 1

@@ -1,5 +1,7 @@
 """Proportional prioritized replay (Schaul et al., 2015)."""
 
+from typing import Literal
+
 import numpy as np
 
 from rltrain.base.spec import Array, Progress, Spec, Step, linear
@@ -11,6 +13,7 @@ from rltrain.config.schema import AgentConfig, BufferConfig
 
 
 class PrioritizedConfig(ReplayConfig):
+    recency: Literal[0] = 0  # priorities take its place
     alpha: Fraction
     beta: Resumable[Fraction]
     beta_steps: Resumable[Size | None]

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -15,15 +15,17 @@ from rltrain.buffers.frames import SPARE, Frames
 from rltrain.buffers.n_step import NStep
 from rltrain.buffers.packing import Packing
 from rltrain.buffers.ring import Columns, Layout, Ring, row_bytes
-from rltrain.config.fields import Size
+from rltrain.config.fields import Amount, Resumable, Size, at_most
 from rltrain.config.schema import AgentConfig, BufferConfig
 
 REWARDS_TO_CHECK, SMALL_REWARD = 500, 1e-3
+BELOW_ONE = math.nextafter(1, 0)
 
 
 class ReplayConfig(BufferConfig):
     capacity: Size
     pack_images: bool = False
+    recency: Resumable[Annotated[Amount, at_most(100)]] = 0
 
 
 class Replay(Buffer):
@@ -91,14 +93,19 @@ class Replay(Buffer):
         """[count, batch_size]: where transitions lie between the oldest and the newest."""
         if self.in_order and count * batch_size == len(self):
             return (np.arange(len(self)).reshape(count, -1) + 0.5) / len(self)
-        return self.rng.random((count, batch_size))
+        return self._places(self.rng.random((count, batch_size)))
+
+    def _places(self, uniforms: Array) -> Array:
+        """Their density is the place to the power of `recency`."""
+        recency = self.config.recency
+        return np.minimum(uniforms ** (1 / (1 + recency)), BELOW_ONE) if recency else uniforms
 
     def rows(self, slots: Array) -> Batch[Array] | Rows:
         return Rows(self, slots) if self.gives_rows else self.batch(slots)
 
     def draw(self, batch_size: int) -> tuple[Array, Array]:
         """Slots and their importance weights."""
-        return self._slots(self.rng.random(batch_size)), np.ones(batch_size, np.float32)
+        return self._slots(self._places(self.rng.random(batch_size))), np.ones(batch_size, np.float32)
 
     def batch(self, slots: Array, weight: Array | None = None) -> Batch[Array]:
         rows = {name: column[slots] for name, column in self.ring.columns.items() if name in Batch._fields}
@@ -114,6 +121,9 @@ class Replay(Buffer):
         if self.spec.masked:  # only next observations have their masks stored
             return self._observations(columns["next_obs"][slots]), columns["next_mask"][slots]
         return self._observations(columns["obs"][slots]), None
+
+    def limit_returns(self, steps: int) -> None:
+        self.n_step.n = min(steps, self.n_step.longest)
 
     def abandon(self, streams: Array) -> None:
         self.n_step.abandon(streams)

@@ -46,7 +46,7 @@ class Sequences(Replay):
 
     def sample(self, batch_size: int) -> Batch[Array]:
         columns, count = self.ring.columns, math.ceil(batch_size / ROWS_A_SEQUENCE)
-        newest = self.first + self.rng.integers(len(self), size=count)
+        newest = self.first + (self._places(self.rng.random(count)) * len(self)).astype(np.int64)
         slots, places, reward, discount = _sequences(
             *(newest, self.rng.random(batch_size), self.steps, self.folded, self.first),
             *(columns[name] for name in ("previous", "ends", "reward", "discount")),

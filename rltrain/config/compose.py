@@ -133,12 +133,9 @@ def prefer_command(config: Config, overrides: Sequence[str]) -> None:
     given = {parse_override(override).key_or_group for override in overrides}
     if "train.epochs" in given and "train.total_steps" not in given:
         config.train.total_steps = None
-    if (
-        "agent.gamma" in given
-        and "agent.longest_horizon" not in given
-        and hasattr(config.agent, "longest_horizon")
-    ):
-        config.agent.longest_horizon = None
+    for fixed, adaptive, off in (("gamma", "longest_horizon", None), ("n_step", "short_returns", False)):
+        if f"agent.{fixed}" in given and f"agent.{adaptive}" not in given and hasattr(config.agent, adaptive):
+            setattr(config.agent, adaptive, off)
     if "eval.episodes" in given and "eval.steps" not in given:
         config.eval.steps = 0
     if "eval.episodes" in given and not config.eval.episodes and "eval.test_episodes" not in given:

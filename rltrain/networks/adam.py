@@ -17,7 +17,9 @@ class Adam(Stateful):
 
     saved = ("mean", "square", "steps")
 
-    def __init__(self, module: nn.Module, lr: float, max_grad_norm: float | None = None) -> None:
+    def __init__(
+        self, module: nn.Module, lr: float, max_grad_norm: float | None = None, weight_decay: float = 0
+    ) -> None:
         self.flat = flatten(module)
         self.params = list(module.parameters())
         self.grad, self.mean, self.square = (torch.zeros_like(self.flat) for _ in range(3))
@@ -26,7 +28,8 @@ class Adam(Stateful):
         self.steps = self.flat.new_zeros(())
         self.base_lr = lr
         self.lr = self.flat.new_full((), lr)
-        self.max_grad_norm = max_grad_norm
+        self.max_grad_norm, self.weight_decay = max_grad_norm, weight_decay
+        self.matrices = [param for param in self.params if param.ndim > 1]
 
     def minimize(self, loss: Tensor) -> None:
         """One step down `loss`. Other modules in its graph get no gradient."""
@@ -34,6 +37,9 @@ class Adam(Stateful):
         loss.backward(inputs=[param for param in self.params if param.requires_grad])
         if self.max_grad_norm is not None:
             self.grad.mul_((self.max_grad_norm / (self.grad.norm() + 1e-6)).clamp(max=1))
+        if self.weight_decay:  # decoupled, as in AdamW
+            for matrix in self.matrices:
+                matrix.detach().mul_(1 - self.lr * self.weight_decay)
         adam(
             *([self.flat], [self.grad], [self.mean], [self.square], [], [self.steps]),
             fused=True,

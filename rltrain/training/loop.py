@@ -11,7 +11,6 @@ from rltrain.base.errors import RunError
 from rltrain.base.notices import notify
 from rltrain.base.spec import Array, Metrics, Progress, Step
 from rltrain.base.state import State, Stateful, global_state, load_global_state
-from rltrain.buffers import Hindsight
 from rltrain.buffers.mixture import mixed
 from rltrain.buffers.ring import Ring
 from rltrain.envs.failures import EnvFailure
@@ -57,7 +56,7 @@ class Loop(Stateful):
         self.demos = parts.demos
         if self.demos is not None:
             self.saved = (*self.saved, "demos")
-        if self.demos is not None or isinstance(self.buffer, Hindsight):
+        if self.demos is not None or self.buffer.relabels:
             self.progress.paid_at = 0  # there are rewards to learn from before the env pays any
         self.payments, self.plateau = Payments(), Plateau(self.config.train.patience)
         self.snapshot = self.policy.clone() if self.config.train.overlap else None

@@ -14,7 +14,7 @@ from rltrain.base.loading import extend_path
 from rltrain.base.notices import notify
 from rltrain.base.spec import Spec
 from rltrain.base.state import State, derive_seed, globals_preserved
-from rltrain.buffers import Buffer, Hindsight, Replay
+from rltrain.buffers import Buffer, Replay
 from rltrain.buffers.sequences import Sequences
 from rltrain.config.checks import is_shipped, load_part
 from rltrain.config.env import EnvConfig
@@ -82,13 +82,14 @@ def build(config: Config, factory: Factory | None = None, initial: State | None 
                 raise ConfigError(
                     "demos cannot pass through normalising wrappers. Use agent.normalize instead."
                 )
+            timeless = config.model_copy(update={"buffer": config.buffer.model_copy(update={"recency": 0})})
             demos = _buffer(
-                buffer_class, config, spec, policy, envs, np.random.default_rng([config.seed, 0, 4])
+                buffer_class, timeless, spec, policy, envs, np.random.default_rng([config.seed, 0, 4])
             )
         learner, engine, reason = choice.choose_engine(config, agent, policy, buffer)
         noise = noise_class(spec, config.noise, policy, rngs[2])
         collector = Collector(config, spec, envs, views, noise, Recall(policy, spec.streams), rngs[3])
-        collector.keeps_infos = isinstance(buffer, Hindsight)
+        collector.keeps_infos = buffer.relabels
         evaluator = Evaluator(config, agent, _arena(config, factory, envs))
         on_failure.pop_all()
     return Parts(
@@ -131,7 +132,7 @@ def _buffer(
         partial(Sequences, state_size=policy.memory.state_size) if policy.memory and kind is Replay else kind
     )
     buffer = make(spec, config.buffer, config.agent, rng)
-    if isinstance(buffer, Hindsight):
+    if buffer.relabels:
         buffer.goals = Goals(envs.codec, envs.hosts[0])
     elif has_goals(envs.codec.observation_space) and not (policy.memory or spec.members > 1):
         notify(

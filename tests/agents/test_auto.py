@@ -1,5 +1,7 @@
 """The maths of agent=auto, its exploration, and when it is the default."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
@@ -8,7 +10,7 @@ from rltrain.base.errors import ConfigError
 from rltrain.base.spec import Progress, Spec
 from rltrain.config.arguments import CONF
 from rltrain.networks.categorical import Support
-from tests.rigs import agent_of, buffer_of, learner_of, noise_of, random_steps, transition
+from tests.rigs import agent_of, both_engines, buffer_of, learner_of, noise_of, random_steps, transition
 from tests.support import config_of, summary_of, train
 
 LINE, CHOICE = Spec((2,), 1, False), Spec((2,), 3, True, masked=True)
@@ -38,8 +40,37 @@ def test_the_target_takes_the_mean_critic_and_the_episodes_horizon_until_one_ter
     assert td_error.item() == pytest.approx(share * x - x / 2, abs=1e-4)
 
 
-def test_a_gamma_on_the_command_line_holds():
-    assert config_of("agent=auto agent.gamma=0.9").agent.longest_horizon is None
+def test_a_gamma_and_an_n_step_on_the_command_line_hold():
+    agent = config_of("agent=auto agent.gamma=0.9 agent.n_step=2").agent
+    assert (agent.longest_horizon, agent.short_returns) == (None, False)
+
+
+@pytest.mark.parametrize(
+    ("states", "correlation", "discount"), [("00000111", 0.7, 0.25), ("01100110", 0, 0.5)]
+)
+def test_returns_are_short_where_a_step_changes_the_observation_much(states, correlation, discount):
+    """Of the first seven states two are 1, and one step in seven changes: 1 - (6/49) / (2 * 10/49) is 0.7."""
+    agent, buffer = agent_of("auto", LINE, hidden=[]), buffer_of(LINE, n_step=2)
+    for state, after in pairwise(map(int, states)):
+        buffer.add(step := transition(state, [0.0], 1, after))
+        agent.observe_rewards(step)
+    agent.on_cycle(buffer, Progress())
+    before = len(buffer)
+    for _ in range(3):
+        buffer.add(step)
+    assert agent.pace.correlation == pytest.approx(correlation)
+    assert buffer.ring.read(before, len(buffer))["discount"].tolist()[:2] == [0.25, discount]
+
+
+@both_engines
+def test_weight_decay_shrinks_matrices_by_the_rate(engine):
+    """The second feature never varies, so its column has no gradient."""
+    agent = agent_of("auto", LINE, **SMALL | {"actor_every": 1, "weight_decay": 0.5, "actor_lr": 0.2})
+    buffer, layer = buffer_of(LINE), agent.actor.layers[0].linear
+    buffer.add(transition(0, [0.0], 1, 0))
+    before = layer.weight[:, 1].clone()
+    learner_of(agent, buffer, engine).learn(buffer, 3)
+    assert layer.weight[:, 1].tolist() == pytest.approx((0.9**3 * before).tolist(), rel=1e-5)
 
 
 def test_values_and_the_actor_follow_the_best_allowed_choice():

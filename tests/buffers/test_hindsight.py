@@ -106,6 +106,25 @@ def test_a_new_goal_ends_a_return_and_the_old_one_does_not(env):
     assert buffer.ring.columns["failed"][:4].tolist() == [False, False, False, True]
 
 
+def test_without_compute_terminated_success_ends_returns_once_it_has_ended_an_episode():
+    buffer = buffer_of(Line, "agent.n_step=1")
+    buffer.add(moves((0, 5, "truncated")))
+    assert drawn(buffer) == {(5, 6, 0, 0.5, 6)}
+    buffer.add(moves((0, 97, ""), (0, 98, "terminated")))
+    assert drawn(buffer) == {(5, 6, 0, 0, 6), (97, 98, 0, 0, 98), (97, 99, -1, 0.5, 98), (98, 99, 0, 0, 99)}
+    assert not buffer.ring.columns["failed"].any()
+    buffer.add(moves((0, 98, "truncated")))  # so it was a coincidence
+    assert (5, 6, 0, 0.5, 6) in drawn(buffer)
+
+
+def test_a_crash_costs_every_goal_what_it_cost_beyond_compute_reward():
+    buffer, step = buffer_of(Line, "agent.n_step=2"), moves((0, 5, ""), (0, 6, "terminated"))
+    step.reward[1] -= 8
+    buffer.add(step)
+    assert drawn(buffer) == {(5, 6, -4.5, 0, 7), (5, 7, -5, 0, 7), (6, 7, -8, 0, 7)}
+    assert not buffer.misfits
+
+
 def test_a_cycles_updates_get_each_relabelled_transition_once():
     buffer = buffer_of(Line)
     buffer.add(moves((0, 0, ""), (0, 1, ""), (0, 2, "truncated")))

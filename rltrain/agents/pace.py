@@ -1,0 +1,28 @@
+"""How much of an observation is still there a step later."""
+
+import numpy as np
+
+from rltrain.base.spec import Spec, Step
+from rltrain.base.state import Stateful
+from rltrain.networks.normalizer import Moments
+
+MEASURED_STEPS = 5000  # then it is fixed: more cost time, and would let the answer flip back and forth
+
+
+class Pace(Stateful):
+    saved = ("levels", "changes")
+
+    def __init__(self, spec: Spec) -> None:
+        self.levels, self.changes = Moments(spec.obs_shape), Moments(spec.obs_shape)
+
+    def add(self, step: Step) -> None:
+        if len(step.obs) and self.levels.count < MEASURED_STEPS:
+            self.levels.add(step.obs)
+            self.changes.add(step.next_obs.astype(float) - step.obs)
+
+    @property
+    def correlation(self) -> float:
+        """Of a feature with its next value, averaged over those that vary."""
+        varies = self.levels.variance > 0
+        lost = self.changes.variance[varies] / (2 * self.levels.variance[varies])
+        return 1 - float(np.minimum(lost, 1).mean()) if varies.any() else 1.0
