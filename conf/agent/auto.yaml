@@ -23,10 +23,11 @@ agent:
   temperature_lr: 3e-3  # and for the temperatures
   weight_decay: 0.03    # of the actor's and the critics' matrices, as in AdamW
   temperature: 0.01     # the weight of entropy, at first
+  goal_temperature: 0.02 # its least with buffer=her, as a share of a step's largest steady reward
   target_entropy: -0.75 # for each continuous dimension
   choice_entropy: 0.2   # for a choice, as a share of the most that it can have
   longest_horizon: 1000 # until one terminates, 1 / (1 - gamma) is the episodes' length, up to this; null keeps gamma
-  short_returns: true   # sum one reward, whatever n_step says, while a step changes the observation much
+  short_returns: true   # n_step is 1 if actions are continuous and a step changes the observation much
   pessimism: 0.5        # once an episode has terminated: 0 takes the critics' mean, and 1 the lowest
   tau: 0.01             # how far the target critics move at each update
   actor_every: 2        # critic updates for each of the actor's

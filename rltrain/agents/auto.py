@@ -45,6 +45,7 @@ class AutoConfig(MemoryConfig):
     temperature_lr: Resumable[Amount]
     weight_decay: Resumable[Fraction]
     temperature: Positive
+    goal_temperature: Resumable[Amount]
     target_entropy: Resumable[Number]
     choice_entropy: Resumable[Fraction]
     longest_horizon: Size | None
@@ -84,7 +85,9 @@ class Auto(Agent):
         self.terminates = torch.zeros(())  # 1 once an episode has
         self.episode_length = math.inf
         self.discount_power = torch.ones(())  # takes replay's discounts to `current_gamma`
-        self.pace = Pace(spec) if config.short_returns and not spec.image_shape else None
+        # The best of noisy choices is overrated, and one-step returns pile that up until values diverge.
+        may_shorten = config.short_returns and not (self.space.choices or spec.image_shape)
+        self.pace = Pace(spec) if may_shorten else None
 
     def policy(self) -> Policy:
         policy = self.space.policy(self.normalizer, self.actor)
@@ -112,6 +115,9 @@ class Auto(Agent):
             self.episode_length = min(self.episode_length, progress.env_steps / progress.episodes)
         gamma, stored = self.current_gamma, self.config.gamma
         self.discount_power.fill_(1 if gamma == stored else math.log(gamma, stored))
+        if buffer.relabels and (least := self.config.goal_temperature * self.value_range * (1 - gamma)):
+            # Most actions bring no goal nearer, so a colder actor would only chase the critics' noise.
+            self.log_temperature[0].detach()[0].clamp_(min=math.log(least))
         if self.pace:  # where an action shows at once, the next one's effect is only noise
             buffer.limit_returns(1 if self.pace.correlation < FAST_PACE else self.config.n_step)
 

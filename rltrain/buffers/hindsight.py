@@ -16,6 +16,7 @@ from rltrain.config.schema import AgentConfig, Config
 
 LONGEST = 1000  # steps after which an episode is stored although it goes on
 FREE_MISFITS = 10  # rewards that differ from compute_reward's, as rounding at a threshold may make them
+REDRAWS = 20  # so a rare move is replayed at most this many times as often
 MOST_BYTES = 1e8  # of observations that are relabelled together
 
 compiled = compiler("buffers/hindsight.py")
@@ -23,6 +24,7 @@ compiled = compiler("buffers/hindsight.py")
 
 class HindsightConfig(ReplayConfig):
     relabel: Resumable[Fraction]
+    moving: Resumable[Fraction]
 
 
 class Hindsight(Replay):
@@ -42,6 +44,7 @@ class Hindsight(Replay):
         self.ring.add_columns(
             {
                 "left": ((), np.int32),  # later steps of its episode
+                "moves": ((), np.bool_),  # it begins away from where its episode ends
                 "failed": ((), np.bool_),  # it ended the episode, and not by reaching the goal
                 "penalty": ((), np.float32),  # what that failure paid beyond compute_reward
                 "info": ((MOST_INFO,), np.float32),
@@ -88,9 +91,10 @@ class Hindsight(Replay):
         is_whole = rows["ends"][order][stop] | (np.bincount(episode)[episode] >= LONGEST)
         self.waiting = {name: x[order[~is_whole]] for name, x in rows.items()}
         whole = {name: x[order[is_whole]] for name, x in rows.items()} | {"left": (stop - place)[is_whole]}
-        whole["penalty"] = np.zeros_like(whole["reward"])
+        whole |= {"penalty": np.zeros_like(whole["reward"]), "moves": np.zeros_like(whole["failed"])}
         if is_whole.any():
             self._judge_real_goals(whole)
+            self._find_moves(whole)
         return whole
 
     def _judge_real_goals(self, rows: Columns) -> None:
@@ -107,6 +111,15 @@ class Hindsight(Replay):
                 "Some of the env's rewards differ from what its compute_reward gives. Relabelled steps get "
                 "only the latter, so put every cost, and any wrapper's change, into that method."
             )
+
+    def _find_moves(self, rows: Columns) -> None:
+        goals, place = self.goals, np.arange(len(rows["left"]))
+        end = goals.achieved(rows["next_obs"])[place + rows["left"]]
+        here, there = (
+            goals.judge(achieved, end, self.info_names, rows["info"], place)[0]
+            for achieved in (goals.achieved(rows["obs"]), end)
+        )
+        rows["moves"][:] = here != there
 
     def _reaches(self, reward: Array, stated: Array) -> Array:
         """Without compute_terminated, success shows as an ending that pays more than any other step."""
@@ -144,8 +157,16 @@ class Hindsight(Replay):
     def _relabelled(self, replay: Replay) -> Replay:
         """Replaces all of its transitions."""
         stored, new, goals, count = self.ring.columns, replay.ring.columns, self.goals, replay.ring.capacity
-        uniforms = self.rng.random((3, count))
+        uniforms = self.rng.random((4, count))
         slots, is_chosen = self._slots(self._places(uniforms[0])), uniforms[1] < self.config.relabel
+        _prefer_moves(
+            slots,
+            uniforms[1] < self.config.relabel * self.config.moving,
+            uniforms[3],
+            stored["moves"],
+            self.first,
+            len(self),
+        )
         goal, seen, achieved, desired = _pick_goals(
             slots,
             is_chosen,
@@ -181,6 +202,21 @@ class Hindsight(Replay):
 def _wrapped(slot: int, capacity: int) -> int:
     """Several times as fast as a remainder."""
     return slot - capacity if slot >= capacity else slot
+
+
+@compiled
+def _prefer_moves(
+    slots: Array, is_picky: Array, uniforms: Array, moves: Array, first: int, size: int
+) -> None:
+    """Draws again, in random strides. A goal that never moved is reached by doing nothing."""
+    start = first % len(moves)
+    for i in np.flatnonzero(is_picky):
+        place, stride = _wrapped(slots[i] - start + len(moves), len(moves)), int(uniforms[i] * size)
+        for _ in range(REDRAWS):
+            if moves[slots[i]]:
+                break
+            place = _wrapped(place + stride, size)
+            slots[i] = _wrapped(start + place, len(moves))
 
 
 @compiled

@@ -40,6 +40,14 @@ def test_the_target_takes_the_mean_critic_and_the_episodes_horizon_until_one_ter
     assert td_error.item() == pytest.approx(share * x - x / 2, abs=1e-4)
 
 
+@pytest.mark.parametrize(("relabels", "expected"), [(False, 1e-9), (True, 0.02 * 5 * 0.5)])
+def test_the_temperature_has_a_floor_with_hindsight(relabels, expected):
+    agent, buffer = agent_of("auto", LINE, hidden=[], gamma=0.5, temperature=1e-9), buffer_of(LINE)
+    buffer.relabels = relabels
+    agent.on_cycle(buffer, Progress())
+    assert agent.log_temperature[0].exp().tolist() == pytest.approx([expected, 1e-9], rel=1e-5)
+
+
 def test_a_gamma_and_an_n_step_on_the_command_line_hold():
     agent = config_of("agent=auto agent.gamma=0.9 agent.n_step=2").agent
     assert (agent.longest_horizon, agent.short_returns) == (None, False)

@@ -125,6 +125,17 @@ def test_a_crash_costs_every_goal_what_it_cost_beyond_compute_reward():
     assert not buffer.misfits
 
 
+@pytest.mark.parametrize(("moving", "share"), [(0, 0.2), (0.5, 0.52)])
+def test_steps_whose_goal_still_moves_are_relabelled_more_often(moving, share):
+    """One step in five moves. Strides find it, unless they are 0: 0.2 + 0.8 * 0.8 is 0.84."""
+    buffer = buffer_of(Line, f"agent.n_step=1 buffer.capacity=5 buffer.moving={moving}")
+    still = moves(*[(0, 7, "truncated")] * 6)
+    still.next_obs[:] = still.obs
+    buffer.add(still)
+    buffer.add(moves((0, 1, "truncated")))
+    assert np.mean(buffer.sample(8000).obs[:, 0] == 1) == pytest.approx(share, abs=0.02)
+
+
 def test_a_cycles_updates_get_each_relabelled_transition_once():
     buffer = buffer_of(Line)
     buffer.add(moves((0, 0, ""), (0, 1, ""), (0, 2, "truncated")))
