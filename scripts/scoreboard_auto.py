@@ -23,6 +23,7 @@ HEADERS = {
     f"{COLUMNS} goal | RL Zoo |\n|---|---|---|---|---|---|---|---|\n": TUNED_ON,
     f"{COLUMNS} for comparison |\n|---|---|---|---|---|---|---|\n": HELD_OUT,
 }
+FIRST_SEED = 501  # the configuration was chosen on lower ones
 CHECKPOINTS, PICKING_SEEDS = 10, range(10_000, 10_015)  # for Stable-Baselines3's best
 
 
@@ -90,11 +91,11 @@ def _unseen(task: Task) -> range:
 
 def measure(task: Task, seeds: int, sb3_seeds: int, folder: Path) -> None:
     """Leaves a JSON file for each result, and keeps those that are there."""
-    for seed in range(task.first_seed, task.first_seed + seeds):
+    for seed in range(FIRST_SEED, FIRST_SEED + seeds):
         ours, theirs = folder / f"auto-{seed}.json", folder / f"sb3-{seed}.json"
         if not ours.exists():
             ours.write_text(json.dumps(auto(task, seed, folder / str(seed))))
-        if seed < task.first_seed + sb3_seeds and not theirs.exists():
+        if seed < FIRST_SEED + sb3_seeds and not theirs.exists():
             theirs.write_text(json.dumps(sb3(task, seed, json.loads(ours.read_text())["cpu_seconds"])))
     if ":" in task.env:
         rule = locate(f"{task.env.partition(':')[0]}:rule")

@@ -73,7 +73,6 @@ class Task:
     goal: float | None = None
     published: str = ""  # {} stands for the score of the `rule` beside a simulator
     episodes: int = 100
-    first_seed: int = 401  # the configuration was chosen on lower ones
 
 
 def by_name(*tasks: Task) -> dict[str, Task]:
@@ -86,7 +85,7 @@ TUNED_ON = by_name(
     Task("Acrobot-v1", 100_000, -80, "-77 at 100k"),
     Task("MountainCar-v0", 120_000, -110, "-101 at 120k"),
     Task("LunarLander-v3", 200_000, 250, "154 at 100k"),
-    Task("Taxi-v4", 100_000, 7.5, episodes=2000, first_seed=411),
+    Task("Taxi-v4", 100_000, 7.5, episodes=2000),
     Task("FrozenLake-v1", 100_000, 0.7, episodes=2000),
     Task("Pendulum-v1", 20_000, -160, "-157 at 20k", episodes=1000),
     Task("MountainCarContinuous-v0", 50_000, 93, "94.7 at 50k"),

@@ -41,7 +41,7 @@ tuned:
 
 train:
   epochs: null
-  random_steps: 0
+  random_steps: 5000  # a policy that acts from the start can lock in the first habit that pays
 
 eval:
   episodes: 3
