@@ -42,10 +42,12 @@ def mean_return(act: Callable[[Any], Any], env: gym.Env, seeds: Iterable[int]) -
     return statistics.fmean(returns)
 
 
+def arguments_for(env: str, steps: int) -> str:
+    return f"agent=auto env={env} train.total_steps={steps} device.threads=1"
+
+
 def auto(task: Task, seed: int, folder: Path) -> dict[str, Any]:
-    row = Row(
-        f"agent=auto env={task.env} train.total_steps={task.steps} device.threads=1", episodes=task.episodes
-    )
+    row = Row(arguments_for(task.env, task.steps), episodes=task.episodes)
     began = time.process_time()
     trained([*row.arguments.split(), f"seed={seed}"], folder)
     return {"cpu_seconds": time.process_time() - began} | scored(row, seed, folder)

@@ -1,5 +1,6 @@
 """One configuration for any task: soft actor-critic with categorical critics, in units that it measures."""
 
+import dataclasses
 import math
 from typing import Annotated, ClassVar, Literal
 
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 
 from rltrain.agents.base import Agent
 from rltrain.agents.pace import Pace
+from rltrain.agents.returns import RewardOffset
 from rltrain.base.spec import ACTION_KINDS, Array, Batch, Metrics, Progress, Spec, Step
 from rltrain.buffers import Buffer
 from rltrain.config.fields import (
@@ -28,6 +30,7 @@ from rltrain.networks.categorical import LARGEST_VALUE, CategoricalCritic, Suppo
 from rltrain.networks.distributions import Actions, ActorOutput
 from rltrain.networks.flat import flatten, frozen_copy, soft_update
 from rltrain.networks.memory import MemoryConfig, make_memory
+from rltrain.networks.normalizer import Moments
 from rltrain.networks.policy import Policy
 
 FAST_PACE = 0.5  # of observations' correlation with the next
@@ -83,7 +86,8 @@ class Auto(Agent):
         self.critic_optimizer = Adam(valuing, config.critic_lr, config.max_grad_norm, config.weight_decay)
         self.temperature_optimizer = Adam(self.log_temperature, config.temperature_lr)
         self.terminates = torch.zeros(())  # 1 once an episode has
-        self.episode_length = math.inf
+        self.early_rewards, self.reward_offset = Moments(()), RewardOffset()
+        self.episode_length, self.relabelled = math.inf, False
         self.discount_power = torch.ones(())  # takes replay's discounts to `current_gamma`
         # The best of noisy choices is overrated, and one-step returns pile that up until values diverge.
         may_shorten = config.short_returns and not (self.space.choices or spec.image_shape)
@@ -95,11 +99,35 @@ class Auto(Agent):
         return policy
 
     def observe_rewards(self, step: Step) -> None:
-        super().observe_rewards(step)
+        transitions = step.transitions()
         if step.terminated.any():
             self.terminates.fill_(1)
+            self.reward_offset.offset.zero_()
+        if not self.updates and len(transitions.reward):
+            self.early_rewards.add(transitions.reward.astype(float))
+        super().observe_rewards(
+            dataclasses.replace(step, reward=step.reward - self.reward_offset.offset.item())
+        )
         if self.pace:
-            self.pace.add(step.transitions())
+            self.pace.add(transitions)
+
+    def observe_demonstration(self, episode: Step) -> None:
+        super().observe_demonstration(episode)
+        self.terminates.clamp_(min=int(episode.terminated.any()))
+
+    def learn(self, buffer: Buffer, train_steps: int) -> Metrics:
+        if not self.updates and self.reward_scale and not self.relabelled:
+            self.reward_offset.fit(self.early_rewards, not self.terminates and self.config.gamma < 1)
+            if self.reward_offset.offset:  # the sums so far were mostly the offset
+                self.reward_sums[:] = 0
+                self.reward_scale.largest.fill_(float(self.early_rewards.deviation))
+        self.reward_offset.worth.copy_(self.reward_offset.offset / ((1 - self.current_gamma) or 1))
+        return super().learn(buffer, train_steps)
+
+    @property
+    def base_value(self) -> Tensor:
+        """What the critics leave out of every value, in their unit."""
+        return self.scaled(self.reward_offset.worth)
 
     @property
     def current_gamma(self) -> float:
@@ -113,6 +141,7 @@ class Auto(Agent):
         super().on_cycle(buffer, progress)
         if progress.episodes:  # the ratio is lowest just as episodes end
             self.episode_length = min(self.episode_length, progress.env_steps / progress.episodes)
+        self.relabelled = buffer.relabels
         gamma, stored = self.current_gamma, self.config.gamma
         self.discount_power.fill_(1 if gamma == stored else math.log(gamma, stored))
         if buffer.relabels and (least := self.config.goal_temperature * self.value_range * (1 - gamma)):
@@ -134,7 +163,8 @@ class Auto(Agent):
             values = self.soft_values(self.target_critics, next_obs, next_action)
             # Where an episode can end, overrating an action is fatal. Elsewhere caution only slows learning.
             next_value = values.mean(dim=0).lerp(values.amin(dim=0), self.config.pessimism * self.terminates)
-            target = batch.reward + batch.discount**self.discount_power * next_value
+            reward = batch.reward - self.scaled(self.reward_offset.within(batch.discount, self.config.gamma))
+            target = reward + batch.discount**self.discount_power * next_value
         metrics, td_error = self.fit_critics(obs, batch.action, target, batch.weight)
         if self.updates % self.config.actor_every == 0:
             metrics |= self.fit_actor(obs.detach(), batch.noise[1], batch.mask)
@@ -165,7 +195,7 @@ class Auto(Agent):
         loss = torch.stack([output.loss(self.support, chosen, target, weight) for output in outputs]).sum()
         self.critic_optimizer.minimize(loss)
         q = torch.stack([output.q(chosen) for output in outputs]).detach().mean(dim=0)
-        return {"loss/critic": loss.detach(), "train/q": q.mean()}, target - q
+        return {"loss/critic": loss.detach(), "train/q": q.mean() + self.base_value}, target - q
 
     def fit_actor(self, obs: Tensor, noise: Tensor, mask: Tensor | None) -> Metrics:
         config, space, log_temperature = self.config, self.space, self.log_temperature[0]
@@ -194,4 +224,4 @@ class Auto(Agent):
     def q_value(self, obs: Tensor, action: Tensor) -> Tensor:
         obs, (continuous, chosen) = obs if self.memory else self.normalizer(obs), self.space.split(action)
         values = torch.stack([critic(obs, continuous).q(chosen) for critic in self.critics])
-        return values.mean(dim=0)
+        return values.mean(dim=0) + self.base_value

@@ -154,11 +154,14 @@ class Agent(Stateful):
         """Start from another agent's `weights()`."""
         if self.reward_scale and "reward_scale" not in weights:
             notify("Rewards are not scaled, since the networks of init_from learned on raw ones.")
-            weights = weights | {"reward_scale": {"unit": torch.ones(()), "largest": torch.tensor(math.inf)}}
+            fixed = self.reward_scale.state_dict() | {"largest": torch.tensor(math.inf)}
+            weights = weights | {"reward_scale": fixed}
         elif "reward_scale" in weights and not self.reward_scale:
             notify("The critics of init_from learned on scaled rewards, and have to learn the raw ones anew.")
         for name in self.weights():
             getattr(self, name).load_state_dict(weights[name])
+        if self.reward_scale:
+            self.reward_scale.inherit()
         self.normalizer_fixed = True
 
     def tensor(self, array: Array) -> Tensor:

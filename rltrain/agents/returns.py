@@ -14,6 +14,9 @@ from rltrain.networks.normalizer import Moments
 
 compiled = compiler("agents/returns.py")
 
+OTHER_UNIT = 1000  # the factor between two runs' returns that skill cannot explain
+FAR_OFF = 10  # deviations between zero and the mean reward
+
 
 @compiled
 def gae(td_error: Array, done: Array, decay: float, streams: int) -> Array:
@@ -49,20 +52,60 @@ class RewardScale(nn.Module):
 
     unit: Tensor
     largest: Tensor  # infinite if the unit is fixed
+    inherited: Tensor  # the `largest` of init_from, until this env's is known
 
     def __init__(self, value_range: float) -> None:
         super().__init__()
         self.value_range = value_range
         self.register_buffer("unit", torch.ones(()))
         self.register_buffer("largest", torch.zeros(()))
+        self.register_buffer("inherited", torch.zeros(()))
 
     def add(self, sums: Array, step: Step, gamma: float) -> None:
         """`sums` carries each stream's sum on. Like a value, it goes on past a time limit."""
         self.largest.clamp_(min=np.abs(_running_sums(sums, step.reward, step.terminated, gamma)).max())
 
+    def inherit(self) -> None:
+        """After loading another run's weights."""
+        self.inherited.copy_(self.largest.maximum(self.inherited))
+        self.largest.zero_()
+
     def fit(self) -> None:
+        if self.inherited and self.largest:
+            if OTHER_UNIT * self.largest < self.inherited < math.inf:
+                notify(
+                    "Rewards are far smaller than those of init_from, so values are learned in a new unit."
+                )
+            else:
+                self.largest.clamp_(min=self.inherited)
+            self.inherited.zero_()
         if 0 < (largest := self.largest.item()) < math.inf:
             self.unit.fill_(largest / self.value_range)
+
+
+class RewardOffset(nn.Module):
+    """A constant that dwarfs the rest of the reward. While no episode terminates, it changes no choice."""
+
+    offset: Tensor
+    worth: Tensor  # what it adds to every value
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("offset", torch.zeros(()))
+        self.register_buffer("worth", torch.zeros(()))
+
+    def fit(self, rewards: Moments, may_subtract: bool) -> None:
+        is_far = 0 < FAR_OFF * rewards.deviation < abs(rewards.mean)
+        self.offset.fill_(float(rewards.mean) if is_far and may_subtract else 0)
+        if is_far and not may_subtract and FAR_OFF**2 * rewards.deviation < abs(rewards.mean):
+            notify(
+                "The reward is nearly constant, which hides what actions change. If episodes end only "
+                "because time is up, return truncated rather than terminated, or subtract the constant."
+            )
+
+    def within(self, discount: Tensor, gamma: float) -> Tensor:
+        """Its part in a return whose next value has this discount."""
+        return self.offset * (1 - discount) / (1 - gamma) if gamma < 1 else torch.zeros_like(discount)
 
 
 @compiled

@@ -138,6 +138,13 @@ class Examination:
             moments = Moments(spec.obs_shape)
             moments.add(rows)
             Normalizer(spec).report_losses(rows, moments)
+            for feature in survey.runaway_features()[:1]:
+                message = (
+                    f"Under random actions, feature {feature} of the observation grows exponentially. Beside "
+                    "such readings, those of the working range look alike, and so do their rewards. "
+                    "Clip the state, or terminate the episode when it leaves that range."
+                )
+                self._add("runaway", self.is_own, message)
         if has_goals(space) and self.config.buffer.name != "her":
             message = (
                 f"The observation has goals, and buffer={self.config.buffer.name} does not relabel them."

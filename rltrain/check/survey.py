@@ -6,10 +6,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from rltrain.base.spec import Array
 from rltrain.check.probe import Moment
 
 OPENING_STEPS = 1000  # kept whole, to be played again
 LONGEST = 5  # times the steps asked for, while an episode has not ended
+RUNAWAY = 200  # times an episode's first steps
 
 
 class Survey:
@@ -35,6 +37,20 @@ class Survey:
     @property
     def returns(self) -> list[float]:
         return [sum(rewards) for rewards in self.rewards[:-1]]
+
+    def runaway_features(self) -> Array:
+        """Those whose steps grew exponentially, all through most of the opening's longer episodes."""
+        verdicts = []
+        for _, episode in itertools.groupby(self.opening, lambda moment: moment.episode):
+            steps = np.array([np.abs(each.next_obs.astype(float) - each.obs).ravel() for each in episode])
+            if len(steps) >= 20:
+                fifths = np.array([part.mean(axis=0) for part in np.array_split(steps, 5)])
+                verdicts.append(
+                    (fifths[2:] > 2 * fifths[1:-1]).all(axis=0)
+                    & (fifths[-1] > RUNAWAY * fifths[0])
+                    & (fifths[0] > 0)
+                )
+        return np.flatnonzero(2 * np.sum(verdicts, axis=0) > len(verdicts))
 
 
 def first_difference(expected: Iterable[Moment], moments: Iterable[Moment]) -> str | None:

@@ -112,16 +112,18 @@ def to_config(composed: DictConfig, arguments: Arguments, load_parts: bool = Tru
     check_tuned(
         data.pop("tuned", None) or {}, filter(None, (CONF, arguments.primary_dir, arguments.user_dir))
     )
+    given = {parse_override(override).key_or_group for override in arguments.overrides}
     try:
         config = with_absolute_paths(validate(data, load_parts))
     except ConfigError as error:
-        given = {parse_override(override).key_or_group for override in arguments.overrides}
         if str(error).startswith("Unknown key agent.") and "preset" in given and "agent" not in given:
             raise ConfigError(f"{error} A preset does not choose its agent: add agent=NAME.") from None
         raise
     prefer_command(config, arguments.overrides)
-    is_typed = any(parse_override(each).key_or_group == "env.num_envs" for each in arguments.overrides)
-    if is_typed or config.env.num_envs != agents_default(config.agent.name, "env.num_envs", 1):
+    for fixed, adaptive, off in (("gamma", "longest_horizon", None), ("n_step", "short_returns", False)):
+        if f"agent.{fixed}" in given and f"agent.{adaptive}" not in given and hasattr(config.agent, adaptive):
+            setattr(config.agent, adaptive, off)
+    if "env.num_envs" in given or config.env.num_envs != agents_default(config.agent.name, "env.num_envs", 1):
         config.env.keep_copies = False
     folders = [str(folder) for folder in (Path.cwd(), arguments.user_dir) if folder]
     config.code_paths = list(dict.fromkeys(config.code_paths + folders))
@@ -133,9 +135,6 @@ def prefer_command(config: Config, overrides: Sequence[str]) -> None:
     given = {parse_override(override).key_or_group for override in overrides}
     if "train.epochs" in given and "train.total_steps" not in given:
         config.train.total_steps = None
-    for fixed, adaptive, off in (("gamma", "longest_horizon", None), ("n_step", "short_returns", False)):
-        if f"agent.{fixed}" in given and f"agent.{adaptive}" not in given and hasattr(config.agent, adaptive):
-            setattr(config.agent, adaptive, off)
     if "eval.episodes" in given and "eval.steps" not in given:
         config.eval.steps = 0
     if "eval.episodes" in given and not config.eval.episodes and "eval.test_episodes" not in given:

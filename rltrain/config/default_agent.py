@@ -17,6 +17,9 @@ T = TypeVar("T")
 def or_else_auto(start: Callable[[Arguments], T], arguments: Arguments) -> T:
     if _names_one(arguments):
         return start(arguments)
+    searches = {each.removeprefix("search=") for each in arguments.overrides if each.startswith("search=")}
+    if meant := searches & set(arguments.options("agent")):  # a shipped search is for the agent of its name
+        return start(Arguments([f"agent={meant.pop()}", *arguments.overrides], arguments.flags))
     if not _keys(arguments) & (_agent_keys("auto") - _agent_keys("base") - _agent_keys("ddpg")):
         with suppress(Unserved):
             return start(arguments)
@@ -24,8 +27,8 @@ def or_else_auto(start: Callable[[Arguments], T], arguments: Arguments) -> T:
 
 
 def advice(composed: DictConfig, arguments: Arguments) -> str | None:
-    tuned = set(arguments.options("preset")) - {"none"}
-    if _names_one(arguments) or composed.hydra.runtime.choices.get("preset") in tuned:
+    tuned, chosen = set(arguments.options("preset")) - {"none"}, composed.hydra.runtime.choices
+    if _names_one(arguments) or chosen.get("agent") != "ddpg" or chosen.get("preset") in tuned:
         return None
     return "This is DDPG on its general defaults. agent=auto usually learns more on a task without a preset."
 

@@ -58,7 +58,7 @@ class Loop(Stateful):
             self.saved = (*self.saved, "demos")
         if self.demos is not None or self.buffer.relabels:
             self.progress.paid_at = 0  # there are rewards to learn from before the env pays any
-        self.payments, self.plateau = Payments(), Plateau(self.config.train.patience)
+        self.payments, self.plateau = Payments(self.agent.spec), Plateau(self.config.train.patience)
         self.snapshot = self.policy.clone() if self.config.train.overlap else None
         self.average = self.policy.clone() if self.config.eval.average_steps else None
         self.unsaved = False  # whether a cycle has ended since `state_dict`

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from rltrain.base.spec import Step
+from rltrain.base.spec import Array, Spec, Step
 from rltrain.base.state import Stateful
 
-ROWS = 100  # of earlier cycles, to compare with
-ROUNDING = 1e-5  # of the largest reward
+ROWS = 100  # of earlier cycles to compare with, beyond the measures of effort
+MOST_CHOICES = 64  # that each may have a cost of its own
+ROUNDING, FLOAT32 = 1e-5, 2.5e-7  # of the rewards' range, and of their size
 
 
 class Payments(Stateful):
@@ -14,18 +15,28 @@ class Payments(Stateful):
 
     saved = ("rows",)
 
-    def __init__(self) -> None:
-        self.rows = np.zeros((0, 4))  # a constant, two measures of effort, and the reward
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+        self.rows: Array | None = None  # a constant, the measures of effort, and the reward
 
     def found_in(self, step: Step) -> bool:
         if step.reward[step.terminated].any():  # ending a stream of rewards changes the return too
             return True
-        action = step.action.reshape(len(step.reward), -1) * (step.action.dtype.kind == "f")
-        effort = [measure.sum(axis=1) for measure in (np.abs(action), np.square(action))]
-        new = np.column_stack([np.ones(len(action)), *effort, step.reward])
+        new = np.column_stack([np.ones(len(step.reward)), *self._effort(step.action), step.reward])
         if not np.isfinite(new).all():  # the learner will say that it has diverged
             return False
-        rows = np.concatenate([self.rows, new])
-        self.rows, features, reward = rows[-ROWS:], rows[:, :-1], rows[:, -1]
+        rows = new if self.rows is None else np.concatenate([self.rows, new])
+        self.rows, features, reward = rows[-ROWS - new.shape[1] :], rows[:, :-1], rows[:, -1]
         explained = features @ np.linalg.lstsq(features, reward, rcond=None)[0]
-        return bool(np.abs(reward - explained).max() > ROUNDING * np.abs(reward).max())
+        return bool(
+            np.abs(reward - explained).max() > ROUNDING * np.ptp(reward) + FLOAT32 * np.abs(reward).max()
+        )
+
+    def _effort(self, action: Array) -> list[Array]:
+        """Each number may have its own weight, and its zero anywhere, as a valve's lies at -1."""
+        numbers, indices = np.split(
+            action.reshape(len(action), -1).astype(float), [self.spec.continuous_size], 1
+        )
+        counts = self.spec.choices if sum(self.spec.choices) <= MOST_CHOICES else ()
+        chosen = [index[:, None] == np.arange(count) for index, count in zip(indices.T, counts, strict=False)]
+        return [numbers, np.abs(numbers), np.square(numbers), *chosen]

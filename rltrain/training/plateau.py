@@ -9,6 +9,7 @@ from rltrain.base.state import Stateful
 SMOOTHING = 4  # epochs
 LEAST_GAIN = 0.01  # of the best score or of the gain so far, whichever is less
 EXTRA_SHARE = 0.5  # of the steps up to the last improvement; late ones come slowly
+LEAST_COLLAPSE = 0.1  # of the size of the scores
 UNPAID_PATIENCES = 4
 UNPAID = "The env has paid nothing yet: every reward was a constant, or a cost of effort."
 
@@ -58,4 +59,7 @@ class Plateau(Stateful):
     def _has_collapsed(self, name: str) -> bool:
         """By half of its whole range, and by much more than it swings from epoch to epoch."""
         (low, high), swings = self.bars[name], [abs(a - b) for a, b in pairwise(self.scores[name])]
-        return high - self._level(name) > max((high - low) / 2, 4 * statistics.median(swings or [0]))
+        # A first policy may be near the best already, and then only training's score shows the range.
+        size = max(abs(bar) for bars in self.bars.values() for bar in bars)
+        least = max((high - low) / 2, 4 * statistics.median(swings or [0]), LEAST_COLLAPSE * size)
+        return high - self._level(name) > least

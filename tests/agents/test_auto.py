@@ -8,7 +8,8 @@ import torch
 
 from rltrain.base.errors import ConfigError
 from rltrain.base.spec import Progress, Spec
-from rltrain.config.arguments import CONF
+from rltrain.config.arguments import CONF, parse
+from rltrain.config.default_agent import or_else_auto
 from rltrain.networks.categorical import Support
 from tests.rigs import agent_of, both_engines, buffer_of, learner_of, noise_of, random_steps, transition
 from tests.support import config_of, summary_of, train
@@ -23,7 +24,7 @@ def test_a_label_has_the_mean_of_its_value():
     assert support.label(torch.tensor([1e30])).argmax() == 50
 
 
-@pytest.mark.parametrize(("end", "share"), [("truncated", 0.5 * 0.9), ("terminated", 0)])
+@pytest.mark.parametrize(("end", "share"), [("truncated", 0.5 * 0.9), ("terminated", 0.25 * 0.5)])
 def test_the_target_takes_the_mean_critic_and_the_episodes_horizon_until_one_terminates(end, share):
     """The critics say 0 and x, and episodes last 10 steps."""
     agent = agent_of("auto", LINE, hidden=[], gamma=0.5, batch_size=1, critic_lr=0, temperature=1e-9)
@@ -135,6 +136,11 @@ def test_without_an_agent_it_serves_what_ddpg_cannot(workdir, capsys):
     assert summary_of(train("env=pendulum agent.atoms=5 train.epochs=1"))["agent"] == "auto"
     with pytest.raises(ConfigError, match="Use agent=auto"):
         train("agent=ddpg env=cartpole")
+
+
+def test_a_search_means_the_agent_of_its_name():
+    chosen = or_else_auto(lambda arguments: arguments.overrides, parse(["-m", "search=sac", "env=cartpole"]))
+    assert chosen[0] == "agent=sac"
 
 
 def test_no_preset_applies_to_it():

@@ -15,7 +15,7 @@ from tests.support import parts_of, rows_of, train
 pytestmark = pytest.mark.usefixtures("workdir")
 
 
-def slide(discrete, reward=1.0, scale=1.0, shift=0.0):
+def slide(discrete, reward=1.0, scale=1.0, shift=0.0, offset=0.0, edge=1.5):
     class Slide(gym.Env):
         """A point that is paid for being near zero."""
 
@@ -29,7 +29,7 @@ def slide(discrete, reward=1.0, scale=1.0, shift=0.0):
 
         def step(self, action):
             self.x += 0.3 * (action - 1 if discrete else float(action[0]))
-            return self.seen(), -reward * abs(self.x), abs(self.x) > 1.5, False, {}
+            return self.seen(), offset - reward * abs(self.x), abs(self.x) > edge, False, {}
 
         def seen(self):
             return np.array([scale * self.x + shift], np.float32)
@@ -55,6 +55,37 @@ def test_other_units_give_the_same_run_with_values_in_those_units(agent, discret
         return [row["loss/critic"], *np.ravel(action), *np.divide(values, reward)]
 
     assert outcome(1e6, 1e-4, 0) == pytest.approx(outcome(1e-6, 1e3, 5e4), rel=0.01, abs=1e-5)
+
+
+def test_a_large_constant_in_the_reward_only_adds_its_worth_to_autos_values():
+    def outcome(offset):
+        run = run_on(slide(False, offset=offset, edge=99), "agent=auto agent.gamma=0.9")
+        policy, obs = rltrain.load_policy(run, "last"), np.float32([0.5])
+        values = [rows_of(run)[-1]["train/q"], policy.q(obs, policy(obs))]
+        return [rows_of(run)[-1]["loss/critic"], *policy(obs), *np.subtract(values, offset / (1 - 0.9))]
+
+    assert outcome(100) == pytest.approx(outcome(-3000), abs=0.02)
+
+
+def test_an_ending_puts_the_constant_back(capsys):
+    agent = parts_of("agent=auto", env=slide(False)).agent
+    agent.reward_offset.offset.fill_(7)
+    assert agent.reward_offset.within(torch.tensor([0.5, 0.25]), gamma=0.5).tolist() == [7, 10.5]
+    agent.observe_rewards(transition(end="terminated", states=1, next_state=0))
+    assert agent.reward_offset.offset == 0
+    run_on(slide(False, offset=1e3, edge=0.5), "agent=auto")
+    assert "The reward is nearly constant" in capsys.readouterr().out
+
+
+@pytest.mark.filterwarnings("ignore:Rewards are far smaller")
+@pytest.mark.parametrize(("reward", "unit"), [(8000, 4000), (20, 1000), (1, 0.5)])
+def test_an_inherited_unit_stays_unless_rewards_are_larger_or_far_smaller(reward, unit):
+    scale = RewardScale(value_range=2)
+    scale.largest.fill_(2000)
+    scale.inherit()
+    scale.add(np.zeros(1), transition(reward=reward), gamma=0.5)
+    scale.fit()
+    assert scale.unit == unit
 
 
 def test_the_unit_follows_the_largest_discounted_sum_across_time_limits_but_not_endings():

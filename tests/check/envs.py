@@ -38,6 +38,14 @@ class Outside(Sound):
     observation_space = spaces.Box(np.float32([-20, 0]), np.float32([20, 8]))
 
 
+class Unstable(Sound):
+    observation_space = spaces.Box(-np.inf, np.inf, (2,))
+
+    def step(self, action):
+        self.x, self.t = 1.2 * self.x + action - 1, self.t + 1
+        return self.observe(), self.reward(), False, self.t == 60, {}
+
+
 class NotFinite(Sound):
     def reward(self):
         return np.nan if self.t == 4 else super().reward()

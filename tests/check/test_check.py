@@ -27,6 +27,7 @@ def findings(text):
     ("env", "kind", "message"),
     [
         ("Outside", "bounds", "observation[1] was 9, and its space runs from 0 to 8"),
+        ("Unstable", "runaway", "feature 0 of the observation grows exponentially"),
         ("NotFinite", "failure", "after step 3 of episode 1: the reward is nan"),
         ("Raises", "failure", "after step 6 of episode 1: it raised ZeroDivisionError"),
         ("Hangs env.timeout_seconds=0.5", "failure", "did not answer"),

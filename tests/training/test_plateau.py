@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rltrain
-from rltrain.base.spec import Progress, Step
+from rltrain.base.spec import Progress, Spec, Step
 from rltrain.training.payments import Payments
 from rltrain.training.plateau import Plateau
 from scripts.kill_test import differences
@@ -43,6 +43,7 @@ def test_a_collapse_is_not_called_a_plateau_but_noise_is():
         "Training diverged: eval/return fell from 4 to -1"
     )
     assert "plateau" in ending([5, -5] * 20)[1]
+    assert "plateau" in ending([500, 500, 500, 500, 497])[1]
 
 
 @pytest.mark.parametrize(
@@ -53,7 +54,9 @@ def test_a_collapse_is_not_called_a_plateau_but_noise_is():
         (lambda a, s: 0 * s - 1, False, False),
         (lambda a, s: 0 * s - 1, True, True),
         (lambda a, s: -1e6 * (a**2).sum(axis=1) - 3, False, False),
-        (lambda a, s: -((a - 0.5) ** 2).sum(axis=1), False, True),
+        (lambda a, s: -((a + 1) ** 2) @ [1, 7], False, False),
+        (lambda a, s: -((a[:, 0] - s) ** 2), False, True),
+        (lambda a, s: s - 1e6, False, True),
         (lambda a, s: 1e-6 * s, False, True),
         (lambda a, s: (s == s.max()) - 0.1 * (a**2).sum(axis=1), False, True),
     ],
@@ -62,7 +65,14 @@ def test_a_constant_or_a_cost_of_effort_is_no_payment(reward, ends, paid):
     rng = np.random.default_rng(0)
     action, state, last = rng.uniform(-1, 1, (50, 2)).astype(np.float32), rng.random(50), np.arange(50) == 49
     step = Step(None, state, action, reward(action, state).astype(np.float32), state, last & ends, last)
-    assert Payments().found_in(step) == paid
+    assert Payments(Spec((1,), 2, False)).found_in(step) == paid
+
+
+def test_each_choice_may_have_a_cost():
+    choice, state = np.arange(50) % 3, np.arange(50) / 50
+    for reward, paid in ((np.float32([0, -5, -1])[choice], False), (np.float32(state * choice), True)):
+        step = Step(None, state, choice, reward, state, state < 0, state < 0)
+        assert Payments(Spec((1,), 3, True)).found_in(step) == paid
 
 
 class Varying(Counter):

@@ -98,7 +98,7 @@ def values_drift(run: Evidence) -> str | None:
     bonus = horizon * np.abs(run.column("train/temperature", "train/entropy").prod(axis=0)).max(initial=0)
     bonus *= run.measured["reward_unit"]
     usual = max(abs(real), seen * run.settings["env.reward_scale"], run.measured["largest_reward"]) + bonus
-    if not usual or abs(value - real) <= usual or abs(value) <= usual:
+    if not run.measured["largest_reward"] or abs(value - real) <= usual or abs(value) <= usual:
         return None
     remedies = [run.lower("agent.critic_lr", "agent.lr")]
     remedies += ["agent.critics=2"] * (run.settings.get("agent.critics") == 1)

@@ -1,0 +1,100 @@
+"""Train agent=auto with one thing changed, and compare with the scoreboard's runs on the same seeds."""
+
+import argparse
+import csv
+import statistics
+from contextlib import chdir
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from scoreboard import ROOT, trained
+from scoreboard_auto import FIRST_SEED, arguments_for, number
+from scoreboard_rows import TUNED_ON
+
+EVALUATIONS = 3  # the last ones, whose mean is a run's score
+
+
+class Change(NamedTuple):
+    overrides: str
+    task: str
+    steps: int
+
+
+class OtherUnits(gym.wrappers.TransformObservation[Any, Any, Any]):
+    """Gives features units from 1e-4 to 1e4, and offsets of 100 units."""
+
+    def __init__(self, env: gym.Env) -> None:
+        shape = env.observation_space.shape or ()
+        unit = np.logspace(-4, 4, *shape)
+        space = gym.spaces.Box(-np.inf, np.inf, shape, np.float64)
+        super().__init__(env, lambda obs: unit * (obs + 100.0), space)
+
+
+UNITS = "env.wrappers=[./scripts/ablations.py:OtherUnits]"
+CHANGES = {
+    "bursts": Change("noise.after=1000000", "MountainCarContinuous", 25_000),
+    "random_steps": Change("train.random_steps=0", "HalfCheetah", 25_000),
+    "short_returns": Change("agent.short_returns=false", "HalfCheetah", 25_000),
+    "n_step": Change("agent.n_step=1", "Taxi", 50_000),
+    "horizon": Change("agent.longest_horizon=200", "Swimmer", 70_000),
+    "layer_norm": Change("agent.layer_norm=false", "HalfCheetah", 25_000),
+    "critics": Change("agent.critics=1", "Hopper", 60_000),
+    "weight_decay": Change("agent.weight_decay=0", "HalfCheetah", 50_000),
+    "recency": Change("buffer.recency=0", "Swimmer", 70_000),
+    "average": Change("eval.average_steps=null", "HalfCheetah", 25_000),
+    "large_rewards": Change("env.reward_scale=1e6", "Acrobot", 40_000),
+    "small_rewards": Change("env.reward_scale=1e-6", "Pendulum", 20_000),
+    "discrete_units": Change(UNITS, "Acrobot", 40_000),
+    "continuous_units": Change(UNITS, "HalfCheetah", 25_000),
+}
+
+
+def score(run: Path, steps: int) -> float:
+    with (run / "metrics.csv").open(encoding="utf-8", newline="") as file:
+        returns = [
+            float(row["eval/return"]) for row in csv.DictReader(file) if int(row["env_steps"]) <= steps
+        ]
+    return statistics.fmean(returns[-EVALUATIONS:])
+
+
+def line(name: str, seeds: int, runs: Path) -> str:
+    """A run's first steps do not depend on its length, so the scoreboard's serve as they are."""
+    change, usual, changed = CHANGES[name], [], []
+    task = TUNED_ON[change.task]
+    for seed in range(FIRST_SEED, FIRST_SEED + seeds):
+        whole, short = runs / f"auto_{change.task}/{seed}", runs / f"ablation_{name}/{seed}"
+        trained(f"{arguments_for(task.env, task.steps)} seed={seed}".split(), whole)
+        quick = "eval.confirm_episodes=0 eval.test_episodes=0"
+        trained(
+            f"{arguments_for(task.env, change.steps)} seed={seed} {quick} {change.overrides}".split(), short
+        )
+        usual.append(number(score(whole, change.steps)))
+        changed.append(number(score(short, change.steps)))
+    cells = (
+        f"`{change.overrides}`",
+        change.task,
+        f"{change.steps // 1000}k",
+        "; ".join(usual),
+        "; ".join(changed),
+    )
+    return f"| {' | '.join(cells)} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("changes", nargs="*", help=f"any of {', '.join(CHANGES)} (default: all)")
+    parser.add_argument("--seeds", type=int, default=3, help="training seeds (default: %(default)s)")
+    parser.add_argument("--runs", type=Path, default=ROOT / "runs/scoreboard", help="where runs are kept")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.changes) - set(CHANGES):
+        parser.error(f"unknown change {unknown.pop()}")
+    runs = arguments.runs.absolute()
+    with chdir(ROOT):
+        lines = [line(name, arguments.seeds, runs) for name in arguments.changes or CHANGES]
+    print(*lines, sep="\n")
+
+
+if __name__ == "__main__":
+    main()
