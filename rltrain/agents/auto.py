@@ -33,8 +33,6 @@ from rltrain.networks.memory import MemoryConfig, make_memory
 from rltrain.networks.normalizer import Moments
 from rltrain.networks.policy import Policy
 
-FAST_PACE = 0.5  # of observations' correlation with the next
-
 
 class AutoConfig(MemoryConfig):
     needs_masks: ClassVar[bool] = True
@@ -53,6 +51,7 @@ class AutoConfig(MemoryConfig):
     choice_entropy: Resumable[Fraction]
     longest_horizon: Size | None
     short_returns: bool
+    fast_horizon: Size
     pessimism: Resumable[Fraction]
     tau: Resumable[Fraction]
     actor_every: Resumable[Size]
@@ -89,9 +88,7 @@ class Auto(Agent):
         self.early_rewards, self.reward_offset = Moments(()), RewardOffset()
         self.episode_length, self.relabelled = math.inf, False
         self.discount_power = torch.ones(())  # takes replay's discounts to `current_gamma`
-        # The best of noisy choices is overrated, and one-step returns pile that up until values diverge.
-        may_shorten = config.short_returns and not (self.space.choices or spec.image_shape)
-        self.pace = Pace(spec) if may_shorten else None
+        self.pace = Pace(spec)
 
     def policy(self) -> Policy:
         policy = self.space.policy(self.normalizer, self.actor)
@@ -108,8 +105,7 @@ class Auto(Agent):
         super().observe_rewards(
             dataclasses.replace(step, reward=step.reward - self.reward_offset.offset.item())
         )
-        if self.pace:
-            self.pace.add(transitions)
+        self.pace.add(transitions)
 
     def observe_demonstration(self, episode: Step) -> None:
         super().observe_demonstration(episode)
@@ -133,9 +129,11 @@ class Auto(Agent):
     def current_gamma(self) -> float:
         """Where only the clock ends episodes, it looks as far ahead as they last."""
         gamma, longest = self.config.gamma, self.config.longest_horizon
-        if longest is None or self.episode_length == math.inf or self.terminates or not 0 < gamma < 1:
+        if longest is None or not 0 < gamma < 1:
             return gamma
-        return 1 - 1 / max(2, min(self.episode_length, longest))
+        if self.episode_length < math.inf and not self.terminates:
+            gamma = 1 - 1 / max(2, min(self.episode_length, longest))
+        return min(gamma, 1 - 1 / max(2, self.config.fast_horizon)) if self.pace.is_fast else gamma
 
     def on_cycle(self, buffer: Buffer, progress: Progress) -> None:
         super().on_cycle(buffer, progress)
@@ -147,8 +145,10 @@ class Auto(Agent):
         if buffer.relabels and (least := self.config.goal_temperature * self.value_range * (1 - gamma)):
             # Most actions bring no goal nearer, so a colder actor would only chase the critics' noise.
             self.log_temperature[0].detach()[0].clamp_(min=math.log(least))
-        if self.pace:  # where an action shows at once, the next one's effect is only noise
-            buffer.limit_returns(1 if self.pace.correlation < FAST_PACE else self.config.n_step)
+        # Where an action shows at once, the next one's effect is only noise. But the best of noisy choices
+        # is overrated, and one-step returns pile that up until values diverge.
+        if self.config.short_returns and not self.space.choices:
+            buffer.limit_returns(1 if self.pace.is_fast else self.config.n_step)
 
     def draw_noise(self, *updates: int) -> Array:
         """For the next observations, then for the current ones."""

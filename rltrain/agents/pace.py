@@ -6,19 +6,23 @@ from rltrain.base.spec import Spec, Step
 from rltrain.base.state import Stateful
 from rltrain.networks.normalizer import Moments
 
+FAST = 0.5  # the correlation under which an env is fast
 MEASURED_STEPS = 5000  # then it is fixed: more cost time, and would let the answer flip back and forth
 
 
 class Pace(Stateful):
-    saved = ("levels", "changes")
+    saved = ("levels", "changes", "is_fast")
 
     def __init__(self, spec: Spec) -> None:
-        self.levels, self.changes = Moments(spec.obs_shape), Moments(spec.obs_shape)
+        self.is_measured = not spec.image_shape  # images are slow to measure, and mostly stand still
+        self.levels, self.changes = (Moments(spec.obs_shape if self.is_measured else ()) for _ in range(2))
+        self.is_fast = False
 
     def add(self, step: Step) -> None:
-        if len(step.obs) and self.levels.count < MEASURED_STEPS:
+        if self.is_measured and len(step.obs) and self.levels.count < MEASURED_STEPS:
             self.levels.add(step.obs)
             self.changes.add(step.next_obs.astype(float) - step.obs)
+            self.is_fast = self.correlation < FAST
 
     @property
     def correlation(self) -> float:

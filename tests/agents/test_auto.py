@@ -68,6 +68,7 @@ def test_returns_are_short_where_a_step_changes_the_observation_much(states, cor
     for _ in range(3):
         buffer.add(step)
     assert agent.pace.correlation == pytest.approx(correlation)
+    assert agent.current_gamma == (0.995 if correlation else 0.99)
     assert buffer.ring.read(before, len(buffer))["discount"].tolist()[:2] == [0.25, discount]
 
 
