@@ -38,6 +38,26 @@ class Comparison:
     def ranked_by(self) -> str:
         return "test_return" if self.groups[0].runs[0].by_test else "best_return"
 
+    @property
+    def headings(self) -> tuple[str, ...]:
+        has_success = any(_success_rate(each) is not None for each in self.groups)
+        return (*HEADINGS, "success") if has_success else HEADINGS
+
+    def cells(self, group: Group) -> list[str]:
+        """Under `headings`."""
+        steps, seconds = _mean_total(group, "env_steps"), _mean_total(group, "seconds")
+        success = _success_rate(group)
+        return [
+            str(len(group.counted)),
+            score(group.mean),
+            score(group.iqm),
+            " to ".join(map(score, group.interval)) if group.interval else "-",
+            score(group.mean_of(lambda run: run.final)),
+            "-" if steps is None else f"{steps:,.0f}",
+            "-" if seconds is None else duration(seconds),
+            "-" if success is None else f"{success:.0%}",
+        ][: len(self.headings)]
+
     def findings(self) -> list[str]:
         """A line for each kind in each group, in the words of its first seed. Only of the best groups."""
         lines = []
@@ -123,20 +143,6 @@ def print_comparison(folders: Iterable[str | Path]) -> None:
     Report(folder for folder in folders if Path(folder).is_dir()).print()
 
 
-def cells(group: Group) -> list[str]:
-    """Under `HEADINGS`."""
-    steps, seconds = _mean_total(group, "env_steps"), _mean_total(group, "seconds")
-    return [
-        str(len(group.counted)),
-        score(group.mean),
-        score(group.iqm),
-        " to ".join(map(score, group.interval)) if group.interval else "-",
-        score(group.mean_of(lambda run: run.final)),
-        "-" if steps is None else f"{steps:,.0f}",
-        "-" if seconds is None else duration(seconds),
-    ]
-
-
 def left_out(group: Group) -> str:
     return ", ".join(f"{count} {standing}" for standing, count in sorted(group.left_out.items()))
 
@@ -145,13 +151,13 @@ def _table(comparison: Comparison, console: Console) -> Table:
     """A narrow terminal gives the labels the room of two columns."""
     table = Table(box=None, pad_edge=False, padding=(0, 0, 0, 2), header_style="bold cyan")
     table.add_column(Text(comparison.title), overflow="fold")
-    for heading in HEADINGS:
+    for heading in comparison.headings:
         table.add_column(heading, justify="right", no_wrap=True)
     for each in comparison.groups:
         label = Text(each.label, "bold" if each is comparison.winner else "")
         if each.left_out:
             label.append(f" ({left_out(each)})", "yellow")
-        table.add_row(label, *cells(each))
+        table.add_row(label, *comparison.cells(each))
     if console.measure(table, options=console.options.update_width(UNWRAPPED)).maximum > console.width:
         table.columns = [column for column in table.columns if column.header not in ("last", "steps")]
     return table
@@ -172,6 +178,10 @@ def _mean_total(group: Group, name: str) -> float | None:
     return group.mean_of(lambda run: run.summary.get(name))
 
 
+def _success_rate(group: Group) -> float | None:
+    return _mean_total(group, "test_success_rate")
+
+
 def _plain_group(comparison: Comparison, group: Group) -> dict[str, Any]:
     low, high = group.interval or (None, None)
     return {
@@ -189,6 +199,7 @@ def _plain_group(comparison: Comparison, group: Group) -> dict[str, Any]:
         "failed": group.left_out["failed"],
         "unfinished": group.left_out["interrupted"] + group.left_out["running"],
         "settings": group.varied,
+        "test_success_rate": _success_rate(group),
     }
 
 

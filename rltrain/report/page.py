@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rltrain.base.files import atomic
-from rltrain.report.comparison import HEADINGS, LEGEND, Comparison, Report, cells, left_out
+from rltrain.report.comparison import LEGEND, Comparison, Report, left_out
 from rltrain.report.groups import Group, typed
 from rltrain.runs.console import duration, score
 
@@ -100,7 +100,9 @@ def _page(report: Report, sections: list[str], with_curves: bool) -> str:
 
 def _section(comparison: Comparison, pictures: dict[str, bytes]) -> str:
     rows = (
-        _row(escape(group.label) + _caution(group), cells(group), winner=group is comparison.winner)
+        _row(
+            escape(group.label) + _caution(group), comparison.cells(group), winner=group is comparison.winner
+        )
         for group in comparison.groups
     )
     images = "".join(
@@ -112,7 +114,7 @@ def _section(comparison: Comparison, pictures: dict[str, bytes]) -> str:
     return f"""<h2>{escape(comparison.title)}</h2>
 <p>{escape(comparison.verdict)}</p>
 <div class="curves">{images}</div>
-{_table(("group", *HEADINGS), rows)}
+{_table(("group", *comparison.headings), rows)}
 {f'<ul class="caution">{findings}</ul>' if findings else ""}
 <details><summary>Each run</summary>
 {_table(("run", "seed", "status", "score", "last", "steps", "time"), runs)}

@@ -259,6 +259,16 @@ def test_runs_are_ranked_by_their_test_return_once_all_have_one(command):
     assert found[0]["ranked_by"] == "test_return"
 
 
+def test_success_is_a_column_only_where_an_env_reports_it(command):
+    runs = [made_up(name, 1, seed=seed) for seed, name in enumerate("ab")]
+    assert "success" not in command("report", "runs")[1]
+    for run, rate in zip(runs, (0.5, 0.9), strict=True):
+        (run / "summary.json").write_text(json.dumps(summary_of(run) | {"test_success_rate": rate}))
+    headings, row = [line.split() for line in command("report", "runs")[1].splitlines() if line.strip()][:2]
+    assert (headings[-1], row[-1]) == ("success", "70%")
+    assert report(command)["groups"][0]["test_success_rate"] == pytest.approx(0.7)
+
+
 def test_a_config_beyond_the_limits_is_unreadable(command):
     made_up("sound", 1)
     with (made_up("swollen", 2, seed=1) / "config.yaml").open("a") as file:
