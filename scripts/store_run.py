@@ -34,6 +34,9 @@ TINY = (
     "device=cpu device.threads=1"
 )
 REPLAY = "buffer.capacity=100 train.warmup_steps=20 train.random_steps=20"
+AUTO = f"agent=auto agent.atoms=7 eval.steps=0 eval.test_episodes=1 {REPLAY}"
+MEMORY = "agent.memory=gru agent.memory_size=4 agent.memory_steps=4"
+DEMOS = "demos=numpy:mean train.demo_episodes=1"  # any function will do as a teacher
 RUNS = {
     "ddpg": f"agent=ddpg env=walker {REPLAY}",
     "td3": f"agent=td3 env=pendulum agent.layer_norm=true {REPLAY}",
@@ -46,6 +49,11 @@ RUNS = {
     "elevator": f"agent=dqn env=elevator agent.hidden=[4] {REPLAY} train.rollout_steps=100 "
     "train.total_steps=300 env.max_episode_steps=125 eval.average_steps=200",
     "rule": "agent=rule env=elevator",
+    "auto": f"{AUTO} env=pendulum {DEMOS}",
+    "auto-memory": f"{AUTO} env=cartpole {MEMORY}",
+    "auto-goals": f"{AUTO} env=Goal-v0 buffer=her",
+    "ppo-memory": f"agent=ppo env=cartpole {MEMORY}",
+    "bc": f"agent=bc env=pendulum {DEMOS} buffer.capacity=100",
 }
 SAMPLES = 12  # entries of each tensor
 
@@ -68,7 +76,30 @@ class Dot(gym.Env):
         return picture, float(self.at == 3), False, False, {}
 
 
+class Goal(gym.Env):
+    """Move along a line, to a goal."""
+
+    action_space = gym.spaces.Box(-1, 1, (1,))
+    observation_space = gym.spaces.Dict(
+        {name: gym.spaces.Box(-99, 99, (1,), np.float64) for name in ("achieved_goal", "desired_goal")}
+    )
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        self.at, self.goal = self.np_random.uniform(-3, 3, (2, 1))
+        return self.step(0)[0], {}
+
+    def step(self, action: Any) -> Any:
+        self.at = self.at + action
+        reward = float(self.compute_reward(self.at, self.goal, {}))
+        return {"achieved_goal": self.at, "desired_goal": self.goal}, reward, False, False, {}
+
+    def compute_reward(self, achieved: Any, desired: Any, info: Any) -> Any:
+        return -1.0 * (np.abs(achieved - desired).sum(axis=-1) > 0.5)
+
+
 gym.register("Dot-v0", lambda **_: Dot())
+gym.register("Goal-v0", lambda **_: Goal())
 
 
 def behaviour(run: Path, checkpoint: str) -> dict[str, Any]:
@@ -81,7 +112,7 @@ def behaviour(run: Path, checkpoint: str) -> dict[str, Any]:
         if step % 8 == 7:
             action = policy(obs, info.get("action_mask"))
             seen.append(np.ravel(action).tolist())
-            if policy.config.agent.name in ("ddpg", "td3", "sac", "dqn"):
+            if policy.config.agent.name in ("ddpg", "td3", "sac", "dqn", "auto"):
                 values.append(np.ravel(policy.q(obs, action)).tolist())
         obs, _, terminated, _, info = env.step(env.action_space.sample())
         if terminated:
