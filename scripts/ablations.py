@@ -65,7 +65,8 @@ def line(name: str, seeds: int, runs: Path) -> str:
     task = TUNED_ON[change.task]
     for seed in range(FIRST_SEED, FIRST_SEED + seeds):
         whole, short = runs / f"auto_{change.task}/{seed}", runs / f"ablation_{name}/{seed}"
-        trained(f"{arguments_for(task.env, task.steps)} seed={seed}".split(), whole)
+        if not whole.exists():
+            trained(f"{arguments_for(task.env, task.steps)} seed={seed}".split(), whole)
         quick = "eval.confirm_episodes=0 eval.test_episodes=0"
         trained(
             f"{arguments_for(task.env, change.steps)} seed={seed} {quick} {change.overrides}".split(), short

@@ -23,8 +23,8 @@ HEADERS = {
     f"{COLUMNS} goal | RL Zoo |\n|---|---|---|---|---|---|---|---|\n": TUNED_ON,
     f"{COLUMNS} for comparison |\n|---|---|---|---|---|---|---|\n": HELD_OUT,
 }
-FIRST_SEED = 501  # the configuration was chosen on lower ones
-CHECKPOINTS, PICKING_SEEDS = 10, range(10_000, 10_015)  # for Stable-Baselines3's best
+FIRST_SEED = 601  # the configuration was chosen on lower ones
+CHECKPOINTS, PICKING_SEEDS = 5, range(10_000, 10_010)  # for Stable-Baselines3's best
 
 
 def make(task: Task) -> gym.Env:
@@ -46,11 +46,11 @@ def arguments_for(env: str, steps: int) -> str:
     return f"agent=auto env={env} train.total_steps={steps} device.threads=1"
 
 
-def auto(task: Task, seed: int, folder: Path) -> dict[str, Any]:
-    row = Row(arguments_for(task.env, task.steps), episodes=task.episodes)
+def auto(task: Task, steps: int, seed: int, folder: Path) -> dict[str, Any]:
+    row = Row(arguments_for(task.env, steps), episodes=task.episodes)
     began = time.process_time()
     trained([*row.arguments.split(), f"seed={seed}"], folder)
-    return {"cpu_seconds": time.process_time() - began} | scored(row, seed, folder)
+    return {"cpu_seconds": time.process_time() - began, "env_steps": steps} | scored(row, seed, folder)
 
 
 def sb3(task: Task, seed: int, cpu_seconds: float) -> dict[str, Any]:
@@ -91,14 +91,22 @@ def _unseen(task: Task) -> range:
     return range(FIRST_EPISODE_SEED, FIRST_EPISODE_SEED + task.episodes)
 
 
-def measure(task: Task, seeds: int, sb3_seeds: int, folder: Path) -> None:
+def results(folder: Path, name: str) -> list[dict[str, Any]]:
+    return [json.loads(file.read_text()) for file in sorted(folder.glob(f"{name}*.json"))]
+
+
+def median(results: list[dict[str, Any]], key: str) -> float:
+    return statistics.median(result[key] for result in results)
+
+
+def measure(task: Task, steps: int, seeds: int, sb3_seeds: int, folder: Path) -> None:
     """Leaves a JSON file for each result, and keeps those that are there."""
     for seed in range(FIRST_SEED, FIRST_SEED + seeds):
-        ours, theirs = folder / f"auto-{seed}.json", folder / f"sb3-{seed}.json"
-        if not ours.exists():
-            ours.write_text(json.dumps(auto(task, seed, folder / str(seed))))
-        if seed < FIRST_SEED + sb3_seeds and not theirs.exists():
-            theirs.write_text(json.dumps(sb3(task, seed, json.loads(ours.read_text())["cpu_seconds"])))
+        if not (file := folder / f"auto-{seed}.json").exists():
+            file.write_text(json.dumps(auto(task, steps, seed, folder / str(seed))))
+    for seed in range(FIRST_SEED, FIRST_SEED + sb3_seeds):
+        if not (file := folder / f"sb3-{seed}.json").exists():
+            file.write_text(json.dumps(sb3(task, seed, median(results(folder, "auto"), "cpu_seconds"))))
     if ":" in task.env:
         rule = locate(f"{task.env.partition(':')[0]}:rule")
         (folder / "rule.json").write_text(json.dumps({"mean": mean_return(rule, make(task), _unseen(task))}))
@@ -109,14 +117,10 @@ def number(value: float) -> str:
 
 
 def line(task: Task, folder: Path) -> str:
-    ours, theirs, rule = (
-        [json.loads(file.read_text()) for file in sorted(folder.glob(f"{name}*.json"))]
-        for name in ("auto", "sb3", "rule")
-    )
-
-    def median(results: list[dict[str, Any]], key: str) -> float:
-        return statistics.median(result[key] for result in results)
-
+    ours, theirs, rule = (results(folder, name) for name in ("auto", "sb3", "rule"))
+    steps = f"{task.steps // 1000}k"
+    if ours and median(ours, "env_steps") < task.steps:
+        steps = f"{median(ours, 'env_steps') / 1000:.0f}k of {steps}"
     cells = ["unmeasured", "", "", "unmeasured"]
     if ours:
         cells[:3] = [
@@ -130,7 +134,7 @@ def line(task: Task, folder: Path) -> str:
     if task.goal is not None:
         cells.append(number(task.goal) + (": missed" if ours and median(ours, "mean") < task.goal else ""))
     cells.append(task.published.format(number(rule[0]["mean"]) if rule else "unmeasured"))
-    return f"| `{task.env}` | {task.steps // 1000}k | {' | '.join(cells)} |\n"
+    return f"| `{task.env}` | {steps} | {' | '.join(cells)} |\n"
 
 
 def rewrite(page: Path, name: str, new: str) -> None:
@@ -148,6 +152,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", help=f"any of {', '.join(tasks)} (default: all)")
     parser.add_argument("--seeds", type=int, default=3, help="training seeds (default: %(default)s)")
+    parser.add_argument("--steps", type=int, help="in place of each task's own")
     parser.add_argument("--sb3-seeds", type=int, default=1, help="Stable-Baselines3's (default: %(default)s)")
     parser.add_argument("--runs", type=Path, default=ROOT / "runs/scoreboard", help="where runs are kept")
     parser.add_argument("--page", type=Path, default=ROOT / "docs/scores.md", help="the page with the tables")
@@ -156,9 +161,10 @@ def main() -> None:
         parser.error(f"unknown task {unknown.pop()}")
     runs, page = arguments.runs.absolute(), arguments.page.absolute()
     for name in arguments.tasks or tasks:
+        task, folder = tasks[name], runs / f"auto_{name}"
         with chdir(ROOT):
-            measure(tasks[name], arguments.seeds, arguments.sb3_seeds, runs / f"auto_{name}")
-        print(new := line(tasks[name], runs / f"auto_{name}"), end="", flush=True)
+            measure(task, arguments.steps or task.steps, arguments.seeds, arguments.sb3_seeds, folder)
+        print(new := line(task, folder), end="", flush=True)
         with FileLock(runs / "page.lock"):  # rows may run side by side
             rewrite(page, name, new)
 
