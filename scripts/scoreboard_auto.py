@@ -99,12 +99,12 @@ def median(results: list[dict[str, Any]], key: str) -> float:
     return statistics.median(result[key] for result in results)
 
 
-def measure(task: Task, steps: int, seeds: int, sb3_seeds: int, folder: Path) -> None:
+def measure(task: Task, steps: int, seeds: range, sb3_seeds: int, folder: Path) -> None:
     """Leaves a JSON file for each result, and keeps those that are there."""
-    for seed in range(FIRST_SEED, FIRST_SEED + seeds):
+    for seed in seeds:
         if not (file := folder / f"auto-{seed}.json").exists():
             file.write_text(json.dumps(auto(task, steps, seed, folder / str(seed))))
-    for seed in range(FIRST_SEED, FIRST_SEED + sb3_seeds):
+    for seed in seeds[:sb3_seeds]:
         if not (file := folder / f"sb3-{seed}.json").exists():
             file.write_text(json.dumps(sb3(task, seed, median(results(folder, "auto"), "cpu_seconds"))))
     if ":" in task.env:
@@ -152,6 +152,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", help=f"any of {', '.join(tasks)} (default: all)")
     parser.add_argument("--seeds", type=int, default=3, help="training seeds (default: %(default)s)")
+    parser.add_argument("--first-seed", type=int, default=FIRST_SEED, help="default: %(default)s")
     parser.add_argument("--steps", type=int, help="in place of each task's own")
     parser.add_argument("--sb3-seeds", type=int, default=1, help="Stable-Baselines3's (default: %(default)s)")
     parser.add_argument("--runs", type=Path, default=ROOT / "runs/scoreboard", help="where runs are kept")
@@ -160,10 +161,11 @@ def main() -> None:
     if unknown := set(arguments.tasks) - set(tasks):
         parser.error(f"unknown task {unknown.pop()}")
     runs, page = arguments.runs.absolute(), arguments.page.absolute()
+    seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
     for name in arguments.tasks or tasks:
         task, folder = tasks[name], runs / f"auto_{name}"
         with chdir(ROOT):
-            measure(task, arguments.steps or task.steps, arguments.seeds, arguments.sb3_seeds, folder)
+            measure(task, arguments.steps or task.steps, seeds, arguments.sb3_seeds, folder)
         print(new := line(task, folder), end="", flush=True)
         with FileLock(runs / "page.lock"):  # rows may run side by side
             rewrite(page, name, new)

@@ -38,7 +38,7 @@ agent:
 
 tuned:
   replay:
-    recency: 1
+    recency: null
 
 train:
   epochs: null

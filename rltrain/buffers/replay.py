@@ -25,7 +25,7 @@ BELOW_ONE = math.nextafter(1, 0)
 class ReplayConfig(BufferConfig):
     capacity: Size
     pack_images: bool = False
-    recency: Resumable[Annotated[Amount, at_most(100)]] = 0
+    recency: Resumable[Annotated[Amount, at_most(100)] | None] = 0
 
 
 class Replay(Buffer):
@@ -98,6 +98,8 @@ class Replay(Buffer):
     def _places(self, uniforms: Array) -> Array:
         """Their density is the place to the power of `recency`."""
         recency = self.config.recency
+        if recency is None:  # only old steps show why a choice was given up
+            recency = 0 if self.spec.choices else 1
         return np.minimum(uniforms ** (1 / (1 + recency)), BELOW_ONE) if recency else uniforms
 
     def rows(self, slots: Array) -> Batch[Array] | Rows:

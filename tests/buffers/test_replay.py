@@ -117,8 +117,14 @@ def test_rewards_in_a_tiny_unit_get_a_notice(reward, expected):
     assert ["multiply env.reward_scale by 1e+06" in notice for notice in notices] == [True] * expected
 
 
-def test_recency_favours_the_newest_of_a_wrapped_ring():
+@pytest.mark.parametrize(
+    ("recency", "discrete", "shares"),
+    [(1, True, [5, 7, 1, 3]), (None, False, [5, 7, 1, 3]), (None, True, [4, 4, 4, 4])],
+)
+def test_recency_favours_the_newest_of_a_wrapped_ring(recency, discrete, shares):
     """Chances rise linearly, so the four transitions share them as 1, 3, 5 and 7."""
-    buffer = filled("uniform", 6, capacity=4, recency=1)
+    spec = Spec((2,), 2, discrete=discrete)
+    buffer = buffer_of(spec, "uniform", capacity=4, recency=recency)
+    buffer.add(random_steps(spec, 6, np.random.default_rng(0)))
     for index in (buffer.sample(8000).index, next(buffer.samples(1, 8000)).gather().index):
-        assert np.bincount(index) / 8000 == pytest.approx(np.array([5, 7, 1, 3]) / 16, abs=0.02)
+        assert np.bincount(index) / 8000 == pytest.approx(np.array(shares) / 16, abs=0.02)
