@@ -49,6 +49,7 @@ AUTO = f"agent=auto {REPLAY} noise.epsilon_steps=500"
 CASES = {
     "auto continuous": (AUTO, 2000),
     "auto discrete": (f"{AUTO} {DISCRETE}", 1000),
+    "auto images": (f"{AUTO} {IMAGE}", 800),
     "ddpg": (f"agent=ddpg {REPLAY} train.overlap=true", 3000),
     "td3": (f"agent=td3 {REPLAY} noise=pink", 3000),
     "sac": (f"agent=sac {REPLAY}", 3000),
