@@ -3,6 +3,7 @@
 import argparse
 import csv
 import statistics
+import sys
 from contextlib import chdir
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,10 +11,11 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 from scoreboard import ROOT, trained
-from scoreboard_auto import FIRST_SEED, arguments_for, number
+from scoreboard_auto import arguments_for, number
 from scoreboard_rows import TUNED_ON
 
 EVALUATIONS = 3  # the last ones, whose mean is a run's score
+QUICK = "eval.confirm_episodes=0 eval.test_episodes=0"
 
 
 class Change(NamedTuple):
@@ -37,10 +39,12 @@ CHANGES = {
     "bursts": Change("noise.after=1000000", "MountainCarContinuous", 25_000),
     "random_steps": Change("train.random_steps=0", "HalfCheetah", 25_000),
     "short_returns": Change("agent.short_returns=false", "HalfCheetah", 25_000),
-    "n_step": Change("agent.n_step=1", "Taxi", 50_000),
+    "fast_horizon": Change("agent.fast_horizon=1000", "HalfCheetah", 25_000),
+    "n_step": Change("agent.n_step=1", "LunarLander", 75_000),
     "horizon": Change("agent.longest_horizon=200", "Swimmer", 70_000),
     "layer_norm": Change("agent.layer_norm=false", "HalfCheetah", 25_000),
     "critics": Change("agent.critics=1", "Hopper", 60_000),
+    "pessimism": Change("agent.pessimism=0", "Hopper", 60_000),
     "weight_decay": Change("agent.weight_decay=0", "HalfCheetah", 50_000),
     "recency": Change("buffer.recency=0", "Swimmer", 70_000),
     "average": Change("eval.average_steps=null", "HalfCheetah", 25_000),
@@ -61,17 +65,14 @@ def score(run: Path, steps: int) -> float:
 
 def line(name: str, seeds: int, runs: Path) -> str:
     """A run's first steps do not depend on its length, so the scoreboard's serve as they are."""
-    change, usual, changed = CHANGES[name], [], []
-    task = TUNED_ON[change.task]
-    for seed in range(FIRST_SEED, FIRST_SEED + seeds):
-        whole, short = runs / f"auto_{change.task}/{seed}", runs / f"ablation_{name}/{seed}"
-        if not whole.exists():
-            trained(f"{arguments_for(task.env, task.steps)} seed={seed}".split(), whole)
-        quick = "eval.confirm_episodes=0 eval.test_episodes=0"
-        trained(
-            f"{arguments_for(task.env, change.steps)} seed={seed} {quick} {change.overrides}".split(), short
-        )
-        usual.append(number(score(whole, change.steps)))
+    change, changed = CHANGES[name], []
+    wholes = sorted(summary.parent for summary in runs.glob(f"auto_{change.task}/*/summary.json"))
+    if not wholes:
+        sys.exit(f"Run scripts/scoreboard_auto.py {change.task} first.")
+    usual = [number(score(whole, change.steps)) for whole in wholes]
+    arguments = f"{arguments_for(TUNED_ON[change.task].env, change.steps)} {QUICK} {change.overrides}"
+    for whole in wholes[:seeds]:
+        trained([*arguments.split(), f"seed={whole.name}"], short := runs / f"ablation_{name}/{whole.name}")
         changed.append(number(score(short, change.steps)))
     cells = (
         f"`{change.overrides}`",
