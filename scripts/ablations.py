@@ -29,7 +29,7 @@ class OtherUnits(gym.wrappers.TransformObservation[Any, Any, Any]):
 
     def __init__(self, env: gym.Env) -> None:
         shape = env.observation_space.shape or ()
-        unit = np.logspace(-4, 4, *shape)
+        unit = np.logspace(-4, 4, shape[0])
         space = gym.spaces.Box(-np.inf, np.inf, shape, np.float64)
         super().__init__(env, lambda obs: unit * (obs + 100.0), space)
 

@@ -257,9 +257,7 @@ def test_init_from_takes_weights_and_normaliser():
     frozen = f"env=walker_balls seed=1 agent.normalize=warmup train.train_steps=0 init_from={source}"
     run = train(frozen)
     taken, given = weights(run), weights(source, "best")
-    assert taken["reward_scale"].pop("largest") >= given["reward_scale"].pop(
-        "largest"
-    )  # it goes on measuring
+    assert taken.pop("reward_scale")["inherited"] == given.pop("reward_scale")["largest"] > 0
     assert_same(taken, given)
     assert (summary_of(run)["env_steps"], summary_of(run)["updates"]) == (96, 0)
     shutil.rmtree(source)

@@ -41,12 +41,16 @@ def test_autos_row_shows_every_seed_and_a_missed_goal(board, workdir):
     page, task = workdir / "scores.md", auto.TUNED_ON["Hopper"]
     page.write_text("".join(f"Text\n\n{header}\n" for header in auto.HEADERS) + "End\n", "utf-8")
     for seed, mean in enumerate((3500, 900, 3000)):
-        (workdir / f"auto-{seed}.json").write_text(json.dumps({"mean": mean, "cpu_seconds": 300}))
+        result = {"mean": mean, "cpu_seconds": 300, "env_steps": 200_000}
+        (workdir / f"auto-{seed}.json").write_text(json.dumps(result))
     (workdir / "sb3-0.json").write_text(json.dumps({"mean": 412.5, "env_steps": 30_000}))
     auto.rewrite(page, "Hopper", auto.line(task, workdir))
     auto.rewrite(page, "Ant", auto.line(auto.TUNED_ON["Ant"], workdir / "none"))
     text = page.read_text("utf-8")
-    assert "| **3,000** | 3,500; 900; 3,000 | 300 | 412.5 after 30k steps | 3,300: missed |" in text
+    assert (
+        "| 200k of 300k | **3,000** | 3,500; 900; 3,000 | 300 | 412.5 after 30k steps | 3,300: missed |"
+        in text
+    )
     assert text.count("| unmeasured |  |  |") == len(auto.TUNED_ON) - 1 and text.endswith("|\n\nEnd\n")
 
 
