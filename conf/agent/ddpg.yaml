@@ -12,6 +12,7 @@ agent:
   scale_rewards: true
   actor_lr: 5e-4          # Adam's rate for the actor
   critic_lr: 1e-3         # and for the critics
+  weight_decay: 0         # of their matrices, as in AdamW
   tau: 0.01               # how far the targets move at each update of the actor
   actor_every: 2          # critic updates for each of the actor's
   critics: 1              # targets take the lowest of their values

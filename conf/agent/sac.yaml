@@ -11,6 +11,7 @@ agent:
   temperature_lr: 1e-3  # and for the temperature; 0 keeps it fixed
   temperature: 0.1      # the weight of entropy, at first
   target_entropy: -1    # for each action dimension
+  weight_decay: 0       # of the actor's and the critics' matrices, as in AdamW
   tau: 0.01             # how far the target critics move at each update
   actor_every: 1        # critic updates for each of the actor's
   critics: 2            # targets take the lowest of their values

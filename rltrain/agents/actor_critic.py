@@ -22,6 +22,7 @@ class ActorCriticConfig(AgentConfig):
     actor_every: Resumable[Size]
     critics: Shaping[Annotated[Size, at_most(1000)]]
     critic_input: Shaping[Literal["joined", "split"]]
+    weight_decay: Resumable[Fraction] = 0
 
 
 class Critics(nn.ModuleList):
@@ -47,8 +48,8 @@ class ActorCritic(Agent):
             for _ in range(config.critics)
         )
         self.target_critics = frozen_copy(self.critics)
-        self.actor_optimizer = Adam(self.actor, config.actor_lr, config.max_grad_norm)
-        self.critic_optimizer = Adam(self.critics, config.critic_lr, config.max_grad_norm)
+        self.actor_optimizer = Adam(self.actor, config.actor_lr, config.max_grad_norm, config.weight_decay)
+        self.critic_optimizer = Adam(self.critics, config.critic_lr, config.max_grad_norm, config.weight_decay)
 
     def fit_critics(self, obs: Tensor, batch: Batch[Tensor], next_value: Tensor) -> tuple[Metrics, Tensor]:
         q = self.critics(obs, batch.action)

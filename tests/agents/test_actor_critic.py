@@ -36,6 +36,16 @@ def test_ddpg_bootstraps_from_both_target_networks(engine, end, target):
 
 
 @both_engines
+def test_weight_decay_shrinks_weights_that_have_no_gradient(engine):
+    keys = {"weight_decay": 0.5, "actor_lr": 0.2, "critic_lr": 0.4}
+    rig = actor_critic("ddpg", engine, [[3, 10, 2]], [[0, 0, 0]], [0, 5], **keys)
+    rig.buffer.add(transition(action=[1.0]))
+    rig.learn()
+    matrices = [next(network.parameters()) for network in (rig.agent.actor, rig.agent.critics)]
+    assert [matrix[0, 1].item() for matrix in matrices] == pytest.approx([4.5, 8])
+
+
+@both_engines
 @pytest.mark.parametrize(
     ("noise", "clip", "next_action"), [(1, 0.5, 0.7), (-9, 0.3, 0.2), (9, 0.3, 0.8), (9, 0.9, 1)]
 )

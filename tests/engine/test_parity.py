@@ -35,6 +35,7 @@ NETWORKS = {
 REPLAY = NETWORKS | {"n_step": (1, 3)}
 TWO_RATES = REPLAY | {"actor_lr": (1e-3, 3e-3), "critic_lr": (2e-3, 5e-4), "critics": (1, 2)}
 Q_CRITICS = TWO_RATES | {"tau": (0.01, 0.3), "actor_every": (1, 2), "critic_input": ("joined", "split")}
+Q_CRITICS |= {"weight_decay": (0, 0.5)}
 OPTIONS = {
     "ddpg": Q_CRITICS | {"target_noise": (0, 0.6), "target_noise_clip": (0, 0.4), "action_penalty": (0, 0.3)},
     "sac": Q_CRITICS | {"temperature": (0.1, 1), "temperature_lr": (0, 0.01), "target_entropy": (-1, 0.9)},
