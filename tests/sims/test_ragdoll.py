@@ -56,8 +56,10 @@ def test_the_reward_by_hand():
     env = Ragdoll()
     env.reset(seed=0)
     env.steps = 4  # a quarter of a stride: the left foot should lead
-    terms = env._gait_terms(0.1, np.full(14, 0.5), {"head_height": 1.2, "feet_apart": -0.15})
-    assert terms == pytest.approx({"height": 0.75, "speed": 0.6, "gait": -0.15, "effort": -0.05})
+    env.bodies["head"].position, env.bodies["pelvis"].position = (0, 1.4), (0, 0.45)
+    terms = env._gait_terms(0.1, np.full(14, 0.5), {"head_height": 1.4, "feet_apart": -0.15})
+    height = (0.875 + 0.5) / 2
+    assert terms == pytest.approx({"height": height, "speed": 0.6, "gait": -0.15, "effort": -0.05})
     _, reward, _, _, info = env.step(REST)
     assert reward == pytest.approx(sum(value for name, value in info.items() if name.startswith("reward_")))
 

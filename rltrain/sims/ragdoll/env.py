@@ -18,7 +18,8 @@ TICK, TICKS_A_STEP, COLLAPSE_TICKS = 1 / 60, 4, 400
 ITERATIONS = (30, 10)  # of Box2D's solver, for velocities and positions
 STRIDE = 16  # steps; the clock's period, in which each foot should lead once
 PAID_SPEED, STEP_LENGTH = 1.2, 0.5  # m/s and m; paid for any speed, it would skip
-FALLEN, UPRIGHT, TALL = 1.0, 1.4, 1.6  # heights of the head
+FALLEN, KNEELING, UPRIGHT, TALL = 1.0, 1.3, 1.5, 1.6  # heights of the head
+HIPS = 0.9  # paid for the head's height alone, it sits
 AHEAD = np.array([0, 0.5, 1.0, 1.5, 2.0])  # where it sees the ground's height
 FEET, HANDS = ("left foot", "right foot"), ("left hand", "right hand")
 OBSERVED = 2 * len(MOTORS) + len(AHEAD) + 16
@@ -99,10 +100,11 @@ class Ragdoll(gym.Env, EzPickle):
         return draw(self.humanoid, self.ground, self.balls) if self.render_mode else None
 
     def _gait_terms(self, advance: float, speeds: Array, info: dict[str, float]) -> dict[str, float]:
-        upright = _clip((info["head_height"] - FALLEN) / (UPRIGHT - FALLEN), 0, 1)
+        upright = _clip((info["head_height"] - KNEELING) / (UPRIGHT - KNEELING), 0, 1)
+        hips = info["head_height"] - self.bodies["head"].position.y + self.bodies["pelvis"].position.y
         out_of_time = abs(info["feet_apart"] / STEP_LENGTH - math.sin(self._phase))
         return {
-            "height": _clip(info["head_height"] / TALL, 0, 1),
+            "height": (_clip(info["head_height"] / TALL, 0, 1) + _clip(hips / HIPS, 0, 1)) / 2,
             "speed": upright * min(advance / (TICK * TICKS_A_STEP), PAID_SPEED),
             "gait": upright * max(1 - out_of_time, -1),
             "effort": -0.2 * float(speeds @ speeds) / len(speeds),
