@@ -52,6 +52,7 @@ def build(config: Config, factory: Factory | None = None, initial: State | None 
         envs = on_failure.enter_context(closing(EnvPool(config.env, factory, config.seed)))
         if initial is not None:
             _check_spaces(config, initial, envs.codec)
+            _follow_layer_norm(config, initial)
         classes = {"agent": agent_class, "buffer": buffer_class, "noise": noise_class}
         if reason := reason_to_join(envs.codec.spec(), classes, initial):
             envs.join_actions(reason)
@@ -179,6 +180,13 @@ def _check_spaces(config: Config, checkpoint: State, codec: Codec) -> None:
     theirs = make_codec(checkpoint["spaces"], EnvConfig.model_validate(checkpoint["config"]["env"]))
     if found := difference(theirs, codec):
         raise ConfigError(f"init_from={config.init_from} was trained on other spaces. In this env, {found}.")
+
+
+def _follow_layer_norm(config: Config, checkpoint: State) -> None:
+    """Presets differ in it, so the user may never have chosen it."""
+    if config.agent.layer_norm != (theirs := checkpoint["config"]["agent"]["layer_norm"]):
+        config.agent.layer_norm = theirs
+        notify(f"This run has agent.layer_norm={str(theirs).lower()}, as the networks of init_from do.")
 
 
 def _in_project(is_users_code: bool, config: Config) -> Surroundings:

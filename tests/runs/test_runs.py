@@ -264,6 +264,13 @@ def test_init_from_takes_weights_and_normaliser():
     assert summary_of(rltrain.resume(run, ["train.epochs=3"]))["env_steps"] == 144
 
 
+def test_init_from_brings_its_layer_norm_to_a_preset_that_differs():
+    source = train("env=walker agent.layer_norm=false")
+    run = train(f"env=walker_balls train.train_steps=0 init_from={source}")
+    assert_same(weights(run)["actor"], weights(source, "best")["actor"])
+    assert summary_of(rltrain.resume(run, ["train.epochs=3"]))["env_steps"] == 144
+
+
 def test_init_from_a_run_that_does_not_fit(workdir):
     source = train("env=pendulum agent.activation=relu")
     for overrides, message in {
