@@ -15,7 +15,7 @@ import gymnasium as gym
 from scoreboard_rows import FIRST_EPISODE_SEED, ROWS
 
 MAIN_JOB = [sys.executable, "-m", "rltrain", "agent=ddpg", "env=walker"]
-SEEDS = range(301, 306)  # apart from those of tuning and of the scoreboard
+SEEDS = range(301, 311)  # apart from those of tuning and of the scoreboard
 EPOCH = 10_000  # env steps
 
 

@@ -24,8 +24,8 @@ def pendulum(arguments: str, published: str = "") -> Row:
 
 
 ROWS = {
-    "ddpg_walker": Row("agent=ddpg env=walker", "197 at 1M", seeds=5),
-    "ddpg_walker_balls": Row("agent=ddpg env=walker_balls"),
+    "ddpg_walker": Row("agent=ddpg env=walker", "197 at 1M", seeds=10),
+    "ddpg_walker_balls": Row("agent=ddpg env=walker_balls", seeds=5),
     "ddpg_pendulum": pendulum("agent=ddpg"),
     "td3_walker": Row("agent=td3 env=walker", "306 at 1M"),
     "td3_pendulum": pendulum("agent=td3", "-152 at 20k"),

@@ -1,18 +1,22 @@
 # @package _global_
 agent:
   normalize: none  # standardised observations gave gaits that fell more often
-  gamma: 0.98
+  layer_norm: true  # with the decay, it keeps a seed from sticking in its first gait
+  weight_decay: 0.1
+  gamma: 0.985
+  n_step: 5
   actor_lr: 1e-3
   critic_lr: 2e-3
-  action_penalty: 0.04  # also saves torque, which the score counts
-  lr_decay_steps: 250000
+  action_penalty: 0.08  # also saves torque, which the score counts
+  lr_decay_steps: 180000
   scale_rewards: false
 
 env:
-  reward_min: -10  # a fall's -100 would swamp the critic
+  reward_min: -20  # a fall's -100 would swamp the critic
+  reward_max: 0.35  # paid for any speed, it runs so fast that it trips
 
 train:
-  epochs: 25
+  epochs: 18
   cycles: 200
   warmup_steps: 5000
   random_steps: 5000
@@ -20,7 +24,7 @@ train:
 
 eval:
   episodes: 2
-  confirm_episodes: 48  # a gait that falls once in twenty looks perfect over a few
+  confirm_episodes: 68  # a gait that falls once in twenty looks perfect over a few
   confirm_above: 295
-  confirm_margin: 6
-  average_steps: 3000
+  confirm_margin: 3
+  average_steps: 5000
