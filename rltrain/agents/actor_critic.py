@@ -49,7 +49,9 @@ class ActorCritic(Agent):
         )
         self.target_critics = frozen_copy(self.critics)
         self.actor_optimizer = Adam(self.actor, config.actor_lr, config.max_grad_norm, config.weight_decay)
-        self.critic_optimizer = Adam(self.critics, config.critic_lr, config.max_grad_norm, config.weight_decay)
+        self.critic_optimizer = Adam(
+            self.critics, config.critic_lr, config.max_grad_norm, config.weight_decay
+        )
 
     def fit_critics(self, obs: Tensor, batch: Batch[Tensor], next_value: Tensor) -> tuple[Metrics, Tensor]:
         q = self.critics(obs, batch.action)

@@ -17,6 +17,7 @@ class Buffer(Stateful):
     on_policy = False  # holds only the last cycle
     relabels = False  # makes rewards of its own, from the steps' infos and the attribute `goals`
     goals: Any  # `envs.goals.Goals`, from the registry
+    largest_return = 0.0  # in size, among those that it has made
 
     def __init__(self, spec: Spec, config: Any, agent: AgentConfig, rng: np.random.Generator) -> None:
         self.spec, self.config, self.rng = spec, config, rng
@@ -50,6 +51,9 @@ class Buffer(Stateful):
     def to_normalize(self, obs: Array) -> Array:
         """What the agent's normaliser is fitted to, for these new observations."""
         return obs
+
+    def agree_with(self, demos: Any) -> None:
+        """Pools what each has inferred about the env. `demos` is of the same class."""
 
     def limit_returns(self, steps: int) -> None:
         """Asks for returns that sum at most this many rewards."""

@@ -94,7 +94,7 @@ class Hindsight(Replay):
         whole |= {"penalty": np.zeros_like(whole["reward"]), "moves": np.zeros_like(whole["failed"])}
         if is_whole.any():
             self._judge_real_goals(whole)
-            self._find_moves(whole)
+            self._judge_final_goals(whole)
         return whole
 
     def _judge_real_goals(self, rows: Columns) -> None:
@@ -112,18 +112,27 @@ class Hindsight(Replay):
                 "only the latter, so put every cost, and any wrapper's change, into that method."
             )
 
-    def _find_moves(self, rows: Columns) -> None:
-        goals, place = self.goals, np.arange(len(rows["left"]))
-        end = goals.achieved(rows["next_obs"])[place + rows["left"]]
-        here, there = (
-            goals.judge(achieved, end, self.info_names, rows["info"], place)[0]
+    def _judge_final_goals(self, rows: Columns) -> None:
+        """As if each episode's goal had been where it ended."""
+        goals, left, place = self.goals, rows["left"], np.arange(len(rows["left"]))
+        end = goals.achieved(rows["next_obs"])[place + left]
+        (here, reached), (there, _) = (
+            goals.judge(achieved, end, self.info_names, rows["info"], place)
             for achieved in (goals.achieved(rows["obs"]), end)
         )
         rows["moves"][:] = here != there
+        paid = np.where(left, np.roll(here, -1) * ~self._reaches(here, reached), there)
+        returns = np.bincount(place + left, self.agent.gamma**left * paid)
+        self.largest_return = max(self.largest_return, float(np.abs(returns).max()))
 
     def _reaches(self, reward: Array, stated: Array) -> Array:
         """Without compute_terminated, success shows as an ending that pays more than any other step."""
-        return stated | (reward > self.best_going_on) if self.best_ending > self.best_going_on else stated
+        success_ends = self.best_ending > self.best_going_on > -math.inf
+        return stated | (reward > self.best_going_on) if success_ends else stated
+
+    def agree_with(self, demos: "Hindsight") -> None:
+        self.best_going_on = demos.best_going_on = max(self.best_going_on, demos.best_going_on)
+        self.best_ending = demos.best_ending = max(self.best_ending, demos.best_ending)
 
     def abandon(self, streams: Array) -> None:
         if self.waiting:

@@ -35,7 +35,7 @@ class Mixture(Buffer):
 
 def mixed(own: Buffer, demos: Buffer | None, share: float, count: int, batch_size: int) -> Buffer | None:
     """What a cycle's updates draw from, if they can begin."""
-    shown = 0 if demos is None else round(share * batch_size)
+    shown = 0 if demos is None else max(round(share * batch_size), int(share > 0))
     if shown < batch_size and not len(own):
         return None
     if demos is None or not shown:

@@ -69,6 +69,8 @@ def main(argv: list[str]) -> None:
     returns = [episode.score for episode in episodes]
     names = dict.fromkeys(name for episode in episodes for name in episode.info)
     info = {name: statistics.fmean(e.info[name] for e in episodes if name in e.info) for name in names}
+    if "is_success" in info:  # an env may give it only when it is true
+        info["is_success"] = statistics.fmean(episode.info.get("is_success", 0) for episode in episodes)
     result = {
         "mean_return": statistics.fmean(returns),
         "std_return": statistics.pstdev(returns),

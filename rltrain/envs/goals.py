@@ -93,7 +93,8 @@ def _judge(
     for name in ("compute_reward", "compute_terminated"):
         method = method_of(runner, name)
         with runner.surroundings:
-            result = _at_once(method, achieved, desired) if method else np.zeros(len(achieved))
+            may_be_false = name == "compute_terminated"
+            result = _at_once(method, achieved, desired, may_be_false) if method else np.zeros(len(achieved))
             if result is None and infos is None:
                 return None
             results.append(
@@ -104,13 +105,13 @@ def _judge(
     return results
 
 
-def _at_once(method: Callable[..., Any], achieved: Array, desired: Array) -> Any:
+def _at_once(method: Callable[..., Any], achieved: Array, desired: Array, may_be_false: bool) -> Any:
     """None unless it agrees with single calls, on the rows that are likeliest to show a difference."""
     count = len(achieved)
     try:
         result = np.asarray(method(achieved.copy(), desired.copy(), _Unread()), float)
         if not result.ndim:  # right only from a method that is never true, not even at its goal
-            if result or method(desired[0], desired[0], _Unread()):
+            if not may_be_false or result or method(desired[0], desired[0], _Unread()):
                 return None
             result = np.zeros(count)
         result = result.reshape(count)
@@ -134,7 +135,7 @@ def _singly(name: str, method: Any, achieved: Array, desired: Array, names: list
     except KeyError as error:
         raise RunError(
             f"{name} raised {error!r}. Its info holds the first {MOST_INFO} plain numbers of the step's "
-            "own, and nothing for a vector env or a demonstration."
+            "own, and nothing for a vector env, or for a dataset without them."
         ) from None
     notify(
         f"The env's {name} is called once for each goal, since it reads info or does not take a batch. "

@@ -25,6 +25,7 @@ class Tape:
     masks: list[Any] = field(default_factory=list)
     actions: list[Any] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
+    infos: list[dict[str, float]] = field(default_factory=list)  # each step's numbers, if they are known
     terminated: bool = False
 
 
@@ -41,6 +42,7 @@ class TapedRunner(Runner):
         outcome = super().step(action)
         self.tape.actions.append(self.codec.decode(action))
         self.tape.rewards.append(self.reward)
+        self.tape.infos.append(outcome.info)
         self.tape.terminated = outcome.terminated
         return outcome
 
@@ -71,7 +73,7 @@ def encode_action(codec: Codec, action: Any) -> Array:
     return row
 
 
-def steps_of(tape: Tape, codec: Codec) -> Step:
+def steps_of(tape: Tape, codec: Codec, keeps_infos: bool = False) -> Step:
     """As training would have collected them."""
     config, count, stack, stacks = codec.config, len(tape.actions), None, []
     for raw in tape.observations:
@@ -89,6 +91,8 @@ def steps_of(tape: Tape, codec: Codec) -> Step:
         known = [codec.masks.read(mask) for mask in tape.masks]
         masks = np.concatenate(known) if known else np.ones((count + 1, codec.spec().mask_size), bool)
         extras = {"mask": masks[:count], "next_mask": masks[np.minimum(np.arange(count) + 1, len(masks) - 1)]}
+    if keeps_infos and tape.infos:
+        extras["info"] = np.array(tape.infos, object)
     action = np.concatenate([encode_action(codec, action) for action in tape.actions])
     return Step(
         *(np.zeros(count, np.int64), obs[:-1], action, config.to_learn_from(reward), obs[1:]),

@@ -34,12 +34,30 @@ def read(source: str, codec: Codec) -> Iterator[Tape]:
                 masks=list((episode.infos or {}).get("action_mask", ())),
                 actions=_rows(episode.actions, codec.action_space),
                 rewards=list(episode.rewards),
+                infos=_numbers(episode.infos or {}, len(episode.rewards)),
                 terminated=bool(np.any(episode.terminations[-1:])),
             )
     except ConfigError:
         raise
     except Exception as error:  # Minari, HDF5 and Arrow each have their own
         raise ConfigError(f"demos={source} is no run folder, and Minari cannot read it: {error}") from None
+
+
+def _numbers(infos: dict[str, Any], steps: int) -> list[dict[str, float]]:
+    """Each step's. A dataset may have a first row for the reset."""
+    columns = {
+        name: column[-steps:].astype(float).tolist()
+        for name, column in infos.items()
+        if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "biuf"
+    }
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=False)]
+
+
+def _infos(tape: Tape) -> dict[str, Any]:
+    """NaN where a step, or the reset, lacks a number. HDF5 would take a slash for a folder."""
+    names = dict.fromkeys(name for info in tape.infos for name in info if name.isidentifier())
+    columns = {name: np.array([info.get(name, np.nan) for info in ({}, *tape.infos)]) for name in names}
+    return columns | ({"action_mask": np.array(tape.masks)} if tape.masks else {})
 
 
 def _check_spaces(source: str, dataset: Any, codec: Codec) -> None:
@@ -109,7 +127,7 @@ def write(folder: Path, tapes: list[Tape], codec: Codec, teacher: str) -> None:
                 rewards=tape.rewards,
                 terminations=is_last & tape.terminated,
                 truncations=is_last & (not tape.terminated),
-                infos={"action_mask": np.array(tape.masks)} if tape.masks else {},
+                infos=_infos(tape),
             )
         )
     name = re.sub(r"[^\w-]", "-", folder.name).removesuffix("-v0")

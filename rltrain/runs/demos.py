@@ -105,7 +105,7 @@ def teach(loop: Loop, factory: Factory | None) -> None:
                 f"demos={config.demos} has more steps than buffer.capacity={config.buffer.capacity}."
             )
         try:
-            loop.add_demonstration(steps_of(tape, codec))
+            loop.add_demonstration(steps_of(tape, codec, loop.demos.relabels))
         except (ValueError, TypeError) as error:
             raise ConfigError(f"Episode {number} of demos={config.demos} cannot be used: {error}.") from None
     if not returns:

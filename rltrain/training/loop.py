@@ -134,7 +134,11 @@ class Loop(Stateful):
         if self.collector.streams.cut_off:
             self._drop_cut_off()
         transitions = step.transitions()
+        if self.demos is not None:
+            self.buffer.agree_with(self.demos)
         self.buffer.add(step if self.buffer.on_policy else transitions)
+        if self.buffer.largest_return and self.agent.reward_scale:  # the env may not have paid yet
+            self.agent.reward_scale.largest.clamp_(min=self.buffer.largest_return)
         if self.progress.paid_at is None and len(transitions.reward) and self.payments.found_in(transitions):
             self.progress.paid_at = self.progress.env_steps
         self.agent.observe_rewards(step)

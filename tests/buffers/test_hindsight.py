@@ -117,6 +117,33 @@ def test_without_compute_terminated_success_ends_returns_once_it_has_ended_an_ep
     assert (5, 6, 0, 0.5, 6) in drawn(buffer)
 
 
+def test_a_crash_on_the_first_step_is_no_success():
+    buffer, step = buffer_of(Line, "agent.n_step=1"), moves((0, 5, "terminated"))
+    step.reward -= 8
+    buffer.add(step)
+    assert drawn(buffer) == {(5, 6, -8, 0, 6)}
+
+
+def test_a_method_that_slices_one_goal_is_not_taken_to_pay_nothing():
+    class Sliced(Line):
+        def compute_reward(self, achieved, desired, info):
+            return -float(np.any(achieved[:1] != desired[:1]))
+
+    goals, achieved = buffer_of(Sliced).goals, np.float32([[1], [2], [1]])
+    reward, _ = goals.judge(achieved, np.ones_like(achieved), [], np.zeros((3, 0)), np.arange(3))
+    assert reward.tolist() == [0, -1, 0]
+
+
+def test_relabelled_rewards_set_the_unit_before_the_env_pays():
+    class Stingy(Line):
+        def compute_reward(self, achieved, desired, info):
+            return 1e-6 * (np.abs(achieved - desired) <= 1)[..., 0]
+
+    loop = Loop(parts_of(TINY, "agent=td3 buffer=her agent.gamma=0.5", env=Stingy))
+    loop.cycle(None)
+    assert loop.agent.reward_scale.largest.item() == pytest.approx(1.5e-6)  # the last two steps pay
+
+
 def test_a_crash_costs_every_goal_what_it_cost_beyond_compute_reward():
     buffer, step = buffer_of(Line, "agent.n_step=2"), moves((0, 5, ""), (0, 6, "terminated"))
     step.reward[1] -= 8

@@ -142,11 +142,18 @@ def test_numbers_in_info_are_logged():
     assert all(name[0].isalpha() for name in row)  # none is a spreadsheet's formula
 
 
-def test_is_success_may_be_given_only_when_true():
+class Lucky(Counter):
+    def info(self):
+        return {"is_success": True} if self.np_random_seed % 4 == 0 else {}
+
+
+def test_is_success_may_be_given_only_when_true(command):
     class Terse(Counter):
         def info(self):
             return {"is_success": True} if self.total == 10 else {}
 
+    scoring = "eval", "numpy:zeros_like", f"env={__name__}:Lucky", "--episodes", 8
+    assert "is_success 0.25" in command(*scoring)[1]
     assert rows_of(train("train.epochs=1", env=Terse))[0]["train/success_rate"] == 0.25
 
 

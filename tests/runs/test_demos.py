@@ -17,7 +17,7 @@ from rltrain.base.spec import Batch, Spec
 from rltrain.buffers.mixture import mixed
 from rltrain.runs.demos import teach
 from rltrain.training.loop import Loop
-from tests.buffers.test_hindsight import Line
+from tests.buffers.test_hindsight import Costly, Line
 from tests.rigs import agent_of, buffer_of, set_table, transition
 from tests.runs.test_exact_resume import TAUGHT, check_exact
 from tests.support import TINY, assert_same, interrupted, parts_of, summary_of, train
@@ -54,11 +54,38 @@ def test_each_batch_has_its_share_and_each_buffer_its_priorities():
     demos.add(transition(reward=9))
     assert mixed(own, demos, 0.25, 3, 8) is None and mixed(own, demos, 1, 3, 8) is demos
     own.add(transition(reward=1))
+    assert mixed(own, demos, 0.01, 3, 8).sizes == (7, 1)
     mixture = mixed(own, demos, 0.25, 3, 8)
     for batch in (*mixture.samples(3, 8), mixture.sample(8)):
         assert batch.reward.tolist() == [1] * 6 + [9] * 2
     mixture.update_priorities(batch.index, batch.reward)
     assert (own.priorities[0], demos.priorities[0]) == (1, 9)
+
+
+def idle(obs):
+    return [0.0]
+
+
+@pytest.mark.filterwarnings("ignore:.*called once for each")
+@pytest.mark.parametrize("source", [f"{HERE}:idle", "./flights"])
+def test_relabelled_demonstrations_keep_the_costs_in_their_infos(source, command):
+    assert command("eval", f"{HERE}:idle", f"env={HERE}:{Costly.__name__}", "--dataset", "flights")[0] == 0
+    batch = taught(TINY, f"agent=td3 buffer=her agent.n_step=1 demos={source}", env=Costly).demos.sample(99)
+    achieved, desired = batch.next_obs.T
+    assert (batch.reward == -1.0 * (achieved != desired) - achieved / 8).all()
+
+
+def test_own_steps_learn_from_demonstrations_that_success_ends_an_episode():
+    class Pushed(Line):
+        def step(self, action):
+            self.t = 99 if self.t and not action[0] else self.t + 1
+            obs = self.observe()
+            return obs, self.compute_reward(*obs.values(), {}), self.t == 99, self.t == 5, {}
+
+    loop = taught(TINY, f"agent=td3 buffer=her agent.n_step=1 demos={HERE}:idle", env=Pushed)
+    loop.cycle(None)
+    batch = loop.buffer.sample(99)
+    assert set(batch.discount[batch.reward == 0]) == {0}
 
 
 class Ramp:
