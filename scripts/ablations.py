@@ -38,7 +38,6 @@ UNITS = "env.wrappers=[./scripts/ablations.py:OtherUnits]"
 CHANGES = {
     "bursts": Change("noise.after=1000000", "MountainCarContinuous", 25_000),
     "random_steps": Change("train.random_steps=0", "HalfCheetah", 25_000),
-    "short_returns": Change("agent.short_returns=false", "HalfCheetah", 25_000),
     "fast_horizon": Change("agent.fast_horizon=1000", "HalfCheetah", 25_000),
     "n_step": Change("agent.n_step=1", "LunarLander", 75_000),
     "horizon": Change("agent.longest_horizon=200", "Swimmer", 150_000),

@@ -28,7 +28,6 @@ agent:
   choice_entropy: 0.2   # for a choice, as a share of the most that it can have
   longest_horizon: 1000 # until one terminates, 1 / (1 - gamma) is the episodes' length, up to this; null keeps gamma
   fast_horizon: 100     # the longest in a fast env, where a step changes the observation much
-  short_returns: true   # n_step is 1 in a fast env without choices
   pessimism: 0.5        # once an episode has terminated: 0 takes the critics' mean, and 1 the lowest
   tau: 0.01             # how far the target critics move at each update
   actor_every: 2        # critic updates for each of the actor's

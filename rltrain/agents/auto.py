@@ -50,7 +50,6 @@ class AutoConfig(MemoryConfig):
     target_entropy: Resumable[Number]
     choice_entropy: Resumable[Fraction]
     longest_horizon: Size | None
-    short_returns: bool
     fast_horizon: Size
     pessimism: Resumable[Fraction]
     tau: Resumable[Fraction]
@@ -145,10 +144,6 @@ class Auto(Agent):
         if buffer.relabels and (least := self.config.goal_temperature * self.value_range * (1 - gamma)):
             # Most actions bring no goal nearer, so a colder actor would only chase the critics' noise.
             self.log_temperature[0].detach()[0].clamp_(min=math.log(least))
-        # Where an action shows at once, the next one's effect is only noise. But the best of noisy choices
-        # is overrated, and one-step returns pile that up until values diverge.
-        if self.config.short_returns and not self.space.choices:
-            buffer.limit_returns(1 if self.pace.is_fast else self.config.n_step)
 
     def draw_noise(self, *updates: int) -> Array:
         """For the next observations, then for the current ones."""

@@ -55,9 +55,6 @@ class Buffer(Stateful):
     def agree_with(self, demos: Any) -> None:
         """Pools what each has inferred about the env. `demos` is of the same class."""
 
-    def limit_returns(self, steps: int) -> None:
-        """Asks for returns that sum at most this many rewards."""
-
     def update_priorities(self, index: Array, td_error: Array) -> None:
         """Called after each update."""
 

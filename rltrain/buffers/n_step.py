@@ -20,8 +20,7 @@ class NStep(Stateful):
     saved = ("open", "counts", "starts")
 
     def __init__(self, streams: int, n: int, gamma: float, masks: bool = False) -> None:
-        self.gamma, self.masks = gamma, masks
-        self.n = self.longest = n  # `n` may change between two folds
+        self.n, self.gamma, self.masks = n, gamma, masks
         self.open = np.zeros((streams, n * OPEN.itemsize), np.uint8)  # bytes, which a checkpoint can hold
         self.counts = np.zeros(streams, np.int64)
         self.starts: Columns = {}  # the first rows of the open transitions

@@ -124,9 +124,6 @@ class Replay(Buffer):
             return self._observations(columns["next_obs"][slots]), columns["next_mask"][slots]
         return self._observations(columns["obs"][slots]), None
 
-    def limit_returns(self, steps: int) -> None:
-        self.n_step.n = min(steps, self.n_step.longest)
-
     def abandon(self, streams: Array) -> None:
         self.n_step.abandon(streams)
 

@@ -120,9 +120,9 @@ def to_config(composed: DictConfig, arguments: Arguments, load_parts: bool = Tru
             raise ConfigError(f"{error} A preset does not choose its agent: add agent=NAME.") from None
         raise
     prefer_command(config, arguments.overrides)
-    for fixed, adaptive, off in (("gamma", "longest_horizon", None), ("n_step", "short_returns", False)):
-        if f"agent.{fixed}" in given and f"agent.{adaptive}" not in given and hasattr(config.agent, adaptive):
-            setattr(config.agent, adaptive, off)
+    fixes_gamma = "agent.gamma" in given and "agent.longest_horizon" not in given
+    if fixes_gamma and hasattr(config.agent, "longest_horizon"):
+        config.agent.longest_horizon = None
     if "env.num_envs" in given or config.env.num_envs != agents_default(config.agent.name, "env.num_envs", 1):
         config.env.keep_copies = False
     folders = [str(folder) for folder in (Path.cwd(), arguments.user_dir) if folder]

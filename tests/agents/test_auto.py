@@ -49,27 +49,20 @@ def test_the_temperature_has_a_floor_with_hindsight(relabels, expected):
     assert agent.log_temperature[0].exp().tolist() == pytest.approx([expected, 1e-9], rel=1e-5)
 
 
-def test_a_gamma_and_an_n_step_on_the_command_line_hold():
-    agent = config_of("agent=auto agent.gamma=0.9 agent.n_step=2").agent
-    assert (agent.longest_horizon, agent.short_returns) == (None, False)
+def test_a_gamma_on_the_command_line_holds():
+    assert config_of("agent=auto agent.gamma=0.9").agent.longest_horizon is None
 
 
 @pytest.mark.parametrize(
-    ("states", "correlation", "discount"), [("00000111", 0.7, 0.25), ("01100110", 0, 0.5)]
+    ("states", "correlation", "gamma"), [("00000111", 0.7, 0.995), ("01100110", 0, 0.99)]
 )
-def test_returns_are_short_where_a_step_changes_the_observation_much(states, correlation, discount):
+def test_the_horizon_is_short_where_a_step_changes_the_observation_much(states, correlation, gamma):
     """Of the first seven states two are 1, and one step in seven changes: 1 - (6/49) / (2 * 10/49) is 0.7."""
-    agent, buffer = agent_of("auto", LINE, hidden=[]), buffer_of(LINE, n_step=2)
+    agent = agent_of("auto", LINE, hidden=[])
     for state, after in pairwise(map(int, states)):
-        buffer.add(step := transition(state, [0.0], 1, after))
-        agent.observe_rewards(step)
-    agent.on_cycle(buffer, Progress())
-    before = len(buffer)
-    for _ in range(3):
-        buffer.add(step)
+        agent.observe_rewards(transition(state, [0.0], 1, after))
     assert agent.pace.correlation == pytest.approx(correlation)
-    assert agent.current_gamma == (0.995 if correlation else 0.99)
-    assert buffer.ring.read(before, len(buffer))["discount"].tolist()[:2] == [0.25, discount]
+    assert agent.current_gamma == gamma
 
 
 @both_engines

@@ -37,7 +37,6 @@ agent:
   target_entropy: -0.75
   choice_entropy: 0.2
   longest_horizon: 1000
-  short_returns: true
   fast_horizon: 100
   pessimism: 0.5
   tau: 0.01
@@ -74,7 +73,7 @@ buffer:
   _target_: rltrain.buffers.Hindsight
   capacity: 100
   pack_images: false
-  recency: 1.0
+  recency: null
   relabel: 0.8
   moving: 0.75
 noise:
