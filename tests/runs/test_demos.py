@@ -129,7 +129,7 @@ def timid(obs):
     return [0.4 if obs % 3 else -0.4]
 
 
-@pytest.mark.parametrize(("agent", "cycles", "least", "most"), [("bc", 3, 0.37, 0.43), ("auto", 50, 0.6, 1)])
+@pytest.mark.parametrize(("agent", "cycles", "least", "most"), [("bc", 3, 0.37, 0.43), ("auto", 150, 0.8, 1)])
 def test_bc_equals_a_mediocre_teacher_and_auto_passes_it(agent, cycles, least, most):
     settings = "agent.hidden=[32] agent.batch_size=32 train.warmup_steps=0 train.demo_episodes=2"
     loop = taught(f"agent={agent} demos={HERE}:timid", settings, env=Lock)
