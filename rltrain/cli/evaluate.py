@@ -63,6 +63,8 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.add_argument("--dataset", metavar="DIR", help="write the episodes there, as a Minari dataset")
     arguments = parser.parse_intermixed_args(argv)
+    from rltrain.training.evaluation import summarize  # after --help, since it loads PyTorch
+
     is_run = not is_function(arguments.run)
     with redirect_stdout(sys.stderr):  # whatever the env prints must not end up in the JSON
         episodes, config, env_steps = _play(arguments, RunFolder.existing(arguments.run) if is_run else None)
@@ -70,7 +72,7 @@ def main(argv: list[str]) -> None:
     names = dict.fromkeys(name for episode in episodes for name in episode.info)
     info = {name: statistics.fmean(e.info[name] for e in episodes if name in e.info) for name in names}
     if "is_success" in info:  # an env may give it only when it is true
-        info["is_success"] = statistics.fmean(episode.info.get("is_success", 0) for episode in episodes)
+        info["is_success"] = summarize(episodes)["eval/success_rate"]
     result = {
         "mean_return": statistics.fmean(returns),
         "std_return": statistics.pstdev(returns),
