@@ -55,11 +55,11 @@ def test_an_episode_depends_on_its_seed_and_actions_alone():
 def test_the_reward_by_hand():
     env = Ragdoll()
     env.reset(seed=0)
-    env.steps = 4  # a quarter of a stride: the left foot should lead
+    env.clock, env.steps = 1, 3  # a quarter of a stride: the left foot should lead
     env.bodies["head"].position, env.bodies["pelvis"].position = (0, 1.4), (0, 0.45)
     terms = env._gait_terms(0.1, np.full(14, 0.5), {"head_height": 1.4, "feet_apart": -0.15})
     height = (0.875 + 0.5) / 2
-    assert terms == pytest.approx({"height": height, "speed": 0.6, "gait": -0.15, "effort": -0.05})
+    assert terms == pytest.approx({"height": height, "speed": 0.6, "gait": -0.75, "effort": -0.05})
     _, reward, _, _, info = env.step(REST)
     assert reward == pytest.approx(sum(value for name, value in info.items() if name.startswith("reward_")))
 

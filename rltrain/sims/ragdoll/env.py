@@ -17,7 +17,8 @@ from rltrain.sims.ragdoll.scene import GRAVITY, Balls, Ground
 TICK, TICKS_A_STEP, COLLAPSE_TICKS = 1 / 60, 4, 400
 ITERATIONS = (30, 10)  # of Box2D's solver, for velocities and positions
 STRIDE = 16  # steps; the clock's period, in which each foot should lead once
-PAID_SPEED, STEP_LENGTH = 1.2, 0.5  # m/s and m; paid for any speed, it would skip
+PAID_SPEED, PAID_LEAD = 1.2, 0.3  # m/s and m
+GAIT_WEIGHT = 3  # with less, it skips: letting a foot pass the other is the hard part
 FALLEN, KNEELING, UPRIGHT, TALL = 1.0, 1.3, 1.5, 1.6  # heights of the head
 HIPS = 0.9  # paid for the head's height alone, it sits
 AHEAD = np.array([0, 0.5, 1.0, 1.5, 2.0])  # where it sees the ground's height
@@ -69,6 +70,7 @@ class Ragdoll(gym.Env, EzPickle):
         self.ground, self.balls = Ground(self.world, self.rough, rng), Balls(self.world)
         self.humanoid = Humanoid(self.world, np.clip(rng.uniform(-0.03, 0.03, len(MOTORS)), LOW, HIGH))
         self.bodies, self.steps = self.humanoid.bodies, 0
+        self.clock = int(rng.integers(STRIDE))  # so that either foot may have to lead first
         self.grips: dict[str, Any] = {}
         if self.start == "fallen":
             self._collapse()
@@ -102,11 +104,11 @@ class Ragdoll(gym.Env, EzPickle):
     def _gait_terms(self, advance: float, speeds: Array, info: dict[str, float]) -> dict[str, float]:
         upright = _clip((info["head_height"] - KNEELING) / (UPRIGHT - KNEELING), 0, 1)
         hips = info["head_height"] - self.bodies["head"].position.y + self.bodies["pelvis"].position.y
-        out_of_time = abs(info["feet_apart"] / STEP_LENGTH - math.sin(self._phase))
+        in_time = math.sin(self._phase) * _clip(info["feet_apart"] / PAID_LEAD, -1, 1)
         return {
             "height": (_clip(info["head_height"] / TALL, 0, 1) + _clip(hips / HIPS, 0, 1)) / 2,
             "speed": upright * min(advance / (TICK * TICKS_A_STEP), PAID_SPEED),
-            "gait": upright * max(1 - out_of_time, -1),
+            "gait": GAIT_WEIGHT * upright * in_time,
             "effort": -0.2 * float(speeds @ speeds) / len(speeds),
         }
 
@@ -145,7 +147,7 @@ class Ragdoll(gym.Env, EzPickle):
 
     @property
     def _phase(self) -> float:
-        return 2 * math.pi * self.steps / STRIDE
+        return 2 * math.pi * (self.clock + self.steps) / STRIDE
 
     def _grip(self, name: str, holds: bool) -> None:
         body = self.bodies[name]
