@@ -31,8 +31,8 @@ def test_joints_hold_within_10_mm():
     env = Ragdoll(start="fallen")
     gaps = [
         (joint.anchorA - joint.anchorB).length
-        for seed in range(3)
-        for _ in play(env, seed, 150)
+        for seed in (0, 10, 20)  # the last two strain it most, of thirty
+        for _ in play(env, seed, 450)
         for joint in env.humanoid.joints
     ]
     assert 0 < max(gaps) < 0.01

@@ -15,7 +15,7 @@ from rltrain.sims.ragdoll.drawing import draw
 from rltrain.sims.ragdoll.scene import GRAVITY, Balls, Ground
 
 TICK, TICKS_A_STEP, COLLAPSE_TICKS = 1 / 60, 4, 400
-ITERATIONS = (30, 10)  # of Box2D's solver, for velocities and positions
+ITERATIONS = (30, 50)  # of Box2D's solver, for velocities and positions
 STRIDE = 16  # steps; the clock's period, in which each foot should lead once
 PAID_SPEED, PAID_LEAD = 1.2, 0.3  # m/s and m
 GAIT_WEIGHT = 3  # with less, it skips: letting a foot pass the other is the hard part
@@ -50,7 +50,12 @@ class Ragdoll(gym.Env, EzPickle):
             ("reward", reward, reward in ("gait", "classic"), "gait or classic"),
             ("rough", rough, type(rough) is bool, "true or false"),
             ("grips", grips, type(grips) is bool, "true or false"),
-            ("ball_every", ball_every, ball_every is None or _within(ball_every, 1, 1e9), "1 step or more"),
+            (
+                "ball_every",
+                ball_every,
+                ball_every is None or _within(ball_every, 1, 1e9),
+                "1 step or more, or null",
+            ),
             ("motor_speed", motor_speed, _within(motor_speed, 0.1, 30), "from 0.1 to 30 rad/s"),
         ):
             if not is_right:
