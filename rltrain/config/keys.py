@@ -41,9 +41,15 @@ def unknown_key(key: str, valid: Collection[str]) -> ConfigError:
     matches = [each for each in valid if each.endswith((f".{name}", f"_{name}")) and "hydra." not in each]
     nearby = [each for each in matches if each.startswith(key.removesuffix(name))]
     match = " or ".join(translations(name, valid) or nearby or matches) or nearest(key, valid)
+    own = (
+        f" The env's own arguments go under env.kwargs, as in env.kwargs.{name}."
+        if key == f"env.{name}"
+        else ""
+    )
     return ConfigError(
         f"Unknown key {key}. "
         + (f"Did you mean {match}?" if match else "`rltrain --cfg job` prints every key.")
+        + own
     )
 
 

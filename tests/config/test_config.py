@@ -29,6 +29,7 @@ def test_a_count_in_scientific_notation():
         ("agent.gamma=0,99", "agent.gamma=0,99 gives several values. Add -m"),
         ("-m agent.gamma=0,99", "agent.gamma=99 must be a number from 0 to 1."),
         ("agent.gama=0.9", "Unknown key agent.gama. Did you mean agent.gamma?"),
+        ("env.start=fallen", "as in env.kwargs.start."),
         ("+agent.gama=0.9", "Unknown key agent.gama. Did you mean agent.gamma?"),
         ("+train.epoch=3", "Unknown key train.epoch. Did you mean train.epochs?"),
         ("+tuned.ou.sigm=3", "Did you mean tuned.ou.sigma?"),
