@@ -69,7 +69,8 @@ def walk(root: Path) -> None:
             episodes = policy.play(range(FIRST_EPISODE_SEED, FIRST_EPISODE_SEED + 100))
             score = statistics.fmean(episode.score for episode in episodes)
         shares = " | ".join(f"{summary[key] / seconds:.1%}" for key in ("eval_seconds", "save_seconds"))
-        print(f"| {seed} | {seconds:.0f} | {summary['env_steps']:,} | {shares} | {score:.1f} |", flush=True)
+        steps = f"{summary['env_steps']:,}{'' if summary['reached_target'] else ', short of the target'}"
+        print(f"| {seed} | {seconds:.0f} | {steps} | {shares} | {score:.1f} |", flush=True)
 
 
 def replay(root: Path) -> None:

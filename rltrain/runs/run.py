@@ -43,6 +43,7 @@ class Run:
 
     def summary(self) -> Summary:
         loop, config, best = self.loop, self.config, self.loop.evaluator.best or {}
+        has_target = config.train.target_return is not None
         return {
             "status": "running",
             "agent": config.agent.name,
@@ -58,6 +59,7 @@ class Run:
             "best_episodes": len(best.get("returns", ())) + len(best.get("fresh_returns", ())),
             "final_return": loop.evaluator.last_return,
             **({"stop_reason": loop.stop_reason} if loop.stop_reason else {}),
+            **({"reached_target": loop.evaluator.reached_target} if has_target else {}),
             **self.results,
             "seconds": self.clock.seconds,
             **self.clock.totals,

@@ -96,6 +96,13 @@ def test_luck_on_the_fixed_seeds_reaches_neither_the_target_nor_the_test():
     assert summary["test_seed"] == TEST_SEED + 3
 
 
+@pytest.mark.parametrize(("env", "reached", "who"), [(Kind, False, "No"), (Counter, True, "The best")])
+def test_a_run_says_whether_it_earned_its_target(env, reached, who):
+    run = train("train.target_return=10", env=env)
+    assert summary_of(run)["reached_target"] is reached
+    assert f"{who} policy has earned train.target_return" in (run / "train.log").read_text()
+
+
 def test_the_test_is_of_the_best_checkpoint_and_changes_nothing(command):
     settings = "env=pendulum agent.actor_lr=0.1 train.epochs=6 seed=1"
     plain, run = train(settings), train(settings, "eval.test_episodes=3")

@@ -4,6 +4,7 @@ from unittest.mock import patch
 
 import pytest
 
+from rltrain.base.notices import channel
 from rltrain.training import episodes
 from rltrain.training.stats import RecentLoss
 from tests.support import TINY, parts_of
@@ -62,11 +63,13 @@ def test_the_recent_loss_covers_a_thousand_updates():
     assert recent.metrics() == {"loss/critic_recent": 3}
 
 
-def tried(*epochs):
+def tried(*epochs, resumed=None):
     """Like `judge`, with a target of 10. Gives the evaluator, and the seeds that each epoch played."""
     parts, seeds = parts_of(TINY, SCREEN, "train.target_return=10 eval.target_episodes=30"), []
-    for epoch, scores in enumerate(epochs):
-        with patch.object(episodes, "play") as play:
+    if resumed:
+        parts.evaluator.load_state_dict(resumed.state_dict())
+    for epoch, scores in enumerate(epochs, start=bool(resumed)):
+        with patch.object(episodes, "play") as play, channel(print):
             play.side_effect = [episodes.Episode(score, 1, False, {}) for score in scores]
             parts.evaluator.evaluate(parts.policy, epoch, lambda: False)
         seeds.append([call.args[2] for call in play.call_args_list])
@@ -83,6 +86,30 @@ def test_a_policy_that_earns_the_target_displaces_a_luckier_one():
     evaluator, seeds = tried([99] * 6 + [9] * 10, [10] * 36)
     assert (evaluator.reached_target, evaluator.best["env_steps"], evaluator.best_return) == (True, 1, 10)
     assert len({*seeds[0], *seeds[1]}) == 6 + 10 + 30
+
+
+def test_a_missed_attempt_is_no_handicap_against_a_policy_that_made_none():
+    assert tried([12] * 6 + [0] * 10, [9] * 6)[0].best["env_steps"] == 0
+
+
+def test_of_two_missed_attempts_the_fresh_episodes_count_too():
+    assert tried([12] * 6 + [0] * 10, [11] * 6 + [9] * 10)[0].best["env_steps"] == 1
+
+
+@pytest.mark.parametrize(
+    ("scores", "best"),
+    [
+        ([50] * 30 + [11] * 36, (0, 50)),
+        ([50] * 30 + [60] * 6 + [0] * 10, (0, 50)),
+        ([0] * 10 + [11] * 36, (1, 11)),
+    ],
+)
+def test_a_best_from_before_the_target_was_set_gets_its_own_attempt(scores, best):
+    earlier = parts_of(TINY, SCREEN)
+    with patch.object(episodes, "play", return_value=episodes.Episode(50, 1, False, {})):
+        earlier.evaluator.evaluate(earlier.policy, 0, lambda: False)
+    evaluator, _ = tried(scores, resumed=earlier.evaluator)
+    assert evaluator.reached_target and (evaluator.best["env_steps"], evaluator.best_return) == best
 
 
 def test_under_the_target_no_fresh_episode_is_played():

@@ -84,6 +84,9 @@ class ProgressDisplay(Observer):
         )
         style = {"finished": "bold green", "failed": "bold red"}.get(status, "bold yellow")
         self.display.say(Text(outcome, style))
+        if status == "finished" and "reached_target" in summary:
+            who = "The best policy" if summary["reached_target"] else "No policy"
+            self.display.say(Text(f"{who} has earned train.target_return.", style))
         if reason := summary.get("stop_reason"):
             self.display.say(Text(reason, style))
         if episodes := summary.get("test_episodes"):
