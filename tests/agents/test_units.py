@@ -105,7 +105,8 @@ def test_init_from_a_run_on_raw_rewards_keeps_them_raw():
 
 
 def test_presets_that_were_tuned_on_raw_rewards_keep_them():
-    for file in (CONF / "preset").glob("[!np]*.yaml"):  # but for none and PPO's
+    scaled = {*(CONF / "preset").glob("ppo*"), CONF / "preset/ddpg_ragdoll.yaml", CONF / "preset/none.yaml"}
+    for file in {*(CONF / "preset").glob("*.yaml")} - scaled:
         preset = yaml.safe_load(file.read_text())
         keeps = {"scale_by": "horizon"} if "cacla" in file.name else {"scale_rewards": False}
         assert "defaults" in preset or keeps.items() <= preset["agent"].items(), file.name
