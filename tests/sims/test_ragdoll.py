@@ -52,6 +52,16 @@ def test_an_episode_depends_on_its_seed_and_actions_alone():
     assert episodes[0] == episodes[2] != episodes[1]
 
 
+@pytest.mark.parametrize(("steps", "gaits"), [(4, [-3, 0, 3]), (12, [3, 0, -3])])
+def test_ducking_never_pays_more_than_the_wrong_foot_ahead(steps, gaits):
+    env = Ragdoll()
+    env.reset(seed=0)
+    env.clock, env.steps = 0, steps
+    for head, wanted in ((1.6, gaits), (1.2, [-3, -3, -3])):
+        infos = [{"head_height": head, "feet_apart": lead} for lead in (-0.5, 0, 0.5)]
+        assert [env._gait_terms(0, REST, info)["gait"] for info in infos] == pytest.approx(wanted)
+
+
 def test_the_reward_by_hand():
     env = Ragdoll()
     env.reset(seed=0)
@@ -59,7 +69,7 @@ def test_the_reward_by_hand():
     env.bodies["head"].position, env.bodies["pelvis"].position = (0, 1.4), (0, 0.45)
     terms = env._gait_terms(0.1, np.full(14, 0.5), {"head_height": 1.4, "feet_apart": -0.15})
     height = (0.875 + 0.5) / 2
-    assert terms == pytest.approx({"height": height, "speed": 0.6, "gait": -0.75, "effort": -0.05})
+    assert terms == pytest.approx({"height": height, "speed": 0.6, "gait": -2.25, "effort": -0.05})
     _, reward, _, _, info = env.step(REST)
     assert reward == pytest.approx(sum(value for name, value in info.items() if name.startswith("reward_")))
 

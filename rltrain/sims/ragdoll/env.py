@@ -109,11 +109,13 @@ class Ragdoll(gym.Env, EzPickle):
     def _gait_terms(self, advance: float, speeds: Array, info: dict[str, float]) -> dict[str, float]:
         upright = _clip((info["head_height"] - KNEELING) / (UPRIGHT - KNEELING), 0, 1)
         hips = info["head_height"] - self.bodies["head"].position.y + self.bodies["pelvis"].position.y
-        in_time = math.sin(self._phase) * _clip(info["feet_apart"] / PAID_LEAD, -1, 1)
+        beat = math.sin(self._phase)
+        # Being down counts as the wrong foot ahead, or it skips and ducks on every other beat.
+        in_time = upright * beat * _clip(info["feet_apart"] / PAID_LEAD, -1, 1) - (1 - upright) * abs(beat)
         return {
             "height": (_clip(info["head_height"] / TALL, 0, 1) + _clip(hips / HIPS, 0, 1)) / 2,
             "speed": upright * min(advance / (TICK * TICKS_A_STEP), PAID_SPEED),
-            "gait": GAIT_WEIGHT * upright * in_time,
+            "gait": GAIT_WEIGHT * in_time,
             "effort": -0.2 * float(speeds @ speeds) / len(speeds),
         }
 
