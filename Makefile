@@ -15,8 +15,9 @@ train: $(CORE)
 
 install: $(ALL)
 
+# With bytecode, as users run it, or each subprocess would compile the package again.
 test: $(ALL)
-	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 lint: $(ALL)
 	$(BIN)/ruff check
