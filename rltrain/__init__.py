@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rltrain.base import moved
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.runs.callback import Callback
 
@@ -12,8 +11,6 @@ if TYPE_CHECKING:
     from rltrain.runs.policy import LoadedPolicy
 
 __all__ = ["Callback", "ConfigError", "RunError", "load_policy", "resume", "train"]
-
-moved.install()
 
 # Each function imports what it needs, so that `rltrain --help` starts without torch.
 

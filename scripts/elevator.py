@@ -10,11 +10,11 @@ import numpy as np
 
 import rltrain
 from rltrain.agents.dispatch import dispatch
-from rltrain.sims.elevator import Elevator, LearnerView
-from rltrain.sims.elevator.env import REWARD_SCALE
-from rltrain.sims.elevator.features import CALL_FEATURES, OWN_FEATURES
-from rltrain.sims.elevator.options import WEIGHTS
-from rltrain.sims.elevator.state import STEPS_PER_HOUR
+from rltrain.envs.elevator import Elevator, LearnerView
+from rltrain.envs.elevator.env import REWARD_SCALE
+from rltrain.envs.elevator.features import CALL_FEATURES, OWN_FEATURES
+from rltrain.envs.elevator.options import WEIGHTS
+from rltrain.envs.elevator.state import STEPS_PER_HOUR
 
 Policy = Callable[[np.ndarray, dict[str, Any]], np.ndarray]
 

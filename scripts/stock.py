@@ -15,7 +15,7 @@ import numpy as np
 import rltrain
 import rltrain.envs
 from rltrain.base.spec import Array
-from rltrain.sims.stock import CASE, DEMAND, LEAD_TIME, MOST_CASES
+from rltrain.envs.stock import CASE, DEMAND, LEAD_TIME, MOST_CASES
 
 TUNING, TEST = range(20), range(500_000, 500_100)
 Rule = Callable[[dict[str, Any]], Array]

@@ -62,7 +62,7 @@ class Rule(Baseline):
 
     @classmethod
     def check(cls, spec: Spec, config: Config) -> None:
-        from rltrain.sims.elevator.layout import row_size
+        from rltrain.envs.elevator.layout import row_size
 
         if spec.obs_shape != (row_size(spec.action_size // 2 - 1, spec.members),):
             raise ConfigError(

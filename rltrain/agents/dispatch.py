@@ -3,7 +3,7 @@
 import numpy as np
 
 from rltrain.base.jit import compiler
-from rltrain.sims.elevator.layout import (
+from rltrain.envs.elevator.layout import (
     DOWN,
     VELOCITY_BINS,
     block_size,
@@ -14,7 +14,7 @@ from rltrain.sims.elevator.layout import (
     row_size,
 )
 
-njit = compiler("agents/dispatch.py", "sims/elevator/layout.py")
+njit = compiler("agents/dispatch.py", "envs/elevator/layout.py")
 
 NOBODY = -1
 STOP_BONUS = 5.0  # floors

@@ -20,16 +20,16 @@ from rltrain.base.state import State, globals_preserved
 from rltrain.check.probe import Moment, Probe
 from rltrain.check.survey import Survey, first_difference
 from rltrain.config.schema import Config
-from rltrain.envs.copies import UnknownAutoreset
-from rltrain.envs.factory import resolve_paths
-from rltrain.envs.goals import has_goals
-from rltrain.envs.masks import JointMask
-from rltrain.envs.members import MembersCodec
-from rltrain.envs.seeding import PROBE_SEEDS, USE_THE_SEED
-from rltrain.envs.spaces import leaves
 from rltrain.networks.normalizer import Moments, Normalizer
 from rltrain.runs import archive
 from rltrain.runs.threads import torch_threads
+from rltrain.vecenv.copies import UnknownAutoreset
+from rltrain.vecenv.factory import resolve_paths
+from rltrain.vecenv.goals import has_goals
+from rltrain.vecenv.masks import JointMask
+from rltrain.vecenv.members import MembersCodec
+from rltrain.vecenv.seeding import PROBE_SEEDS, USE_THE_SEED
+from rltrain.vecenv.spaces import leaves
 
 SURVEY, RESUMED, OTHER = range(3)  # streams of random actions
 FEWEST_STEPS = 1000  # to conclude that something never happens

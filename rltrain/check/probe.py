@@ -16,18 +16,18 @@ from rltrain.base.imports import own_modules
 from rltrain.base.spec import Array
 from rltrain.base.state import State, global_state, load_global_state
 from rltrain.config.schema import Config
-from rltrain.envs import seeding
-from rltrain.envs.copies import is_vector
-from rltrain.envs.hosts import checked, make_host
-from rltrain.envs.old_gym import is_old
-from rltrain.envs.parallel import Parallel
-from rltrain.envs.pool import open_hosts
-from rltrain.envs.runner import View
-from rltrain.envs.spaces import leaves, pick
-from rltrain.envs.surroundings import modules_of
-from rltrain.envs.training import TrainingRunner
-from rltrain.envs.wrappers import Adapter
 from rltrain.networks.policy import random_actions
+from rltrain.vecenv import seeding
+from rltrain.vecenv.copies import is_vector
+from rltrain.vecenv.hosts import checked, make_host
+from rltrain.vecenv.old_gym import is_old
+from rltrain.vecenv.parallel import Parallel
+from rltrain.vecenv.pool import open_hosts
+from rltrain.vecenv.runner import View
+from rltrain.vecenv.spaces import leaves, pick
+from rltrain.vecenv.surroundings import modules_of
+from rltrain.vecenv.training import TrainingRunner
+from rltrain.vecenv.wrappers import Adapter
 
 HELD_STEPS = 20  # on average, when actions are held
 

@@ -110,9 +110,9 @@ def _play(arguments: argparse.Namespace, run: RunFolder | None) -> tuple[list[An
     """The episodes, the config that they were played with, and the checkpoint's step."""
     config = None if run else _config_for(arguments)
 
-    from rltrain.envs.tapes import TapedRunner
     from rltrain.runs import datasets, demos
     from rltrain.runs.scoring import open_player
+    from rltrain.vecenv.tapes import TapedRunner
 
     seeds = range(arguments.seed, arguments.seed + arguments.episodes)
     dataset = None if arguments.dataset is None else Path(arguments.dataset).expanduser().absolute()

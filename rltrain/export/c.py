@@ -16,14 +16,14 @@ from gymnasium import spaces
 
 from rltrain.base.errors import RunError
 from rltrain.base.spec import Array
-from rltrain.envs.observations import is_image
-from rltrain.envs.spaces import leaves
 from rltrain.export.c_function import Argument, CFunction
 from rltrain.export.c_syntax import comment, identifier
 from rltrain.export.contents import Exported, about, describe, load
 from rltrain.export.graph import RawPolicy
 from rltrain.export.verify import Feed, compare, expected_actions, probes
 from rltrain.runs.threads import torch_threads
+from rltrain.vecenv.observations import is_image
+from rltrain.vecenv.spaces import leaves
 
 FUNCTION = "policy_act"
 COMPILERS = ("cc", "gcc", "clang")

@@ -10,13 +10,13 @@ from gymnasium import Space, spaces
 from torch import Tensor, nn
 
 from rltrain.base.spec import Array
-from rltrain.envs.actions import ActionCodec, JointActions, MixedActions, PartActions, ScaledActions
-from rltrain.envs.codec import Codec
-from rltrain.envs.members import MASK, Member, MembersCodec
-from rltrain.envs.normalizers import Scaling
-from rltrain.envs.observations import Vector, has_channels_last
-from rltrain.envs.spaces import Path, leaves
 from rltrain.networks.policy import Policy
+from rltrain.vecenv.actions import ActionCodec, JointActions, MixedActions, PartActions, ScaledActions
+from rltrain.vecenv.codec import Codec
+from rltrain.vecenv.members import MASK, Member, MembersCodec
+from rltrain.vecenv.normalizers import Scaling
+from rltrain.vecenv.observations import Vector, has_channels_last
+from rltrain.vecenv.spaces import Path, leaves
 
 STATE, NEXT_STATE = "state", "next_state"  # the input and the output for a memory
 

@@ -5,11 +5,11 @@ from gymnasium import spaces
 
 from rltrain.base.errors import RunError
 from rltrain.base.spec import Array
-from rltrain.envs.members import MASK
-from rltrain.envs.spaces import assemble, pick
 from rltrain.export.graph import STATE, MembersPolicy, RawPolicy
 from rltrain.networks.policy import random_actions
 from rltrain.runs.policy import LoadedPolicy
+from rltrain.vecenv.members import MASK
+from rltrain.vecenv.spaces import assemble, pick
 
 PROBES = 200
 TOLERANCE = 1e-4  # of a continuous action's range

@@ -10,10 +10,10 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from rltrain.base.errors import ConfigError, require
-from rltrain.envs.agreement import difference
-from rltrain.envs.codec import Codec
-from rltrain.envs.spaces import assemble, leaves, pick
-from rltrain.envs.tapes import Tape
+from rltrain.vecenv.agreement import difference
+from rltrain.vecenv.codec import Codec
+from rltrain.vecenv.spaces import assemble, leaves, pick
+from rltrain.vecenv.tapes import Tape
 
 
 def read(source: str, codec: Codec) -> Iterator[Tape]:

@@ -17,14 +17,6 @@ from rltrain.base.notices import notify
 from rltrain.base.spec import Array
 from rltrain.base.state import derive_seed, globals_preserved
 from rltrain.config.schema import Config
-from rltrain.envs.agreement import difference
-from rltrain.envs.factory import Factory, resolve_paths
-from rltrain.envs.failures import Failures
-from rltrain.envs.hosts import Host
-from rltrain.envs.members import make_codec
-from rltrain.envs.pool import open_hosts
-from rltrain.envs.surroundings import Surroundings
-from rltrain.envs.tapes import Tape, TapedRunner, encode_action, steps_of
 from rltrain.networks.normalizer import Normalizer
 from rltrain.networks.policy import Policy
 from rltrain.runs import datasets
@@ -33,6 +25,14 @@ from rltrain.runs.folder import RunFolder
 from rltrain.runs.policy import LoadedPolicy
 from rltrain.training.episodes import Arena, Episode
 from rltrain.training.loop import Loop
+from rltrain.vecenv.agreement import difference
+from rltrain.vecenv.factory import Factory, resolve_paths
+from rltrain.vecenv.failures import Failures
+from rltrain.vecenv.hosts import Host
+from rltrain.vecenv.members import make_codec
+from rltrain.vecenv.pool import open_hosts
+from rltrain.vecenv.surroundings import Surroundings
+from rltrain.vecenv.tapes import Tape, TapedRunner, encode_action, steps_of
 
 
 def load_function(config: Config) -> Callable[..., Any]:

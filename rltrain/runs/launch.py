@@ -14,7 +14,6 @@ from rltrain.base.state import State
 from rltrain.config import changes
 from rltrain.config.schema import Config
 from rltrain.config.sources import Origin
-from rltrain.envs.factory import Factory
 from rltrain.runs import restore
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.clock import Clock
@@ -29,6 +28,7 @@ from rltrain.runs.signals import ECHO, Stop
 from rltrain.runs.threads import torch_threads
 from rltrain.training import registry
 from rltrain.training.loop import Loop
+from rltrain.vecenv.factory import Factory
 
 JOB_ECHO = 10.0  # seconds; a sweep's job hears one request from the terminal, and again from the sweep
 

@@ -14,13 +14,13 @@ from rltrain.base.state import State, globals_preserved
 from rltrain.config.checks import is_shipped, validate
 from rltrain.config.sources import Origin, after_a_move, check_found
 from rltrain.engine.acting import TracedOutputs
-from rltrain.envs.members import MembersCodec, make_codec
-from rltrain.envs.normalizers import Normalizers, Scaling
-from rltrain.envs.spaces import first_not_finite
 from rltrain.networks.policy import Recall
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.folder import RunFolder
 from rltrain.training import registry
+from rltrain.vecenv.members import MembersCodec, make_codec
+from rltrain.vecenv.normalizers import Normalizers, Scaling
+from rltrain.vecenv.spaces import first_not_finite
 
 
 class LoadedPolicy:

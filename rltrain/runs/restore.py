@@ -7,9 +7,6 @@ from rltrain.base.state import State
 from rltrain.config import changes
 from rltrain.config.checks import validate
 from rltrain.config.sources import edited
-from rltrain.envs.agreement import difference
-from rltrain.envs.codec import Codec
-from rltrain.envs.members import make_codec
 from rltrain.runs import checkpoints
 from rltrain.runs.archive import Damaged
 from rltrain.runs.checkpoints import Checkpoints
@@ -18,6 +15,9 @@ from rltrain.runs.folder import RunFolder
 from rltrain.runs.metrics import Table
 from rltrain.runs.run import Run
 from rltrain.runs.trackers.sender import lacks_rows
+from rltrain.vecenv.agreement import difference
+from rltrain.vecenv.codec import Codec
+from rltrain.vecenv.members import make_codec
 
 
 def has_saved(folder: RunFolder) -> bool:

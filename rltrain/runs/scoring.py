@@ -14,16 +14,16 @@ from rltrain.base.loading import extend_path
 from rltrain.config import changes, compose
 from rltrain.config.arguments import parse
 from rltrain.config.schema import Config
-from rltrain.envs.agreement import difference
-from rltrain.envs.evaluation import open_evaluation
-from rltrain.envs.factory import resolve_paths
-from rltrain.envs.failures import Failures
-from rltrain.envs.hosts import Host
-from rltrain.envs.pool import open_hosts
-from rltrain.envs.runner import Runner
 from rltrain.runs.policy import LoadedPolicy
 from rltrain.runs.threads import torch_threads
 from rltrain.training.episodes import Arena, Episode
+from rltrain.vecenv.agreement import difference
+from rltrain.vecenv.evaluation import open_evaluation
+from rltrain.vecenv.factory import resolve_paths
+from rltrain.vecenv.failures import Failures
+from rltrain.vecenv.hosts import Host
+from rltrain.vecenv.pool import open_hosts
+from rltrain.vecenv.runner import Runner
 
 CHANGEABLE = (
     *("env.id", "env.game", "env.kwargs", "env.wrappers", "env.max_episode_steps", "env.action_repeat"),

@@ -9,14 +9,14 @@ from rltrain.base.notices import notify
 from rltrain.base.spec import Array, Metrics, Progress, Spec, Step
 from rltrain.base.state import State, Stateful
 from rltrain.config.schema import Config
-from rltrain.envs.failures import EnvFailure
-from rltrain.envs.pool import EnvPool
-from rltrain.envs.runner import View
-from rltrain.envs.streams import Change, Episodes, Streams
 from rltrain.networks.policy import Policy, Recall, random_actions
 from rltrain.noise import Noise
 from rltrain.noise.base import Extras
 from rltrain.training.stats import Means
+from rltrain.vecenv.failures import EnvFailure
+from rltrain.vecenv.pool import EnvPool
+from rltrain.vecenv.runner import View
+from rltrain.vecenv.streams import Change, Episodes, Streams
 
 MOST_INFO_NAMES = 500  # each is a column of metrics.csv, and a curve
 

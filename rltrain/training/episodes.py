@@ -9,11 +9,11 @@ from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.spec import Array
 from rltrain.base.state import State, derive_seed, globals_preserved
 from rltrain.config.schema import EvalConfig
-from rltrain.envs.failures import Failures
-from rltrain.envs.hosts import Host, Worker, ask_all, checked
-from rltrain.envs.runner import Outcome, Runner, View
 from rltrain.networks.own import eval_mode
 from rltrain.networks.policy import Policy, Recall, random_actions
+from rltrain.vecenv.failures import Failures
+from rltrain.vecenv.hosts import Host, Worker, ask_all, checked
+from rltrain.vecenv.runner import Outcome, Runner, View
 
 Stopping = Callable[[], object]
 

@@ -13,7 +13,6 @@ from rltrain.base.spec import Array, Metrics, Progress, Step
 from rltrain.base.state import State, Stateful, global_state, load_global_state
 from rltrain.buffers.mixture import mixed
 from rltrain.buffers.ring import Ring
-from rltrain.envs.failures import EnvFailure
 from rltrain.networks.policy import Policy
 from rltrain.training.episodes import Abandoned
 from rltrain.training.overlap import Both, side_by_side
@@ -21,6 +20,7 @@ from rltrain.training.parts import Parts
 from rltrain.training.payments import Payments
 from rltrain.training.plateau import UNPAID, Plateau
 from rltrain.training.stats import Means, RecentLoss
+from rltrain.vecenv.failures import EnvFailure
 
 
 class Observer(Protocol):

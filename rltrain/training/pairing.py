@@ -12,10 +12,10 @@ from rltrain.config.abilities import FEATURES
 from rltrain.config.options import options_where
 from rltrain.config.schema import Config
 from rltrain.engine.tracing.record import is_users
-from rltrain.envs.actions import MOST_JOINT_ACTIONS
-from rltrain.envs.tapes import ONE_AGENT
 from rltrain.networks.memory import has_memory
 from rltrain.noise.parameter import ParameterNoise
+from rltrain.vecenv.actions import MOST_JOINT_ACTIONS
+from rltrain.vecenv.tapes import ONE_AGENT
 
 
 def reason_to_join(spec: Spec, classes: dict[str, Any], initial: State | None) -> str | None:

@@ -7,11 +7,11 @@ from rltrain.base.spec import Spec
 from rltrain.buffers import Buffer
 from rltrain.config.schema import Config
 from rltrain.engine.learner import Engine
-from rltrain.envs.spaces import Description
 from rltrain.networks.policy import Policy
 from rltrain.noise import Noise
 from rltrain.training.collector import Collector
 from rltrain.training.evaluation import Evaluator
+from rltrain.vecenv.spaces import Description
 
 
 @dataclass

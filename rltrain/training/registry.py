@@ -20,16 +20,6 @@ from rltrain.config.checks import is_shipped, load_part
 from rltrain.config.env import EnvConfig
 from rltrain.config.schema import Config
 from rltrain.engine import choice
-from rltrain.envs.agreement import difference
-from rltrain.envs.codec import Codec
-from rltrain.envs.evaluation import open_evaluation
-from rltrain.envs.factory import Factory, resolve_paths
-from rltrain.envs.goals import Goals, has_goals
-from rltrain.envs.hosts import Host
-from rltrain.envs.members import make_codec
-from rltrain.envs.pool import EnvPool, check_rewinding
-from rltrain.envs.runner import Runner
-from rltrain.envs.surroundings import Surroundings
 from rltrain.networks.own import check_deterministic
 from rltrain.networks.policy import Policy, Recall
 from rltrain.noise import Noise
@@ -40,6 +30,16 @@ from rltrain.training.footprint import check_footprint
 from rltrain.training.pairing import check_fit, reason_to_join
 from rltrain.training.parts import Parts
 from rltrain.training.schedules import fit_schedules
+from rltrain.vecenv.agreement import difference
+from rltrain.vecenv.codec import Codec
+from rltrain.vecenv.evaluation import open_evaluation
+from rltrain.vecenv.factory import Factory, resolve_paths
+from rltrain.vecenv.goals import Goals, has_goals
+from rltrain.vecenv.hosts import Host
+from rltrain.vecenv.members import make_codec
+from rltrain.vecenv.pool import EnvPool, check_rewinding
+from rltrain.vecenv.runner import Runner
+from rltrain.vecenv.surroundings import Surroundings
 
 
 def build(config: Config, factory: Factory | None = None, initial: State | None = None) -> Parts:

@@ -17,11 +17,11 @@ from PIL import Image
 
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.config.schema import Config
-from rltrain.envs.factory import Factory
-from rltrain.envs.runner import Runner
 from rltrain.networks.policy import Policy
 from rltrain.training import registry
 from rltrain.training.episodes import steps
+from rltrain.vecenv.factory import Factory
+from rltrain.vecenv.runner import Runner
 from rltrain.video.output import has_display
 
 USUAL_FPS = 30  # for an env that names no render_fps

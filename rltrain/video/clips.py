@@ -7,8 +7,8 @@ from contextlib import closing
 from rltrain.base.errors import ConfigError
 from rltrain.base.state import State, globals_preserved
 from rltrain.config.schema import Config
-from rltrain.envs.factory import Factory
 from rltrain.networks.policy import Policy
+from rltrain.vecenv.factory import Factory
 from rltrain.video import output
 from rltrain.video.camera import Camera, drawing_runner
 

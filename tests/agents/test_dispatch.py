@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from rltrain.agents.dispatch import dispatch
-from rltrain.sims.elevator import Elevator
-from rltrain.sims.elevator.core import observe
-from rltrain.sims.elevator.state import Building
+from rltrain.envs.elevator import Elevator
+from rltrain.envs.elevator.core import observe
+from rltrain.envs.elevator.state import Building
 
 CLEAR, DOWN_AT = 20, 10
 

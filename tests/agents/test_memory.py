@@ -19,12 +19,12 @@ from rltrain.export import c
 from rltrain.export.graph import RawPolicy
 from rltrain.noise import Noise
 from rltrain.training.pairing import check_fit
-from tests.envs.test_failures import Brittle
 from tests.export.test_export import PIXELS, session, toy_run  # noqa: F401
 from tests.hidden import Cue
 from tests.rigs import agent_of, changed, defaults
 from tests.runs.test_exact_resume import check_exact
 from tests.support import TINY, learned, parts_of, train
+from tests.vecenv.test_failures import Brittle
 
 pytestmark = pytest.mark.usefixtures("workdir")
 GRU = "agent.memory=gru agent.memory_size=8 agent.memory_steps=4"
@@ -94,7 +94,7 @@ def test_a_rollouts_sequences_follow_one_stream_and_skip_absent_rows():
 
 
 def crew(**keys):
-    return pytest.importorskip("tests.envs.test_pettingzoo").Crew(**keys)
+    return pytest.importorskip("tests.vecenv.test_pettingzoo").Crew(**keys)
 
 
 @pytest.mark.parametrize(

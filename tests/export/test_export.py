@@ -9,10 +9,10 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 import rltrain
-from rltrain.envs.spaces import assemble, pick
 from rltrain.export import onnx as export
 from rltrain.export.graph import ports
 from rltrain.networks.policy import Policy
+from rltrain.vecenv.spaces import assemble, pick
 from tests.support import train
 from tests.toys import with_spaces
 

@@ -231,7 +231,7 @@ def test_loading_a_policy_leaves_the_callers_generators_alone():
 
 def test_without_box2d_its_envs_say_what_to_install(command, monkeypatch):
     monkeypatch.setitem(sys.modules, "Box2D", None)
-    for name in [name for name in sys.modules if "envs.box2d" in name or "sims.walker" in name]:
+    for name in [name for name in sys.modules if "envs.box2d" in name or "rltrain.envs.walker" in name]:
         monkeypatch.delitem(sys.modules, name)
     for env in ("env=walker", "agent=dqn env=lunarlander"):
         code, _, errors = command(*words(TINY, env))

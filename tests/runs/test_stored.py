@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 import rltrain.envs  # noqa: F401 (registers the ids)
-from rltrain.base.moved import MOVED
 from rltrain.runs.migrations import FORMAT
 from scripts.store_run import RUNS, STORED, behaviour, extend, tensors
 from tests.support import rows_of, summary_of
@@ -64,7 +63,6 @@ def test_public_and_stored_import_paths(module):
         found = pkgutil.resolve_name(f"{module}:{name}")
         assert found.__name__ == name
         assert found is pkgutil.resolve_name(f"{module}.{name}")
-        assert found is pkgutil.resolve_name(f"{MOVED.get(module, module)}:{name}")
 
 
 def test_the_registered_ids():

@@ -9,7 +9,7 @@ import pygame
 import pytest
 from PIL import Image, ImageSequence
 
-from rltrain.sims.walker import BALL_COLOR
+from rltrain.envs.walker import BALL_COLOR
 from tests.support import train
 from tests.toys import Counter
 

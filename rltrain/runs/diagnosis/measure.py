@@ -11,8 +11,6 @@ import torch
 from rltrain.base.spec import Array, Metrics
 from rltrain.base.state import globals_preserved
 from rltrain.config.keys import flatten_keys
-from rltrain.envs.failures import Failures
-from rltrain.envs.hosts import checked
 from rltrain.networks.own import eval_mode
 from rltrain.runs.console import Summary
 from rltrain.runs.diagnosis.findings import Scores, described, diagnose, is_worth_a_look, lead
@@ -20,6 +18,8 @@ from rltrain.runs.metrics import Table
 from rltrain.runs.run import Run
 from rltrain.training.episodes import Abandoned, Actor, Arena, Stopping
 from rltrain.training.loop import Loop
+from rltrain.vecenv.failures import Failures
+from rltrain.vecenv.hosts import checked
 
 EPISODES, STEPS = 3, 1000  # the most that the last policy plays, and of each
 VALUED = 64  # steps of an episode whose values are compared

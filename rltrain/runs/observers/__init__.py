@@ -1,6 +1,5 @@
 """A run's outputs, each of which follows the run and can be wound back to a checkpoint."""
 
-from rltrain.envs.factory import Factory
 from rltrain.runs.callback import Callback
 from rltrain.runs.observers.base import Observer
 from rltrain.runs.observers.callbacks import Callbacks
@@ -10,6 +9,7 @@ from rltrain.runs.observers.progress import ProgressDisplay
 from rltrain.runs.observers.tensorboard import TensorBoard, Videos
 from rltrain.runs.observers.tracker import Tracker
 from rltrain.runs.run import Run
+from rltrain.vecenv.factory import Factory
 
 __all__ = ["Observer", "observers_for"]
 

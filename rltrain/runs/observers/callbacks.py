@@ -14,7 +14,6 @@ from rltrain.base.notices import notify
 from rltrain.base.spec import Metrics
 from rltrain.base.state import State, derive_seed, globals_preserved, seed_globals
 from rltrain.config.schema import Config
-from rltrain.envs.surroundings import Surroundings
 from rltrain.runs import archive
 from rltrain.runs.callback import Callback
 from rltrain.runs.metrics import COUNTS
@@ -22,6 +21,7 @@ from rltrain.runs.observers.base import Observer
 from rltrain.runs.policy import LoadedPolicy
 from rltrain.runs.run import Run
 from rltrain.training.collector import MOST_INFO_NAMES
+from rltrain.vecenv.surroundings import Surroundings
 
 OBJECT = "object:"  # in config.callbacks, stands for one that came from Python
 

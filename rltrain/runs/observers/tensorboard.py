@@ -13,12 +13,12 @@ from rltrain.base.errors import RunError
 from rltrain.base.spec import Metrics
 from rltrain.base.state import State
 from rltrain.config.keys import flatten_keys
-from rltrain.envs.factory import Factory
 from rltrain.runs.console import Summary
 from rltrain.runs.folder import EVENTS
 from rltrain.runs.metrics import COUNTS
 from rltrain.runs.observers.base import Observer
 from rltrain.runs.run import Run
+from rltrain.vecenv.factory import Factory
 from rltrain.video.clips import Clips
 
 

@@ -1,1 +1,0 @@
-"""The simulators that ship with rltrain. `rltrain.envs` registers them."""

@@ -1,0 +1,53 @@
+"""What `env.on_error` makes of an env that raises, hangs, dies or returns NaN."""
+
+from collections.abc import Callable
+from typing import Any
+
+from rltrain.base.errors import ConfigError, RunError
+from rltrain.base.notices import notify
+from rltrain.vecenv.hosts import Host
+
+MOST_IN_A_ROW = 10
+
+
+class EnvFailure(RunError):
+    """A failure that ends the run, and leaves the learner's state whole."""
+
+
+class Failures:
+    """Counts those of a run's training and evaluation envs."""
+
+    def __init__(self, on_error: str) -> None:
+        self.skips, self.count = on_error == "skip", 0
+
+    def tolerate(self, error: Exception, context: str, in_a_row: int) -> None:
+        """Count it, or raise if the run must stop."""
+        if isinstance(error, ConfigError):
+            raise error
+        if not self.skips or in_a_row >= MOST_IN_A_ROW:
+            advice = (
+                f"That makes {in_a_row} failures in a row, which even env.on_error=skip stops at."
+                if self.skips
+                else "env.on_error=skip, which a resume takes too, drops such an episode and makes a new env."
+            )
+            failure = EnvFailure(f"{context}: {str(error).rstrip('.')}. {advice}")
+            failure.__notes__ = getattr(error, "__notes__", [])
+            raise failure from None
+        self.count += 1
+        if str(self.count).rstrip("0") == "1":  # the first, the tenth, the hundredth
+            notify(
+                f"{context}: {str(error).rstrip('.')}. The episode was dropped, and a new env takes over. "
+                f"Failures so far: {self.count:,} (train/env_errors counts them)."
+            )
+
+    def replace(
+        self, host: Host, error: Exception, context: str, in_a_row: int, begin: Callable[[], Any]
+    ) -> tuple[Any, int]:
+        """Make new envs until `begin` succeeds on one. Gives its reply, and the failures in a row."""
+        reply: Any = error
+        while isinstance(reply, Exception):
+            in_a_row += 1
+            self.tolerate(reply, context, in_a_row)
+            host.close()
+            reply = host.ask("open") or begin()
+        return reply, in_a_row

@@ -1,0 +1,153 @@
+"""An env with goals: where they lie in an observation, and what it would have paid for other ones."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+from gymnasium import Space, spaces
+from gymnasium.vector import SyncVectorEnv
+
+from rltrain.base.errors import ConfigError, RunError
+from rltrain.base.notices import notify
+from rltrain.base.spec import MOST_INFO, Array
+from rltrain.vecenv.codec import Codec
+from rltrain.vecenv.hosts import Host, checked
+from rltrain.vecenv.observations import Vector
+from rltrain.vecenv.runner import Runner
+from rltrain.vecenv.wrappers import layers_of
+
+ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
+
+
+def has_goals(space: Space) -> bool:
+    return isinstance(space, spaces.Dict) and {ACHIEVED, DESIRED} <= space.keys()
+
+
+class Goals:
+    """What hindsight replay knows of the env. Goals are rows of an encoded observation's columns."""
+
+    def __init__(self, codec: Codec, host: Host) -> None:
+        self.codec, self.host, label = codec, host, codec.config.label
+        if not has_goals(codec.observation_space):
+            raise ConfigError(
+                f"buffer=her needs a Dict observation with {ACHIEVED} and {DESIRED}, and that of {label} is "
+                f"{' '.join(str(codec.observation_space).split())}. Use buffer=uniform."
+            )
+        vectors = {vector.path: vector for vector in codec.observations.vectors if vector.scale == 1}
+        self.vectors = [vectors[name,] for name in (ACHIEVED, DESIRED) if (name,) in vectors]
+        if len(self.vectors) < 2 or len({(each.size, *each.ranges) for each in self.vectors}) > 1:
+            raise ConfigError(
+                f"buffer=her needs {ACHIEVED} and {DESIRED} to be alike, and neither an image nor a Dict."
+            )
+        columns = (codec.features()[each.path] for each in self.vectors)
+        self.achieved_columns, self.desired_columns = (slice(each[0], each[-1] + 1) for each in columns)
+        if not checked(host.ask("apply", method_of, "compute_reward", True)):
+            raise ConfigError(
+                f"buffer=her needs the method compute_reward({ACHIEVED}, {DESIRED}, info) on {label}."
+            )
+
+    def achieved(self, obs: Array) -> Array:
+        """A view [rows, size], of the newest frame."""
+        return self._frames(obs)[:, -1, self.achieved_columns]
+
+    def desired(self, obs: Array) -> Array:
+        """A view [rows, frames, size]."""
+        return self._frames(obs)[:, :, self.desired_columns]
+
+    def judge(
+        self, achieved: Array, desired: Array, names: list[str], info: Array, rows: Array
+    ) -> tuple[Array, Array]:
+        """Each pair's reward to learn from, and whether it terminates. `info[rows]` are its `names`."""
+        if not len(rows):
+            return np.zeros(0, np.float32), np.zeros(0, bool)
+        goals = list(map(_decoded, (achieved, desired), self.vectors))
+        # Gathering the info of so many steps takes long, and few envs read it.
+        ask = partial(self.host.ask, "apply", _judge, *goals, calls=2 * len(rows))
+        reward, terminated = checked(ask(None)) or checked(ask((names, info[rows])))
+        return self.codec.config.to_learn_from(reward), terminated != 0
+
+    def _frames(self, obs: Array) -> Array:
+        return obs.reshape(len(obs), self.codec.config.frame_stack, -1)
+
+
+def _decoded(rows: Array, vector: Vector) -> Array:
+    if vector.ranges:
+        rows = np.broadcast_to(vector.values, rows.shape)[rows > 0]
+    return rows.reshape(-1, *vector.leaf.shape).astype(vector.leaf.dtype)
+
+
+def method_of(runner: Runner, name: str, only_whether: bool = False) -> Any:
+    inner, env = layers_of(runner.env)[0], runner.env
+    if isinstance(inner, SyncVectorEnv) and not env.has_wrapper_attr(name):
+        env = inner.envs[0]
+    found = env.has_wrapper_attr(name)
+    return found if only_whether or not found else env.get_wrapper_attr(name)
+
+
+def _judge(
+    runner: Runner, achieved: Array, desired: Array, infos: tuple[list[str], Array] | None
+) -> list[Array] | None:
+    """Runs where the env lives. None if it takes single calls, and so `infos`."""
+    results = []
+    for name in ("compute_reward", "compute_terminated"):
+        method = method_of(runner, name)
+        with runner.surroundings:
+            may_be_false = name == "compute_terminated"
+            result = _at_once(method, achieved, desired, may_be_false) if method else np.zeros(len(achieved))
+            if result is None and infos is None:
+                return None
+            results.append(
+                _singly(name, method, achieved, desired, *infos) if infos and result is None else result
+            )
+        if not np.isfinite(results[-1]).all():
+            raise RunError(f"The env's {name} gave NaN or infinity for a goal that was reached.")
+    return results
+
+
+def _at_once(method: Callable[..., Any], achieved: Array, desired: Array, may_be_false: bool) -> Any:
+    """None unless it agrees with single calls, on the rows that are likeliest to show a difference."""
+    count = len(achieved)
+    try:
+        result = np.asarray(method(achieved.copy(), desired.copy(), _Unread()), float)
+        if not result.ndim:  # right only from a method that is never true, not even at its goal
+            if not may_be_false or result or method(desired[0], desired[0], _Unread()):
+                return None
+            result = np.zeros(count)
+        result = result.reshape(count)
+        rows = [0, -1, int(result.argmin()), int(result.argmax())]
+        singles = np.array([method(achieved[row], desired[row], _Unread()) for row in rows], float).ravel()
+    except Exception:
+        return None
+    return result if np.allclose(result[rows], singles, rtol=1e-4, atol=0) else None
+
+
+def _singly(name: str, method: Any, achieved: Array, desired: Array, names: list[str], info: Array) -> Array:
+    infos = (
+        {key: x for key, x in zip(names, row, strict=False) if x == x} for row in info.tolist()
+    )  # not NaN
+    try:
+        results = [method(*row) for row in zip(achieved, desired, infos, strict=True)]
+    except NotImplementedError:
+        if name == "compute_reward":
+            raise
+        return np.zeros(len(info))  # as a base class may leave it
+    except KeyError as error:
+        raise RunError(
+            f"{name} raised {error!r}. Its info holds the first {MOST_INFO} plain numbers of the step's "
+            "own, and nothing for a vector env, or for a dataset without them."
+        ) from None
+    notify(
+        f"The env's {name} is called once for each goal, since it reads info or does not take a batch. "
+        "One that works on arrays of goals is much faster."
+    )
+    return np.array(results, float).reshape(len(info))
+
+
+class _Unread(dict[str, Any]):
+    """The info of a batch, which has none."""
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise LookupError
+
+    __getitem__ = __iter__ = __contains__ = __len__ = get = keys = values = items = _refuse

@@ -1,0 +1,153 @@
+"""From an env's own observations to what agents see: flat float32, or uint8 [channels, height, width]."""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from rltrain.base.spec import Array
+from rltrain.vecenv.spaces import Path, choices, in_shape, leaves, pick
+
+
+class ObservationCodec:
+    """Images first, joined along their channels; then the other leaves in order, discrete ones one-hot."""
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        parts = leaves(space)
+        sides = next((image_shape(leaf)[1:] for _, leaf in parts if is_image(leaf)), None)
+        self.images = [
+            (path, leaf) for path, leaf in parts if is_image(leaf) and image_shape(leaf)[1:] == sides
+        ]
+        seen = [path for path, _ in self.images]
+        self.vectors = [Vector(path, leaf) for path, leaf in parts if path not in seen]
+        channels = sum(image_shape(leaf)[0] for _, leaf in self.images)
+        self.image_shape = (channels, *sides) if sides else None
+        self.pixels = math.prod(self.image_shape or (0,))
+        size = self.pixels + sum(vector.size for vector in self.vectors)
+        self.shape = self.image_shape if self.image_shape and not self.vectors else (size,)
+        self.is_box = isinstance(space, spaces.Box) and not is_image(space)
+        self.box_shape = space.shape or ()
+
+    def encode(self, obs: Any) -> Array:
+        """Always a new array, since an env may go on to change its own."""
+        if self.is_box:
+            flat = np.array(obs, np.float32)
+            if flat.shape == self.box_shape == self.shape:
+                return flat
+            return in_shape(flat, self.box_shape).reshape(self.shape)
+        images = [channels_first(pick(obs, path), leaf) for path, leaf in self.images]
+        if not self.vectors:
+            return np.ascontiguousarray(np.concatenate(images))
+        flat, start = np.zeros(self.shape, np.float32), self.pixels
+        if images:
+            flat[:start] = np.concatenate(images).ravel()
+        for vector in self.vectors:
+            vector.write(pick(obs, vector.path), flat[start : start + vector.size])
+            start += vector.size
+        return flat
+
+    def encode_rows(self, obs: Any, count: int) -> Array:
+        """For a batch, in which each leaf has a leading axis."""
+        if self.is_box:
+            return in_shape(np.array(obs, np.float32, order="C"), (count, *self.box_shape)).reshape(count, -1)
+        images = [channels_first(pick(obs, path), leaf, (count,)) for path, leaf in self.images]
+        if not self.vectors:
+            return np.ascontiguousarray(np.concatenate(images, axis=1))
+        columns = [image.reshape(count, -1) for image in images]
+        columns += [vector.rows(pick(obs, vector.path), count) for vector in self.vectors]
+        return np.concatenate(columns, axis=1, dtype=np.float32)
+
+
+class Vector:
+    """A leaf that becomes `size` floats."""
+
+    def __init__(self, path: Path, leaf: Any) -> None:
+        self.path, self.leaf = path, leaf
+        self.scale = 1 / 255 if is_image(leaf) else 1.0
+        one_hot = isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete)
+        counts, starts = choices(leaf) if one_hot else (np.zeros(0, np.int64),) * 2
+        self.ranges = [range(start, start + count) for start, count in zip(starts, counts, strict=True)]
+        # Each one-hot column compares one element with one of its values.
+        self.elements = np.repeat(np.arange(len(counts)), counts)
+        self.values = np.array([value for allowed in self.ranges for value in allowed], np.int64)
+        self.size = int(counts.sum()) if one_hot else math.prod(leaf.shape)
+
+    def write(self, value: Any, zeros: Array) -> None:
+        values = in_shape(np.asarray(value), self.leaf.shape).ravel()
+        if not self.ranges:
+            zeros[:] = self.scale * values
+            return
+        start = 0
+        for element, allowed in zip(values.tolist(), self.ranges, strict=True):
+            if element not in allowed:
+                raise ValueError(f"{value} is not in {self.leaf}")
+            zeros[start + allowed.index(element)] = 1
+            start += len(allowed)
+
+    def rows(self, value: Any, count: int) -> Array:
+        values = in_shape(np.asarray(value), (count, *self.leaf.shape)).reshape(count, -1)
+        if not self.ranges:
+            return self.scale * values
+        flags = values[:, self.elements] == self.values
+        if flags.sum() != values.size:
+            raise ValueError(f"{values[flags.sum(axis=1).argmin()].squeeze()} is not in {self.leaf}")
+        return flags
+
+
+def is_image(leaf: Any) -> bool:
+    """Bytes from 0 to 255: grey, with channels first or last, or a stack of those."""
+    is_bytes = isinstance(leaf, spaces.Box) and leaf.dtype == np.uint8 and leaf.high.max() == 255
+    return is_bytes and 2 <= len(leaf.shape) <= 4
+
+
+def has_channels_last(leaf: Any) -> bool:
+    """The channels are the odd one out of a square image, and else the shorter end."""
+    if len(leaf.shape) < 3:
+        return False
+    first, middle, last = leaf.shape[-3:]
+    if min(first, last) > 4 and (first == middle) != (middle == last):
+        return first == middle
+    return last < first
+
+
+def image_shape(leaf: Any) -> tuple[int, ...]:
+    return channels_first(leaf.low, leaf).shape
+
+
+def channels_first(image: Any, leaf: Any, batch: tuple[int, ...] = ()) -> Array:
+    pixels = in_shape(np.asarray(image), (*batch, *leaf.shape))
+    if pixels.dtype != np.uint8:
+        pixels = _as_bytes(pixels)
+    if has_channels_last(leaf):
+        pixels = np.moveaxis(pixels, -1, -3)
+    return pixels.reshape(*batch, -1, *pixels.shape[-2:])
+
+
+def _as_bytes(image: Array) -> Array:
+    low, high = image.min(), image.max()
+    is_fractions = image.dtype.kind == "f" and high <= 1 and (image % 1).any()
+    if is_fractions or not -1 < low <= high < 256:
+        raise ValueError(
+            f"the space is of uint8 pixels from 0 to 255, and the image holds {image.dtype} from {low:g} "
+            f"to {high:g}. Scale the image to that range, or declare a Box of floats"
+        )
+    return image.astype(np.uint8)
+
+
+def push(stack: Array | None, frame: Array, depth: int, axis: int = 0) -> Array:
+    """The last `depth` frames, oldest first, joined along `axis`. A new stack repeats its first frame."""
+    if depth == 1:
+        return frame
+    if stack is None:
+        return np.concatenate([frame] * depth, axis)
+    return np.concatenate([stack[(slice(None),) * axis + (slice(frame.shape[axis], None),)], frame], axis)
+
+
+def push_rows(stacks: Array | None, frames: Array, depth: int, fresh: Array | None = None) -> Array:
+    """`push` for each row. The `fresh` ones begin a new stack."""
+    pushed = push(stacks, frames, depth, axis=1)
+    if depth > 1 and fresh is not None:
+        pushed[fresh] = push(None, frames[fresh], depth, axis=1)
+    return pushed

@@ -1,0 +1,100 @@
+"""Whole episodes in the env's own terms: recording them, and turning them into steps to learn from."""
+
+import copy
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rltrain.base.errors import ConfigError
+from rltrain.base.spec import Array, Step
+from rltrain.vecenv.codec import Codec
+from rltrain.vecenv.runner import Outcome, Runner, View
+from rltrain.vecenv.spaces import choices, in_shape, pick
+
+ONE_AGENT = "Demonstrations and datasets are for an env with one agent, not a team or a PettingZoo env."
+
+
+@dataclass
+class Tape:
+    """It has one observation, and one mask if any, more than it has actions."""
+
+    seed: int | None = None
+    observations: list[Any] = field(default_factory=list)
+    masks: list[Any] = field(default_factory=list)
+    actions: list[Any] = field(default_factory=list)
+    rewards: list[float] = field(default_factory=list)
+    infos: list[dict[str, float]] = field(default_factory=list)  # each step's numbers, if they are known
+    terminated: bool = False
+
+
+class TapedRunner(Runner):
+    """Keeps its current episode."""
+
+    def reset(self, seed: int) -> View:
+        if self.codec.team or self.has_names:
+            raise ConfigError(ONE_AGENT)
+        self.tape = Tape(seed)
+        return super().reset(seed)
+
+    def step(self, action: Array) -> Outcome:
+        outcome = super().step(action)
+        self.tape.actions.append(self.codec.decode(action))
+        self.tape.rewards.append(self.reward)
+        self.tape.infos.append(outcome.info)
+        self.tape.terminated = outcome.terminated
+        return outcome
+
+    def _view(self, raw: Any, info: dict[str, Any], before: Array | None, is_last: bool) -> View:
+        view = super()._view(raw, info, before, is_last)
+        self.tape.observations.append(copy.deepcopy(raw))
+        self.tape.masks += [] if view.mask is None else [view.mask[0].copy()]
+        return view
+
+
+def encode_action(codec: Codec, action: Any) -> Array:
+    """A row. Numbers beyond their bounds are clipped; anything else that does not fit is a `ValueError`."""
+    try:
+        for path, leaf in codec.action_leaves:
+            values = in_shape(np.asarray(pick(action, path), float), leaf.shape).ravel()
+            if isinstance(leaf, spaces.Box):
+                fits = ~np.isnan(values)
+            else:
+                counts, starts = choices(leaf)
+                fits = (values % 1 == 0) & (starts <= values) & (values < starts + counts)
+            if not fits.all():
+                raise ValueError
+    except (ValueError, TypeError, LookupError):
+        raise ValueError(f"{action!r} is no action of {codec.action_space}") from None
+    row, size = codec.encode_action(action), codec.spec().continuous_size
+    if size:
+        row[:, :size] = row[:, :size].clip(-1, 1)
+    return row
+
+
+def steps_of(tape: Tape, codec: Codec, keeps_infos: bool = False) -> Step:
+    """As training would have collected them."""
+    config, count, stack, stacks = codec.config, len(tape.actions), None, []
+    for raw in tape.observations:
+        stacks.append(stack := codec.encode(raw, stack))
+    obs, reward = np.array(stacks), np.array(tape.rewards, float)
+    if len(obs) != count + 1 or len(reward) != count:
+        raise ValueError(f"it has {len(obs)} observations and {len(reward)} rewards for {count} actions")
+    if not (np.isfinite(obs).all() and np.isfinite(reward).all()):
+        raise ValueError("it holds NaN or infinity")
+    is_last, extras = np.arange(count) == count - 1, {}
+    terminated = is_last & tape.terminated
+    if config.failure_reward is not None:
+        terminated |= reward <= config.failure_reward
+    if config.action_mask:
+        known = [codec.masks.read(mask) for mask in tape.masks]
+        masks = np.concatenate(known) if known else np.ones((count + 1, codec.spec().mask_size), bool)
+        extras = {"mask": masks[:count], "next_mask": masks[np.minimum(np.arange(count) + 1, len(masks) - 1)]}
+    if keeps_infos and tape.infos:
+        extras["info"] = np.array(tape.infos, object)
+    action = np.concatenate([encode_action(codec, action) for action in tape.actions])
+    return Step(
+        *(np.zeros(count, np.int64), obs[:-1], action, config.to_learn_from(reward), obs[1:]),
+        *(terminated, is_last & ~terminated, extras),
+    )

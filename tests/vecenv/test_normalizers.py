@@ -1,0 +1,142 @@
+"""Wrappers with running statistics: whatever uses the policy gets those of training, frozen."""
+
+import json
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import wrappers
+
+import rltrain
+from rltrain.base.errors import ConfigError
+from rltrain.export.onnx import export
+from rltrain.vecenv.runner import Runner
+from scripts.kill_test import differences
+from tests.support import config_of, interrupted, rows_of, summary_of, train
+from tests.toys import Counter
+
+pytestmark = pytest.mark.usefixtures("workdir")
+
+
+class Paid(Counter):
+    """Pays its action, so that a score tells what the policy saw."""
+
+    def step(self, action):
+        obs, _, *rest = super().step(action)
+        return obs, 100 + float(action[0]), *rest
+
+
+def usual_chain():
+    env = wrappers.TransformObservation(wrappers.NormalizeObservation(Paid()), lambda x: x.clip(-1, 1), None)
+    return wrappers.ClipReward(wrappers.NormalizeReward(env), -10, 10)
+
+
+class Standardize(gym.ObservationWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.count, self.mean, self.var = 0, np.zeros(1), np.ones(1)
+
+    def observation(self, obs):
+        self.count += 1
+        offset = obs - self.mean
+        self.mean += offset / self.count
+        self.var += (offset * (obs - self.mean) - self.var) / self.count
+        return (obs - self.mean) / np.sqrt(self.var + 1e-8)
+
+
+def squashed():
+    return wrappers.TransformObservation(wrappers.NormalizeObservation(Paid()), np.tanh, None)
+
+
+def score_of(act, env):
+    obs, total = env.reset(seed=0)[0], 0.0
+    for _ in range(10):
+        obs, reward, *_ = env.step(act(obs))
+        total += reward
+    return total
+
+
+def test_evaluation_load_policy_and_export_agree_on_the_true_reward(command, capsys, monkeypatch):
+    run = train(env=usual_chain)
+    assert capsys.readouterr().out.count("agent.normalize") == 1
+    best = summary_of(run)["best_return"]
+    assert all(990 < row["train/return"] < 1010 for row in rows_of(run))
+    assert rows_of(run)[0]["train/reward"] <= 10  # what is learned from
+    for env_id in ("usual_chain", "Paid"):
+        output = command("eval", run, "--json", "--episodes=2", f"env.id={__name__}:{env_id}")[1]
+        assert json.loads(output)["returns"] == pytest.approx([best] * 2, abs=1e-5)
+    assert score_of(rltrain.load_policy(run), Paid()) == pytest.approx(best, abs=1e-5)
+    # The observations 0 to 10, eight or nine times over.
+    scaling = rltrain.load_policy(run, "last").scaling
+    assert (scaling.mean.item(), scaling.low, scaling.high) == pytest.approx((516 / 106, -1, 1), abs=1e-3)
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
+    session = pytest.importorskip("onnxruntime").InferenceSession(export(run, "best").content)
+    assert score_of(lambda obs: session.run(None, {"obs": obs[None]})[0][0], Paid()) == pytest.approx(
+        best, abs=1e-4
+    )
+
+
+@pytest.mark.parametrize("env", [usual_chain, lambda: Standardize(Paid())], ids=["saved", "replayed"])
+def test_a_resume_is_exact(env):
+    assert differences(train(env=env), rltrain.resume(interrupted(32, env=env), env=env)) == []
+
+
+def test_a_wrapper_of_ones_own_is_frozen_too():
+    config = config_of("env=pendulum").env
+    trained, scored = (Runner(config, lambda: Standardize(Paid()), 0) for _ in range(2))
+    wrapper = trained.layers.layers[-1]
+    wrapper.count, wrapper.mean[:], wrapper.var[:] = 10**9, 6, 4
+    with pytest.warns(UserWarning, match="running statistics of Standardize"):
+        statistics = trained.normalizers.statistics()
+    scored.prepare(statistics)
+    assert [scored.reset(seed).obs.item() for seed in range(2)] == pytest.approx([-3, -3])
+    assert scored.layers.layers[-1].count == 10**9 + 1
+    assert (statistics["scaling"]["deviation"].item(), statistics["scaling"]["high"]) == pytest.approx(
+        (2, np.inf)
+    )
+
+
+def test_wrappers_that_a_policy_cannot_apply_itself():
+    run = train(env=squashed)
+    policy = rltrain.load_policy(run)
+    with pytest.warns(UserWarning, match=r"policy\.prepare\(env\)"):
+        policy([0])
+    assert score_of(policy, policy.prepare(squashed())) == pytest.approx(summary_of(run)["best_return"])
+    pytest.importorskip("onnxscript")
+    with pytest.raises(ConfigError, match="more than clipping"):
+        export(run, "best")
+
+
+def copies(mode="NextStep", kind=gym.vector.SyncVectorEnv):
+    return kind([usual_chain] * 2, autoreset_mode=mode)
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
+def test_wrappers_within_the_copies_of_a_vector_env(mode):
+    run = train(f"env.kwargs.mode={mode}", env=copies)
+    assert all(990 < row[name] < 1010 for row in rows_of(run) for name in ("train/return", "eval/return"))
+    assert score_of(rltrain.load_policy(run), Paid()) == pytest.approx(summary_of(run)["best_return"])
+    resumed = rltrain.resume(interrupted(32, f"env.kwargs.mode={mode}", env=copies))
+    assert differences(run, resumed) == []
+
+
+def test_a_reward_wrapper_around_copies_that_evaluation_must_keep():
+    run = train(env=lambda: wrappers.vector.NormalizeReward(gym.vector.SyncVectorEnv([Paid] * 2)))
+    assert all(990 < row[name] < 1010 for row in rows_of(run) for name in ("train/return", "eval/return"))
+
+
+def test_wrappers_in_other_processes_are_refused():
+    with pytest.raises(ConfigError, match=r"env\.workers=true"):
+        train(env=lambda: copies(kind=gym.vector.AsyncVectorEnv))
+
+
+def only_observations():
+    return usual_chain().env.env
+
+
+def test_evaluations_env_may_leave_out_the_rewards_wrapper_but_not_bring_its_own(capsys):
+    run = train(f"eval.env.id={__name__}:only_observations", env=usual_chain)
+    assert score_of(rltrain.load_policy(run), Paid()) == pytest.approx(summary_of(run)["best_return"])
+    assert "scores mean little" not in capsys.readouterr().out
+    train(f"eval.env.id={__name__}:only_observations", env=Paid)
+    assert "is scored behind NormalizeObservation" in " ".join(capsys.readouterr().out.split())
