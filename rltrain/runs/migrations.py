@@ -1,9 +1,7 @@
-"""Reading what earlier releases wrote.
+"""Reading the checkpoints of earlier formats. Loaders know only today's form.
 
-- A new config key gets a default in config/schema.py: the value that gives the earlier behaviour. Stored
-  configs lack the key and take that default, while new runs take the one in conf/.
-- Any other change to what a checkpoint holds raises `FORMAT`, adds a step to `STEPS`, and stores a run of the
-  new format with scripts/store_run.py. Stored runs of released formats never change.
+A change to what a released checkpoint holds raises `FORMAT`, adds a step to `STEPS`, and stores runs of the
+new format with scripts/store_run.py. Stored runs of released formats never change.
 """
 
 from collections.abc import Callable
@@ -12,10 +10,7 @@ from pathlib import Path
 from rltrain.base.errors import ConfigError
 from rltrain.base.state import State
 
-FORMAT = 1
-
-# STEPS[n] takes a checkpoint from format n to n + 1. Only last.pt and previous.pt have the key "loop".
-STEPS: dict[int, Callable[[State], State]] = {}
+FORMAT = 2
 
 
 def upgrade(content: State, path: Path) -> State:
@@ -27,3 +22,11 @@ def upgrade(content: State, path: Path) -> State:
     for version in range(content["format"], FORMAT):
         content = STEPS[version](content)
     return content | {"format": FORMAT}
+
+
+def _from_format_1(content: State) -> State:
+    return content
+
+
+# STEPS[n] takes a checkpoint from format n to n + 1. Only last.pt and previous.pt have the key "loop".
+STEPS: dict[int, Callable[[State], State]] = {1: _from_format_1}

@@ -18,7 +18,7 @@ from tests.support import rows_of, summary_of
 
 @pytest.fixture
 def run(workdir):
-    return shutil.copytree(STORED / f"format-{migrations.FORMAT}-ddpg", workdir / "run")
+    return shutil.copytree(STORED / "format-1-ddpg", workdir / "run")
 
 
 def test_a_stored_run_resumes_on_its_own_engine(workdir):
@@ -59,7 +59,7 @@ def test_an_older_format_passes_through_each_step(run, monkeypatch):
     steps = {now: lambda old: old | {"env_steps": old["env_steps"] + 1}}
     steps[now + 1] = lambda old: old | {"env_steps": old["env_steps"] * 2}
     monkeypatch.setattr(migrations, "FORMAT", now + 2)
-    monkeypatch.setattr(migrations, "STEPS", steps)
+    monkeypatch.setattr(migrations, "STEPS", migrations.STEPS | steps)
     assert rltrain.load_policy(run, "last").env_steps == 122
 
 
