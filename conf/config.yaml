@@ -33,10 +33,8 @@ eval:
   steps: 0              # if they take fewer env steps, it plays up to 20 times as many, and confirms on more too
   confirm_episodes: 10  # further ones that a would-be best must play
   confirm_above: null   # under this return, a best needs no confirming
-  confirm_margin: 0     # confirming goes on only while it leads the best by this much
-  later_wins_ties: false  # a policy that equals the best replaces it
   target_episodes: 100  # fresh ones on which a policy must score train.target_return too
-  test_episodes: 0      # fresh ones that the best checkpoint plays at the end, for test_return
+  test_episodes: null   # held-out ones that the best checkpoint plays at the end; null is 3 times eval.episodes
   max_steps: 10000      # an episode that lasts longer is stopped
   seed: 10000           # episode i resets with seed + i
   epsilon: 0            # the share of random actions

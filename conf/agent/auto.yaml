@@ -47,6 +47,5 @@ eval:
   episodes: 3
   steps: 2000
   confirm_episodes: 12
-  later_wins_ties: true  # the first policy to score full marks on a few seeds often fails on others
   test_episodes: 20
   average_steps: 2000

@@ -21,7 +21,6 @@ eval:
   episodes: 2
   confirm_episodes: 38
   confirm_above: 280
-  confirm_margin: 2
   average_steps: 10000
 
 tuned:

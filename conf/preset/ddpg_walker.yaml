@@ -26,5 +26,4 @@ eval:
   episodes: 2
   confirm_episodes: 68  # a gait that falls once in twenty looks perfect over a few
   confirm_above: 295
-  confirm_margin: 3
   average_steps: 5000

@@ -16,4 +16,3 @@ eval:
   episodes: 3
   confirm_episodes: 47
   confirm_above: 270
-  confirm_margin: 2

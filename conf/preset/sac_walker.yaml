@@ -20,5 +20,4 @@ eval:
   episodes: 2
   confirm_episodes: 58
   confirm_above: 295
-  confirm_margin: 2
   average_steps: 3000

@@ -11,6 +11,7 @@ from rltrain.config.fields import Part, Section
 from rltrain.config.limits import MOST_WORKERS
 from rltrain.config.schema import AgentConfig, BufferConfig, Config, NoiseConfig
 from rltrain.config.synonyms import translations
+from rltrain.config.upgrade import upgrade_config
 
 S = TypeVar("S", bound=Section)
 PARTS: dict[str, type[Part]] = {"agent": AgentConfig, "buffer": BufferConfig, "noise": NoiseConfig}
@@ -18,7 +19,7 @@ PARTS: dict[str, type[Part]] = {"agent": AgentConfig, "buffer": BufferConfig, "n
 
 def validate(data: dict[str, Any], load_parts: bool = True) -> Config:
     """Imports none of a user's code: the keys of a user's own part are checked by `load_part`."""
-    data = dict(data)
+    data = upgrade_config(data)
     for group, general in PARTS.items():
         if not isinstance(data.get(group), dict):
             raise ConfigError(f"The config has no {group}. Run `rltrain list` to see the choices.")

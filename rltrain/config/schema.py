@@ -91,16 +91,18 @@ class EvalConfig(Section):
     steps: Count = 0
     confirm_episodes: Annotated[Count, at_most(1e6)]
     confirm_above: Number | None
-    confirm_margin: Amount = 0
-    later_wins_ties: bool = False
     target_episodes: Annotated[Count, at_most(1e6)] = 0
-    test_episodes: Annotated[Count, at_most(1e6)] = 0
+    test_episodes: Annotated[Count | None, at_most(1e6)] = 0
     max_steps: Size
     seed: Count
     epsilon: Fraction
     average_steps: Size | None
     video_every: Size | None
     env: Annotated[EvalEnvConfig, BeforeValidator(lambda value: value or {})] = EvalEnvConfig()
+
+    @property
+    def held_out_episodes(self) -> int:
+        return 3 * self.episodes if self.test_episodes is None else self.test_episodes
 
 
 class CheckpointConfig(Section):

@@ -19,9 +19,9 @@ HEADINGS = ("seeds", "mean", "IQM", "95% interval", "last", "steps", "time")
 DIAGNOSED = 5  # groups of an env whose findings are shown
 UNWRAPPED = 1000  # columns
 LEGEND = (
-    "Scores are those of each finished run's best checkpoint: its test_return where the table says so, and "
-    "else its best_return. IQM is their interquartile mean, with its bootstrap interval; last is the final "
-    "epoch's shorter evaluation. Steps and time are for one run."
+    "A run's score is its test_return: that of its best checkpoint on held-out episodes. IQM is the "
+    "interquartile mean of the scores, with its bootstrap interval; last is the final epoch's evaluation. "
+    "Steps and time are for one run."
 )
 
 
@@ -33,10 +33,6 @@ class Comparison:
     groups: list[Group]
     winner: Group | None
     verdict: str
-
-    @property
-    def ranked_by(self) -> str:
-        return "test_return" if self.groups[0].runs[0].by_test else "best_return"
 
     @property
     def headings(self) -> tuple[str, ...]:
@@ -64,15 +60,11 @@ class Comparison:
         for each in self.groups[:DIAGNOSED]:
             for kind, count in Counter(kind for run in each.counted for kind in run.findings).items():
                 first = next(run for run in each.counted if kind in run.findings)
-                seeds = f", {count} of {len(each.counted)} seeds, such as {first.seed}" * (
-                    len(each.counted) > 1
-                )
+                seeds = ""
+                if len(each.counted) > 1:
+                    seeds = f", {count} of {len(each.counted)} seeds, such as {first.seed}"
                 lines.append(f"{each.label}{seeds}: {first.findings[kind]}")
         return lines
-
-    @property
-    def title(self) -> str:
-        return self.env + ", by test_return" * (self.ranked_by == "test_return")
 
 
 class Report:
@@ -82,9 +74,6 @@ class Report:
         readable = sorted((run for run in self.runs if run.status != "unreadable"), key=lambda run: run.env)
         self.comparisons = []
         for runs in split(readable, lambda run: run.env):
-            tested = {"test_return" in run.summary for run in runs if run.status == "finished"}
-            for run in runs:
-                run.by_test = tested == {True}
             groups = group(runs)
             self.comparisons.append(Comparison(runs[0].env, groups, *judge(groups)))
 
@@ -116,10 +105,10 @@ class Report:
             f"{shown(run.folder.path)}: its config.yaml or summary.json is unreadable."
             for run in self.unreadable
         ]
-        if any("test_return" in run.summary and not run.by_test for run in self.runs):
+        if any(group.counted and not group.by_test for group in groups):
             notes.append(
-                "Only some runs have a test_return, so it is not used. "
-                "`rltrain resume RUN eval.test_episodes=N` gives a finished run one."
+                "A group with no held-out score is scored by best_return, which is optimistic, and ranks "
+                "after those that have one. `rltrain resume RUN eval.test_episodes=N` adds one."
             )
         if any(not (run.evaluated or run.by_test) for run in self.runs):
             notes.append("Runs with eval.episodes=0 are scored by their last training return.")
@@ -143,20 +132,24 @@ def print_comparison(folders: Iterable[str | Path]) -> None:
     Report(folder for folder in folders if Path(folder).is_dir()).print()
 
 
-def left_out(group: Group) -> str:
-    return ", ".join(f"{count} {standing}" for standing, count in sorted(group.left_out.items()))
+def cautions(group: Group) -> str:
+    """What to know before reading the group's row."""
+    found = [f"{count} {standing}" for standing, count in sorted(group.left_out.items())]
+    if group.counted and not group.by_test:
+        found.append("no held-out score")
+    return ", ".join(found)
 
 
 def _table(comparison: Comparison, console: Console) -> Table:
     """A narrow terminal gives the labels the room of two columns."""
     table = Table(box=None, pad_edge=False, padding=(0, 0, 0, 2), header_style="bold cyan")
-    table.add_column(Text(comparison.title), overflow="fold")
+    table.add_column(Text(comparison.env), overflow="fold")
     for heading in comparison.headings:
         table.add_column(heading, justify="right", no_wrap=True)
     for each in comparison.groups:
         label = Text(each.label, "bold" if each is comparison.winner else "")
-        if each.left_out:
-            label.append(f" ({left_out(each)})", "yellow")
+        if caution := cautions(each):
+            label.append(f" ({caution})", "yellow")
         table.add_row(label, *comparison.cells(each))
     if console.measure(table, options=console.options.update_width(UNWRAPPED)).maximum > console.width:
         table.columns = [column for column in table.columns if column.header not in ("last", "steps")]
@@ -187,7 +180,7 @@ def _plain_group(comparison: Comparison, group: Group) -> dict[str, Any]:
     return {
         "env": comparison.env,
         "group": group.label,
-        "ranked_by": comparison.ranked_by,
+        "ranked_by": "test_return" if group.by_test else "best_return",
         "seeds": len(group.counted),
         "mean": group.mean,
         "iqm": group.iqm,

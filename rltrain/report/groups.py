@@ -44,6 +44,14 @@ class Group:
     label: str = ""
     varied: dict[str, Any] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        """All of a group's runs are scored alike, or a mean would mix held-out and optimistic scores."""
+        self.by_test = {"test_return" in run.summary for run in self.runs if run.status == "finished"} == {
+            True
+        }
+        for run in self.runs:
+            run.by_test = self.by_test
+
     @property
     def settings(self) -> dict[str, Any]:
         return self.runs[0].settings
@@ -92,7 +100,10 @@ class Group:
 
 
 def group(runs: list[Result]) -> list[Group]:
-    """One env's runs as labelled groups, the highest interquartile mean first."""
+    """One env's runs as labelled groups, the highest interquartile mean first.
+
+    Groups without held-out scores come after the others, since theirs are optimistic.
+    """
     groups: list[Group] = []
     _align_keys(runs)
     for alike in split(runs, lambda run: _fingerprint(run, INCIDENTAL)):
@@ -100,7 +111,7 @@ def group(runs: list[Result]) -> list[Group]:
         seeds = [seed for part in exact for seed in {run.seed for run in part}]
         groups += map(Group, exact if len(set(seeds)) < len(seeds) else [alike])
     _label(groups)
-    return sorted(groups, key=lambda group: (group.iqm is None, -(group.iqm or 0), group.label))
+    return sorted(groups, key=lambda each: (each.iqm is None, not each.by_test, -(each.iqm or 0), each.label))
 
 
 def split(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
@@ -172,7 +183,8 @@ def _split_by(groups: list[Group], keys: list[str]) -> list[list[Group]]:
 
 def _compared(settings: dict[str, Any]) -> list[str]:
     idle = ["seed", "code_paths", "env.folder"]
-    idle += ["eval.target_episodes"] * (settings.get("train.target_return") is None)
+    if settings.get("train.target_return") is None:
+        idle.append("eval.target_episodes")
     return [
         key
         for key, value in settings.items()

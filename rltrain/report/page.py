@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rltrain.base.files import atomic
-from rltrain.report.comparison import LEGEND, Comparison, Report, left_out
+from rltrain.report.comparison import LEGEND, Comparison, Report, cautions
 from rltrain.report.groups import Group, typed
 from rltrain.runs.console import duration, score
 
@@ -82,7 +82,7 @@ def _cell(value: Any) -> Any:
 
 def _page(report: Report, sections: list[str], with_curves: bool) -> str:
     notes = "".join(f"<li>{escape(note)}</li>" for note in report.notes())
-    count = len(report.runs)
+    runs = "1 run" if len(report.runs) == 1 else f"{len(report.runs)} runs"
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -90,8 +90,8 @@ def _page(report: Report, sections: list[str], with_curves: bool) -> str:
 <link rel="icon" href="data:,">
 <title>rltrain report</title>
 <style>{STYLE}</style>
-<h1>Report on {count} run{"s" * (count != 1)}</h1>
-<p class="quiet">{escape(LEGEND)} {CURVES * with_curves}</p>
+<h1>Report on {runs}</h1>
+<p class="quiet">{escape(LEGEND)} {CURVES if with_curves else ""}</p>
 {"".join(sections)}
 {f'<h2>Notes</h2><ul class="caution">{notes}</ul>' if notes else ""}
 </html>
@@ -111,7 +111,7 @@ def _section(comparison: Comparison, pictures: dict[str, bytes]) -> str:
     )
     findings = "".join(f"<li>{escape(line)}</li>" for line in comparison.findings())
     runs = (row for group in comparison.groups for row in _run_rows(group))
-    return f"""<h2>{escape(comparison.title)}</h2>
+    return f"""<h2>{escape(comparison.env)}</h2>
 <p>{escape(comparison.verdict)}</p>
 <div class="curves">{images}</div>
 {_table(("group", *comparison.headings), rows)}
@@ -132,7 +132,7 @@ def _run_rows(group: Group) -> Iterable[str]:
 
 
 def _caution(group: Group) -> str:
-    return f' <span class="caution">({escape(left_out(group))})</span>' if group.left_out else ""
+    return f' <span class="caution">({escape(cautions(group))})</span>' if cautions(group) else ""
 
 
 def _table(headings: Iterable[str], rows: Iterable[str]) -> str:

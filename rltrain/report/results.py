@@ -16,6 +16,7 @@ from rltrain.base.errors import ConfigError
 from rltrain.base.notices import notify, printable
 from rltrain.config.checks import validate
 from rltrain.config.keys import flatten_keys
+from rltrain.config.upgrade import upgrade_config
 from rltrain.config.yaml_files import skim_yaml
 from rltrain.runs.console import shown
 from rltrain.runs.diagnosis.findings import diagnose
@@ -29,7 +30,7 @@ class Result:
     settings: dict[str, Any] = field(default_factory=dict)  # by dotted key; empty if unreadable
     summary: dict[str, Any] = field(default_factory=dict)
     config: dict[str, Any] = field(default_factory=dict)
-    by_test: bool = False  # whether it is ranked by `test_return`
+    by_test: bool = False  # whether it is scored by `test_return`, which its group decides
 
     @classmethod
     def read(cls, path: Path) -> "Result":
@@ -40,7 +41,7 @@ class Result:
             if isinstance(error, ConfigError):  # it names a limit
                 notify(str(error))
             return cls(folder)
-        settings = flatten_keys(config) if isinstance(config, dict) else {}
+        settings = flatten_keys(upgrade_config(config)) if isinstance(config, dict) else {}
         if not isinstance(summary, dict) or not settings.keys() >= {"seed", "agent.name", "env.id"}:
             return cls(folder)
         return cls(folder, settings, summary, config)

@@ -18,17 +18,25 @@ def judge(groups: list[Group]) -> tuple[Group | None, str]:
     rivals = [group for group in others if len(group.scores) >= FEWEST_SEEDS]
     if len(leader.scores) < FEWEST_SEEDS or not rivals:
         return None, f"No winner: that takes {FEWEST_SEEDS} or more finished seeds on each side."
-    if any(rival.runs[0].evaluated != leader.runs[0].evaluated for rival in rivals):
+    if any(_by_training(rival) != _by_training(leader) for rival in rivals):
         return None, "No winner: training returns and evaluation returns cannot be compared."
     if leader.left_out["failed"]:
         return None, f"No winner: {leader.label} leads only without its failed runs."
     if close := [rival for rival in rivals if not _beats(leader, rival)]:
+        if leader.by_test and not close[0].by_test:
+            return None, f"No winner: {close[0].label} has no held-out score to compare."
         more = f" and {len(close) - 1} more" if close[1:] else ""
         return None, f"No winner: these seeds cannot tell {leader.label} from {close[0].label}{more}."
     among = f", among the groups with {FEWEST_SEEDS} or more seeds" if len(rivals) < len(others) else ""
     changed = [key for key in differing([leader, *rivals]) if key.startswith(TASK)]
     caveat = f" Their {changed[0]} differs, so check that their returns measure the same." if changed else ""
+    if not leader.by_test:
+        caveat += " No held-out episodes have confirmed that."
     return leader, f"{leader.label} is ahead{among}.{caveat}"
+
+
+def _by_training(group: Group) -> bool:
+    return not (group.by_test or group.runs[0].evaluated)
 
 
 def _beats(leader: Group, rival: Group) -> bool:

@@ -25,7 +25,16 @@ def upgrade(content: State, path: Path) -> State:
 
 
 def _from_format_1(content: State) -> State:
+    if "loop" in content:
+        _best_as_candidate(content["loop"]["evaluator"])
     return content
+
+
+def _best_as_candidate(evaluator: State) -> None:
+    """The best policy had only the keys of the stages that it had reached, and stored its means."""
+    if best := evaluator["best"]:
+        kept = {name: value for name, value in best.items() if name not in ("return", "earned")}
+        evaluator["best"] = {"wrappers": None, "fresh_returns": []} | kept
 
 
 # STEPS[n] takes a checkpoint from format n to n + 1. Only last.pt and previous.pt have the key "loop".

@@ -106,7 +106,7 @@ class Recorder:
         share = min(1, loop.collect_seconds / ((totals["train_seconds"] - self.trained_before) or 1))
         run.results["collect_seconds"] = share * totals["train_seconds"]  # as in this stretch of the run
         try:
-            if run.config.eval.test_episodes:
+            if run.config.eval.held_out_episodes:
                 wrappers = loop.collector.envs.statistics()
                 run.results |= loop.evaluator.test(loop.judged, run.stopping, wrappers)
             run.results |= examine(run)

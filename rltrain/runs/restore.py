@@ -71,7 +71,7 @@ def newest(run: Run) -> State | None:
 def is_complete(run: Run, checkpoint: State) -> bool:
     loop, summary, limit = run.loop, run.folder.read_summary(), run.config.train.max_seconds
     ended = loop.finished or (limit is not None and checkpoint["seconds"] >= limit)
-    ended = ended and run.config.eval.test_episodes in (0, summary.get("test_episodes"))
+    ended = ended and run.config.eval.held_out_episodes in (0, summary.get("test_episodes"))
     ended = ended and not lacks_rows(run.folder, run.config.tracker)
     return ended and summary.get("status") == "finished" and summary["env_steps"] == loop.progress.env_steps
 

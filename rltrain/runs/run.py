@@ -42,7 +42,7 @@ class Run:
         return about | weights | {"env_steps": loop.progress.env_steps}
 
     def summary(self) -> Summary:
-        loop, config, best = self.loop, self.config, self.loop.evaluator.best or {}
+        loop, config, best = self.loop, self.config, self.loop.evaluator.best
         has_target = config.train.target_return is not None
         return {
             "status": "running",
@@ -54,9 +54,9 @@ class Run:
             "total_steps": loop.total_steps,
             "updates": loop.agent.updates,
             "episodes": loop.progress.episodes,
-            "best_return": best.get("return"),
-            "best_env_steps": best.get("env_steps"),
-            "best_episodes": len(best.get("returns", ())) + len(best.get("fresh_returns", ())),
+            "best_return": loop.evaluator.best_return,
+            "best_env_steps": best.env_steps if best else None,
+            "best_episodes": best.episodes if best else 0,
             "final_return": loop.evaluator.last_return,
             **({"stop_reason": loop.stop_reason} if loop.stop_reason else {}),
             **({"reached_target": loop.evaluator.reached_target} if has_target else {}),

@@ -1,14 +1,15 @@
 """Scoring a policy on the env's true reward, and keeping the best one."""
 
 import copy
-import statistics
+import itertools
 from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from statistics import fmean, pstdev
 
 from rltrain.agents import Agent
 from rltrain.base.notices import notify
 from rltrain.base.spec import Metrics
-from rltrain.base.state import State, Stateful, derive_seed
+from rltrain.base.state import State, derive_seed
 from rltrain.config.schema import Config
 from rltrain.networks.policy import Policy
 from rltrain.training.episodes import Arena, Episode, Stopping
@@ -20,30 +21,51 @@ TARGET_GROUP = 10  # episodes between two looks at whether a policy still scores
 
 def summarize(episodes: list[Episode]) -> Metrics:
     metrics = {
-        "eval/return": statistics.fmean(episode.score for episode in episodes),
-        "eval/episode_length": statistics.fmean(episode.length for episode in episodes),
+        "eval/return": fmean(episode.score for episode in episodes),
+        "eval/episode_length": fmean(episode.length for episode in episodes),
     }
     if any("is_success" in episode.info for episode in episodes):
-        metrics["eval/success_rate"] = statistics.fmean(
-            episode.info.get("is_success", 0) for episode in episodes
-        )
+        metrics["eval/success_rate"] = fmean(episode.info.get("is_success", 0) for episode in episodes)
     return metrics
 
 
-class Evaluator(Stateful):
-    """Screens each epoch's policy on a few fixed seeds, and confirms a would-be best on more."""
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A copy of the policy at one step, and what it has scored. Its fields are keys of best.pt."""
 
-    saved = ("best", "last_return")
+    policy: State
+    weights: State  # of the whole agent
+    wrappers: State | None  # the statistics of training's normalising wrappers
+    env_steps: int
+    returns: list[float] = field(default_factory=list)  # on the fixed seeds, which every candidate plays
+    fresh_returns: list[float] = field(default_factory=list)  # on seeds of its own, to earn the target
 
-    def __init__(self, config: Config, agent: Agent, arena: Arena | None) -> None:
+    @property
+    def episodes(self) -> int:
+        return len(self.returns) + len(self.fresh_returns)
+
+    @property
+    def score(self) -> float:
+        return fmean(self.returns + self.fresh_returns)
+
+    def state_dict(self) -> State:
+        return dict(vars(self))
+
+
+class Evaluator:
+    """Each epoch's candidate plays the fixed seeds for as long as it keeps up with the best."""
+
+    def __init__(self, config: Config, agent: Agent, policy: Policy, arena: Arena | None) -> None:
         self.config, self.agent, self.arena = config, agent, arena
-        self.best: State | None = None
+        # Takes each candidate's weights in turn, so that the engine compiles it only once.
+        self.player = policy.clone() if arena else None
+        self.best: Candidate | None = None
         self.last_return: float | None = None
         self.was_cut = False
 
     @property
     def best_return(self) -> float | None:
-        return self.best["return"] if self.best else None
+        return self.best.score if self.best else None
 
     @property
     def reached_target(self) -> bool:
@@ -52,129 +74,136 @@ class Evaluator(Stateful):
     def evaluate(
         self, policy: Policy, env_steps: int, stopping: Stopping, wrappers: State | None = None
     ) -> Metrics:
-        """`wrappers` holds the statistics of training's normalising wrappers."""
-        config, arena = self.config.eval, self.arena
-        assert arena is not None
-        if self.best and self._may_try(self.best):  # a resume has set or lowered the target
-            with self._as_best(policy, stopping, wrappers):
-                self.best = self._try_for_target(policy, self.best, stopping)
-        arena.prepare(wrappers)
-        episodes: list[Episode] = []
-
-        def extend_to(count: int) -> list[float]:
-            seeds = range(config.seed + len(episodes), config.seed + count)
-            episodes.extend(arena.play(policy, seeds, stopping) if seeds else [])
-            return [episode.score for episode in episodes]
-
-        extend_to(config.episodes)
-        repeats = min(max(1, config.steps // sum(episode.length for episode in episodes)), MOST_REPEATS)
-        group, scores = repeats * config.episodes, extend_to(repeats * config.episodes)
+        if self.best and self._may_earn(self.best):  # a resume has set or lowered the target
+            self._load(self.best, stopping)
+            self.best = self._try_for_target(self.best, stopping)
+        candidate = self._candidate(policy, env_steps, wrappers)
+        self._load(candidate, stopping)
+        seeds = itertools.count(self.config.eval.seed)
+        episodes = self._first_group(seeds, stopping)
         metrics = summarize(episodes)
-        wanted = group + (repeats * config.confirm_episodes if self._worth_confirming(scores) else 0)
-        while self._leads(scores) and len(scores) < wanted:
-            scores = extend_to(min(wanted, len(scores) + group))
-        if len(scores) == wanted:
-            record: State = {"return": statistics.fmean(scores), "returns": scores, "env_steps": env_steps}
-            record |= {"wrappers": wrappers} if wrappers else {}
-            if self._may_try(record):
-                record = self._try_for_target(policy, record, stopping)
-                metrics["eval/fresh_return"] = statistics.fmean(record["fresh_returns"])
-            if self._displaces_best(record):
-                self.best = record | copy.deepcopy(
-                    {"policy": policy.state_dict(), "weights": self.agent.weights()}
-                )
+        if returns := self._confirm([episode.score for episode in episodes], seeds, stopping):
+            candidate = replace(candidate, returns=returns)
+            if self._may_earn(candidate):
+                candidate = self._try_for_target(candidate, stopping)
+                metrics["eval/fresh_return"] = fmean(candidate.fresh_returns)
+            if self._displaces_best(candidate):
+                self.best = candidate
         self.last_return = metrics["eval/return"]
         self.was_cut = any(episode.cut for episode in episodes)
         return metrics | {"eval/best_return": self.best_return}
 
     def test(self, policy: Policy, stopping: Stopping, wrappers: State | None) -> Metrics:
-        """The best weights' score on seeds that picked nothing. Without a best, that of `policy`."""
-        config, arena = self.config.eval, self.arena
-        assert arena is not None
-        picked = self._picking_seeds()
-        overlap = picked.start < TEST_SEED + config.test_episodes and picked.stop > TEST_SEED
-        first = picked.stop if overlap else TEST_SEED
-        with self._as_best(policy, stopping, wrappers):
-            episodes = arena.play(policy, range(first, first + config.test_episodes), stopping)
+        """The best candidate's score on held-out seeds. Without a best, that of `policy`."""
+        candidate = self.best or self._candidate(policy, 0, wrappers)
+        count, picking = self.config.eval.held_out_episodes, self._picking_seeds(candidate)
+        overlap = picking.start < TEST_SEED + count and picking.stop > TEST_SEED
+        first = picking.stop if overlap else TEST_SEED
+        self._load(candidate, stopping)
+        episodes = self._play(itertools.count(first), count, stopping)
         result = {name.replace("eval/", "test_"): value for name, value in summarize(episodes).items()}
-        spread = statistics.pstdev(episode.score for episode in episodes)
-        return result | {"test_std": spread, "test_episodes": len(episodes), "test_seed": first}
+        spread = pstdev(episode.score for episode in episodes)
+        return result | {"test_std": spread, "test_episodes": count, "test_seed": first}
 
-    def _picking_seeds(self) -> range:
+    def state_dict(self) -> State:
+        return {"best": self.best.state_dict() if self.best else None, "last_return": self.last_return}
+
+    def load_state_dict(self, state: State) -> None:
+        self.best = Candidate(**state["best"]) if state["best"] else None
+        self.last_return = state["last_return"]
+
+    def _candidate(self, policy: Policy, env_steps: int, wrappers: State | None) -> Candidate:
+        return copy.deepcopy(Candidate(policy.state_dict(), self.agent.weights(), wrappers, env_steps))
+
+    def _load(self, candidate: Candidate, stopping: Stopping) -> None:
+        """Readies the player and the envs for episodes that `candidate` has not played yet."""
+        assert self.arena is not None and self.player is not None
+        self.player.load_state_dict(candidate.policy)
+        self.arena.prepare(candidate.wrappers)
+        if candidate.returns and not self.config.env.reseed:  # the env has rewound to its first episode
+            picking = self._picking_seeds(candidate)
+            self._play(itertools.count(picking.start), len(picking) + len(candidate.fresh_returns), stopping)
+
+    def _play(self, seeds: Iterator[int], count: int, stopping: Stopping) -> list[Episode]:
+        assert self.arena is not None and self.player is not None
+        if not count:
+            return []
+        return self.arena.play(self.player, list(itertools.islice(seeds, count)), stopping)
+
+    def _picking_seeds(self, candidate: Candidate) -> range:
         config = self.config.eval
-        count = max(config.episodes + config.confirm_episodes, len(self.best["returns"]) if self.best else 0)
+        count = max(config.episodes + config.confirm_episodes, len(candidate.returns))
         return range(config.seed, config.seed + count)
 
-    @contextmanager
-    def _as_best(self, policy: Policy, stopping: Stopping, wrappers: State | None) -> Iterator[None]:
-        """Lends `policy` the best weights, if there are any, and readies the arena for new episodes."""
-        arena, best, latest = self.arena, self.best, copy.deepcopy(policy.state_dict())
-        assert arena is not None
-        arena.prepare(best.get("wrappers") if best else wrappers)
-        policy.load_state_dict(best["policy"] if best else latest)
-        try:
-            if best and not self.config.env.reseed:  # the env has rewound to the episodes that picked it
-                picked, fresh = self._picking_seeds(), len(best.get("fresh_returns", ()))
-                arena.play(policy, range(picked.start, picked.stop + fresh), stopping)
-            yield
-        finally:
-            policy.load_state_dict(latest)
+    def _first_group(self, seeds: Iterator[int], stopping: Stopping) -> list[Episode]:
+        """`eval.episodes`, or the multiple of them that fills `eval.steps`."""
+        config = self.config.eval
+        episodes = self._play(seeds, config.episodes, stopping)
+        repeats = min(max(1, config.steps // sum(episode.length for episode in episodes)), MOST_REPEATS)
+        return episodes + self._play(seeds, (repeats - 1) * config.episodes, stopping)
 
-    def _on_target(self, scores: list[float]) -> bool:
+    def _confirm(self, returns: list[float], seeds: Iterator[int], stopping: Stopping) -> list[float] | None:
+        """Adds groups as large as the first. None as soon as the candidate falls behind the best."""
+        config, group = self.config.eval, len(returns)
+        wanted = group
+        if self._needs_confirming(returns):
+            wanted += config.confirm_episodes * (group // config.episodes)
+        while len(returns) < wanted:
+            if not self._keeps_up(returns):
+                return None
+            episodes = self._play(seeds, min(group, wanted - len(returns)), stopping)
+            returns = returns + [episode.score for episode in episodes]
+        return returns
+
+    def _needs_confirming(self, returns: list[float]) -> bool:
+        if self.best and len(self.best.returns) > len(returns):
+            return True  # or a few lucky episodes would displace a confirmed best
+        floor = self.config.eval.confirm_above
+        return floor is None or fmean(returns) >= floor or self._on_target(returns)
+
+    def _keeps_up(self, returns: list[float]) -> bool:
+        """With the best's whole score, or with its score on the same seeds, which may be hard ones."""
+        if self.best is None or self._on_target(returns):
+            return True
+        return fmean(returns) >= min(self.best.score, fmean(self.best.returns[: len(returns)]))
+
+    def _displaces_best(self, candidate: Candidate) -> bool:
+        """A tie goes to the later policy, which has trained longer."""
+        best = self.best
+        if best is None:
+            return True
+        if self._has_earned(candidate) != self._has_earned(best):
+            return self._has_earned(candidate)
+        if candidate.fresh_returns and best.fresh_returns:
+            return candidate.score >= best.score
+        return fmean(candidate.returns) >= fmean(best.returns)  # so that both have their luck in it
+
+    def _on_target(self, returns: list[float]) -> bool:
         target = self.config.train.target_return
-        return bool(scores) and target is not None and statistics.fmean(scores) >= target
+        return target is not None and fmean(returns) >= target
 
-    def _has_earned(self, record: State) -> bool:
-        key = "earned" if self.config.eval.target_episodes else "return"
-        return key in record and self._on_target([record[key]])
+    def _holds_target(self, candidate: Candidate) -> bool:
+        fresh = candidate.fresh_returns
+        return self._on_target(candidate.returns) and (not fresh or self._on_target(fresh))
 
-    def _may_try(self, record: State) -> bool:
-        """It scores the target, and has neither earned nor missed it on fresh episodes."""
-        scored = [record[key] for key in ("returns", "fresh_returns") if key in record]
-        is_open = bool(self.config.eval.target_episodes) and not self._has_earned(record)
-        return is_open and all(map(self._on_target, scored))
+    def _has_earned(self, candidate: Candidate) -> bool:
+        has_played = len(candidate.fresh_returns) >= self.config.eval.target_episodes
+        return has_played and self._holds_target(candidate)
 
-    def _try_for_target(self, policy: Policy, record: State, stopping: Stopping) -> State:
-        """Adds scores on seeds that no other policy plays, for as long as their mean holds the target."""
-        config, fresh = self.config.eval, list[float]()
-        assert self.arena is not None
+    def _may_earn(self, candidate: Candidate) -> bool:
+        return self._holds_target(candidate) and not self._has_earned(candidate)
+
+    def _try_for_target(self, candidate: Candidate, stopping: Stopping) -> Candidate:
+        """Adds returns on seeds that no other policy plays, for as long as their mean holds the target."""
+        config = self.config.eval
         notify(
             "A policy has scored train.target_return. The run stops once one holds it over "
             f"eval.target_episodes={config.target_episodes} fresh episodes."
         )
-        while len(fresh) < config.target_episodes and (not fresh or self._on_target(fresh)):
-            numbers = range(len(fresh), min(len(fresh) + TARGET_GROUP, config.target_episodes))
-            seeds = [
-                derive_seed(config.seed, self.config.seed, record["env_steps"], each) for each in numbers
-            ]
-            fresh += [episode.score for episode in self.arena.play(policy, seeds, stopping)]
-        record = record | {"return": statistics.fmean(record["returns"] + fresh), "fresh_returns": fresh}
-        if self._on_target(fresh):
-            record["earned"] = min(statistics.fmean(record["returns"]), statistics.fmean(fresh))
-        return record
-
-    def _displaces_best(self, record: State) -> bool:
-        best = self.best
-        if best is None or self._has_earned(record) != self._has_earned(best):
-            return best is None or self._has_earned(record)
-        if ("fresh_returns" in record) == ("fresh_returns" in best):
-            return self._beats(record["return"], best["return"])
-        # Fresh episodes have averaged away the luck of only one of the two.
-        return self._beats(statistics.fmean(record["returns"]), statistics.fmean(best["returns"]))
-
-    def _worth_confirming(self, scores: list[float]) -> bool:
-        if self.best and len(self.best["returns"]) > len(scores):
-            return True  # or a few lucky episodes would displace a confirmed best
-        floor, target = self.config.eval.confirm_above, self.config.train.target_return
-        return floor is None or statistics.fmean(scores) >= (floor if target is None else min(floor, target))
-
-    def _leads(self, scores: list[float]) -> bool:
-        """Over the best's whole score, or over its score on the same seeds, which may be hard ones."""
-        if self.best is None or self._on_target(scores):
-            return True
-        same_seeds = statistics.fmean(self.best["returns"][: len(scores)])
-        bar = min(self.best["return"], same_seeds)
-        return self._beats(statistics.fmean(scores), bar + self.config.eval.confirm_margin)
-
-    def _beats(self, score: float, bar: float) -> bool:
-        return score >= bar if self.config.eval.later_wins_ties else score > bar
+        path = (config.seed, self.config.seed, candidate.env_steps)
+        seeds = (derive_seed(*path, number) for number in itertools.count(len(candidate.fresh_returns)))
+        while self._may_earn(candidate):
+            fresh = candidate.fresh_returns
+            episodes = self._play(seeds, min(TARGET_GROUP, config.target_episodes - len(fresh)), stopping)
+            candidate = replace(candidate, fresh_returns=fresh + [episode.score for episode in episodes])
+        return candidate

@@ -91,7 +91,7 @@ def build(config: Config, factory: Factory | None = None, initial: State | None 
         noise = noise_class(spec, config.noise, policy, rngs[2])
         collector = Collector(config, spec, envs, views, noise, Recall(policy, spec.streams), rngs[3])
         collector.keeps_infos = buffer.relabels
-        evaluator = Evaluator(config, agent, _arena(config, factory, envs))
+        evaluator = Evaluator(config, agent, policy, _arena(config, factory, envs))
         on_failure.pop_all()
     return Parts(
         config,
@@ -146,7 +146,7 @@ def _buffer(
 def _arena(config: Config, factory: Factory | None, envs: EnvPool) -> Arena | None:
     """None without evaluation, since real hardware may allow only one env."""
     hosts: list[Host] = []
-    episodes = config.eval.episodes or config.eval.test_episodes
+    episodes = config.eval.episodes or config.eval.held_out_episodes
     if episodes and config.eval.env.differs:
         hosts = _open_eval_env(config, factory, episodes, envs.codec)
     elif episodes:

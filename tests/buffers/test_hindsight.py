@@ -237,7 +237,7 @@ def test_it_resumes_exactly_and_reports_success():
     )
     assert {"train/success_rate", "eval/success_rate"} <= rows_of(run)[-1].keys()
     assert "test_success_rate" in json.loads((run / "summary.json").read_text())
-    assert "% success, over 2 episodes" in (run / "train.log").read_text()
+    assert "% success, over 2 held-out episodes" in (run / "train.log").read_text()
 
 
 def test_discrete_goals_in_a_vector_env():

@@ -30,8 +30,15 @@ def made_up(folder, score, seed=0, status="finished", error=None, env="toy", **s
         for part in sections:
             section = section.setdefault(part, {})
         section[name] = value
-    summary = {"status": status, "env": env, "best_return": score, "final_return": score and score - 1}
+    summary = {
+        "status": status,
+        "env": env,
+        "best_return": score and score + 50,
+        "final_return": score and score - 1,
+    }
     summary |= {"env_steps": 200, "total_steps": 200 if status == "finished" else 900, "seconds": 10 + seed}
+    if status == "finished" and score is not None:
+        summary["test_return"] = score
     path = Path("runs", folder)
     path.mkdir(parents=True)
     (path / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
@@ -56,8 +63,8 @@ def labels(command):
 
 
 def test_real_runs_and_baselines_make_a_table_csvs_and_a_self_contained_page(command):
-    runs = [train("agent=ddpg env=pendulum", f"seed={seed}") for seed in (0, 1)]
-    train("agent=random env=pendulum train.train_steps=0")
+    runs = [train("agent=ddpg env=pendulum eval.test_episodes=1", f"seed={seed}") for seed in (0, 1)]
+    train("agent=random env=pendulum train.train_steps=0 eval.test_episodes=1")
     code, output, _ = command("report", "runs")
     assert code == 0
     assert re.search(r"agent=ddpg +2 ", output) and re.search(r"agent=random +1 ", output)
@@ -66,7 +73,7 @@ def test_real_runs_and_baselines_make_a_table_csvs_and_a_self_contained_page(com
         for row in csv.DictReader(io.StringIO(Path("report/groups.csv").read_text("utf-8-sig")))
     }
     assert float(groups["agent=ddpg"]["mean"]) == pytest.approx(
-        np.mean([summary_of(run)["best_return"] for run in runs])
+        np.mean([summary_of(run)["test_return"] for run in runs])
     )
     page = Path("report/report.html").read_text()
     assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)"', page))
@@ -244,19 +251,31 @@ def test_the_table_and_csvs_need_neither_torch_nor_matplotlib(workdir):
     assert sorted(file.name for file in Path("report").iterdir()) == ["groups.csv", "report.html", "runs.csv"]
 
 
-def test_runs_are_ranked_by_their_test_return_once_all_have_one(command):
-    def give(run, score):
-        (run / "summary.json").write_text(json.dumps(summary_of(run) | {"test_return": score}))
+def test_runs_rank_by_held_out_scores_and_those_without_one_say_so_and_come_last(command):
+    def rewrite(folder, **changes):
+        for run in Path("runs").glob(folder):
+            summary = {
+                name: value for name, value in (summary_of(run) | changes).items() if value is not None
+            }
+            (run / "summary.json").write_text(json.dumps(summary))
 
-    lucky, sound = made_up("lucky", 9, agent__tau=1), made_up("sound", 5, agent__tau=2)
-    made_up("failed", 1, status="failed", agent__tau=3)
-    give(lucky, 2)
-    assert [group["mean"] for group in report(command)["groups"]] == [9, 5, None]
-    assert "Only some runs have a test_return" in command("report", "runs")[1]
-    give(sound, 4)
-    found = report(command)["groups"]
-    assert [(group["settings"]["agent.tau"], group["mean"]) for group in found[:2]] == [(2, 4), (1, 2)]
-    assert found[0]["ranked_by"] == "test_return"
+    def ranking():
+        found = report(command)
+        rows = [(each["settings"]["agent.tau"], each["mean"], each["ranked_by"]) for each in found["groups"]]
+        return rows, found["verdicts"][0]["text"]
+
+    seeds("lucky", [1, 2, 3], agent__tau=1)
+    seeds("sound", [21, 22, 23], agent__tau=2)
+    rewrite("lucky/*", best_return=99)
+    assert ranking() == ([(2, 22, "test_return"), (1, 2, "test_return")], "agent=ddpg agent.tau=2 is ahead.")
+    rewrite("lucky/0", test_return=None)
+    assert ranking() == (
+        [(2, 22, "test_return"), (1, 99, "best_return")],
+        "No winner: agent=ddpg agent.tau=1 has no held-out score to compare.",
+    )
+    assert "agent.tau=1 (no held-out score)" in command("report", "runs")[1]
+    rewrite("sound/*", test_return=None)
+    assert ranking()[1] == "agent=ddpg agent.tau=1 is ahead. No held-out episodes have confirmed that."
 
 
 def test_success_is_a_column_only_where_an_env_reports_it(command):

@@ -79,7 +79,8 @@ def test_the_hooks_come_in_order_and_find_their_files():
     def on_best(run):
         obs = np.array([3], np.float32)
         assert run.policy(obs) == rltrain.load_policy(run.folder)(obs)
-        run.log("mine/best", 1)
+        if "best" not in heard:
+            run.log("mine/best", 1)
         heard.append("best")
 
     def on_end(run):
@@ -93,7 +94,7 @@ def test_the_hooks_come_in_order_and_find_their_files():
         on_end=on_end,
     )
     run = train("eval.test_episodes=1", callbacks=[callback])
-    assert heard == [0, (1, 10), "best", (2, 10), 10]
+    assert heard == [0, (1, 10), "best", (2, 10), "best", 10]
     assert [row.get("mine/best") for row in rows_of(run)] == [1, None]
     assert summary_of(run)["logged"] == {"ended": 96}
 
@@ -122,7 +123,7 @@ def test_a_curriculum_steers_only_training_and_resumes_exactly(env, settings):
 
 
 def test_an_env_that_replaces_a_failed_one_is_steered_too():
-    rows = rows_of(curriculum("Flaky", "env.on_error=skip"))
+    rows = rows_of(curriculum("Flaky", "env.on_error=skip eval.confirm_episodes=0"))
     assert rows[-1]["train/env_errors"] == 3
     assert [row["train/reward"] for row in rows] == [1, 3, 7, 15]
 

@@ -1,4 +1,4 @@
-"""Evaluation's own env, and scores on seeds that picked nothing."""
+"""Evaluation's own env, and scores on held-out seeds."""
 
 import json
 import signal
@@ -113,6 +113,13 @@ def test_the_test_is_of_the_best_checkpoint_and_changes_nothing(command):
     assert_same(*(checkpoints.read(each / "checkpoints/last.pt")["loop"] for each in (plain, run)))
     rltrain.resume(plain, ["eval.test_episodes=3"])
     assert summary_of(plain)["test_return"] == summary["test_return"]
+
+
+@pytest.mark.parametrize("agent", ["ddpg", "ppo", "random"])
+def test_every_evaluated_run_has_a_held_out_score(agent):
+    assert config_of(f"agent={agent} env=pendulum").eval.test_episodes is None
+    summary = summary_of(train(f"agent={agent} eval.episodes=2 eval.test_episodes=null", env=Kind))
+    assert (summary["best_return"], summary["test_return"], summary["test_episodes"]) == (10, 0, 6)
 
 
 def test_a_resume_makes_up_for_a_test_that_was_interrupted():

@@ -1,13 +1,19 @@
 """Which policy the evaluator keeps, and how many episodes it spends on each."""
 
+from statistics import fmean
 from unittest.mock import patch
 
 import pytest
 
 from rltrain.base.notices import channel
+from rltrain.runs import archive, migrations
+from rltrain.runs.checkpoints import Checkpoints
 from rltrain.training import episodes
+from rltrain.training.evaluation import TEST_SEED
 from rltrain.training.stats import RecentLoss
-from tests.support import TINY, parts_of
+from scripts.store_run import STORED
+from tests.support import TINY, assert_same, parts_of, summary_of, train
+from tests.toys import Counter
 
 SCREEN = "agent=ddpg env=pendulum eval.episodes=2 eval.confirm_episodes=4 eval.seed=0"
 
@@ -20,7 +26,7 @@ def judge(overrides, *epochs):
             play.side_effect = [episodes.Episode(score, 1, False, {}) for score in scores]
             parts.evaluator.evaluate(parts.policy, epoch, lambda: False)
         played.append(play.call_count)
-    return parts.evaluator.best["env_steps"], parts.evaluator.best_return, played
+    return parts.evaluator.best.env_steps, parts.evaluator.best_return, played
 
 
 def test_a_lucky_start_is_found_out_early():
@@ -40,19 +46,7 @@ def test_under_the_floor_nothing_is_confirmed():
 
 
 def test_an_unconfirmed_score_never_displaces_a_confirmed_one():
-    assert judge("eval.confirm_above=50", [60, 60, 0, 0, 0, 0], [40, 40, 0, 0, 0, 0]) == (0, 20, [6, 4])
-
-
-@pytest.mark.parametrize(
-    ("overrides", "outcome"),
-    [
-        ("eval.confirm_margin=3", (0, 10, [6, 2])),
-        ("eval.confirm_margin=1", (1, 12, [6, 6])),
-        ("eval.confirm_margin=3 train.target_return=11 eval.target_episodes=0", (1, 12, [6, 6])),
-    ],
-)
-def test_the_margin_spares_confirming_unless_the_target_is_in_reach(overrides, outcome):
-    assert judge(overrides, [10] * 6, [12] * 6) == outcome
+    assert judge("eval.confirm_above=50", [60, 60, 0, 0, 0, 0], [39, 39, 0, 0, 0, 0]) == (0, 20, [6, 4])
 
 
 def test_the_recent_loss_covers_a_thousand_updates():
@@ -84,16 +78,16 @@ def test_a_target_that_was_luck_is_not_reached_and_the_luck_is_averaged_away():
 
 def test_a_policy_that_earns_the_target_displaces_a_luckier_one():
     evaluator, seeds = tried([99] * 6 + [9] * 10, [10] * 36)
-    assert (evaluator.reached_target, evaluator.best["env_steps"], evaluator.best_return) == (True, 1, 10)
+    assert (evaluator.reached_target, evaluator.best.env_steps, evaluator.best_return) == (True, 1, 10)
     assert len({*seeds[0], *seeds[1]}) == 6 + 10 + 30
 
 
 def test_a_missed_attempt_is_no_handicap_against_a_policy_that_made_none():
-    assert tried([12] * 6 + [0] * 10, [9] * 6)[0].best["env_steps"] == 0
+    assert tried([12] * 6 + [0] * 10, [9] * 6)[0].best.env_steps == 0
 
 
 def test_of_two_missed_attempts_the_fresh_episodes_count_too():
-    assert tried([12] * 6 + [0] * 10, [11] * 6 + [9] * 10)[0].best["env_steps"] == 1
+    assert tried([12] * 6 + [0] * 10, [11] * 6 + [9] * 10)[0].best.env_steps == 1
 
 
 @pytest.mark.parametrize(
@@ -109,7 +103,7 @@ def test_a_best_from_before_the_target_was_set_gets_its_own_attempt(scores, best
     with patch.object(episodes, "play", return_value=episodes.Episode(50, 1, False, {})):
         earlier.evaluator.evaluate(earlier.policy, 0, lambda: False)
     evaluator, _ = tried(scores, resumed=earlier.evaluator)
-    assert evaluator.reached_target and (evaluator.best["env_steps"], evaluator.best_return) == best
+    assert evaluator.reached_target and (evaluator.best.env_steps, evaluator.best_return) == best
 
 
 def test_under_the_target_no_fresh_episode_is_played():
@@ -117,9 +111,41 @@ def test_under_the_target_no_fresh_episode_is_played():
     assert (evaluator.reached_target, seeds) == (False, [list(range(6))])
 
 
-def test_a_tie_goes_to_the_later_policy_only_if_asked():
-    assert judge("", [10] * 6, [10] * 6) == (0, 10, [6, 2])
-    assert judge("eval.later_wins_ties=true", [10] * 6, [10] * 6) == (1, 10, [6, 6])
+def test_a_tie_goes_to_the_later_policy_once_it_is_confirmed():
+    assert judge("", [10] * 6, [10] * 6, [10, 10, 10, 9]) == (1, 10, [6, 6, 4])
+
+
+def test_the_best_of_a_run_whose_evaluations_all_tie_is_its_last_policy(workdir):
+    run = train("train.epochs=4", env=Counter)
+    assert summary_of(run)["best_env_steps"] == 192
+    assert_same(*(Checkpoints(run).policy(which)["policy"] for which in ("best", "last")))
+
+
+def test_a_candidate_plays_with_its_own_weights_and_never_with_the_live_policy():
+    parts = parts_of(TINY, SCREEN, f"eval.seed={TEST_SEED} eval.confirm_episodes=0 eval.test_episodes=2")
+    evaluator, policy = parts.evaluator, parts.policy
+    expected = fmean(each.score for each in evaluator.arena.play(policy, [TEST_SEED + 2, TEST_SEED + 3]))
+    with patch.object(policy, "act", None), patch.object(policy, "load_state_dict", None):
+        evaluator.evaluate(policy, 0, lambda: False)
+        policy.tensors[0].add_(1)
+        assert evaluator.test(policy, lambda: False, None)["test_return"] == expected
+
+
+@pytest.mark.parametrize(
+    ("stages", "reached"),
+    [
+        ({}, False),
+        ({"fresh_returns": [8.0] * 10}, False),
+        ({"fresh_returns": [11.0] * 30, "earned": 11.0}, True),
+    ],
+)
+def test_a_best_of_format_1_keeps_its_stage(stages, reached):
+    stored = archive.read(STORED / "format-1-ddpg/checkpoints/last.pt")
+    stored["loop"]["evaluator"]["best"] |= {"returns": [12.0] * 6} | stages
+    evaluator = parts_of(TINY, SCREEN, "train.target_return=10 eval.target_episodes=30").evaluator
+    evaluator.load_state_dict(migrations.upgrade(stored, STORED)["loop"]["evaluator"])
+    assert evaluator.reached_target is reached
+    assert evaluator.best_return == fmean([12] * 6 + stages.get("fresh_returns", []))
 
 
 def test_short_episodes_are_played_more_often():

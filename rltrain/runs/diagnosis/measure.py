@@ -63,7 +63,7 @@ def _measure(loop: Loop, stopping: Stopping) -> Iterator[Metrics]:
     if arena is None or best is None or not loop.config.eval.episodes:
         return
     arena.prepare(loop.collector.envs.statistics())
-    own = described(best["returns"])
+    own = described(best.returns)
     yield {"best": own, "chance": _chance(loop, arena, own, stopping)}
     first, count = loop.config.eval.seed, min(EPISODES, loop.config.eval.episodes)
     with globals_preserved(), eval_mode(loop.judged):

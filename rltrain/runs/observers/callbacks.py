@@ -143,7 +143,7 @@ class Callbacks(Observer):
         for callback in self.callbacks.values():
             with self._guarded(callback, "on_epoch"):
                 callback.on_epoch(self.controls, row | self.controls._logged)
-        if (best := self.run.loop.evaluator.best) and best["env_steps"] == row["env_steps"]:
+        if (best := self.run.loop.evaluator.best) and best.env_steps == row["env_steps"]:
             self._call("on_best")
         row |= {name: value for name, value in self.controls._logged.items() if name not in row}
         self.controls._logged = {}

@@ -6,12 +6,13 @@ from rltrain.base.state import State
 from rltrain.runs.checkpoints import peek
 from rltrain.runs.console import score
 from rltrain.runs.observers.base import Observer
+from rltrain.training.evaluation import Candidate
 
 
 class CheckpointWriter(Observer):
     """After a resume, best.pt may be better than all that the loop remembers. It stays until it is beaten."""
 
-    written: State | None = None
+    written: Candidate | None = None
 
     def rewind(self, state: State) -> None:
         self.return_on_disk: float | None = peek(self.run.checkpoints.best).get("return")
@@ -43,9 +44,10 @@ class CheckpointWriter(Observer):
         best = self.run.loop.evaluator.best
         if best is None or best is self.written:
             return
-        if self.written or self.return_on_disk is None or best["return"] >= self.return_on_disk:
+        if self.written or self.return_on_disk is None or best.score >= self.return_on_disk:
             self._write(best)
 
-    def _write(self, best: State) -> None:
-        self.run.checkpoints.write(self.run.checkpoints.best, self.run.policy_state() | best)
-        self.written, self.return_on_disk = best, best["return"]
+    def _write(self, best: Candidate) -> None:
+        content = self.run.policy_state() | best.state_dict() | {"return": best.score}
+        self.run.checkpoints.write(self.run.checkpoints.best, content)
+        self.written, self.return_on_disk = best, best.score

@@ -93,9 +93,7 @@ class ProgressDisplay(Observer):
             test = f"{score(summary['test_return'])} ± {score(summary['test_std'])}"
             if (rate := summary.get("test_success_rate")) is not None:
                 test += f" and {rate:.0%} success"
-            self.display.say(
-                Text(f"Test return {test}, over {episodes} episodes that picked nothing.", style)
-            )
+            self.display.say(Text(f"Test return {test}, over {episodes} held-out episodes.", style))
         for text in summary.get("findings", {}).values():
             self.display.notice(text)
         if status == "finished":
