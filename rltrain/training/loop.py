@@ -17,13 +17,13 @@ from rltrain.networks.policy import Policy
 from rltrain.training.episodes import Abandoned
 from rltrain.training.overlap import Both, side_by_side
 from rltrain.training.parts import Parts
-from rltrain.training.payments import Payments
-from rltrain.training.plateau import UNPAID, Plateau
+from rltrain.training.plateau import NO_REWARD, Plateau
+from rltrain.training.reward_detector import RewardDetector
 from rltrain.training.stats import Means, RecentLoss
 from rltrain.vecenv.failures import EnvFailure
 
 
-class Observer(Protocol):
+class Supervisor(Protocol):
     """The world outside the loop: clocks, signals, files and the screen."""
 
     def stopping(self) -> bool: ...
@@ -58,7 +58,7 @@ class Loop(Stateful):
             self.saved = (*self.saved, "demos")
         if self.demos is not None or self.buffer.relabels:
             self.progress.paid_at = 0  # there are rewards to learn from before the env pays any
-        self.payments, self.plateau = Payments(self.agent.spec), Plateau(self.config.train.patience)
+        self.payments, self.plateau = RewardDetector(self.agent.spec), Plateau(self.config.train.patience)
         self.snapshot = self.policy.clone() if self.config.train.overlap else None
         self.average = self.policy.clone() if self.config.eval.average_steps else None
         self.unsaved = False  # whether a cycle has ended since `state_dict`
@@ -74,7 +74,7 @@ class Loop(Stateful):
         shown = {} if self.demos is None else self.demos.rings()
         return self.buffer.rings() | {f"demo_{name}": ring for name, ring in shown.items()}
 
-    def run(self, observer: Observer, threaded: bool) -> None:
+    def run(self, observer: Supervisor, threaded: bool) -> None:
         threaded = threaded and self.config.train.overlap and not self.collector.envs.swaps_torch
         try:
             with side_by_side(threaded) as both, suppress(Abandoned):
@@ -156,7 +156,7 @@ class Loop(Stateful):
         )
         return {} if source is None else self.parts.learner.learn(source, train.train_steps)
 
-    def end_epoch(self, observer: Observer) -> None:
+    def end_epoch(self, observer: Supervisor) -> None:
         progress, metrics = self.progress, {}
         if self.config.eval.episodes:
             wrappers = self.collector.envs.statistics()
@@ -172,7 +172,7 @@ class Loop(Stateful):
             and progress.paid_at is None
             and progress.env_steps >= self.plateau.patience
         ):
-            notify(f"{UNPAID} The run keeps looking until step {self.total_steps:,}.")
+            notify(f"{NO_REWARD} The run keeps looking until step {self.total_steps:,}.")
         observer.after_epoch(
             metrics | {f"noise/{name}": value for name, value in self.noise.metrics().items()}
         )

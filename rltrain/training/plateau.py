@@ -10,8 +10,8 @@ SMOOTHING = 4  # epochs
 LEAST_GAIN = 0.01  # of the best score or of the gain so far, whichever is less
 EXTRA_SHARE = 0.5  # of the steps up to the last improvement; late ones come slowly
 LEAST_COLLAPSE = 0.1  # of the size of the scores
-UNPAID_PATIENCES = 4
-UNPAID = "The env has paid nothing yet: every reward was a constant, or a cost of effort."
+SEARCH_PATIENCES = 4  # the least that a run goes on while it has found no reward
+NO_REWARD = "No reward has been found yet, apart from a constant or a cost of the action."
 
 
 class Plateau(Stateful):
@@ -27,7 +27,9 @@ class Plateau(Stateful):
 
     def add(self, metrics: Metrics, env_steps: int) -> None:
         training = "train/return" if "train/return" in metrics else "train/reward"
-        for name in filter(metrics.__contains__, ("eval/return", training)):
+        for name in ("eval/return", training):
+            if name not in metrics:
+                continue
             self.scores.setdefault(name, []).append(float(metrics[name]))
             level = self._level(name)
             low, high = self.bars.get(name, (level, level))
@@ -37,21 +39,23 @@ class Plateau(Stateful):
 
     def end(self, progress: Progress) -> int:
         """The env step at which the run ends, unless it improves before."""
-        if progress.paid_at is None:
-            return UNPAID_PATIENCES * self.patience
-        since = max(self.improved_at, progress.paid_at)
-        return since + max(self.patience, int(EXTRA_SHARE * since))
+        since = max(self.improved_at, progress.paid_at or 0)
+        end = since + max(self.patience, int(EXTRA_SHARE * since))
+        return max(end, SEARCH_PATIENCES * self.patience) if progress.paid_at is None else end
 
     def reason(self, progress: Progress) -> str:
-        if progress.paid_at is None:
-            return f"{UNPAID} Check the reward, or pay for steps towards the goal."
+        if progress.paid_at is None and not self.improved_at:
+            return f"{NO_REWARD} Check the reward, or pay for steps towards the goal."
         if self.scores and self._has_collapsed(name := next(iter(self.scores))):
             return (
                 f"Training diverged: {name} fell from {self.bars[name][1]:.4g} to {self._level(name):.4g}, "
                 "and did not recover. Try lower learning rates, or check whether the env drifts."
             )
         since = f"since step {self.improved_at:,}" if self.improved_at else "at all"
-        return f"Stopped on a plateau: the score has not improved {since}."
+        plateau = f"Stopped on a plateau: the score has not improved {since}."
+        if progress.paid_at is None:
+            return f"{plateau} Every reward followed from the action alone, so any goal was never reached."
+        return plateau
 
     def _level(self, name: str) -> float:
         return statistics.fmean(self.scores[name][-SMOOTHING:])

@@ -5,8 +5,8 @@ import pytest
 
 import rltrain
 from rltrain.base.spec import Progress, Spec, Step
-from rltrain.training.payments import Payments
 from rltrain.training.plateau import Plateau
+from rltrain.training.reward_detector import RewardDetector
 from scripts.kill_test import differences
 from tests.support import interrupted, parts_of, summary_of, train
 from tests.toys import Counter
@@ -38,6 +38,14 @@ def test_a_late_first_payment_gets_the_whole_patience():
     assert ending([0], paid_at=90) == (140, "Stopped on a plateau: the score has not improved at all.")
 
 
+def test_a_run_that_only_lowers_a_cost_goes_on_while_it_improves_and_ends_on_a_plateau():
+    steps, reason = ending(np.arange(-19, 1), paid_at=None)
+    assert steps == 350 and reason.startswith(
+        "Stopped on a plateau: the score has not improved since step 230."
+    )
+    assert ending([-1], paid_at=None)[0] == 200
+
+
 def test_a_collapse_is_not_called_a_plateau_but_noise_is():
     assert ending([0, 1, 2, 3, 4, 4, 4, 4, -1])[1].startswith(
         "Training diverged: eval/return fell from 4 to -1"
@@ -55,6 +63,8 @@ def test_a_collapse_is_not_called_a_plateau_but_noise_is():
         (lambda a, s: 0 * s - 1, True, True),
         (lambda a, s: -1e6 * (a**2).sum(axis=1) - 3, False, False),
         (lambda a, s: -((a + 1) ** 2) @ [1, 7], False, False),
+        (lambda a, s: 1 - 0.1 * (a**2).sum(axis=1), False, False),
+        (lambda a, s: (a[:, 0] + 2) * (3 - a[:, 0]), False, True),
         (lambda a, s: -((a[:, 0] - s) ** 2), False, True),
         (lambda a, s: s - 1e6, False, True),
         (lambda a, s: 1e-6 * s, False, True),
@@ -65,14 +75,15 @@ def test_a_constant_or_a_cost_of_effort_is_no_payment(reward, ends, paid):
     rng = np.random.default_rng(0)
     action, state, last = rng.uniform(-1, 1, (50, 2)).astype(np.float32), rng.random(50), np.arange(50) == 49
     step = Step(None, state, action, reward(action, state).astype(np.float32), state, last & ends, last)
-    assert Payments(Spec((1,), 2, False)).found_in(step) == paid
+    assert RewardDetector(Spec((1,), 2, False)).found_in(step) == paid
 
 
-def test_each_choice_may_have_a_cost():
+def test_each_choice_may_have_a_cost_but_a_gain_is_a_reward():
     choice, state = np.arange(50) % 3, np.arange(50) / 50
-    for reward, paid in ((np.float32([0, -5, -1])[choice], False), (np.float32(state * choice), True)):
+    costs, takings = np.float32([0, -5, -1])[choice], np.float32([6, 10, 12])[choice]
+    for reward, paid in ((costs, False), (takings, True), (np.float32(state * choice), True)):
         step = Step(None, state, choice, reward, state, state < 0, state < 0)
-        assert Payments(Spec((1,), 3, True)).found_in(step) == paid
+        assert RewardDetector(Spec((1,), 3, True)).found_in(step) == paid
 
 
 class Varying(Counter):
@@ -94,7 +105,7 @@ def test_a_run_stops_on_its_plateau_says_so_and_resumes_exactly(workdir, capsys)
 
 def test_an_env_that_pays_nothing_gets_longer_and_is_not_on_a_plateau(workdir, capsys):
     summary, output = summary_of(train(OPEN_ENDED, env=Counter)), capsys.readouterr().out
-    assert summary["env_steps"] == 384 and "paid nothing yet" in summary["stop_reason"]
+    assert summary["env_steps"] == 384 and "No reward has been found" in summary["stop_reason"]
     assert "keeps looking until step 384" in output and "on a plateau" not in output
 
 

@@ -1,4 +1,4 @@
-"""Whether an env has paid anything yet."""
+"""Whether a run has found any reward yet."""
 
 import numpy as np
 
@@ -10,8 +10,8 @@ MOST_CHOICES = 64  # that each may have a cost of its own
 ROUNDING, FLOAT32 = 1e-5, 2.5e-7  # of the rewards' range, and of their size
 
 
-class Payments(Stateful):
-    """A constant reward or a cost of effort is no payment: neither tells one state from another."""
+class RewardDetector(Stateful):
+    """A constant or a cost of the action does not count, since it tells no state from another."""
 
     saved = ("rows",)
 
@@ -27,6 +27,9 @@ class Payments(Stateful):
             return False
         rows = new if self.rows is None else np.concatenate([self.rows, new])
         self.rows, features, reward = rows[-ROWS - new.shape[1] :], rows[:, :-1], rows[:, -1]
+        if reward.max() > 0:  # a gain that follows from the action, as from a price, is no cost
+            size = self.spec.continuous_size
+            features = features[:, [0, *range(1 + size, 1 + 3 * size)]]  # a constant, and the numbers' sizes
         explained = features @ np.linalg.lstsq(features, reward, rcond=None)[0]
         return bool(
             np.abs(reward - explained).max() > ROUNDING * np.ptp(reward) + FLOAT32 * np.abs(reward).max()
