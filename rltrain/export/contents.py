@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from rltrain.agents.baselines import Baseline
 from rltrain.base.errors import ConfigError
-from rltrain.export.graph import NEXT_STATE, STATE, RawPolicy, raw_policy
+from rltrain.export.graph import NEXT_STATE, STATE, Port, RawPolicy, raw_policy
 from rltrain.export.verify import Feed
 from rltrain.runs.policy import LoadedPolicy
 
@@ -39,7 +39,7 @@ def describe(graph: RawPolicy, feed: Feed) -> tuple[list[dict[str, Any]], list[d
     depth = graph.spec.frame_stack
     frames = f"; the last {depth}, oldest first, an episode's first filling in" if depth > 1 else ""
     source = "as it enters the normalising wrapper" if graph.scaling else "as the env gives it"
-    meanings = {port.name: f"{source}: {_one_line(port.leaf)}{frames}" for port in graph.inputs}
+    meanings = {port.name: f"{_place(port)}{source}: {_one_line(port.leaf)}{frames}" for port in graph.inputs}
     for name, _, codec in graph.masks:
         meanings[name] = (
             f"true for each allowed value of each part, side by side: {list(codec.actions.parts)} entries"
@@ -49,12 +49,18 @@ def describe(graph: RawPolicy, feed: Feed) -> tuple[list[dict[str, Any]], list[d
     meanings[STATE] = f"the memory: zeros at an episode's start, and then the last call's {NEXT_STATE}"
     inputs = [entry(name, values.dtype, values.shape[1:], meanings[name]) for name, values in feed.items()]
     outputs = [
-        entry(name, leaf.dtype, leaf.shape, f"as the env takes it: {_one_line(leaf)}")
-        for name, _, leaf in graph.outputs
+        entry(x.name, x.leaf.dtype, x.leaf.shape, f"{_place(x)}as the env takes it: {_one_line(x.leaf)}")
+        for x in graph.outputs
     ]
     if graph.state_shape:
         outputs.append(entry(NEXT_STATE, "float32", graph.state_shape, f"the next call's {STATE}"))
     return inputs, outputs
+
+
+def _place(port: Port) -> str:
+    """Its keys, which its name may not tell apart."""
+    keys = "".join(f"[{key!r}]" for key in port.path)
+    return f"the part {keys}, " if keys else ""
 
 
 def _one_line(leaf: spaces.Space) -> str:

@@ -1,5 +1,6 @@
 """A policy and its env's codecs as one torch module, from raw observations to the env's own actions."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -38,7 +39,16 @@ class Mask(NamedTuple):
 
 
 def ports(space: Space, root: str) -> list[Port]:
-    return [Port(".".join(map(str, (root, *path))), path, leaf) for path, leaf in leaves(space)]
+    """Named by their paths. Where a key with a dot makes two names alike, the later one gets a number."""
+    named = [Port(".".join(map(str, (root, *path))), path, leaf) for path, leaf in leaves(space)]
+    taken, seen = {port.name for port in named}, set()
+    for index, port in enumerate(named):
+        if port.name in seen:
+            name = next(each for n in itertools.count(2) if (each := f"{port.name}_{n}") not in taken)
+            named[index] = port._replace(name=name)
+            taken.add(name)
+        seen.add(port.name)
+    return named
 
 
 class RawPolicy(nn.Module):
@@ -54,13 +64,15 @@ class RawPolicy(nn.Module):
         self.policy, self.codec, self.spec = policy, codec, policy.spec
         self.scaling = scaling  # of a normalising wrapper, whose observation is one Box
         self.inputs, self.outputs = ports(codec.observation_space, "obs"), ports(codec.action_space, "action")
-        members = [self.spec.members] * bool(codec.team or isinstance(codec, MembersCodec))
+        members = [self.spec.members] if codec.team or isinstance(codec, MembersCodec) else []
         self.state_shape = (*members, policy.memory.state_size) if policy.memory else None
 
     @property
     def masks(self) -> list[Mask]:
-        shape = (*[self.codec.members] * self.codec.team, self.spec.mask_size)
-        return [Mask(MASK, shape, self.codec)] * self.spec.masked
+        if not self.spec.masked:
+            return []
+        members = [self.codec.members] if self.codec.team else []
+        return [Mask(MASK, (*members, self.spec.mask_size), self.codec)]
 
     def mask_argument(self, masks: list[Any]) -> Any:
         """What `load_policy` takes in place of these inputs."""
@@ -112,7 +124,7 @@ class MembersPolicy(RawPolicy):
 
     @property
     def _masked(self) -> list[Member]:
-        members = self.codec.each if self.codec.config.action_mask else []
+        members = self.codec.each if self.spec.masked else []
         return [each for each in members if each.codec.has_choices and not each.observes_mask]
 
     def mask_argument(self, masks: list[Any]) -> Any:

@@ -73,14 +73,20 @@ def expected_actions(loaded: LoadedPolicy, graph: RawPolicy, feed: Feed) -> list
 def compare(graph: RawPolicy, actual: list[Array], expected: list[Array]) -> str:
     gaps, flips = [], []
     for port, theirs, ours in zip(graph.outputs, actual, expected, strict=not graph.state_shape):
-        if port.leaf.dtype.kind == "f":
-            low, high = _bounds(graph, port.leaf)
-            gaps.append(np.max(np.abs(theirs - ours) / np.where(high > low, high - low, 1)))
-        else:
-            flips.append(np.mean(theirs != ours))
-    gap, flipped = np.max(gaps, initial=0), np.max(flips, initial=0)
-    findings = [f"actions differ by at most {gap:.1e} of their range"] * bool(gaps)
-    findings += [f"{100 * (1 - flipped):.4g}% of the choices are the same"] * bool(flips)
+        difference = np.abs(theirs.astype(float) - ours)
+        is_choice = np.ones(port.leaf.shape, bool)
+        if isinstance(port.leaf, spaces.Box):
+            span = _span(graph, port.leaf)
+            # Whole numbers of a wide range lie closer together than the runtimes agree.
+            is_choice = (port.leaf.dtype.kind != "f") & (TOLERANCE * span < 1)
+            gaps += (difference / span)[:, ~is_choice].ravel().tolist()
+        if is_choice.any():
+            flips.append(np.mean(difference[:, is_choice] != 0))
+    gap, flipped, findings = np.max(gaps, initial=0), np.max(flips, initial=0), []
+    if gaps:
+        findings.append(f"actions differ by at most {gap:.1e} of their range")
+    if flips:
+        findings.append(f"{100 * (1 - flipped):.4g}% of the choices are the same")
     drift = 0.0
     if memory := graph.policy.memory:  # the rest of a state is the action
         drift = np.abs(actual[-1].reshape(expected[-1].shape) - expected[-1])[..., : memory.size].max()
@@ -93,6 +99,8 @@ def compare(graph: RawPolicy, actual: list[Array], expected: list[Array]) -> str
     return f"On {PROBES} observations, {' and '.join(findings)}."
 
 
-def _bounds(graph: RawPolicy, leaf: spaces.Box) -> tuple[Array, Array]:
+def _span(graph: RawPolicy, leaf: spaces.Box) -> Array:
+    """The width of each number's range, or 1 if it has none."""
     low, high = graph.codec.config.action_bounds or (-np.inf, np.inf)
-    return np.maximum(leaf.low, low), np.minimum(leaf.high, high)
+    span = np.minimum(leaf.high.astype(float), high) - np.maximum(leaf.low.astype(float), low)
+    return np.where(span > 0, span, 1)

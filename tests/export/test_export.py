@@ -2,6 +2,7 @@ import errno
 import json
 import os
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,9 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 
 import rltrain
 from rltrain.export import onnx as export
+from rltrain.export.contents import load
 from rltrain.export.graph import ports
+from rltrain.export.verify import compare
 from rltrain.networks.policy import Policy
 from rltrain.vecenv.spaces import assemble, pick
 from tests.support import train
@@ -118,6 +121,37 @@ def test_the_file_takes_raw_observations_and_gives_the_policys_actions(case, com
     assert (metadata["agent"], metadata["frame_stack"]) == (case.split()[0], str(depth))
     assert [file.name for file in Path("new folder").iterdir()] == ["policy.onnx"]
     assert b".py" not in Path("new folder/policy.onnx").read_bytes()
+
+
+@pytest.mark.parametrize("file", ["policy.onnx", "policy.c"])
+def test_keys_with_a_dot_stay_apart_and_wide_whole_numbers_pass_the_check(file, command, session):
+    reading = Box(-1, 1, (2,))
+    observations = Dict({"arm": Dict(pos=reading), "arm.pos": reading, "arm.pos_2": reading})
+    actions = Box(0, np.array([10**7, 10**7, 3]), dtype=np.int64)
+    run = toy_run(observations, actions, f"agent=td3 {ACTOR} agent.hidden=[64,64]")
+    code, output, error = command("export", run, "--output", file)
+    assert (code, error) == (0, "")
+    if file == "policy.c":
+        assert "*obs_arm_pos, const float *obs_arm_pos_3, const float *obs_arm_pos_2" in output
+        return
+    observations.seed(0)
+    obs = observations.sample()
+    feed = {
+        "obs.arm.pos": obs["arm"]["pos"],
+        "obs.arm.pos_3": obs["arm.pos"],
+        "obs.arm.pos_2": obs["arm.pos_2"],
+    }
+    (action,) = session(file).run(None, {name: value[None] for name, value in feed.items()})
+    np.testing.assert_allclose(action[0], rltrain.load_policy(run)(obs), rtol=1e-5)
+    assert "the part ['arm.pos']" in session(file).get_modelmeta().custom_metadata_map["inputs"]
+
+
+@pytest.mark.parametrize(("most", "off", "passes"), [(10**7, 3, True), (10**7, 2000, False), (5, 1, False)])
+def test_whole_numbers_may_differ_only_by_a_tiny_share_of_their_range(most, off, passes, workdir):
+    _, graph = load(toy_run(Box(-1, 1, (1,)), Box(0, most, (1,), np.uint32), "agent=td3"), "best")
+    expected = np.full((200, 1), most, np.uint32)
+    with nullcontext() if passes else pytest.raises(rltrain.RunError, match="does not act like"):
+        assert "3.0e-07 of their range" in compare(graph, [expected - off], [expected])
 
 
 def test_a_model_that_acts_otherwise_is_not_written(command, session, monkeypatch):
