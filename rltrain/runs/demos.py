@@ -4,7 +4,7 @@ import copy
 import inspect
 import statistics
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
@@ -87,27 +87,31 @@ def open_stage(config: Config, factory: Factory | None = None) -> Iterator[Arena
         yield arena
 
 
-def record(arena: Arena, policy: Policy, seeds: Sequence[int]) -> tuple[list[Episode], list[Tape]]:
+def record(arena: Arena, policy: Policy, seeds: Sequence[int]) -> tuple[list[Episode], datasets.Recording]:
     played = [(arena.play(policy, [seed])[0], arena.hosts[0].runner.tape) for seed in seeds]
-    return [episode for episode, _ in played], [tape for _, tape in played]
+    recording = datasets.Recording([tape for _, tape in played], datasets.name_of(arena.hosts[0]))
+    return [episode for episode, _ in played], recording
 
 
 def teach(loop: Loop, factory: Factory | None) -> None:
     """Give a new run its demonstrations. From then on its checkpoints hold them."""
     config, codec, returns, steps = loop.config, loop.collector.envs.codec, [], 0
     assert config.demos and loop.demos is not None
-    for number, tape in enumerate(_tapes(loop, config.demos, factory)):
-        if not tape.actions:
-            continue
-        returns.append(float(sum(tape.rewards)))
-        if (steps := steps + len(tape.actions)) > (config.buffer.capacity or 0):
-            raise ConfigError(
-                f"demos={config.demos} has more steps than buffer.capacity={config.buffer.capacity}."
-            )
-        try:
-            loop.add_demonstration(steps_of(tape, codec, loop.demos.relabels))
-        except (ValueError, TypeError) as error:
-            raise ConfigError(f"Episode {number} of demos={config.demos} cannot be used: {error}.") from None
+    with closing(_tapes(loop, config.demos, factory)) as tapes:
+        for number, tape in enumerate(tapes):
+            if not tape.actions:
+                continue
+            returns.append(float(sum(tape.rewards)))
+            if (steps := steps + len(tape.actions)) > (config.buffer.capacity or 0):
+                raise ConfigError(
+                    f"demos={config.demos} has more steps than buffer.capacity={config.buffer.capacity}."
+                )
+            try:
+                loop.add_demonstration(steps_of(tape, codec, loop.demos.relabels))
+            except (ValueError, TypeError) as error:
+                raise ConfigError(
+                    f"Episode {number} of demos={config.demos} cannot be used: {error}."
+                ) from None
     if not returns:
         raise ConfigError(f"demos={config.demos} has no steps.")
     notify(
@@ -116,7 +120,8 @@ def teach(loop: Loop, factory: Factory | None) -> None:
     )
 
 
-def _tapes(loop: Loop, source: str, factory: Factory | None) -> Iterable[Tape]:
+def _tapes(loop: Loop, source: str, factory: Factory | None) -> Generator[Tape, None, None]:
+    """Each is read or played only when it is asked for."""
     config, codec = loop.config, loop.collector.envs.codec
     function: Callable[..., Any]
     if is_function(source):
@@ -129,8 +134,11 @@ def _tapes(loop: Loop, source: str, factory: Factory | None) -> Iterable[Tape]:
         if found := difference(make_codec(function.spaces, own), codec):
             raise ConfigError(f"demos={source} was trained on other spaces. In this env, {found}.")
     else:
-        return datasets.read(source, codec)
-    seeds = [derive_seed(config.seed, 1 << 31, number) for number in range(config.train.demo_episodes)]
+        yield from datasets.read(source, codec, datasets.name_of(loop.collector.envs.hosts[0]))
+        return
     exact = config.model_copy(update={"eval": config.eval.model_copy(update={"epsilon": 0})})
     with open_stage(exact, factory) as arena:
-        return record(arena, Teacher(function, source, arena.hosts[0]), seeds)[1]
+        teacher = Teacher(function, source, arena.hosts[0])
+        for number in range(config.train.demo_episodes):
+            arena.play(teacher, [derive_seed(config.seed, 1 << 31, number)])
+            yield arena.hosts[0].runner.tape

@@ -217,6 +217,13 @@ def test_a_written_dataset_teaches_what_its_function_does(command, workdir, monk
         train("agent=bc env=cartpole demos=sets")
 
 
+def test_too_many_demonstrations_are_refused_as_the_limit_is_passed():
+    env = with_spaces()
+    with pytest.raises(ConfigError, match=r"more steps than buffer\.capacity=25"):
+        taught(TINY, f"agent=bc demos={HERE}:idle train.demo_episodes=300 buffer.capacity=25", env=env)
+    assert len(env.seen) == 30
+
+
 def test_a_runs_episodes_are_written_with_their_scores(command):
     minari, run = pytest.importorskip("minari"), train("agent=dqn env=cartpole")
     plain, taped = (command("eval", run, "--json", *more)[1] for more in ([], ["--dataset", "played"]))
@@ -230,6 +237,8 @@ def test_a_runs_episodes_are_written_with_their_scores(command):
         ("agent=bc env=pendulum", "needs demos=SOURCE"),
         ("agent=bc env=pendulum demos=./pilot.py", "Name the function too"),
         ("agent=bc env=pendulum demos=./gone", "names no folder"),
+        ("agent=bc env=pendulum demos=gone.csv", r"names no folder.*here\.$"),
+        (f"agent=bc env=pendulum demos={Path(__file__).parents[2] / 'README.md'}", "README.md is a file"),
         (f"agent=ppo env=pendulum {TAUGHT}", "Use agent=auto, bc, ddpg, sac or td3"),
         (f"agent=auto env=pendulum agent.memory=gru {TAUGHT}", "does not work with demos"),
         (f"agent=bc env=pendulum {TAUGHT} buffer.capacity=30", "more steps than buffer.capacity=30"),
