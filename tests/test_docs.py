@@ -74,3 +74,20 @@ def test_the_keys_that_these_pages_name_exist():
         spans = " ".join(re.findall(r"(?<!`)`([^`\n]+)`", (DOCS / page).read_text("utf-8")))
         named = re.findall(r"(?<![\w.])(?:agent|env|train|eval|buffer|noise|checkpoint)\.\w+", spans)
         assert set(named) - {".".join(key.split(".")[:2]) for key in known} == set(), page
+
+
+def commands_in(page):
+    text = page.read_text("utf-8")
+    lines = [*text.splitlines(), *re.findall(r"(?<!`)`([^`\n]+)`", text)]
+    starts = r"""(rltrain|pip|python|tensorboard) -*[\w./]+[ =]|["'][\w.+/]+="""
+    return [line.partition(" # ")[0] for line in lines if re.match(starts, line) and "`" not in line]
+
+
+def test_the_commands_mean_the_same_in_cmd_exe():
+    """It knows no single quotes, no $NAME and no backslash at the end of a line."""
+    commands = [
+        each for page in (DOCS.parent / "README.md", *DOCS.glob("*.md")) for each in commands_in(page)
+    ]
+    assert len(commands) > 50
+    outside_quotes = {command: re.sub(r'"[^"$%]*"', "", command) for command in commands}
+    assert [command for command, rest in outside_quotes.items() if re.search(r"""['"$%]|\\$""", rest)] == []

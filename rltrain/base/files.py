@@ -1,6 +1,6 @@
 """Files that are either whole or absent."""
 
-import itertools
+import errno
 import os
 import sys
 import tempfile
@@ -11,6 +11,9 @@ from pathlib import Path
 from typing import IO
 
 import platformdirs
+
+if sys.platform != "win32":
+    import fcntl
 
 WINDOWS = sys.platform == "win32"
 RETRIES = (0.01, 0.03, 0.1, 0.3, 1, 3)  # seconds
@@ -25,7 +28,7 @@ def atomic(path: Path, durable: bool = True) -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             if durable:
-                os.fsync(file.fileno())
+                _flush_to_drive(file.fileno())
         replace(partial, path, durable)
     except BaseException:
         with suppress(OSError):
@@ -40,11 +43,12 @@ def write_text(path: Path, text: str, durable: bool = True) -> None:
 
 def replace(source: Path, target: Path, durable: bool = True) -> None:
     """Rename within a folder. Windows refuses while a reader or a virus scanner has either file open."""
-    for seconds in RETRIES if WINDOWS else ():
-        with suppress(PermissionError):
-            source.replace(target)
-            return
-        time.sleep(seconds)
+    if WINDOWS:
+        for seconds in RETRIES:
+            with suppress(PermissionError):
+                source.replace(target)
+                return
+            time.sleep(seconds)
     source.replace(target)
     if durable:
         sync_folder(target.parent)
@@ -52,7 +56,7 @@ def replace(source: Path, target: Path, durable: bool = True) -> None:
 
 def sync(path: Path) -> None:
     with path.open("ab") as file:
-        os.fsync(file.fileno())
+        _flush_to_drive(file.fileno())
 
 
 def sync_folder(folder: Path) -> None:
@@ -60,18 +64,29 @@ def sync_folder(folder: Path) -> None:
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            _flush_to_drive(descriptor)
         finally:
             os.close(descriptor)
+
+
+def _flush_to_drive(descriptor: int) -> None:
+    if not WINDOWS and hasattr(fcntl, "F_FULLFSYNC"):  # macOS, whose fsync stops at the drive's cache
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY):  # as on a network share
+                raise
+    os.fsync(descriptor)
 
 
 def keep_copy(path: Path, label: str) -> Path:
     """Copy `name.ext` to `name-label.ext`, with a number added if a different file has that name."""
     content = path.read_bytes()
-    names = (f"{path.stem}-{label}" + f"-{count}" * (count > 1) for count in itertools.count(1))
-    copy = next(
-        other for other in map(path.with_stem, names) if not other.exists() or other.read_bytes() == content
-    )
+    copy, count = path.with_stem(f"{path.stem}-{label}"), 1
+    while copy.exists() and copy.read_bytes() != content:
+        count += 1
+        copy = path.with_stem(f"{path.stem}-{label}-{count}")
     with atomic(copy) as file:
         file.write(content)
     return copy

@@ -1,7 +1,6 @@
 """rltrain check env=... [key=value ...]"""
 
 import json
-import shlex
 import statistics
 import sys
 from contextlib import redirect_stdout
@@ -12,6 +11,7 @@ from rich.text import Text
 
 from rltrain.base.cores import available
 from rltrain.base.errors import ConfigError
+from rltrain.base.shell import command_line
 from rltrain.cli import Parser
 from rltrain.cli.evaluate import at_least
 from rltrain.config import compose
@@ -71,7 +71,7 @@ def main(argv: list[str]) -> int:
         "chance_std": statistics.pstdev(returns) if returns else None,
         "problems": [each._asdict() for each in found.findings if each.is_problem],
         "notes": [each._asdict() for each in found.findings if not each.is_problem],
-        "command": shlex.join(["rltrain", *words]),
+        "command": command_line(["rltrain", *words]),
     }
     for finding in (*result["problems"], *result["notes"]):  # type: ignore[misc]
         del finding["is_problem"]

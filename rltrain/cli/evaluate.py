@@ -13,6 +13,7 @@ from rltrain.base.errors import ConfigError
 from rltrain.base.imports import imports_restored
 from rltrain.base.loading import extend_path, is_function
 from rltrain.base.notices import printable
+from rltrain.base.shell import quote
 from rltrain.cli import Parser
 from rltrain.config import compose
 from rltrain.config.arguments import parse
@@ -103,7 +104,8 @@ def main(argv: list[str]) -> None:
         values = ", ".join(f"{name} {score(value)}" for name, value in info.items())
         print(printable(f"At an episode's end: {values}"))
     if arguments.dataset:
-        print(printable(f"Wrote {arguments.dataset}. To learn from it, add demos={arguments.dataset}."))
+        dataset = quote(arguments.dataset)
+        print(printable(f"Wrote {dataset}. To learn from it, add demos={dataset}."))
 
 
 def _play(arguments: argparse.Namespace, run: RunFolder | None) -> tuple[list[Any], Config, int | None]:

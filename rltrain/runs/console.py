@@ -1,7 +1,6 @@
 """Writing to the terminal, where users' text stays text."""
 
 import os
-import shlex
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -13,6 +12,7 @@ from rich.segment import Segment
 from rich.text import Text
 
 from rltrain.base.notices import printable
+from rltrain.base.shell import quote
 
 Summary = dict[str, Any]
 
@@ -36,7 +36,7 @@ def is_live(console: Console) -> bool:
 def shown(path: Path) -> str:
     """As one would type it here."""
     text = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
-    return printable(shlex.quote(f"./{text}" if text.startswith("-") else text))
+    return printable(quote(f"./{text}" if text.startswith("-") else text))
 
 
 def duration(seconds: float) -> str:

@@ -5,15 +5,16 @@ import json
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
+from filelock import Timeout
 from omegaconf import OmegaConf
 
+from rltrain.base import locks
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.files import write_text
 from rltrain.config.schema import Config
@@ -92,18 +93,14 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The system releases the lock however the process ends."""
-        lock = FileLock(self.lock_file)
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            raise ConfigError(f"Another process is training in {self.path}.") from None
-        except OSError as error:
-            raise RunError(f"Cannot write in {self.path}: {error.strerror}.") from None
-        try:
+        with ExitStack() as held:
+            try:
+                held.enter_context(locks.locked(self.lock_file))
+            except Timeout:
+                raise ConfigError(f"Another process is training in {self.path}.") from None
+            except OSError as error:
+                raise RunError(f"Cannot write in {self.path}: {error.strerror}.") from None
             yield
-        finally:
-            lock.release()
 
     def read_config(self) -> dict[str, Any]:
         try:

@@ -13,10 +13,9 @@ from types import FrameType
 from rltrain.base.errors import Interrupted
 from rltrain.base.notices import notify
 
-# SIGHUP comes when a terminal closes, and SIGUSR2 before a Slurm job's time is up.
-STOPS = [
-    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR2") if hasattr(signal, name)
-]
+# SIGHUP comes when a terminal closes, SIGUSR2 before a Slurm job's time is up, and SIGBREAK from Ctrl-Break.
+STOP_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR2", "SIGBREAK")
+STOPS = [getattr(signal, name) for name in STOP_NAMES if hasattr(signal, name)]
 PATIENCE = 1.0  # seconds that a stop may take without a word
 GRACE = 3.0  # seconds from a second signal until the process is ended by force
 ECHO = 0.1  # `timeout` and a closing terminal send one request twice, within this many seconds
@@ -70,11 +69,12 @@ class Stop:
 
         If not `yet`, the handlers stay as they are until `deferred`: so far there is nothing to save.
         """
-        self.numbers = [
-            number
-            for number in (STOPS if threading.current_thread() is threading.main_thread() else [])
-            if not (number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN)
-        ]
+        if threading.current_thread() is threading.main_thread():
+            self.numbers = [
+                number
+                for number in STOPS
+                if not (number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN)
+            ]
         before = {number: signal.getsignal(number) for number in self.numbers}
         if yet:
             self.reclaim()
@@ -124,5 +124,12 @@ class Stop:
 
 _wakeups: list[int] = []  # the wake-up descriptors that `watched` has replaced
 
-if hasattr(os, "register_at_fork"):  # or a child's signals would be counted as ours
-    os.register_at_fork(after_in_child=lambda: _wakeups and signal.set_wakeup_fd(-1))
+
+def _unwatch_in_child() -> None:
+    """Or a child's signals would be counted as ours."""
+    if _wakeups:
+        signal.set_wakeup_fd(-1)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unwatch_in_child)

@@ -7,10 +7,9 @@ from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass
 from importlib.util import find_spec
 
-from filelock import FileLock
-
 from rltrain.base.errors import ConfigError, install_hint
 from rltrain.base.files import write_text
+from rltrain.base.locks import locked
 from rltrain.config.keys import flatten_keys
 from rltrain.config.schema import TrackerConfig
 from rltrain.runs.folder import RunFolder
@@ -66,7 +65,8 @@ class Sender:
         self.epoch_sent = 0
 
     def follow(self, ended: threading.Event) -> None:
-        with FileLock(self.folder.path / ".tracker.lock"):  # the sender from before a resume may be at work
+        # The sender from before a resume may still be at work.
+        with locked(self.folder.path / ".tracker.lock", wait=True):
             self.receipt = Receipt.read(self.folder, self.tracker)
             while not ended.is_set():
                 self._attempt(is_last=False)
@@ -102,7 +102,7 @@ class Sender:
 
     def _open(self) -> Service:
         # In turn, or a sweep's jobs would each create the store, the experiment and the group.
-        with FileLock(self.sweep / ".tracker.lock") if self.sweep else nullcontext():
+        with locked(self.sweep / ".tracker.lock", wait=True) if self.sweep else nullcontext():
             service = SERVICES[self.tracker.name](self.tracker, self.folder.path, self.sweep, self.receipt.id)
         self.receipt.id = service.id
         self.receipt.write(self.folder)
