@@ -2,30 +2,30 @@
 
 import json
 import signal
-import subprocess
 import time
-from collections.abc import Callable, Iterable
-from contextlib import chdir, suppress
+from collections.abc import Callable
+from contextlib import chdir
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 import submitit
 from submitit.core.utils import FailedJobError, UncompletedJobError
-from submitit.slurm.slurm import SlurmInfoWatcher
 
 from rltrain.base.errors import RunError
 from rltrain.config.sweeps import Submitit
 from rltrain.sweeps import launchers
 from rltrain.sweeps.folder import Job, Sweep
-from rltrain.sweeps.worker import POLL_SECONDS, Worker
+from rltrain.sweeps.slurm import Scheduler
+from rltrain.sweeps.worker import POLL_SECONDS, JobProcess
 
-SLURM_POLL_SECONDS, SACCT_SECONDS = 2, 60  # the file system and the scheduler have other users
-ENDS = "BOOT_FAIL CANCELLED COMPLETED DEADLINE FAILED NODE_FAIL OUT_OF_MEMORY PREEMPTED TIMEOUT"
+SLURM_POLL_SECONDS, SQUEUE_SECONDS = 2, 30  # the file system and the scheduler have other users
+OWN_FAULTS = ("FAILED", "OUT_OF_MEMORY", "COMPLETED")  # any other end is the cluster's doing, or a person's
+Handle = submitit.Job[None]
 
 
 @dataclass
-class Task:
+class NodeTask:
     """What submitit calls on a node."""
 
     sweep: Sweep
@@ -51,7 +51,7 @@ class Task:
                 try:
                     signal.raise_signal(signal.SIGUSR2)
                 except UncompletedJobError as refusal:
-                    return self.sweep.fail(worker.job, str(refusal))
+                    return self.sweep.interrupt(worker.job, str(refusal))
             if heard != {signal.SIGTERM}:
                 break
             heard.discard(signal.SIGTERM)  # only a warning: now that it is saved, the job goes on
@@ -61,8 +61,8 @@ class Task:
         """What submitit runs after a requeue: the same call, since the run has its own checkpoint."""
         return submitit.helpers.DelayedSubmission(self, number)
 
-    def _train(self, number: int, heard: set[int]) -> Worker:
-        worker = Worker(self.sweep, self.sweep.job(number), self.cores)
+    def _train(self, number: int, heard: set[int]) -> JobProcess:
+        worker = JobProcess(self.sweep, self.sweep.job(number), self.cores)
         while worker.process.is_alive():
             if heard or not self.permit.exists():
                 worker.stop()
@@ -72,65 +72,90 @@ class Task:
 
 def run(sweep: Sweep, permit: Path, may_continue: Callable[[], bool], jobs: list[Job]) -> None:
     handles = dict(zip([job.number for job in jobs], _submit(sweep, permit, jobs), strict=True))
-    on_slurm = launchers.kind(sweep.plan().launcher) == "slurm"
-    began = next_question = time.monotonic()
-    ended: dict[str, str] = {}
+    launcher = sweep.plan().launcher
+    if launchers.kind(launcher) == "slurm":
+        _follow_slurm(sweep, may_continue, handles, Scheduler(launcher))
+        return
     while handles:
-        time.sleep(SLURM_POLL_SECONDS if on_slurm else POLL_SECONDS)
-        if not on_slurm:
-            ended = {handle.job_id: handle.state for handle in handles.values() if handle.done()}
-        elif (now := time.monotonic()) >= next_question:
-            ended = slurm_ended(handle.job_id for handle in handles.values())
-            next_question = now + min(SACCT_SECONDS, (now - began) / 2)
+        time.sleep(POLL_SECONDS)
         stopping = not may_continue()
         for number, handle in list(handles.items()):
-            over, job = handle.job_id in ended or handle.paths.result_pickle.exists(), sweep.job(number)
-            if job.status == "waiting" and stopping:
-                handle.cancel(check=False)
-            elif not over:
-                continue
-            elif job.status in ("waiting", "running"):
-                state = ended.get(handle.job_id, "FAILED")
-                sweep.fail(job, f"Cluster job {handle.job_id} ended as {state}. See {handle.paths.stderr}.")
-            del handles[number]
+            if stopping and sweep.job(number).status == "waiting":
+                handles.pop(number).cancel(check=False)
+            elif handle.done():
+                _record_end(sweep, number, handles.pop(number), "FAILED")
 
 
-def slurm_ended(job_ids: Iterable[str]) -> dict[str, str]:
-    """The state of each job that will run no more.
+def _follow_slurm(
+    sweep: Sweep, may_continue: Callable[[], bool], handles: dict[int, Handle], scheduler: Scheduler
+) -> None:
+    began = next_question = time.monotonic()
+    missing: set[str] = set()
+    while handles:
+        time.sleep(SLURM_POLL_SECONDS)
+        if stopping := not may_continue():
+            # Again each time, since a job that is pre-empted as it saves goes back into the queue.
+            scheduler.cancel_idle([handle.job_id for handle in handles.values()])
+        ended: dict[str, str] = {}
+        if (now := time.monotonic()) >= next_question or stopping:
+            next_question = now + min(SQUEUE_SECONDS, (now - began) / 2)
+            if (queued := scheduler.queued()) is not None:
+                # Twice in a row, since a job's last words may take a while to cross a network file system.
+                missed_before, missing = missing, {handle.job_id for handle in handles.values()} - queued
+                ended = scheduler.final_states(missing & missed_before)
+        for number, handle in list(handles.items()):
+            if stopping and sweep.job(number).status == "waiting":
+                del handles[number]  # without a permit it cannot start
+            elif handle.job_id in ended:
+                _record_end(sweep, number, handles.pop(number), ended[handle.job_id])
+            elif handle.paths.result_pickle.exists() and sweep.job(number).has_stopped:
+                del handles[number]
 
-    Submitit's `done()` takes SUSPENDED for an end, and never asks again. It also takes PREEMPTED for alive,
-    which holds only if the job is back in the queue.
-    """
-    watcher, ids = SlurmInfoWatcher(), list(job_ids)
-    for job_id in ids:
-        watcher.register_job(job_id)
-    watcher.update()
-    states = {job_id: watcher.get_state(job_id, "cache") for job_id in ids}
-    ended = {job_id: state for job_id, state in states.items() if state.split()[0] in ENDS.split()}
-    queued = []
-    with suppress(OSError):
-        command = ["squeue", "--noheader", "--array", "--format=%i", f"--jobs={','.join(ended)}"]
-        queued = subprocess.run(command, capture_output=True, text=True).stdout.split() if ended else []
-    return {job_id: state for job_id, state in ended.items() if job_id not in queued}
+
+def _record_end(sweep: Sweep, number: int, handle: Handle, state: str) -> None:
+    """Unless the job could do so itself."""
+    job = sweep.job(number)
+    if job.has_stopped:
+        return
+    if state in OWN_FAULTS:
+        sweep.fail(job, f"Cluster job {handle.job_id} ended as {state}. See {handle.paths.stderr}.")
+    elif state:
+        sweep.interrupt(job, f"Cluster job {handle.job_id} ended as {state}.")
+    else:
+        sweep.interrupt(job, f"Cluster job {handle.job_id} has left the queue. See {handle.paths.stderr}.")
 
 
-def _submit(sweep: Sweep, permit: Path, jobs: list[Job]) -> list[submitit.Job[None]]:
+def _submit(sweep: Sweep, permit: Path, jobs: list[Job]) -> list[Handle]:
     plan = sweep.plan()
-    kind, shared = launchers.kind(plan.launcher), {field.name for field in fields(Submitit)}
-    text = json.dumps(plan.launcher).replace(launchers.SWEEP_DIR, json.dumps(str(sweep.path))[1:-1])
-    # Submitit wants the cluster's name before each key that is particular to it.
-    options: dict[str, Any] = {
-        key if key in shared else f"{kind}_{key}": value
-        for key, value in json.loads(text).items()
-        if key != "_target_"
-    }
+    kind, options = launchers.kind(plan.launcher), _options(sweep, plan.launcher)
     folder = options.pop("submitit_folder", sweep.path / ".submitit/%j")
     requeues = {key: options.pop(key) for key in [f"{kind}_max_num_timeout"] if key in options}
-    task = Task(sweep, permit, launchers.cores_each(plan.launcher, sweep.side_by_side()))
+    task = NodeTask(sweep, permit, launchers.cores_each(plan.launcher, sweep.side_by_side()))
+    size = Scheduler(plan.launcher).largest_array() if kind == "slurm" else len(jobs)
+    handles: list[Handle] = []
     try:
         with chdir(plan.directory()):
             executor = submitit.AutoExecutor(folder, cluster=kind, **requeues)
-            executor.update_parameters(**options)
-            return executor.map_array(task, [job.number for job in jobs])
+            for first in range(0, len(jobs), size):
+                if handles:  # one array after another, so that array_parallelism holds for the whole sweep
+                    after = {"dependency": f"afterany:{handles[-1].job_id.partition('_')[0]}"}
+                    options["slurm_additional_parameters"] = options["slurm_additional_parameters"] | after
+                executor.update_parameters(**options)
+                handles += executor.map_array(task, [job.number for job in jobs[first : first + size]])
     except (FailedJobError, NameError, ValueError, AssertionError) as error:  # the last three: a bad key
+        if handles:
+            Scheduler(plan.launcher).cancel_idle([handle.job_id for handle in handles])
         raise RunError(f"The jobs were not submitted: {str(error).strip().splitlines()[0]}") from None
+    return handles
+
+
+def _options(sweep: Sweep, launcher: launchers.Launcher) -> dict[str, Any]:
+    """Submitit wants the cluster's name before each key that is particular to it."""
+    kind, shared = launchers.kind(launcher), {field.name for field in fields(Submitit)}
+    text = json.dumps(launcher).replace(launchers.SWEEP_DIR, json.dumps(str(sweep.path))[1:-1])
+    settings = json.loads(text)
+    del settings["_target_"]
+    flags = settings | settings.get("additional_parameters", {})
+    if any(key.replace("-", "_").startswith("mem_per_") and value for key, value in flags.items()):
+        settings.pop("mem_gb", None)  # Slurm takes only one way to ask for memory
+    return {key if key in shared else f"{kind}_{key}": value for key, value in settings.items()}

@@ -1,6 +1,5 @@
 """What a person sees of a sweep: a live table, or a line for each job that starts or ends."""
 
-import shlex
 import time
 from collections import Counter
 from contextlib import suppress
@@ -11,7 +10,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from rltrain.base.errors import RunError, install_hint
+from rltrain.base.errors import RunError
+from rltrain.base.shell import command_line
 from rltrain.config.schema import TrackerConfig
 from rltrain.runs.console import duration, is_live, make_console, score, shown
 from rltrain.runs.trackers.sender import lacks_rows
@@ -23,7 +23,7 @@ STYLES = {"running": "cyan", "failed": "red", "interrupted": "yellow", "waiting"
 BEST_TRIALS = 5  # shown at the end of a search
 
 
-class Display:
+class SweepDisplay:
     """Every line also goes to the sweep's log."""
 
     def __init__(self, sweep: Sweep) -> None:
@@ -43,8 +43,8 @@ class Display:
         self._say_labelled("trials" if self.plan.search else "jobs", about)
         self._say_labelled("folder", path)
         self._say_labelled("watch", f"tensorboard --logdir {path}")
-        if self.total > 1 and not launchers.is_installed("joblib"):
-            self.say(f"With the sweep extra, jobs run side by side. {install_hint('sweep')}", "yellow")
+        if self.plan.search and self.plan.search["study_name"]:
+            self._say_labelled("study", self.plan.search["study_name"])
         if self.plan.search and "seed" in self.swept:
             self.say("The seed is searched too, so the best trial may be the luckiest.", "yellow")
         if self.live:
@@ -68,7 +68,7 @@ class Display:
         for job in self.sweep.jobs(len(self.jobs)):
             self.jobs.append(Job(job.number, job.name, job.overrides))
         for before in self.jobs:
-            if before.status in ("waiting", "running"):
+            if not before.has_stopped:
                 job = self.jobs[before.number] = self.sweep.job(before.number)
                 if job.status != before.status:
                     self._announce(job)
@@ -106,11 +106,15 @@ class Display:
         word = {"running": "started", "waiting": "requeued"}.get(job.status, job.status)
         line = Text.assemble((f"{word:<12}", STYLES[job.status]), job.name)
         if job.status == "failed":
-            output = self.sweep.output_file(job)
-            line.append(f"  {job.error}{f' See {shown(output)}' if output.exists() else ''}", "red")
+            line.append(f"  {job.error}", "red")
+            if (output := self.sweep.output_file(job)).exists():
+                line.append(f" See {shown(output)}", "red")
+        elif job.error:
+            line.append(f"  {job.error}", "yellow")
         elif job.status != "running" and (summary := self.sweep.run(job).read_summary()):
             steps, best = f"{summary['env_steps']:,}", score(summary["best_return"])
-            best += f"  test {score(summary['test_return'])}" if "test_return" in summary else ""
+            if "test_return" in summary:
+                best += f"  test {score(summary['test_return'])}"
             line.append(f"  best {best}  {steps} steps  {duration(summary['seconds'])}")
             tracker = TrackerConfig(**job.config.get("tracker", {}))
             if job.status == "finished" and lacks_rows(self.sweep.run(job), tracker):
@@ -123,13 +127,14 @@ class Display:
         if not ranked:
             return
         self.console.print()
+        self.say(f"The best trials, by {self.sweep.score_name()}:")
         for job in ranked[:BEST_TRIALS]:
             chosen = " ".join(_brief(each) for each in job.overrides if key_of(each) in self.swept)
             self.say(Text.assemble(f"{job.name}  ", (f"{score(scores[job.name]):>8}", "bold"), f"  {chosen}"))
         own = [override for override in ranked[0].overrides if not is_hydra_setting(override)]
         self.console.print()
         self.say("The best trial, which was picked on one seed. Confirm it by adding -m seed=1,2,3:")
-        self.say(shlex.join(["rltrain", *self.plan.flags, *own]), "bold")
+        self.say(command_line(["rltrain", *self.plan.flags, *own]), "bold")
 
     def _panel(self) -> RenderableType:
         running = [job for job in self.jobs if job.status == "running"]

@@ -11,8 +11,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
+from rltrain.base import locks
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.files import write_text
 from rltrain.config.checks import validate
@@ -51,6 +52,10 @@ class Job:
     def has_ended(self) -> bool:
         return self.status in ("finished", "failed")
 
+    @property
+    def has_stopped(self) -> bool:
+        return self.has_ended or self.status == "interrupted"
+
 
 class Sweep:
     def __init__(self, path: str | Path) -> None:
@@ -64,8 +69,9 @@ class Sweep:
         stem = f"{'search' if plan.search else 'sweep'}_{datetime.now():%Y-%m-%d_%H-%M-%S}"
         for number in itertools.count(1):
             sweep = cls(path or Path("runs", f"{stem}_{number}" if number > 1 else stem))
-            for job in jobs if path else ():
-                sweep.run(job).check_unused()
+            if path:
+                for job in jobs:
+                    sweep.run(job).check_unused()
             try:
                 sweep.records.mkdir(parents=True)
                 break
@@ -123,13 +129,23 @@ class Sweep:
                 folder.write_summary(summary | {"status": "failed", "error": error})
         self.mark(job, "failed", error)
 
+    def interrupt(self, job: Job, cause: str = "") -> None:
+        """For a job that was stopped from outside, perhaps before it could say so in its run's summary."""
+        folder = self.run(job)
+        with suppress(OSError):
+            if (summary := folder.read_summary()).get("status") == "running":
+                folder.write_summary(summary | {"status": "interrupted"})
+        self.mark(job, "interrupted", cause)
+
     def scores(self) -> dict[str, float]:
-        """What a search maximises, by the finished jobs' names: `test_return` if they all have it."""
-        summaries = {
-            job.name: self.run(job).read_summary() for job in self.jobs() if job.status == "finished"
-        }
-        key = "test_return" if all("test_return" in each for each in summaries.values()) else "best_return"
-        return {name: each[key] for name, each in summaries.items() if each.get(key) is not None}
+        """What a search maximises, by the finished jobs' names."""
+        key = self.score_name()
+        return {name: each[key] for name, each in self._summaries().items() if each.get(key) is not None}
+
+    def score_name(self) -> str:
+        """The held-out score, unless a job has none: scores of two kinds cannot be compared."""
+        tested = all("test_return" in each for each in self._summaries().values())
+        return "test_return" if tested else "best_return"
 
     def side_by_side(self) -> int:
         """How many jobs could run together, if the launcher had room."""
@@ -147,7 +163,7 @@ class Sweep:
     def locked(self) -> Iterator[None]:
         """Within it, a fault of the system, such as a full disk, becomes one line."""
         try:
-            with FileLock(self.records / "lock", timeout=0):
+            with locks.locked(self.records / "lock"):
                 yield
         except Timeout:
             raise ConfigError(f"Another process is running the sweep in {self.path}.") from None
@@ -169,6 +185,9 @@ class Sweep:
     def log(self, line: str) -> None:
         with suppress(OSError), self.log_file.open("a", encoding="utf-8", errors="replace") as file:
             file.write(f"{datetime.now():%Y-%m-%d %H:%M:%S}  {line}\n")
+
+    def _summaries(self) -> dict[str, dict[str, Any]]:
+        return {job.name: self.run(job).read_summary() for job in self.jobs() if job.status == "finished"}
 
     def _fault(self, error: OSError) -> RunError:
         return RunError(f"The sweep in {self.path} cannot go on: {error.strerror or error}.")

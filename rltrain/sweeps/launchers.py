@@ -3,6 +3,7 @@
 import copy
 import importlib.util
 import shutil
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,9 +15,7 @@ from rltrain.base.errors import ConfigError, install_hint
 Launcher = dict[str, Any]  # hydra.launcher
 SWEEP_DIR = "${hydra.sweep.dir}"
 LARGEST_ROUND, CLUSTER_ROUND = 8, 2  # trials that are chosen together learn nothing from each other
-LIBRARIES = {"basic": None, "joblib": "joblib", "local": "submitit", "slurm": "submitit"}
 NEEDS = {
-    "joblib": ("hydra/launcher=joblib", "hydra.launcher.n_jobs="),
     "submitit": ("hydra/launcher=slurm", "hydra/launcher=submitit"),
     "optuna": ("hydra/sweeper=optuna", "search="),
 }
@@ -42,11 +41,13 @@ def settings(composed: DictConfig) -> Launcher:
 
 
 def check(launcher: Launcher) -> None:
-    if kind(launcher) not in LIBRARIES:
+    if kind(launcher) not in ("basic", "joblib", "local", "slurm"):
         raise ConfigError("hydra/launcher must be basic, joblib, slurm, submitit_slurm or submitit_local.")
-    if (library := LIBRARIES[kind(launcher)]) and not is_installed(library):
+    if uses_submitit(launcher) and sys.platform == "win32":
+        raise ConfigError("Submitit does not work on Windows. hydra/launcher=joblib runs the jobs here.")
+    if uses_submitit(launcher) and not is_installed("submitit"):
         raise ConfigError(
-            f"This sweep needs hydra/launcher=basic, or the sweep extra. {install_hint('sweep')}"
+            f"This sweep needs hydra/launcher=joblib, or the sweep extra. {install_hint('sweep')}"
         )
     if launcher.get("n_jobs") == 0:
         raise ConfigError("hydra.launcher.n_jobs=0 must be 1 or more, or -1 for a job on each core.")
@@ -63,13 +64,13 @@ def kind(launcher: Launcher) -> str:
 
 
 def uses_submitit(launcher: Launcher) -> bool:
-    return LIBRARIES.get(kind(launcher)) == "submitit"
+    return kind(launcher) in ("local", "slurm")
 
 
 def at_once(launcher: Launcher, jobs: int) -> int:
     if kind(launcher) == "joblib":
         wanted = launcher.get("n_jobs", -1)
-        return min(jobs, wanted if wanted > 0 else max(1, _cores() + 1 + wanted))
+        return min(jobs, wanted if wanted > 0 else max(1, cores.available() + 1 + wanted))
     return 1 if kind(launcher) == "basic" else min(jobs, launcher.get("array_parallelism", jobs))
 
 
@@ -80,9 +81,4 @@ def round_size(launcher: Launcher) -> int:
 
 def cores_each(launcher: Launcher, jobs: int) -> int | None:
     """None where Slurm hands them out."""
-    return None if kind(launcher) == "slurm" else max(1, _cores() // at_once(launcher, jobs))
-
-
-def _cores() -> int:
-    """Joblib's count obeys a container's quota."""
-    return importlib.import_module("joblib").cpu_count() if is_installed("joblib") else cores.available()
+    return None if kind(launcher) == "slurm" else max(1, cores.available() // at_once(launcher, jobs))

@@ -1,5 +1,6 @@
 """From a command line to a sweep's folder, with every job checked before the first starts."""
 
+import uuid
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,10 @@ def create(arguments: Arguments) -> Sweep:
         Sweep(path).check_unused()
     jobs = _extremes(plan, arguments) if plan.search else _grid(plan, arguments)
     check_all(jobs, plan)
+    if plan.search and plan.search["storage"]:
+        from rltrain.sweeps import study
+
+        study.check_shared(plan)
     return Sweep.create(path, plan, [] if plan.search else jobs)
 
 
@@ -44,7 +49,7 @@ def first_job(arguments: Arguments) -> Arguments:
     # A config file may choose a launcher too, and that decides which of its keys exist.
     groups = [override for override in firsts if "." not in key_of(override) or "searchpath" in override]
     chosen = compose.compose(arguments.for_job(groups)).hydra.runtime.choices["hydra/launcher"]
-    if chosen == "basic" and "hydra/launcher=basic" not in firsts and launchers.is_installed("joblib"):
+    if chosen == "basic" and "hydra/launcher=basic" not in firsts:
         firsts.insert(0, "hydra/launcher=joblib")
     return arguments.for_job(firsts)
 
@@ -70,6 +75,8 @@ def _extremes(plan: Plan, arguments: Arguments) -> list[Job]:
     jobs = [make_job(number, "", row, arguments) for number, row in enumerate(space.extremes(plan.overrides))]
     if any(job.config["eval"]["episodes"] == 0 for job in jobs):
         raise ConfigError("A search needs evaluation: set eval.episodes to 1 or more.")
+    if len({job.config["eval"]["test_episodes"] == 0 for job in jobs}) > 1:
+        raise ConfigError("Some trials would have no held-out score: set eval.test_episodes to 1 or more.")
     if any(job.name for job in jobs):
         raise ConfigError("A search names its own folders, so hydra.sweep.subdir cannot be set.")
     return jobs
@@ -114,14 +121,17 @@ def _search(composed: DictConfig, plan: Plan) -> dict[str, Any] | None:
         raise ConfigError("A grid needs no Optuna: -m alone runs every combination.")
     if not any(map(is_swept, plan.overrides)):
         raise ConfigError(
-            "There is nothing to search. Add search=AGENT, or a range: 'agent.gamma=interval(0.9,0.999)'."
+            'There is nothing to search. Add search=AGENT, or a range: "agent.gamma=interval(0.9,0.999)".'
         )
     if sweeper["direction"] != "maximize":
         raise ConfigError("A search seeks the highest return, so hydra.sweeper.direction must be maximize.")
     if sweeper["n_jobs"] is None:
         sweeper["n_jobs"] = launchers.round_size(plan.launcher)
     check_search(sweeper)
-    return sweeper | {"params": None}
+    search_id = uuid.uuid4().hex[:8]  # tells this search's trials from others in the same storage
+    if sweeper["storage"] and not sweeper["study_name"]:
+        sweeper["study_name"] = f"rltrain-{search_id}"
+    return sweeper | {"params": None, "id": search_id}
 
 
 def check_search(search: dict[str, Any]) -> None:

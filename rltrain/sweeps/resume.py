@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Sequence
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
 
 from rltrain.base.errors import ConfigError, suggest
 from rltrain.config import changes, compose
 from rltrain.config.arguments import parse
 from rltrain.config.keys import as_typed, flatten_keys, parse_override
 from rltrain.config.schema import Config
+from rltrain.runs.folder import RunFolder
 from rltrain.sweeps import launchers
 from rltrain.sweeps.folder import Job, Plan, Sweep
 from rltrain.sweeps.jobs import blaming
@@ -25,13 +26,13 @@ def prepare(sweep: Sweep, overrides: Sequence[str]) -> None:
         raise ConfigError(
             f"{key_of(own[0])} cannot change within a search, whose trials must stay comparable."
         )
-    with ExitStack() as locks:
+    running = [sweep.run(job) for job in jobs if job.status == "running"]
+    with ThreadPoolExecutor(max(1, len(running))) as pool:  # together, since without flock each takes a while
+        list(pool.map(_check_idle, running))
+    if own:
         for job in jobs:
-            if job.status == "running" and sweep.run(job).path.is_dir():
-                locks.enter_context(sweep.run(job).locked())  # refuses one that still trains, as on a cluster
-    for job in jobs if own else ():
-        with blaming(job.name):
-            _change_job(sweep, job, own)
+            with blaming(job.name):
+                _change_job(sweep, job, own)
     sweep.write_plan(plan)
     for job in jobs:
         finished = sweep.run(job).read_summary().get("status") == "finished"
@@ -40,6 +41,13 @@ def prepare(sweep: Sweep, overrides: Sequence[str]) -> None:
             continue
         if own or not (finished and job.status == "finished"):
             sweep.mark(job, "waiting")
+
+
+def _check_idle(folder: RunFolder) -> None:
+    """Refuses a job that still trains, as it can on a cluster."""
+    if folder.path.is_dir():
+        with folder.locked():
+            pass
 
 
 def _change_job(sweep: Sweep, job: Job, overrides: list[str]) -> None:

@@ -10,14 +10,14 @@ from hydra.core.utils import env_override
 from rltrain.base.errors import Interrupted
 from rltrain.runs.signals import Stop
 from rltrain.sweeps import launchers
-from rltrain.sweeps.display import Display
+from rltrain.sweeps.display import SweepDisplay
 from rltrain.sweeps.folder import Job, Sweep
-from rltrain.sweeps.worker import POLL_SECONDS, Worker
+from rltrain.sweeps.worker import POLL_SECONDS, JobProcess
 
 
 def run(sweep: Sweep) -> int:
     """The exit code."""
-    plan, display, stop = sweep.plan(), Display(sweep), Stop()
+    plan, display, stop = sweep.plan(), SweepDisplay(sweep), Stop()
     # Without a safe path, a user's random.py would hide Python's from the processes that start here.
     with stop.listening(), sweep.permit() as permit, env_override({"PYTHONSAFEPATH": "1"}):
 
@@ -50,7 +50,7 @@ def run(sweep: Sweep) -> int:
 def _run_here(sweep: Sweep, may_continue: Callable[[], bool], jobs: list[Job]) -> None:
     launcher, together, waiting = sweep.plan().launcher, sweep.side_by_side(), list(jobs)
     at_once, cores = launchers.at_once(launcher, together), launchers.cores_each(launcher, together)
-    workers: list[Worker] = []
+    workers: list[JobProcess] = []
     try:
         while workers or waiting:
             if not may_continue():
@@ -58,7 +58,7 @@ def _run_here(sweep: Sweep, may_continue: Callable[[], bool], jobs: list[Job]) -
                 for worker in workers:
                     worker.stop()
             while waiting and len(workers) < at_once:
-                workers.append(Worker(sweep, waiting.pop(0), cores))
+                workers.append(JobProcess(sweep, waiting.pop(0), cores))
             wait([worker.process.sentinel for worker in workers], POLL_SECONDS)
             for worker in [worker for worker in workers if not worker.process.is_alive()]:
                 workers.remove(worker)

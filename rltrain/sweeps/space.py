@@ -7,6 +7,7 @@ from typing import Any
 from hydra.core.override_parser.types import IntervalSweep, RangeSweep, Transformer
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
+from numpy.random import SeedSequence
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.samplers import BaseSampler
 
@@ -37,12 +38,12 @@ def extremes(overrides: Sequence[str]) -> list[list[str]]:
     ]
 
 
-def sampler(settings: Mapping[str, Any], trials: int = 0) -> BaseSampler:
-    """For a study that has this many trials."""
+def sampler(settings: Mapping[str, Any], number: int = 0) -> BaseSampler:
+    """For the trial with this number, so that its values do not depend on where the search was cut."""
     given = {key.replace("n_ehvi", "n_ei"): value for key, value in settings.items() if value is not None}
     given["_target_"] = given["_target_"].replace("MOTPE", "TPE")  # the same, for one objective
-    if type(given.get("seed")) is int:
-        given["seed"] += trials  # or a resumed search would propose its first trials again
+    if type(given.get("seed")) is int and given["seed"] >= 0:
+        given["seed"] = int(SeedSequence([given["seed"], number]).generate_state(1)[0])
     try:
         with warnings.catch_warnings(action="ignore"):  # of settings that Optuna has deprecated
             return instantiate(given, _convert_="all")

@@ -19,16 +19,18 @@ from rltrain.runs.signals import STOPS
 from rltrain.sweeps.folder import Job, Sweep
 
 POLL_SECONDS = 0.2
+WINDOWS_CTRL_C = 0xC000013A  # the exit code of a process that Ctrl-C or Ctrl-Break reached as it started
 LONGEST_ERROR = 1000  # characters; the pipe must hold them, since it is read after the process has ended
 
 
-class Worker:
+class JobProcess:
     def __init__(self, sweep: Sweep, job: Job, cores: int | None) -> None:
         self.sweep, self.job = sweep, job
         sweep.run(job).path.mkdir(parents=True, exist_ok=True)
         sweep.output_file(job).touch()
         sweep.mark(job, "running")
-        # Not a plain fork: this process has built every job's env, and may hold threads or a GPU.
+        # Not a plain fork: this process has built every job's env, and may hold threads or have started CUDA.
+        # The fork server is a new interpreter, which only imports.
         context: Any = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
         context.set_forkserver_preload(["rltrain.sweeps.preload"])
         stop_reader, self.stop_writer = context.Pipe(duplex=False)
@@ -65,7 +67,7 @@ def record_exit(sweep: Sweep, job: Job, code: int, error: str = "") -> None:
     if code == 0 and sweep.run(job).read_summary().get("status") == "finished":
         job.changes = []
         sweep.mark(job, "finished")
-    elif code - 128 in STOPS or -code in STOPS:
+    elif code - 128 in STOPS or -code in STOPS or code == WINDOWS_CTRL_C:
         sweep.mark(job, "interrupted")
     elif code >= 0:
         sweep.fail(job, error or f"Its process ended with exit code {code}.")

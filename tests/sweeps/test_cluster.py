@@ -1,10 +1,14 @@
 import os
+import re
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from rltrain.sweeps import cluster
+from rltrain.config.arguments import parse
+from rltrain.sweeps import cluster, launchers, plan
+from rltrain.sweeps.folder import Job
 from tests.support import TINY, train, words
 from tests.sweeps.common import TROUBLE, assert_same_run
 
@@ -19,7 +23,10 @@ def slurm(workdir, monkeypatch):
             (workdir / name).chmod(0o755)
 
     monkeypatch.setenv("PATH", f"{workdir}{os.pathsep}{os.environ['PATH']}")
-    install(srun="", squeue="", scancel="")
+    monkeypatch.setattr(cluster, "SLURM_POLL_SECONDS", 0)
+    monkeypatch.setattr(cluster, "SQUEUE_SECONDS", 0)
+    install(srun="", squeue="", scontrol="exit 1", sacct="exit 1", scancel='echo "$@" >> cancelled')
+    install(sbatch='cat "$1" >> script; echo Submitted batch job $((6 + $(grep -c ^#! script)))')
     return install
 
 
@@ -45,35 +52,98 @@ def test_the_shipped_config_asks_slurm_for_a_warning_and_a_refusal_is_shown(comm
         assert f"#SBATCH --{flag}\n" in script
 
 
+def slurm_sweep(*overrides):
+    return plan.create(parse(words("-m hydra/launcher=slurm env=pendulum", TINY, *overrides)))
+
+
+def answers(*replies):
+    """A script that gives each reply in turn, and then keeps to the last."""
+    cases = "".join(f"{number}) {reply};;\n" for number, reply in enumerate(replies, 1))
+    return f"echo >> asked; case $(grep -c '' asked) in\n{cases}*) {replies[-1]};;\nesac"
+
+
 @pytest.mark.parametrize(
-    ("state", "queued", "ended"),
+    ("sacct", "status", "cause"),
     [
-        *((state, "", False) for state in ("PENDING", "RUNNING", "SUSPENDED", "REQUEUED", "RESIZING", "")),
-        *((state, "", True) for state in ("PREEMPTED", "TIMEOUT", "OUT_OF_MEMORY", "CANCELLED by 1000")),
-        *((state, "7_1", False) for state in ("PREEMPTED", "NODE_FAIL")),
-        ("PREEMPTED", "7_10", True),
+        ("echo 'JobID|State\n7|PREEMPTED'", "interrupted", "ended as PREEMPTED."),
+        ("echo 'JobID|State\n7|CANCELLED by 1000'", "interrupted", "ended as CANCELLED."),
+        ("echo 'JobID|State\n7|NODE_FAIL'", "interrupted", "ended as NODE_FAIL."),
+        ("echo 'JobID|State\n7|OUT_OF_MEMORY'", "failed", "ended as OUT_OF_MEMORY. See"),
+        ("echo 'JobID|State\n7|FAILED'", "failed", "ended as FAILED. See"),
+        ("echo 'JobID|State\n7|PENDING'", "interrupted", "has left the queue."),  # cancelled while queued
+        ("exit 1", "interrupted", "has left the queue."),  # no accounting
     ],
 )
-def test_a_job_has_ended_once_slurm_says_so_and_has_not_requeued_it(slurm, state, queued, ended):
-    slurm(sacct=f"echo 'JobID|State|NodeList\n7_0|RUNNING|a\n7_1|{state}|a'", squeue=f"echo {queued}")
-    assert cluster.slurm_ended(["7_0", "7_1"]) == ({"7_1": state} if ended else {})
+def test_a_job_has_ended_once_squeue_answers_without_it(slurm, workdir, sacct, status, cause):
+    listed, timed_out, gone = "echo 7", "exit 1", "echo 70"
+    slurm(sacct=sacct, squeue=answers(listed, timed_out, timed_out, gone, listed, gone, gone))
+    sweep = slurm_sweep()
+    sweep.run(sweep.job(0)).path.mkdir()
+    sweep.run(sweep.job(0)).write_summary({"status": "running"})
+    cluster.run(sweep, workdir / "permit", lambda: True, sweep.jobs())
+    assert Path("asked").read_text().count("\n") == 7
+    assert sweep.job(0).status == sweep.run(sweep.job(0)).read_summary()["status"] == status
+    assert f"Cluster job 7 {cause}" in sweep.job(0).error
 
 
-def test_a_suspended_job_is_followed_until_it_is_preempted_for_good(command, slurm, monkeypatch):
-    monkeypatch.setattr(cluster, "SLURM_POLL_SECONDS", 0.01)
-    slurm(
-        sbatch='cp "$1" script; echo Submitted batch job 7',
-        sacct="echo >> asked; [ $(wc -l < asked) -lt 3 ] && state=SUSPENDED || state=PREEMPTED\n"
-        'echo "JobID|State|NodeList\n7|$state|a"',
-    )
+def test_ctrl_c_cancels_a_job_that_a_preemption_put_back_into_the_queue(slurm, workdir):
+    slurm(squeue="grep -qx -e '--state=PENDING 7' cancelled || echo 7_0 7_1")
+    sweep = slurm_sweep("seed=0,1")
+    sweep.mark(sweep.job(0), "running")  # as it was when it was killed
+    cluster.run(sweep, workdir / "permit", lambda: False, sweep.jobs())
+    assert [job.status for job in sweep.jobs()] == ["interrupted", "waiting"]
+
+
+def test_a_preempted_trial_is_resumed(command, slurm):
+    slurm(sacct="echo 'JobID|State\n7|PREEMPTED'")
+    search = "-m hydra/sweeper=optuna agent.tau=0.1,0.2 hydra.sweeper.n_trials=1 hydra.sweep.dir=sweep"
     settings = ["+hydra.launcher.additional_parameters.nice=5", "hydra.launcher.setup=['module load x']"]
-    code, out, _ = command(
-        *words("-m hydra/launcher=slurm env=pendulum hydra.sweep.dir=sweep", TINY), *settings
-    )
-    assert code == 1 and "job 7 ended as PREEMPTED" in out and "0 of 1 finished, 1 failed." in out
+    code, out, _ = command(*words(search, "hydra/launcher=slurm env=pendulum", TINY), *settings)
+    assert code == 1 and "job 7 ended as PREEMPTED" in out and "0 of 1 finished, 1 interrupted." in out
+    assert "rltrain resume sweep\n" in out
     script = Path("script").read_text()
     assert "#SBATCH --nice=5\n" in script and "\nmodule load x\n" in script
     assert f"--output={Path.cwd()}/sweep/.submitit/%j/" in script
+    code, out, _ = command("resume", "sweep", "hydra/launcher=basic")
+    assert code == 0 and "1 of 1 finished." in out
+
+
+@pytest.mark.parametrize(
+    ("scontrol", "jobs", "arrays"),
+    [
+        ("exit 1", 1003, ["0-1000%64", "0-1%2"]),
+        ("echo 'MaxArraySize      = 3'", 8, ["0-2%3", "0-2%3", "0-1%2"]),
+        ("echo 'MaxArraySize = 9\nSchedulerParameters = defer,max_array_tasks=4'", 6, ["0-3%4", "0-1%2"]),
+    ],
+)
+def test_more_jobs_than_an_array_holds_become_arrays_in_a_row(slurm, workdir, scontrol, jobs, arrays):
+    slurm(scontrol=scontrol)
+    handles = cluster._submit(slurm_sweep(), workdir / "permit", [Job(n, "", []) for n in range(jobs)])
+    assert [handle.submission().args for handle in handles] == [(n,) for n in range(jobs)]
+    script = Path("script").read_text()
+    assert re.findall("--array=(.*)", script) == arrays
+    assert re.findall("--dependency=(.*)", script) == ["afterany:7", "afterany:8"][: len(arrays) - 1]
+
+
+@pytest.mark.parametrize(
+    ("setting", "flag"),
+    [
+        ("", "mem=8GB"),
+        ("hydra.launcher.mem_per_cpu=4G", "mem-per-cpu=4G"),
+        ("hydra.launcher.mem_per_gpu=4G", "mem-per-gpu=4G"),
+        ("+hydra.launcher.additional_parameters.mem-per-cpu=4G", "mem-per-cpu=4G"),
+    ],
+)
+def test_memory_is_asked_for_in_one_way(slurm, workdir, setting, flag):
+    sweep = slurm_sweep(setting)
+    cluster._submit(sweep, workdir / "permit", sweep.jobs())
+    assert re.findall("--(mem.*)", Path("script").read_text()) == [flag]
+
+
+def test_submitit_is_refused_on_windows(command, workdir, monkeypatch):
+    monkeypatch.setattr(launchers, "sys", SimpleNamespace(platform="win32"))
+    code, _, err = command("-m", "hydra/launcher=submitit_local")
+    assert code == 2 and "does not work on Windows" in err and not list(workdir.iterdir())
 
 
 def test_slurm_is_refused_where_there_is_none(command, monkeypatch):

@@ -6,10 +6,13 @@ from pathlib import Path
 
 import optuna
 import pytest
+from omegaconf import OmegaConf
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
+from rltrain.base.errors import ConfigError
 from rltrain.config.arguments import CONF, parse
-from rltrain.sweeps import plan, space
+from rltrain.sweeps import plan, search, space, worker
+from rltrain.sweeps.folder import Sweep
 from rltrain.sweeps.resume import prepare
 from tests.support import TINY, summary_of, words
 from tests.sweeps.common import TROUBLE, assert_same_run, setting
@@ -125,6 +128,7 @@ def test_each_learning_agent_has_a_space_whose_every_end_builds(workdir, agent):
         ("-m hydra/sweeper=optuna agent.gamma=interval(0.9,1.1)", "agent.gamma=1.1 must be"),
         ("-m hydra/sweeper=optuna agent.gamma=0.9,1 eval.episodes=0", "needs evaluation"),
         ("-m hydra/sweeper=optuna agent.tau=tag(log,interval(0,1))", "Cannot search agent.tau="),
+        ("-m hydra/sweeper=optuna eval.test_episodes=0,5", "no held-out score"),
         ("-m search=ddpg hydra.sweeper.max_failure_rate=2", "from 0 to 1"),
         ("-m search=ddpg +hydra.sweeper.sampler.sede=1", "Cannot make hydra.sweeper.sampler"),
         ("-m search=ddpg hydra/sweeper/sampler=grid", "A grid needs no Optuna"),
@@ -145,3 +149,114 @@ def test_a_search_maximises_the_test_return_once_every_trial_has_one(workdir):
     assert list(sweep.scores().values()) == [9, 5]
     sweep.run(job).write_summary({"best_return": 5, "test_return": 4})
     assert list(sweep.scores().values()) == [2, 4]
+
+
+SHARED = "hydra.sweeper.storage=sqlite:///shared.db"
+
+
+def planned(*overrides):
+    return plan.create(parse(words("-m hydra/sweeper=optuna agent=ddpg env=pendulum", TINY, *overrides)))
+
+
+def tau_of(job):
+    return job.config["agent"]["tau"]
+
+
+def run_search(sweep, score=tau_of):
+    """With the real Optuna, and a score in place of training."""
+
+    def launch(jobs):
+        for job in jobs:
+            sweep.run(job).path.mkdir()
+            sweep.run(job).write_summary({"status": "finished", "best_return": score(job)})
+            sweep.mark(job, "finished")
+
+    launch([job for job in sweep.jobs() if job.status == "waiting"])
+    search.run(sweep, launch, lambda: True)
+    return [tau_of(job) for job in sweep.jobs()]
+
+
+@pytest.mark.parametrize(
+    "sampler",
+    [
+        "hydra.sweeper.sampler.n_startup_trials=1",
+        "hydra/sweeper/sampler=cmaes",
+        "hydra/sweeper/sampler=nsgaii hydra.sweeper.sampler.population_size=2",
+    ],
+)
+def test_a_seeded_search_has_the_same_trials_wherever_it_was_cut(workdir, monkeypatch, sampler):
+    seeded = f"agent.tau=interval(0.1,0.9) {sampler} hydra.sweeper.sampler.seed=1 hydra.sweeper.n_jobs=2"
+    unbroken = run_search(planned(seeded, "hydra.sweeper.n_trials=6"))
+    assert len(set(unbroken)) > 2
+
+    sweep = planned(seeded, "hydra.sweeper.n_trials=3")  # in the middle of a round
+    run_search(sweep)
+    prepare(sweep, ["hydra.sweeper.n_trials=6"])
+    write = Sweep.write
+
+    def killed(sweep, job):  # once the study has the last trial, and the folder does not
+        if job.number == 5:
+            raise SystemExit
+        write(sweep, job)
+
+    with monkeypatch.context() as patched, pytest.raises(SystemExit):
+        patched.setattr(Sweep, "write", killed)
+        run_search(sweep)
+    assert run_search(sweep) == unbroken
+    trials = optuna.load_study(study_name="rltrain", storage=f"sqlite:///{sweep.path}/study.db").trials
+    assert [trial.value for trial in trials] == unbroken
+
+
+def test_by_default_a_trials_score_is_held_out(workdir):
+    arguments = [word for word in words(TINY) if "test_episodes" not in word]
+    arguments += words("-m hydra/sweeper=optuna agent=ddpg env=pendulum agent.tau=0.1,0.2")
+    sweep = plan.create(parse([*arguments, "hydra.sweeper.n_trials=1"]))
+
+    def launch(jobs):
+        worker.train(sweep, jobs[0], cores=1)
+        worker.record_exit(sweep, jobs[0], 0)
+
+    search.run(sweep, launch, lambda: True)
+    (trial,) = optuna.load_study(study_name="rltrain", storage=f"sqlite:///{sweep.path}/study.db").trials
+    summary = summary_of(sweep.path / "trial=000")
+    assert trial.value == summary["test_return"] != summary["best_return"]
+
+
+def test_two_searches_on_one_storage_stay_apart(workdir):
+    settings = f"agent.tau=interval(0.1,0.9) hydra.sweeper.n_trials=1 {SHARED}"
+    for env, score in (("pendulum", 9.0), ("MountainCarContinuous-v0", -1.0)):
+        sweep = planned(settings, f"env={env}")
+        (tau,) = run_search(sweep, lambda job, score=score: score)
+        best = OmegaConf.load(sweep.path / "optimization_results.yaml")
+        assert (best.best_params, best.best_value) == ({"agent.tau": tau}, score)
+    studies = optuna.get_all_study_summaries("sqlite:///shared.db")
+    assert sorted((study.n_trials, study.best_trial.value) for study in studies) == [(1, -1), (1, 9)]
+
+
+def test_searches_that_name_one_study_close_and_report_only_their_own_trials(workdir):
+    settings = f"agent.tau=choice(0.5) hydra.sweeper.n_trials=1 {SHARED} hydra.sweeper.study_name=ours"
+    first, second = planned(settings), planned(settings)
+    search.run(first, lambda jobs: None, lambda: True)  # its trial still runs
+    run_search(second, lambda job: 9.0)
+    study = optuna.load_study(study_name="ours", storage="sqlite:///shared.db")
+    assert [trial.value for trial in study.trials] == [None, 9]
+    run_search(first, lambda job: 1.0)
+    assert [trial.value for trial in study.trials] == [1, 9]
+    assert OmegaConf.load(first.path / "optimization_results.yaml").best_value == 1
+
+
+@pytest.mark.parametrize(
+    ("ours", "message"),
+    [
+        ("hydra.sweeper.study_name=minimises", "seeks the highest return, and the study minimises does not"),
+        ("env=MountainCarContinuous-v0", "holds a search whose fixed settings differ"),
+        ("agent.tau=0.3,0.4", "other kinds of values for agent.tau"),
+    ],
+)
+def test_a_study_that_does_not_suit_the_search_is_refused(workdir, ours, message):
+    settings = f"agent.tau=0.1,0.2 hydra.sweeper.n_trials=1 {SHARED} hydra.sweeper.study_name=theirs"
+    run_search(planned(settings))
+    optuna.create_study(storage="sqlite:///shared.db", study_name="minimises")
+    with pytest.raises(ConfigError, match=message):
+        planned(settings, ours, "hydra.sweep.dir=refused")
+    assert not Path("refused").exists()

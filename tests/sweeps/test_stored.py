@@ -1,9 +1,8 @@
-"""A search that release 1d8088a began with Optuna 2.10: one trial finished, one interrupted, one to come.
+"""Sweeps that releases began: one job finished, one interrupted, one to come.
 
-Its space has every kind of distribution. A plain sweep's files differ only in having no study.
+The search is from 1d8088a, with Optuna 2.10, and its space has every kind of distribution.
 """
 
-import json
 import shutil
 from pathlib import Path
 
@@ -12,8 +11,10 @@ import pytest
 from omegaconf import OmegaConf
 
 from tests.support import summary_of
+from tests.sweeps.common import setting
 
 STORED = Path(__file__).parents[1] / "stored/search-1d8088a"
+GRID = STORED.with_name("sweep-2162120")
 
 
 @pytest.fixture
@@ -45,10 +46,13 @@ def test_a_stored_search_keeps_its_finished_trial_and_runs_the_rest(command, fol
     assert OmegaConf.load(folder / "optimization_results.yaml").best_value == max(t.value for t in trials)
 
 
-def test_a_stored_sweep_goes_on(command, folder):
-    plan = folder / "sweep.json"
-    plan.write_text(json.dumps(json.loads(plan.read_text()) | {"search": None}))
-    code, out, _ = command("resume", folder)
-    assert code == 0 and "2 of 2 finished." in out
-    assert contents(folder / "trial=000") == contents(STORED / "trial=000")
-    assert "Resuming at step 8" in (folder / "trial=001/train.log").read_text()
+def test_a_stored_grid_keeps_its_finished_job_and_runs_the_rest(command, workdir):
+    folder = shutil.copytree(GRID, workdir / "old")
+    code, out, err = command("resume", folder)
+    assert (code, err) == (0, "") and "3 of 3 finished." in out
+    assert contents(folder / "seed=0") == contents(GRID / "seed=0")
+    assert "Resuming at step 8" in (folder / "seed=1/train.log").read_text()
+    for seed in range(3):
+        run = folder / f"seed={seed}"
+        assert (summary_of(run)["seed"], summary_of(run)["env_steps"]) == (seed, 16)
+        assert (setting(run, "agent.name"), setting(run, "agent.hidden")) == ("ddpg", [2])

@@ -7,11 +7,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-import joblib
 import pytest
 from rich.console import Console
 
-from rltrain.base import memory
+from rltrain.base import cores, memory
 from rltrain.config.arguments import parse
 from rltrain.sweeps import display, launchers, plan, worker
 from rltrain.sweeps.folder import Sweep
@@ -49,7 +48,7 @@ def test_failures_show_at_once_and_the_rest_finish(command, workdir):
     assert "chatter" not in out and "\x1b" not in out
     assert "IQM" in out and "3 of 6 finished, 3 failed." in out
     assert re.search(r"env=Unborn: failed at step 0 of 96\. .*no licence", out)
-    assert setting(sweep / "env=Patient", "device.threads") == max(1, joblib.cpu_count() // 2)
+    assert setting(sweep / "env=Patient", "device.threads") == max(1, cores.available() // 2)
 
 
 def test_ctrl_c_saves_every_job_and_resume_finishes_them_from_anywhere(command, workdir, monkeypatch):
@@ -85,15 +84,23 @@ def test_ctrl_c_saves_every_job_and_resume_finishes_them_from_anywhere(command, 
         assert_same_run(moved / f"env.kwargs.tag={tag}", alone)
 
 
-def test_without_the_extra_jobs_take_turns_and_leave_nothing_to_the_next(command, workdir, monkeypatch):
+def test_without_the_extra_a_sweep_uses_every_core(command, workdir, monkeypatch):
     monkeypatch.setattr(launchers, "is_installed", lambda library: False)
-    for needy in ("search=ddpg", "hydra/launcher=slurm", "hydra.launcher.n_jobs=2"):
+    for needy in ("search=ddpg", "hydra/launcher=slurm"):
         code, _, err = command("-m", needy)
         assert code == 2 and f"{needy} needs the sweep extra" in err
+    monkeypatch.setitem(sys.modules, "joblib", None)
+    monkeypatch.setattr(cores, "available", lambda: 3)
+    sweep = plan.create(parse(words("-m env=pendulum seed=0,1,2,3", TINY)))
+    assert launchers.at_once(sweep.plan().launcher, 4) == 3
 
-    arguments = words(f"-m env.kwargs.tag=0,1 {TINY} train.epochs=1 hydra.sweep.dir=sweep")
+
+def test_jobs_that_take_turns_leave_nothing_to_the_next(command, workdir):
+    arguments = words(
+        "-m hydra/launcher=basic env.kwargs.tag=0,1", TINY, "train.epochs=1 hydra.sweep.dir=sweep"
+    )
     code, out, _ = command(f"env={TROUBLE}:Leaky", *arguments)
-    assert code == 0 and "1 at a time" in out and 'pip install ".[sweep]"' in out
+    assert code == 0 and "1 at a time" in out
     code, _, err = command("resume", "sweep", "agent.hidden=[4]")
     assert code == 2 and "agent.hidden cannot change" in err
     assert_same_run(workdir / "sweep/env.kwargs.tag=0", workdir / "sweep/env.kwargs.tag=1")
@@ -101,7 +108,7 @@ def test_without_the_extra_jobs_take_turns_and_leave_nothing_to_the_next(command
     code, _, err = command(f"env={TROUBLE}:Leaky", *arguments)
     assert code == 2 and "already holds a sweep" in err
     record = workdir / "sweep/sweep.json"
-    record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 2}))
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 99}))
     code, _, err = command("resume", "sweep")
     assert code == 2 and "newer rltrain" in err
 
@@ -211,7 +218,7 @@ def test_the_live_table_fits_a_narrow_terminal(workdir, monkeypatch):
     console = Console(force_terminal=True, color_system=None, width=60, record=True, _environ={})
     monkeypatch.setattr(display, "make_console", lambda: console)
     monkeypatch.delenv("NO_COLOR", raising=False)
-    table, (first, second, _) = display.Display(sweep), sweep.jobs()
+    table, (first, second, _) = display.SweepDisplay(sweep), sweep.jobs()
     sweep.run(first).path.mkdir()
     sweep.run(first).write_summary({"env_steps": 150_000, "total_steps": 300_000, "best_return": -123.45})
     sweep.mark(first, "running")
@@ -242,11 +249,11 @@ def test_folder_names_are_readable_and_distinct():
 
 
 @pytest.mark.parametrize(
-    ("n_jobs", "jobs", "cores"), [(-1, 3, 5), (-1, 40, 1), (4, 40, 4), (32, 40, 1), (-1, 1, 16)]
+    ("n_jobs", "jobs", "each"), [(-1, 3, 5), (-1, 40, 1), (4, 40, 4), (32, 40, 1), (-1, 1, 16)]
 )
-def test_jobs_share_out_the_cores(monkeypatch, n_jobs, jobs, cores):
-    monkeypatch.setattr(joblib, "cpu_count", lambda: 16)
-    assert launchers.cores_each({"_target_": "plugin.JoblibLauncher", "n_jobs": n_jobs}, jobs) == cores
+def test_jobs_share_out_the_cores(monkeypatch, n_jobs, jobs, each):
+    monkeypatch.setattr(cores, "available", lambda: 16)
+    assert launchers.cores_each({"_target_": "plugin.JoblibLauncher", "n_jobs": n_jobs}, jobs) == each
 
 
 @pytest.mark.parametrize(
