@@ -1,6 +1,7 @@
 # Pass further arguments with ARGS, as in: make train ARGS="seed=1"
 PYTHON ?= python3
 BIN := .venv/bin
+SCRATCH ?= /tmp/rltrain-platforms
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check -c constraints.txt
 
 # Stamps: each is as old as its last install, so a repeat installs nothing.
@@ -8,7 +9,7 @@ CORE := .venv/core.stamp
 ALL := .venv/all.stamp
 RLTOOLS := .venv/rltools.stamp
 
-.PHONY: train install test lint bench scoreboard scoreboard-auto
+.PHONY: train install test lint bench scoreboard scoreboard-auto check-slurm check-wine check-arm
 
 train: $(CORE)
 	$(BIN)/rltrain agent=ddpg env=walker $(ARGS)
@@ -26,13 +27,17 @@ lint: $(ALL)
 	$(BIN)/lint-imports --no-cache
 
 bench: $(ALL) $(RLTOOLS)
-	$(BIN)/python scripts/benchmark.py $(ARGS)
+	$(BIN)/python scripts/speed/benchmark.py $(ARGS)
 
 scoreboard: $(ALL)
-	$(BIN)/python scripts/scoreboard.py $(ARGS)
+	$(BIN)/python scripts/scores/scoreboard.py $(ARGS)
 
 scoreboard-auto: $(ALL)
-	$(BIN)/python scripts/scoreboard_auto.py $(ARGS)
+	$(BIN)/python scripts/scores/scoreboard_auto.py $(ARGS)
+
+# Other platforms, from a Debian 12 machine. $(SCRATCH) keeps the downloads.
+check-slurm check-wine check-arm: check-%: $(ALL)
+	PYTHON=$(BIN)/python scripts/platforms/$*.sh $(SCRATCH)/$* $(ARGS)
 
 # pip, not python: a venv that failed half-way (Debian without python3-venv) already has python.
 $(BIN)/pip:

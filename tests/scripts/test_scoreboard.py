@@ -8,7 +8,7 @@ from tests.support import TINY
 
 @pytest.fixture
 def board(workdir, monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "scripts")
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "scripts/scores")
     import scoreboard
 
     return scoreboard

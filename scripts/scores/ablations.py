@@ -34,7 +34,7 @@ class OtherUnits(gym.wrappers.TransformObservation[Any, Any, Any]):
         super().__init__(env, lambda obs: unit * (obs + 100.0), space)
 
 
-UNITS = "env.wrappers=[./scripts/ablations.py:OtherUnits]"
+UNITS = "env.wrappers=[./scripts/scores/ablations.py:OtherUnits]"
 CHANGES = {
     "bursts": Change("noise.after=1000000", "MountainCarContinuous", 25_000),
     "random_steps": Change("train.random_steps=0", "HalfCheetah", 25_000),
@@ -67,7 +67,7 @@ def line(name: str, seeds: int, runs: Path) -> str:
     change, changed = CHANGES[name], []
     wholes = sorted(summary.parent for summary in runs.glob(f"auto_{change.task}/*/summary.json"))
     if not wholes:
-        sys.exit(f"Run scripts/scoreboard_auto.py {change.task} first.")
+        sys.exit(f"Run scripts/scores/scoreboard_auto.py {change.task} first.")
     usual = [number(score(whole, change.steps)) for whole in wholes]
     arguments = f"{arguments_for(TUNED_ON[change.task].env, change.steps)} {QUICK} {change.overrides}"
     for whole in wholes[:seeds]:

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-from scoreboard_rows import FIRST_EPISODE_SEED, ROWS
 
 MAIN_JOB = [sys.executable, "-m", "rltrain", "agent=ddpg", "env=walker"]
 SEEDS = range(301, 311)  # apart from those of tuning and of the scoreboard
+FIRST_EPISODE_SEED, SCORED_ON = 1_000_000, ["env.id=BipedalWalker-v3"]  # as on the scoreboard
 EPOCH = 10_000  # env steps
 
 
@@ -47,7 +47,7 @@ def start(root: Path) -> None:
     cold, warm = (seconds_of(root / name, short, NUMBA_CACHE_DIR=cache) for name in ("cold", "warm"))
     began = time.time()
     printed = subprocess.check_output(
-        command(root / "first", "env.wrappers=[benchmark_run.Stopwatch]"),
+        command(root / "first", "env.wrappers=[whole_runs.Stopwatch]"),
         cwd=Path(__file__).parent,
         env=os.environ | {"NUMBA_CACHE_DIR": cache},
     )
@@ -65,7 +65,7 @@ def walk(root: Path) -> None:
         folder = root / str(seed)
         seconds = seconds_of(folder, f"train.target_return=303 seed={seed}")
         summary = RunFolder.existing(folder).read_summary()
-        with open_player(folder, "best", ROWS["ddpg_walker"].scored_on) as policy:
+        with open_player(folder, "best", SCORED_ON) as policy:
             episodes = policy.play(range(FIRST_EPISODE_SEED, FIRST_EPISODE_SEED + 100))
             score = statistics.fmean(episode.score for episode in episodes)
         shares = " | ".join(f"{summary[key] / seconds:.1%}" for key in ("eval_seconds", "save_seconds"))

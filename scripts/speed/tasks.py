@@ -1,7 +1,7 @@
 """What memory and hindsight cost, in CPU time on one thread.
 
-python scripts/benchmark_tasks.py memory   # recurrent PPO's steps a second, against sb3-contrib's
-python scripts/benchmark_tasks.py goals    # updates a second, without and with relabelling
+python scripts/speed/tasks.py memory   # recurrent PPO's steps a second, against sb3-contrib's
+python scripts/speed/tasks.py goals    # updates a second, without and with relabelling
 """
 
 import sys
@@ -11,7 +11,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch
-from benchmark_spaces import Turn, compare, loop_of, ours
+from spaces import Turn, compare, loop_of, ours
 
 ENVS, STEPS, BATCH, PASSES = 8, 128, 256, 10
 

@@ -17,7 +17,7 @@ from rltrain.config.arguments import parse
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.scoring import open_player
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 HEADER = (
     "| `rltrain` with | median | each seed ± its episodes' deviation "
     "| episodes | steps | seconds | published |\n"

@@ -1,6 +1,6 @@
 """Tunes two ordering rules on env=stock, and scores them beside trained runs on the same unseen episodes.
 
-python scripts/stock.py [RUN ...]
+python scripts/scores/stock.py [RUN ...]
 """
 
 import itertools

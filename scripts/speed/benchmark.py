@@ -10,12 +10,12 @@ import tempfile
 import time
 from pathlib import Path
 
-import benchmark_run
-import benchmark_update
-from benchmark_work import WIDE, WORK
+import updates
+import whole_runs
+from workloads import WIDE, WORK
 
 TRAINERS = {"rltrain": "rltrain, steps/s", "sb3": "SB3", "sbx": "SBX", "rltools": "RLtools"}
-RLTOOLS = Path(__file__).resolve().parents[1] / ".venv" / "rltools"  # its MKL clashes with PyTorch's
+RLTOOLS = Path(__file__).resolve().parents[2] / ".venv" / "rltools"  # its MKL clashes with PyTorch's
 
 
 def measure(trainer: str, row: str, threads: int) -> tuple[list[float], float]:
@@ -24,7 +24,7 @@ def measure(trainer: str, row: str, threads: int) -> tuple[list[float], float]:
     python, environment = sys.executable, dict(os.environ)
     if trainer == "rltools":
         python, environment["LD_LIBRARY_PATH"] = str(RLTOOLS / "bin" / "python"), str(RLTOOLS / "lib")
-    command = [python, str(Path(__file__).with_name("benchmark_work.py")), trainer, row, str(threads)]
+    command = [python, str(Path(__file__).with_name("workloads.py")), trainer, row, str(threads)]
     began = time.time()
     done = subprocess.run(
         command,
@@ -101,15 +101,15 @@ def main() -> None:
     if "options" in wanted:
         wide_options(arguments.rounds)
     if "update" in wanted:
-        benchmark_update.report()
+        updates.report()
     for row in ("memory", "goals"):
         if row in wanted:
-            subprocess.run([sys.executable, Path(__file__).with_name("benchmark_tasks.py"), row], check=True)
+            subprocess.run([sys.executable, Path(__file__).with_name("tasks.py"), row], check=True)
     if "gpu" in wanted:
-        benchmark_update.report_gpu()
+        updates.report_gpu()
     if "start" in wanted:
         with tempfile.TemporaryDirectory() as folder:
-            benchmark_run.start(Path(folder))
+            whole_runs.start(Path(folder))
 
 
 if __name__ == "__main__":

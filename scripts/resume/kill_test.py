@@ -1,6 +1,6 @@
 """Kill a short walker run with SIGKILL again and again, resume it, and compare it with an unbroken run.
 
-    python scripts/kill_test.py [--kills 50] [--seed 0] [key=value ...]
+    python scripts/resume/kill_test.py [--kills 50] [--seed 0] [key=value ...]
 
 Each attempt is forked from this process, which has the imports and kernels loaded. Needs Linux.
 """

@@ -1,21 +1,15 @@
-"""Single updates: the engine against eager PyTorch, and against the first release's hand-derived kernels.
-
-Each side runs in a process of its own, and they take turns. The release comes out of this clone's history.
-"""
+"""Single updates: the engine against eager PyTorch. They take turns, in a process that times them."""
 
 import json
-import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-RELEASE = "1d8088a"
 HERE = Path(__file__).resolve().parent
 WALKER, DDPG = "env=BipedalWalker-v3", "agent=ddpg env=BipedalWalker-v3 agent.actor_every=1 buffer=uniform"
 WIDE = f"{DDPG} agent.hidden=[256,256] agent.batch_size=256"
@@ -31,7 +25,7 @@ SHIPPED = {
     "agent.hidden=[128,128] agent.batch_size=256",
     "DDPG 256-256, batch 256": WIDE,
 }
-OWN = f"{HERE / 'benchmark_parts.py'}"
+OWN = f"{HERE / 'own_parts.py'}"
 USERS = {
     "DDPG with one more metric": f"agent=ddpg env=pendulum agent._target_={OWN}:Measured",
     "DDPG with GELU": "agent=ddpg env=pendulum agent.activation=gelu",
@@ -50,16 +44,11 @@ def serve() -> None:
     """For each line of overrides that it reads, prints the seconds of an update and of its setup."""
     import torch
 
+    from rltrain.base.spec import Progress
     from rltrain.config import compose
     from rltrain.config.arguments import parse
+    from rltrain.training import registry
 
-    is_release = "release" in sys.argv
-    registry = __import__(
-        "rltrain.registry" if is_release else "rltrain.training.registry", fromlist=["build"]
-    )
-    progress = __import__(
-        "rltrain.spec" if is_release else "rltrain.base.spec", fromlist=["Progress"]
-    ).Progress
     torch.set_num_threads(1)
     built: dict[str, tuple[Callable[[], Any], int]] = {}
     for line in sys.stdin:
@@ -69,7 +58,7 @@ def serve() -> None:
             arguments = parse(f"preset=none eval.episodes=0 {steps} {line}".split())
             config = compose.to_config(compose.compose(arguments), arguments)
             parts = registry.build(config)
-            step = parts.collector.collect(parts.policy, progress())
+            step = parts.collector.collect(parts.policy, Progress())
             parts.buffer.add(step)
             parts.agent.observe(step.obs, warmup_over=True)
             count = config.train.train_steps
@@ -83,61 +72,50 @@ def serve() -> None:
         print(json.dumps(times | {"setup": began - asked}), flush=True)
 
 
-class Side:
-    def __init__(self, stack: ExitStack, code: Path, *arguments: str) -> None:
-        command, pipe = [sys.executable, __file__, *arguments], subprocess.PIPE
-        paths = [str(code), *filter(None, [os.environ.get("PYTHONPATH")])]
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
-        self.process = stack.enter_context(
-            subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment)
-        )
+class Timer:
+    """A process that runs `serve`."""
+
+    def __init__(self, stack: ExitStack) -> None:
+        command, pipe = [sys.executable, __file__], subprocess.PIPE
+        self.process = stack.enter_context(subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True))
 
     def ask(self, overrides: str) -> dict[str, float]:
         assert self.process.stdin and self.process.stdout
         print(overrides, file=self.process.stdin, flush=True)
         return json.loads(self.process.stdout.readline())
 
-
-def in_turns(*contestants: tuple[Side, str], clock: str = "cpu") -> list[float]:
-    turns = [[1e6 * side.ask(overrides)[clock] for side, overrides in contestants] for _ in range(TURNS)]
-    return [statistics.median(times) for times in zip(*turns, strict=True)]
+    def in_turns(self, *contestants: str, clock: str = "cpu") -> list[float]:
+        """Each one's median, in microseconds."""
+        turns = [[1e6 * self.ask(overrides)[clock] for overrides in contestants] for _ in range(TURNS)]
+        return [statistics.median(times) for times in zip(*turns, strict=True)]
 
 
 def report() -> None:
+    print("\n| a shipped update | engine, µs |\n|---|---|")
     with ExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory())
-        archive = subprocess.check_output(["git", "archive", RELEASE, "rltrain", "conf"], cwd=HERE.parent)
-        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        now, release = Side(stack, HERE.parent), Side(stack, Path(folder), "release")
-        print("\n| update | engine, µs | hand-derived, µs | × its time |\n|---|---|---|---|")
+        timer = Timer(stack)
         for name, overrides in SHIPPED.items():
-            ours, theirs = in_turns((now, overrides), (release, overrides))
-            print(f"| {name} | {ours:,.0f} | {theirs:,.0f} | {ours / theirs:.2f} |", flush=True)
-        print(
-            "\n| a user's update | engine, µs | eager PyTorch, µs | × its speed | tracing, s |\n"
-            + "|---" * 5
-            + "|"
-        )
-        for name, overrides in USERS.items():
-            with ExitStack() as own:  # a new process has compiled nothing yet
-                now = Side(own, HERE.parent)
-                eager, fused = (f"{overrides} device.engine={each}" for each in ("torch", "fused"))
-                now.ask(eager)
-                tracing = now.ask(fused)["setup"]
-                ours, theirs = in_turns((now, fused), (now, eager))
-            print(
-                f"| {name} | {ours:,.0f} | {theirs:,.0f} | {theirs / ours:.1f} | {tracing:.1f} |", flush=True
-            )
+            print(f"| {name} | {timer.in_turns(overrides)[0]:,.0f} |", flush=True)
+    print("\n| a user's update | engine, µs | eager PyTorch, µs | × its speed | tracing, s |")
+    print("|---" * 5 + "|")
+    for name, overrides in USERS.items():
+        with ExitStack() as stack:
+            timer = Timer(stack)  # a new process has compiled nothing yet
+            eager, fused = (f"{overrides} device.engine={each}" for each in ("torch", "fused"))
+            timer.ask(eager)
+            tracing = timer.ask(fused)["setup"]
+            ours, theirs = timer.in_turns(fused, eager)
+        print(f"| {name} | {ours:,.0f} | {theirs:,.0f} | {theirs / ours:.1f} | {tracing:.1f} |", flush=True)
 
 
 def report_gpu() -> None:
     devices = ("device=cpu", "device=cuda", "device=cuda device.cuda_graphs=true")
     print("\n| update | one CPU core, µs | GPU | GPU with graphs |\n|---|---|---|---|")
     with ExitStack() as stack:
-        side = Side(stack, HERE.parent)
+        timer = Timer(stack)
         for name, overrides in ON_A_GPU.items():
-            contestants = ((side, f"{overrides} train.train_steps=20 {device}") for device in devices)
-            times = " | ".join(f"{each:,.0f}" for each in in_turns(*contestants, clock="wall"))
+            contestants = (f"{overrides} train.train_steps=20 {device}" for device in devices)
+            times = " | ".join(f"{each:,.0f}" for each in timer.in_turns(*contestants, clock="wall"))
             print(f"| {name} | {times} |", flush=True)
 
 

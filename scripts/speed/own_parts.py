@@ -1,4 +1,4 @@
-"""Agents, a network and a buffer as users write them, for benchmark_update.py."""
+"""Agents, a network and a buffer as users write them, for updates.py."""
 
 import copy
 from typing import Any

@@ -1,7 +1,7 @@
 """Speeds with many-part actions and with a vector env, in steps per CPU-second on one thread.
 
-python scripts/benchmark_spaces.py parts    # ten parts of ten choices, against one part
-python scripts/benchmark_spaces.py vector   # PPO on 1,024 copies, against Stable-Baselines3 (benchmark extra)
+python scripts/speed/spaces.py parts    # ten parts of ten choices, against one part
+python scripts/speed/spaces.py vector   # PPO on 1,024 copies, against Stable-Baselines3 (benchmark extra)
 
 The contestants take turns in one process, and each figure is the median of its turns after the first.
 """
