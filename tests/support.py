@@ -24,7 +24,8 @@ TINY = (
     "preset=none train.epochs=2 train.cycles=3 train.rollout_steps=16 train.train_steps=2 "
     "train.warmup_steps=0 train.random_steps=0 agent.hidden=[8] agent.batch_size=8 "
     "++tuned.replay.capacity=200 eval.episodes=1 eval.confirm_episodes=1 eval.max_steps=20 "
-    "eval.test_episodes=0 device=cpu device.engine=torch device.threads=1"
+    "eval.test_episodes=0 device=cpu device.engine=torch device.threads=1 "
+    "checkpoint.every_seconds=86400"  # so that no save depends on the machine's speed
 )
 
 

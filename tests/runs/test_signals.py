@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from unittest.mock import Mock, patch
 
 import pytest
 
@@ -18,10 +19,11 @@ pytestmark = pytest.mark.usefixtures("workdir")
 
 
 @pytest.mark.parametrize("second", signals.STOPS, ids=lambda number: number.name)
-def test_a_second_signal_of_any_kind_ends_a_hang(second):
+def test_a_second_signal_of_any_kind_ends_a_hang(second, monkeypatch):
+    monkeypatch.setattr("rltrain.runs.launch.ECHO", -1)  # so that no signal is an echo
+
     def hang():
         signal.raise_signal(signal.SIGTERM)
-        time.sleep(1.1 * signals.ECHO)
         signal.raise_signal(second)
         pytest.fail("It hangs on.")
 
@@ -30,8 +32,14 @@ def test_a_second_signal_of_any_kind_ends_a_hang(second):
     assert (stop.value.signal, rltrain.load_policy("run", "last").env_steps) == (second, 0)
 
 
+def test_a_signal_is_an_echo_only_within_a_moment_of_the_first():
+    requests = signals.Requests(signals.ECHO)
+    with patch.object(signals, "time", Mock(**{"monotonic.side_effect": [5, 5.09, 5.11]})):
+        assert [requests.is_second(signal.SIGTERM) for _ in range(3)] == [False, False, True]
+
+
 def test_one_request_that_arrives_twice_still_saves(monkeypatch):
-    monkeypatch.setattr("rltrain.runs.launch.ECHO", 60)
+    monkeypatch.setattr("rltrain.runs.launch.ECHO", 3600)
     with (
         after_step(32, lambda: [signal.raise_signal(signal.SIGHUP) for _ in "12"]),
         pytest.raises(Interrupted),
@@ -70,22 +78,20 @@ import ctypes
 from rltrain.runs import signals
 signals.GRACE, stop, libc = 0.01, signals.Stop(echo=-1), ctypes.CDLL(None)
 with stop.listening(), stop.watched():
-    mutex = ctypes.create_string_buffer(64)
-    libc.pthread_mutex_lock(mutex)
-    print(flush=True)
-    libc.pthread_mutex_lock(mutex)
+    libc.system(b"echo; cat")  # one native call, which says that it has begun and then waits
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="it deadlocks in the C library")
+@pytest.mark.skipif(sys.platform != "linux", reason="it hangs in the C library")
 def test_a_second_signal_ends_a_hang_in_native_code():
     environ = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    with subprocess.Popen([sys.executable, "-c", HANG], stdout=subprocess.PIPE, env=environ) as child:
+    with subprocess.Popen(
+        [sys.executable, "-c", HANG], stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environ
+    ) as child:
         try:
             child.stdout.readline()
-            time.sleep(0.1)
             child.send_signal(signal.SIGHUP)
             child.send_signal(signal.SIGTERM)
-            assert child.wait(30) in (128 + signal.SIGHUP, 128 + signal.SIGTERM)
+            assert child.wait(120) in (128 + signal.SIGHUP, 128 + signal.SIGTERM)
         finally:
             child.kill()
