@@ -1,6 +1,5 @@
 """rltrain check env=... [key=value ...]"""
 
-import json
 import statistics
 import sys
 from contextlib import redirect_stdout
@@ -11,6 +10,7 @@ from rich.text import Text
 
 from rltrain.base.cores import available
 from rltrain.base.errors import ConfigError
+from rltrain.base.json_text import to_json
 from rltrain.base.shell import command_line
 from rltrain.cli import Parser
 from rltrain.cli.evaluate import at_least
@@ -76,7 +76,7 @@ def main(argv: list[str]) -> int:
     for finding in (*result["problems"], *result["notes"]):  # type: ignore[misc]
         del finding["is_problem"]
     if flags.json:
-        print(json.dumps(result))
+        print(to_json(result))
     else:
         _show(result)
     return int(found.has_problems)

@@ -1,7 +1,6 @@
 """rltrain eval RUN, and rltrain eval ./file.py:function env=..."""
 
 import argparse
-import json
 import statistics
 import sys
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from typing import Any
 
 from rltrain.base.errors import ConfigError
 from rltrain.base.imports import imports_restored
+from rltrain.base.json_text import to_json
 from rltrain.base.loading import extend_path, is_function
 from rltrain.base.notices import printable
 from rltrain.base.shell import quote
@@ -89,7 +89,7 @@ def main(argv: list[str]) -> None:
         limit = config.eval.max_steps
         print(f"eval.max_steps={limit} stopped {cut} of the episodes.", file=sys.stderr)
     if arguments.json:
-        print(json.dumps(result))
+        print(to_json(result))
         return
     outcome = (
         f"Mean return {score(statistics.fmean(returns))} ± {score(statistics.pstdev(returns))} "

@@ -17,10 +17,11 @@ from omegaconf import OmegaConf
 from rltrain.base import locks
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.files import write_text
+from rltrain.base.json_text import to_json
 from rltrain.config.schema import Config
 from rltrain.config.yaml_files import read_yaml
 
-OWN_FILES = ("config.yaml", "summary.json", "metrics.csv", "train.log", "checkpoints")
+OWN_FILES = ("config.yaml", "summary.json", "metrics.csv", "metrics.jsonl", "train.log", "checkpoints")
 EVENTS = "events.out.tfevents.*"
 LEEWAY = 2  # on the limits of config.yaml, which joins several files and is written less tightly
 
@@ -28,10 +29,11 @@ LEEWAY = 2  # on the limits of config.yaml, which joins several files and is wri
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser().absolute()
-        self.config_file, self.summary_file, self.metrics_file, self.log_file, _ = (
+        self.config_file, self.summary_file, self.metrics_file, self.rows_file, self.log_file, _ = (
             self.path / name for name in OWN_FILES
         )
         self.lock_file = self.path / ".lock"
+        self.provisional_file = self.path / ".provisional"
 
     @property
     def holds_run(self) -> bool:
@@ -117,12 +119,18 @@ class RunFolder:
     def read_summary(self) -> dict[str, Any]:
         """Empty if there is none, or if a power cut took it."""
         try:
-            return json.loads(self.summary_file.read_bytes())
+            summary = json.loads(self.summary_file.read_bytes())
         except (FileNotFoundError, ValueError):
             return {}
+        return summary | {"status": "running"} if self.provisional_file.exists() else summary
 
-    def write_summary(self, summary: dict[str, Any]) -> None:
-        write_text(self.summary_file, json.dumps(summary, indent=2) + "\n", durable=False)
+    def write_summary(self, summary: dict[str, Any], provisional: bool = False) -> None:
+        """A `provisional` one is for the user's `on_end` to read. To rltrain, the run still goes on."""
+        if provisional:
+            self.provisional_file.touch()
+        write_text(self.summary_file, to_json(summary, indent=2) + "\n", durable=False)
+        if not provisional:
+            self.provisional_file.unlink(missing_ok=True)
 
     def _own_files(self) -> list[Path]:
         return [*(self.path / name for name in OWN_FILES), *self.path.glob(EVENTS)]

@@ -1,5 +1,8 @@
+import json
 import os
 import random
+import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +10,7 @@ import pytest
 import torch
 
 import rltrain
+from rltrain.base.errors import Interrupted
 from rltrain.runs import checkpoints
 from tests.support import TINY, assert_same, rows_of, sigterm_at, summary_of, words
 from tests.toys import Counter
@@ -151,6 +155,46 @@ def test_stop_finishes_the_run():
     with pytest.raises(rltrain.ConfigError, match="Does was a Python object"):
         rltrain.resume(run)
     assert summary_of(rltrain.resume(run, callbacks=[Does()]))["env_steps"] == 96
+
+
+def test_a_stop_survives_a_signal_in_the_same_epoch():
+    both = Does(on_epoch=lambda run, metrics: (run.stop(), signal.raise_signal(signal.SIGTERM)))
+    with pytest.raises(Interrupted):
+        train("hydra.run.dir=run", callbacks=[both])
+    summary = summary_of(rltrain.resume("run", callbacks=[Does()]))
+    assert (summary["status"], summary["env_steps"]) == ("finished", 48)
+
+
+@pytest.mark.parametrize(("stops", "steps"), [(False, 96), (True, 48)])
+def test_an_on_end_that_was_killed_is_called_again_once(stops, steps):
+    def on_end(run):
+        assert summary_of(run.folder)["status"] == "finished"
+        shutil.copytree(run.folder, run.folder.with_name("killed"))  # all that a kill now would leave
+
+    train(
+        "hydra.run.dir=run",
+        callbacks=[Does(on_epoch=lambda run, metrics: stops and run.stop(), on_end=on_end)],
+    )
+    heard = []
+    for _ in range(1 if stops else 2):
+        rltrain.resume("killed", callbacks=[Does(on_end=lambda run: heard.append(run.env_steps))])
+    assert heard == [steps]
+
+
+def test_on_best_is_not_called_for_a_worse_policy():
+    class Tiring(Counter):
+        def reward(self):
+            return -self.total
+
+    heard = []
+    train(env=Tiring, callbacks=[Does(on_best=lambda run: heard.append(run.env_steps))])
+    assert heard == [48]
+
+
+def test_what_is_no_number_is_null_in_the_summary():
+    run = train(callbacks=[Does(on_end=lambda run: (run.log("a", float("nan")), run.log("b", float("inf"))))])
+    summary = json.loads((run / "summary.json").read_text(), parse_constant=pytest.fail)
+    assert summary["logged"] == {"a": None, "b": None}
 
 
 @pytest.mark.parametrize(

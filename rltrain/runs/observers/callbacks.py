@@ -31,9 +31,8 @@ def make_callbacks(config: Config, given: Sequence[Any] = ()) -> list[Callback]:
     if not isinstance(given, Sequence) or isinstance(given, str):
         raise ConfigError("Give the callbacks as a list, as in callbacks=[MyCallback()].")
     named = [entry for entry in config.callbacks if not str(entry).startswith(OBJECT)]
-    if lost := [str(entry).removeprefix(OBJECT) for entry in config.callbacks if entry not in named][
-        len(given) :
-    ]:
+    objects = [str(entry).removeprefix(OBJECT) for entry in config.callbacks if entry not in named]
+    if lost := objects[len(given) :]:
         raise ConfigError(
             f"This run's callback {lost[0]} was a Python object. Pass it again, as in rltrain.resume(run, "
             "callbacks=[...]), name its file with callbacks=[./file.py:Name], or drop it with callbacks=[]."
@@ -123,10 +122,13 @@ class Callbacks(Observer):
                 state = callback.state_dict()
                 archive.check_storable(state, "its state")
                 self.states[name] = copy.deepcopy(state)
-        return {"states": self.states, "logged": dict(self.controls._logged)}
+        return {"states": self.states, "logged": dict(self.controls._logged), "stopped": self.run.is_ended}
 
     def rewind(self, state: State) -> None:
         self.states, self.controls._logged = state.get("states", {}), state.get("logged", {})
+        # A stop holds until the run has finished. After that, a resume takes the run further.
+        if state.get("stopped") and self.run.folder.read_summary().get("status") != "finished":
+            self.run.is_ended = True
         for name, callback in self.callbacks.items():
             if name in self.states:
                 with self._guarded(callback, "load_state_dict"):
@@ -149,7 +151,7 @@ class Callbacks(Observer):
         self.controls._logged = {}
 
     def on_finish(self) -> None:
-        self.run.folder.write_summary(self.run.summary() | {"status": "finished"})
+        self.run.folder.write_summary(self.run.summary() | {"status": "finished"}, provisional=True)
         self._call("on_end")
         if self.controls._logged:
             self.run.results["logged"] = self.controls._logged
