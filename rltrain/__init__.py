@@ -16,16 +16,21 @@ __all__ = ["Callback", "ConfigError", "RunError", "load_policy", "resume", "trai
 
 
 def train(
-    overrides: Sequence[str] = (), env: Callable[..., Any] | None = None, callbacks: Sequence[Callback] = ()
+    overrides: Sequence[str] = (),
+    env: Callable[..., Any] | None = None,
+    callbacks: Sequence[Callback] = (),
+    trust: bool = False,  # NEW
 ) -> Path:
     """Train as the command line would with these arguments, and return the run folder.
 
-    `env` is a class or function that makes a Gymnasium env.
+    `env` is a class or function that makes a Gymnasium env. `trust` lets a run in `demos` import its code.
     """
     from rltrain.api import train_once
     from rltrain.config.arguments import parse
 
-    return train_once(parse(overrides, env), env, callbacks)
+    arguments = parse(overrides, env)
+    arguments.flags.trust |= trust
+    return train_once(arguments, env, callbacks)
 
 
 def resume(
@@ -33,15 +38,16 @@ def resume(
     overrides: Sequence[str] = (),
     env: Callable[..., Any] | None = None,
     callbacks: Sequence[Callback] = (),
+    trust: bool = False,
 ) -> Path:
     """Continue a run in place. A run that was given a factory as `env`, or `callbacks`, needs them again."""
     from rltrain import api
 
-    return api.resume(run, overrides, env, callbacks)
+    return api.resume(run, overrides, env, callbacks, trust)
 
 
-def load_policy(run: str | Path, checkpoint: str = "best") -> "LoadedPolicy":
+def load_policy(run: str | Path, checkpoint: str = "best", trust: bool = False) -> "LoadedPolicy":
     """A callable from one raw observation to one deterministic action that the env accepts as it is."""
     from rltrain.runs.policy import LoadedPolicy
 
-    return LoadedPolicy(run, checkpoint)
+    return LoadedPolicy(run, checkpoint, trust=trust)

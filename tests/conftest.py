@@ -1,6 +1,8 @@
 import gc
+import os
 import signal
 import sys
+from tempfile import TemporaryDirectory
 
 import pytest
 import torch
@@ -13,6 +15,11 @@ torch.set_num_threads(1)  # on a busy machine, more threads make tiny updates a 
 # A background job or nohup ignores these, and so would the runs that the tests send them to.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+
+# The record of trusted runs and typed secrets must not be the real user's.
+HOME = TemporaryDirectory(prefix="rltrain-home")
+os.environ["RLTRAIN_HOME"] = HOME.name
 
 
 def pytest_collection_finish():

@@ -7,10 +7,12 @@ from typing import Any
 from hydra.core.utils import env_override
 from hydra.types import RunMode
 
+from rltrain.base import secrets
 from rltrain.base.errors import ConfigError
 from rltrain.config import compose
 from rltrain.config.arguments import Arguments
 from rltrain.config.default_agent import advice, or_else_auto
+from rltrain.runs.admission import admit_config, admit_demos
 
 # Torch is imported late, so that a mistake in the command is reported at once.
 
@@ -22,7 +24,7 @@ def train_once(
         raise ConfigError("rltrain.train runs one job. Call it in a loop, or sweep from the command line.")
     if any(override.startswith("search=") for override in arguments.overrides):
         raise ConfigError("A search runs many jobs. Add -m.")
-    return or_else_auto(lambda chosen: _train(chosen, factory, callbacks), arguments)
+    return or_else_auto(lambda chosen: _train(chosen, factory, callbacks), admit_config(arguments))
 
 
 def _train(arguments: Arguments, factory: Callable[..., Any] | None, callbacks: Sequence[Any]) -> Path:
@@ -31,10 +33,11 @@ def _train(arguments: Arguments, factory: Callable[..., Any] | None, callbacks: 
         raise ConfigError("This config describes a sweep. Add -m.")
     if composed.hydra.job.chdir or composed.hydra.callbacks:
         raise ConfigError("A single run supports neither hydra.job.chdir nor hydra.callbacks.")
-    with env_override({name: str(value) for name, value in composed.hydra.job.env_set.items()}):
+    with env_override(secrets.resolved(compose.environment(composed), "hydra.job.env_set")):
         config, path = compose.to_config(composed, arguments), compose.run_dir(composed, arguments)
         from rltrain.runs import launch
 
+        admit_demos(config, arguments.flags.trust)
         return launch.start(config, path, factory, callbacks=callbacks, advice=advice(composed, arguments))
 
 
@@ -43,7 +46,8 @@ def resume(
     overrides: Sequence[str] = (),
     factory: Callable[..., Any] | None = None,
     callbacks: Sequence[Any] = (),
+    trust: bool = False,
 ) -> Path:
     from rltrain.runs import launch
 
-    return launch.resume(run, overrides, factory, callbacks=callbacks)
+    return launch.resume(run, overrides, factory, callbacks=callbacks, trust=trust)

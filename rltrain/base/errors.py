@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
 
+from rltrain.base.redaction import redacted
+
 MEMORY = "Out of memory. Use a smaller buffer, batch or network, or raise the limit (ulimit -v)"
 # Libraries report these as RuntimeError or ImportError, so only the text tells.
 SHORTAGES = {
@@ -23,6 +25,9 @@ SHORTAGES = {
 class ConfigError(ValueError):
     """A mistake in the command or the config: one short message, exit code 2."""
 
+    def __init__(self, message: str = "") -> None:
+        super().__init__(redacted(str(message)))
+
 
 class Unserved(ConfigError):
     """The chosen agent cannot do this, and `agent=auto` may."""
@@ -30,6 +35,12 @@ class Unserved(ConfigError):
 
 class RunError(RuntimeError):
     """A run that cannot go on: exit code 1. A note holds the traceback of a user's code."""
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(redacted(str(message)))
+
+    def add_note(self, note: str) -> None:
+        super().add_note(redacted(note))
 
     @staticmethod
     def of(cause: BaseException) -> "RunError":

@@ -1,6 +1,5 @@
 """Importing the code that a config names: `package.module.Name`, `module:Name` or `file.py:Name`."""
 
-import copy
 import pkgutil
 import re
 import sys
@@ -14,6 +13,7 @@ from typing import Any
 
 from rltrain.base.errors import ConfigError, RunError, suggest
 from rltrain.base.imports import among_neighbours, is_library, prefer, working_folder
+from rltrain.base.secrets import resolved
 
 
 def is_file_target(target: str) -> bool:
@@ -71,7 +71,7 @@ def lacking(label: str, module: ModuleType, name: str) -> ConfigError:
 
 def instantiate(entry: str | dict[str, Any], *args: Any) -> Any:
     """Call a target, or a mapping's `_target_` with the mapping's other keys, on `args`."""
-    kwargs = {"_target_": entry} if isinstance(entry, str) else copy.deepcopy(dict(entry))
+    kwargs = {"_target_": entry} if isinstance(entry, str) else resolved(dict(entry))
     if "_target_" not in kwargs:
         raise ConfigError(f"{entry} needs a _target_ that names a class or function.")
     target = kwargs.pop("_target_")

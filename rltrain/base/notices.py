@@ -5,6 +5,8 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from rltrain.base.redaction import redacted
+
 Show = Callable[[str], None]
 
 # What a terminal would obey: control characters but for tab and newline, and overrides of direction.
@@ -39,5 +41,5 @@ def channel(show: Show) -> Iterator[None]:
 
 
 def printable(text: str) -> str:
-    """With control characters spelled out, such as \\x1b."""
-    return CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+    """Without secrets, and with control characters spelled out, such as \\x1b."""
+    return CONTROLS.sub(lambda match: ascii(match[0])[1:-1], redacted(text))

@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from rltrain.base import memory, notices
 from rltrain.base.errors import ConfigError, Interrupted, RunError, suggest, system_failures
+from rltrain.base.redaction import redact_output
 
 COMMANDS = {
     "check": "check",
@@ -48,6 +49,7 @@ Flags:
   --cfg job                    print the config, with every key, instead of training
   --config-dir DIR             look for your own agent/, env/, ... YAML files there too
   hydra.run.dir=DIR            the run folder (default: a new one under runs/)
+  --trust                      let a run folder from elsewhere import the code that it names
   --version                    rltrain's version
   --hydra-help                 Hydra's other flags
 
@@ -56,6 +58,9 @@ Exit codes: 0 finished, 1 failed, 2 a mistake in the command, 128+N stopped by s
 
 
 class Parser(argparse.ArgumentParser):
+    def add_trust(self, meaning: str = "let a run from elsewhere import the code that it names") -> None:
+        self.add_argument("--trust", action="store_true", help=meaning)
+
     def error(self, message: str) -> NoReturn:
         raise ConfigError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
@@ -75,6 +80,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2 if isinstance(error, ConfigError) else 1
     except KeyboardInterrupt as stop:
         return 128 + (stop.signal if isinstance(stop, Interrupted) else signal.SIGINT)
+    except Exception:
+        if argv is None:  # Python is about to print the traceback
+            redact_output()
+        raise
 
 
 def _dispatch(arguments: list[str]) -> int | None:

@@ -8,14 +8,17 @@ from typing import Any
 import numpy as np
 from rich.text import Text
 
+from rltrain.base import secrets
 from rltrain.base.cores import available
 from rltrain.base.errors import ConfigError
 from rltrain.base.json_text import to_json
+from rltrain.base.redaction import redacted
 from rltrain.base.shell import command_line
 from rltrain.cli import Parser
 from rltrain.cli.evaluate import at_least
 from rltrain.config import compose
 from rltrain.config.arguments import parse
+from rltrain.config.keys import hidden_override
 from rltrain.runs.console import make_console, score
 
 SLOW = 500  # steps a second; below it, workers repay their cost
@@ -39,7 +42,7 @@ def main(argv: list[str]) -> int:
         raise ConfigError("Name the env to check, as in rltrain check env=./reach.py:Reach.")
     words = ["agent=auto"] * ("agent" not in keys) + flags.overrides
     words += ["--config-dir", flags.config_dir] if flags.config_dir else []
-    arguments = parse(words)
+    arguments, words = parse(words), list(map(hidden_override, words))
     config = compose.to_config(compose.compose(arguments), arguments)
 
     from rltrain.check.examination import Examination
@@ -75,6 +78,7 @@ def main(argv: list[str]) -> int:
     }
     for finding in (*result["problems"], *result["notes"]):  # type: ignore[misc]
         del finding["is_problem"]
+    result = secrets.map_texts(redacted, result)
     if flags.json:
         print(to_json(result))
     else:

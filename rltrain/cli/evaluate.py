@@ -56,6 +56,7 @@ def policy_parser(command: str, description: str, episodes: int) -> Parser:
         default=UNSEEN_SEED,
         help="episode i resets with SEED+i (default: %(default)s)",
     )
+    parser.add_trust()
     return parser
 
 
@@ -124,7 +125,7 @@ def _play(arguments: argparse.Namespace, run: RunFolder | None) -> tuple[list[An
         if run:
             taped = (lambda config: TapedRunner(config.env, None, config.seed)) if dataset else None
             player = stack.enter_context(
-                open_player(run.path, arguments.checkpoint, arguments.overrides, taped)
+                open_player(run.path, arguments.checkpoint, arguments.overrides, taped, arguments.trust)
             )
             arena, policy, config = player.arena, player.loaded.policy, player.config
         else:

@@ -6,6 +6,7 @@ from pathlib import Path
 from rltrain.base.notices import printable
 from rltrain.cli import Parser
 from rltrain.cli.outputs import output_file, size_of, write
+from rltrain.runs.admission import grant_run
 from rltrain.runs.console import shown
 from rltrain.runs.folder import RunFolder
 
@@ -20,9 +21,12 @@ def main(argv: list[str]) -> None:
     parser.add_argument(
         "--checkpoint", default="best", help="best (default), last, or a kept one such as epoch-20"
     )
+    parser.add_trust()
     arguments = parser.parse_args(argv)
     folder = RunFolder.existing(arguments.run)
     output = output_file(arguments.output, ".onnx", ".c")
+    if arguments.trust:
+        grant_run(folder, arguments.checkpoint)
     exported = importlib.import_module(f"rltrain.export{output.suffix.lower()}").export(
         folder.path, arguments.checkpoint
     )

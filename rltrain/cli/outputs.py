@@ -9,6 +9,7 @@ from tempfile import TemporaryFile
 
 from rich.filesize import decimal
 
+from rltrain.base import records
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.files import atomic
 
@@ -21,6 +22,7 @@ def output_file(path: Path, *suffixes: str) -> Path:
     try:
         if path.is_dir():
             raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
+        records.check_replaceable(path)
         TemporaryFile(dir=next(folder for folder in path.parents if folder.exists())).close()
     except OSError as error:
         raise ConfigError(f"Cannot write {path}: {error.strerror}.") from None
@@ -40,6 +42,7 @@ def write(path: Path, content: bytes) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         with atomic(path) as file:
             file.write(content)
+        records.add_output(content)
 
 
 def size_of(path: Path) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from rltrain.base import records
 from rltrain.cli.evaluate import at_least, policy_parser
 from rltrain.cli.outputs import output_file, size_of, write, writing
 from rltrain.runs.console import score, shown
@@ -29,7 +30,9 @@ def main(argv: list[str]) -> None:
     from rltrain.runs.scoring import open_player
     from rltrain.video.camera import Camera, drawing_runner
 
-    with open_player(folder.path, arguments.checkpoint, arguments.overrides, drawing_runner) as player:
+    with open_player(
+        folder.path, arguments.checkpoint, arguments.overrides, drawing_runner, arguments.trust
+    ) as player:
         camera = Camera(player.runner, player.config, output.GIF_FPS if is_gif else output.SMOOTH_FPS)
         seconds = arguments.seconds or (output.GIF_SECONDS if is_gif else None)
 
@@ -50,4 +53,5 @@ def main(argv: list[str]) -> None:
         else:
             with writing(path):
                 output.write_mp4(pictures, camera.fps, path)
+                records.add_output(path.read_bytes())
     print(f"Wrote {shown(path)} ({size_of(path)}).")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from rltrain.base.errors import ConfigError, install_hint
 from rltrain.cli import Parser
+from rltrain.runs.admission import grant_run
 from rltrain.runs.console import shown
 
 
@@ -19,6 +20,7 @@ def main(argv: list[str]) -> None:
         "--output", metavar="DIR", type=Path, help="for the page, the CSVs and the PNGs (default: report)"
     )
     parser.add_argument("--json", action="store_true", help="print JSON, and write files only with --output")
+    parser.add_trust("record every run that is found as trusted; the report itself imports nothing")
     arguments = parser.parse_intermixed_args(argv)
 
     from rltrain.report import page
@@ -27,6 +29,10 @@ def main(argv: list[str]) -> None:
     report = Report(arguments.dirs)
     if not report.comparisons:
         raise ConfigError(f"There is no {'readable ' * bool(report.runs)}run in {', '.join(arguments.dirs)}.")
+    if arguments.trust:
+        for run in report.runs:
+            if run.settings:
+                grant_run(run.folder)
     if arguments.json and not arguments.output:
         print(json.dumps(report.plain()))
         return

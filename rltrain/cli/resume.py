@@ -14,14 +14,15 @@ def main(argv: list[str]) -> int | None:
     parser.add_argument(
         "overrides", nargs="*", metavar="key=value", default=[], help="such as train.total_steps=1e6"
     )
-    arguments = parser.parse_args(argv)
+    parser.add_trust()
+    arguments = parser.parse_intermixed_args(argv)
     if Sweep(arguments.dir).exists():
         from rltrain.cli import sweep
 
-        return sweep.resume(Sweep(arguments.dir), arguments.overrides)
+        return sweep.resume(Sweep(arguments.dir), arguments.overrides, arguments.trust)
     folder = RunFolder.existing(arguments.dir)
 
     from rltrain import api
 
-    api.resume(folder.path, arguments.overrides)
+    api.resume(folder.path, arguments.overrides, trust=arguments.trust)
     return None

@@ -69,6 +69,7 @@ def parse(argv: Sequence[str], factory: Callable[..., Any] | None = None) -> Arg
     if isinstance(argv, str):
         raise ConfigError(f"Give the arguments as a list, as in {argv.split()}.")
     parser = get_args_parser()
+    parser.add_argument("--trust", action="store_true")
     parser.error = refuse  # type: ignore[method-assign]
     flags = parser.parse_intermixed_args([str(argument) for argument in argv])
     flags.multirun |= "hydra.mode=MULTIRUN" in flags.overrides

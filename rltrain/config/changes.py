@@ -9,11 +9,12 @@ from typing import Any
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from rltrain.base import secrets
 from rltrain.base.errors import ConfigError
 from rltrain.config.checks import PARTS, load_part, validate
 from rltrain.config.compose import prefer_command
 from rltrain.config.keys import KWARGS, as_typed, flatten_keys, parse_override, unknown_key
-from rltrain.config.paths import texts_in, with_absolute_paths, without_folders
+from rltrain.config.paths import targets_of, texts_in, with_absolute_paths, without_folders
 from rltrain.config.schema import Config
 from rltrain.config.sources import Origin, after_a_move, check_found
 
@@ -59,6 +60,8 @@ def apply(data: dict[str, Any], overrides: Sequence[str], origin: Origin | None 
             raise ConfigError(f"Cannot set {key}: {str(error).splitlines()[0]}") from None
     changed: Any = OmegaConf.to_container(tree)
     config = with_absolute_paths(validate(changed))
+    if not config.code_paths and targets_of(config) != targets_of(validate(data, load_parts=False)):
+        config.code_paths = [str(Path.cwd())]  # where the code was named
     prefer_command(config, overrides)
     if origin and "env.id" not in given:
         check_found(config, origin)
@@ -78,8 +81,8 @@ def check_resumable(stored: Config, wanted: Config) -> None:
             stored.code_paths = wanted.code_paths
             load_part(stored, group)
             load_part(wanted, group)
-    before, after = flatten_keys(stored.plain()), flatten_keys(wanted.plain())
-    unmoved = flatten_keys(old_config.plain()), flatten_keys(new_config.plain())
+    before, after = _compared(stored), _compared(wanted)
+    unmoved = _compared(old_config), _compared(new_config)
     for key in sorted(before.keys() | after.keys(), key=lambda key: key not in after):
         old, new = before.get(key), after.get(key)
         same = old == new or repr(old) == repr(new)  # NaN differs from itself
@@ -89,6 +92,11 @@ def check_resumable(stored: Config, wanted: Config) -> None:
                 f"{key} cannot change on resume (from {old} to {new}). "
                 "Start a new run; init_from can give it this one's weights."
             )
+
+
+def _compared(config: Config) -> dict[str, Any]:
+    """A secret may be rotated."""
+    return flatten_keys(secrets.blanked(config.plain()))
 
 
 def _is_resumable(config: Config, key: str) -> bool:

@@ -1,9 +1,11 @@
 """From plain data to a typed `Config`, or to one short message that names the key."""
 
+import re
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from rltrain.base import secrets
 from rltrain.base.errors import ConfigError, suggest
 from rltrain.base.loading import extend_path, locate
 from rltrain.config.env import MOST_COPIES, MOST_ENVS
@@ -19,7 +21,7 @@ PARTS: dict[str, type[Part]] = {"agent": AgentConfig, "buffer": BufferConfig, "n
 
 def validate(data: dict[str, Any], load_parts: bool = True) -> Config:
     """Imports none of a user's code: the keys of a user's own part are checked by `load_part`."""
-    data = upgrade_config(data)
+    data = secrets.hidden(upgrade_config(data))
     for group, general in PARTS.items():
         if not isinstance(data.get(group), dict):
             raise ConfigError(f"The config has no {group}. Run `rltrain list` to see the choices.")
@@ -65,12 +67,15 @@ def load_part(config: Config, group: str) -> Any:
     if strict and (unknown := [key for key in data if key not in declared]):
         raise _unknown_key(schema, group, unknown[0])
     if strict or all(key in data for key, required in declared.items() if required):
-        setattr(config, group, _parse(schema, data, group))
+        own_keys = [] if is_shipped(part) else list(data)
+        references = {key: data[key] for key in own_keys if secrets.blanked(data[key]) != data[key]}
+        checked = _parse(schema, data | secrets.resolved(references, group), group)
+        setattr(config, group, checked.model_copy(update=references))
     return found
 
 
 def is_shipped(part: Part) -> bool:
-    return part.target.startswith("rltrain.") and ":" not in part.target
+    return bool(re.fullmatch(r"rltrain\.(agents|buffers|noise)(\.[a-z]\w*)?\.[A-Z]\w*", part.target))
 
 
 def _parse(schema: type[S], data: dict[str, Any], prefix: str) -> S:

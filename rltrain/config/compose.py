@@ -22,6 +22,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from rltrain.base import secrets
 from rltrain.base.errors import ConfigError, suggest
 from rltrain.config import sweeps
 from rltrain.config.arguments import CONF, Arguments, check_not_a_file
@@ -30,6 +31,7 @@ from rltrain.config.keys import GROUPS, LIST_KEYS, flatten_keys, parse_override,
 from rltrain.config.limits import check_interpolations
 from rltrain.config.options import agents_default, check_tuned, targets
 from rltrain.config.paths import with_absolute_paths
+from rltrain.config.references import with_references
 from rltrain.config.schema import Config
 from rltrain.config.yaml_files import check_spaces, read_yaml
 
@@ -76,6 +78,7 @@ def _shipped(file: Path) -> Any:
 def loader(arguments: Arguments) -> ConfigLoaderImpl:
     version.setbase("1.3")
     setup_globals()
+    secrets.register_resolver()
     search_path = create_config_search_path(str(arguments.primary_dir))
     if arguments.user_dir:
         search_path.prepend(
@@ -108,7 +111,7 @@ def to_config(composed: DictConfig, arguments: Arguments, load_parts: bool = Tru
     with resolving(composed, arguments):
         job = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
         check_interpolations(OmegaConf.to_container(job))
-        data: Any = OmegaConf.to_container(job, resolve=True, throw_on_missing=True)
+        data = plain(job)
     check_tuned(
         data.pop("tuned", None) or {}, filter(None, (CONF, arguments.primary_dir, arguments.user_dir))
     )
@@ -128,6 +131,21 @@ def to_config(composed: DictConfig, arguments: Arguments, load_parts: bool = Tru
     folders = [str(folder) for folder in (Path.cwd(), arguments.user_dir) if folder]
     config.code_paths = list(dict.fromkeys(config.code_paths + folders))
     return config
+
+
+def plain(node: DictConfig, key: str = "") -> Any:
+    """Resolved, but for secrets. `key` is the node's place in the config."""
+    typed = OmegaConf.to_container(node, enum_to_str=True)
+    secrets.hidden(typed)  # so that an error cannot quote one
+    values = OmegaConf.to_container(node, resolve=True, throw_on_missing=True, enum_to_str=True)
+    return with_references(values, typed, key)
+
+
+def environment(composed: DictConfig) -> dict[str, str]:
+    """The variables of `hydra.job.env_set`, with references."""
+    return {
+        name: str(value) for name, value in plain(composed.hydra.job.env_set, "hydra.job.env_set").items()
+    }
 
 
 def prefer_command(config: Config, overrides: Sequence[str]) -> None:

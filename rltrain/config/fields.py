@@ -4,9 +4,11 @@ import math
 import sys
 from contextlib import suppress
 from fnmatch import fnmatch
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+
+from rltrain.base import secrets
 
 
 def number(allowed: str, low: float = -math.inf, high: float = math.inf, whole: bool = False) -> Any:
@@ -68,6 +70,11 @@ class Part(Section):
     def _fits_the_arithmetic(cls, value: Any) -> Any:
         """Compiled code holds an int64, or a float32 and its square."""
         return at_most(1e18).func(value) if isinstance(value, int | float) else value
+
+    def resolved(self) -> Self:
+        """What its class is given: with the value of each secret."""
+        data = self.model_dump(by_alias=True, warnings=False)
+        return self if secrets.blanked(data) == data else self.model_validate(secrets.resolved(data))
 
     def is_resumable(self, key: str) -> bool:
         if field := type(self).model_fields.get(key):

@@ -5,10 +5,12 @@ from functools import lru_cache
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
+from hydra.core.override_parser.types import ChoiceSweep, Override, Quote, QuotedString
 from hydra.errors import HydraException
 
+from rltrain.base import secrets
 from rltrain.base.errors import ConfigError, nearest
+from rltrain.base.redaction import is_secret_name
 from rltrain.config.limits import check_nesting
 from rltrain.config.synonyms import translations
 
@@ -60,12 +62,16 @@ def quoted(text: str) -> str:
 
 
 def as_typed(override: str, sweep: bool = False) -> str:
-    """Mend what Hydra's grammar would refuse: spaces, accents and brackets in a path, and new env.kwargs."""
+    """Mend what Hydra's grammar would refuse: spaces, accents and brackets in a path, and new env.kwargs.
+
+    A secret becomes its reference here, before anything can store or print the override.
+    """
     key, equals, value = override.partition("=")
     check_nesting(key, value)
     if not equals and not key.startswith("~"):
-        hint = "Write lists and mappings without spaces" if key.endswith(("]", "}", ",")) else None
-        raise ConfigError(f"Expected key=value, not {override}. {hint or 'See `rltrain --help`'}.")
+        if key.endswith(("]", "}", ",")):  # not quoted, since it may be the rest of a secret
+            raise ConfigError("Expected key=value. Write lists and mappings without spaces.")
+        raise ConfigError(f"Expected key=value, not {override}. See `rltrain --help`.")
     if not value and key in (*PATH_KEYS, *GROUPS):  # as from a shell variable that is not set
         raise ConfigError(f"{key} needs a value.")
     key = f"++{key}" if key.startswith(OPEN_KEYS) else key
@@ -73,7 +79,32 @@ def as_typed(override: str, sweep: bool = False) -> str:
         listed = sweep and not key.startswith("hydra.") and value[:1] not in ("'", '"')
         if key in PATH_KEYS or value[:1] not in ("[", "{"):
             value = ",".join(map(quoted, value.split(",") if listed else [value]))
-    return f"{key}{equals}{value}"
+    return hidden_override(f"{key}{equals}{value}")
+
+
+def hidden_override(override: str) -> str:
+    """With a reference in place of each secret."""
+    key = override.partition("=")[0]
+    if not _parses(override):
+        return override
+    parsed = parse_override(override)
+    choices = [override]
+    if isinstance(parsed.value(), ChoiceSweep):
+        choices = [f"{key}={choice}" for choice in parsed.sweep_string_iterator()]
+    values = [parse_override(choice).value() for choice in choices]
+    safe = secrets.hidden(values, any(map(is_secret_name, key.split("."))))
+    return override if safe == values else f"{key}={','.join(map(_spelled, safe))}"
+
+
+def _spelled(value: Any) -> str:
+    """In Hydra's grammar."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{_spelled(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(_spelled, value)) + "]"
+    if not isinstance(value, str):
+        return "null" if value is None else str(value)
+    return value if secrets.KEPT.fullmatch(value) else QuotedString(value, Quote.single).with_quotes()
 
 
 @lru_cache(1024)  # a sweep parses the same ones for every job
@@ -81,9 +112,8 @@ def parse_override(override: str) -> Override:
     try:
         return OverridesParser.create().parse_overrides([override])[0]
     except HydraException:
-        raise ConfigError(
-            f"Cannot read {override}. Put quotes around text with special characters."
-        ) from None
+        key = override.partition("=")[0]  # the value may hold a secret
+        raise ConfigError(f"Cannot read {key}=... Put quotes around text with special characters.") from None
 
 
 def _parses(override: str) -> bool:

@@ -1,5 +1,6 @@
 """What goes into an exported file of any format."""
 
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -68,6 +69,11 @@ def _one_line(leaf: spaces.Space) -> str:
         return " ".join(str(leaf).split())
 
 
+def _class_name(wrapper: str | dict[str, Any]) -> str:
+    """Without its arguments and its path, since an exported file is made to be handed on."""
+    return re.split(r"[.:]", wrapper["_target_"] if isinstance(wrapper, dict) else wrapper)[-1]
+
+
 def about(loaded: LoadedPolicy, checkpoint: str) -> dict[str, Any]:
     env = loaded.config.env
     return {
@@ -77,5 +83,5 @@ def about(loaded: LoadedPolicy, checkpoint: str) -> dict[str, Any]:
         "env_steps": loaded.env_steps,
         "frame_stack": env.frame_stack,
         "action_repeat": env.action_repeat,
-        "wrappers": env.wrappers,
+        "wrappers": [_class_name(wrapper) for wrapper in env.wrappers],
     }

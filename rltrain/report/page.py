@@ -9,6 +9,7 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
+from rltrain.base import records
 from rltrain.base.files import atomic
 from rltrain.report.comparison import LEGEND, Comparison, Report, cautions
 from rltrain.report.groups import Group, typed
@@ -51,10 +52,13 @@ def write(report: Report, folder: Path, with_curves: bool) -> Path:
         files |= {f"{stem}_{axis}.png": png for axis, png in pictures.items()}
         sections.append(_section(comparison, pictures))
     files["report.html"] = _page(report, sections, with_curves).encode(errors="replace")
+    for name in files:
+        records.check_replaceable(folder / name)
     folder.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
         with atomic(folder / name, durable=False) as file:
             file.write(content)
+        records.add_output(content)
     return folder / "report.html"
 
 

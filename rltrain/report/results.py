@@ -12,8 +12,10 @@ from typing import Any
 import numpy as np
 import yaml
 
+from rltrain.base import secrets
 from rltrain.base.errors import ConfigError
 from rltrain.base.notices import notify, printable
+from rltrain.base.redaction import redacted
 from rltrain.config.checks import validate
 from rltrain.config.keys import flatten_keys
 from rltrain.config.upgrade import upgrade_config
@@ -41,6 +43,8 @@ class Result:
             if isinstance(error, ConfigError):  # it names a limit
                 notify(str(error))
             return cls(folder)
+        # An earlier release may have stored secrets.
+        config, summary = secrets.hidden(config), secrets.map_texts(redacted, summary)
         settings = flatten_keys(upgrade_config(config)) if isinstance(config, dict) else {}
         if not isinstance(summary, dict) or not settings.keys() >= {"seed", "agent.name", "env.id"}:
             return cls(folder)

@@ -14,10 +14,11 @@ import yaml
 from filelock import Timeout
 from omegaconf import OmegaConf
 
-from rltrain.base import locks
+from rltrain.base import locks, secrets
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.files import write_text
 from rltrain.base.json_text import to_json
+from rltrain.base.redaction import redacted
 from rltrain.config.schema import Config
 from rltrain.config.yaml_files import read_yaml
 
@@ -128,7 +129,9 @@ class RunFolder:
         """A `provisional` one is for the user's `on_end` to read. To rltrain, the run still goes on."""
         if provisional:
             self.provisional_file.touch()
-        write_text(self.summary_file, to_json(summary, indent=2) + "\n", durable=False)
+        write_text(
+            self.summary_file, to_json(secrets.map_texts(redacted, summary), indent=2) + "\n", durable=False
+        )
         if not provisional:
             self.provisional_file.unlink(missing_ok=True)
 

@@ -14,6 +14,7 @@ from rltrain.base.state import State
 from rltrain.config import changes
 from rltrain.config.schema import Config
 from rltrain.config.sources import Origin
+from rltrain.config.trust import RESUMING, STARTING, admit, effects, record_own
 from rltrain.runs import restore
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.clock import Clock
@@ -55,6 +56,7 @@ def start(
             made = make_callbacks(config, callbacks)
             if advice:
                 notify(advice)
+            record_own(config)
             with RunFolder.create(path, config) as folder:
                 run = Run(loop, folder, display, stop, clock)
                 Recorder(run, observers_for(run, factory, made)).train(cores > 1)
@@ -68,13 +70,18 @@ def resume(
     cores: int | None = None,
     quiet: bool = False,
     callbacks: Sequence[Any] = (),
+    trust: bool = False,
 ) -> Path:
     clock, cores = Clock(), cores or available()
     with _attended(quiet) as (display, stop):
         folder = RunFolder.existing(path)
         saved = restore.has_saved(folder)
         origin = Origin(folder.path, Checkpoints(folder.path).sources())
-        config = changes.apply(folder.read_config(), overrides, origin)
+        stored = folder.read_config()
+        admitted = admit(stored, origin, RESUMING if saved else STARTING, trust)
+        # Code that this resume has no use for must not become trusted by it.
+        is_own = admitted is stored or not effects(stored, origin, STARTING)
+        config = changes.apply(admitted, overrides, origin)
         initial = None if saved else initial_weights(config)
         with folder.locked(), _built(config, factory, cores, initial) as loop:
             if config.demos and not saved:
@@ -85,6 +92,8 @@ def resume(
             if checkpoint and restore.is_complete(run, checkpoint):
                 notify(f"{shown(folder.path)} is finished. To extend it, add {run.extension()}.")
                 return folder.path
+            if is_own:
+                record_own(config)
             if checkpoint:
                 restore.announce(run, checkpoint)
             Recorder(run, observers_for(run, factory, made)).train(cores > 1, checkpoint)

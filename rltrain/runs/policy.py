@@ -1,5 +1,6 @@
 """A trained policy, outside the trainer."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from rltrain.base.spec import Array
 from rltrain.base.state import State, globals_preserved
 from rltrain.config.checks import is_shipped, validate
 from rltrain.config.sources import Origin, after_a_move, check_found
+from rltrain.config.trust import ACTING, admit
 from rltrain.engine.acting import TracedOutputs
 from rltrain.networks.policy import Recall
 from rltrain.runs.checkpoints import Checkpoints
@@ -35,14 +37,22 @@ class LoadedPolicy:
         checkpoint: str = "best",
         project: str | None = None,
         content: State | None = None,
+        trust: bool = False,
+        sections: Sequence[str] = ACTING,
     ) -> None:
-        """`project` is where the run's code is now, if it cannot be found. `content` replaces the file."""
-        folder = RunFolder.existing(run).path
-        with torch.random.fork_rng(devices=[]), globals_preserved():  # the caller's generators
-            self._load(folder, content or Checkpoints(folder).policy(checkpoint), project)
+        """`project` is where the run's code is now, if it cannot be found. `content` replaces the file.
 
-    def _load(self, folder: Path, content: State, project: str | None) -> None:
+        `sections` are those of the config that the caller will act on, and that may therefore need `trust`.
+        """
+        folder = RunFolder.existing(run).path
+        is_live, content = content is not None, content or Checkpoints(folder).policy(checkpoint)
         self.origin = Origin(folder, content.get("sources") or Checkpoints(folder).sources())
+        if not is_live:
+            content["config"] = admit(content["config"], self.origin, sections, trust)
+        with torch.random.fork_rng(devices=[]), globals_preserved():  # the caller's generators
+            self._load(content, project)
+
+    def _load(self, content: State, project: str | None) -> None:
         self.config, self.spaces, self.env_steps = (
             after_a_move(validate(content["config"]), self.origin, project),
             content["spaces"],

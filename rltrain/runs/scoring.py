@@ -14,6 +14,7 @@ from rltrain.base.loading import extend_path
 from rltrain.config import changes, compose
 from rltrain.config.arguments import parse
 from rltrain.config.schema import Config
+from rltrain.config.trust import PLAYING
 from rltrain.runs.policy import LoadedPolicy
 from rltrain.runs.threads import torch_threads
 from rltrain.training.episodes import Arena, Episode
@@ -59,6 +60,7 @@ def open_player(
     checkpoint: str = "best",
     overrides: Sequence[str] = (),
     make_runner: Callable[[Config], Runner] | None = None,
+    trust: bool = False,
 ) -> Iterator[Player]:
     """On envs like evaluation's, or on the one that `make_runner` makes in this process."""
     overrides = [re.sub(r"^(\+*)eval\.env\.", r"\1env.", override) for override in overrides]
@@ -71,10 +73,11 @@ def open_player(
             raise ConfigError(f"In place of {override}, use {FLAGS[key]}.")
         if not override.lstrip("+").startswith(CHANGEABLE):
             raise ConfigError(
-                f"{override} cannot apply to a trained policy. These can: env, {', '.join(CHANGEABLE)}."
+                f"{key} cannot apply to a trained policy. These can: env, {', '.join(CHANGEABLE)}."
             )
     with imports_restored():
-        loaded = LoadedPolicy(run, checkpoint, changes.values_of(settings).get("env.folder"))
+        project = changes.values_of(settings).get("env.folder")
+        loaded = LoadedPolicy(run, checkpoint, project, trust=trust, sections=PLAYING)
         stored, is_other = loaded.config.for_evaluation().plain(), len(settings) < len(overrides)
         if is_other:
             stored["env"] |= _other_env(overrides)

@@ -12,6 +12,7 @@ from typing import Any
 import submitit
 from submitit.core.utils import FailedJobError, UncompletedJobError
 
+from rltrain.base import secrets
 from rltrain.base.errors import RunError
 from rltrain.config.sweeps import Submitit
 from rltrain.sweeps import launchers
@@ -152,7 +153,9 @@ def _submit(sweep: Sweep, permit: Path, jobs: list[Job]) -> list[Handle]:
 def _options(sweep: Sweep, launcher: launchers.Launcher) -> dict[str, Any]:
     """Submitit wants the cluster's name before each key that is particular to it."""
     kind, shared = launchers.kind(launcher), {field.name for field in fields(Submitit)}
-    text = json.dumps(launcher).replace(launchers.SWEEP_DIR, json.dumps(str(sweep.path))[1:-1])
+    text = json.dumps(secrets.resolved(launcher, "hydra.launcher")).replace(
+        launchers.SWEEP_DIR, json.dumps(str(sweep.path))[1:-1]
+    )
     settings = json.loads(text)
     del settings["_target_"]
     flags = settings | settings.get("additional_parameters", {})

@@ -13,10 +13,12 @@ from typing import Any, Literal
 
 from filelock import Timeout
 
-from rltrain.base import locks
+from rltrain.base import locks, secrets
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.files import write_text
+from rltrain.base.redaction import redacted
 from rltrain.config.checks import validate
+from rltrain.config.keys import hidden_override
 from rltrain.runs.folder import RunFolder
 
 FORMAT = 1
@@ -62,6 +64,7 @@ class Sweep:
         self.path = Path(path).expanduser().absolute()
         self.plan_file, self.log_file = self.path / "sweep.json", self.path / "sweep.log"
         self.records = self.path / ".jobs"
+        self.is_trusted = False  # whether it may run all that it names, as sweeps/trust.py decides
 
     @classmethod
     def create(cls, path: Path | None, plan: Plan, jobs: list[Job]) -> "Sweep":
@@ -96,15 +99,20 @@ class Sweep:
                 f"{self.path} already holds a {'sweep' if self.exists() else 'run'}. "
                 "Continue it with `rltrain resume`, or choose another folder."
             )
+        for file in (self.log_file, self.path / "optimization_results.yaml"):
+            if file.exists():
+                raise ConfigError(f"A sweep would overwrite {file}. Choose another folder.")
 
     def plan(self) -> Plan:
         data = _read(self.plan_file)
         if data.get("format") != FORMAT:
             raise ConfigError(f"{self.plan_file} is from a newer rltrain, or not from rltrain.")
+        if not self.is_trusted:
+            data["cwd"] = "."  # or its jobs would import from a folder that a stranger chose
         return Plan(**data)
 
     def write_plan(self, plan: Plan) -> None:
-        write_text(self.plan_file, json.dumps(asdict(plan), indent=2) + "\n")
+        write_text(self.plan_file, json.dumps(_without_secrets(asdict(plan)), indent=2) + "\n")
 
     def jobs(self, first: int = 0) -> list[Job]:
         numbers = itertools.takewhile(lambda number: self._record(number).exists(), itertools.count(first))
@@ -114,10 +122,10 @@ class Sweep:
         return Job(**_read(self._record(number)))
 
     def write(self, job: Job) -> None:
-        write_text(self._record(job.number), json.dumps(asdict(job)))
+        write_text(self._record(job.number), json.dumps(_without_secrets(asdict(job))))
 
     def mark(self, job: Job, status: Status, error: str = "") -> None:
-        job.status, job.error = status, error
+        job.status, job.error = status, redacted(error)
         self.write(job)
 
     def fail(self, job: Job, error: str) -> None:
@@ -184,7 +192,7 @@ class Sweep:
 
     def log(self, line: str) -> None:
         with suppress(OSError), self.log_file.open("a", encoding="utf-8", errors="replace") as file:
-            file.write(f"{datetime.now():%Y-%m-%d %H:%M:%S}  {line}\n")
+            file.write(f"{datetime.now():%Y-%m-%d %H:%M:%S}  {redacted(line)}\n")
 
     def _summaries(self) -> dict[str, dict[str, Any]]:
         return {job.name: self.run(job).read_summary() for job in self.jobs() if job.status == "finished"}
@@ -207,6 +215,11 @@ def _begin_run(folder: RunFolder, job: Job) -> dict[str, Any]:
     nothing = dict.fromkeys(("env_steps", "updates", "seconds", "train_seconds"), 0)
     unknown = dict.fromkeys(("best_return", "final_return", "engine"))
     return about | nothing | unknown | {"total_steps": config.total_steps}
+
+
+def _without_secrets(record: dict[str, Any]) -> dict[str, Any]:
+    """Those of an earlier release's sweep, or of a setting that a resume changed."""
+    return secrets.hidden(record | {"overrides": list(map(hidden_override, record["overrides"]))})
 
 
 def _read(file: Path) -> dict[str, Any]:

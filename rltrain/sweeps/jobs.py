@@ -10,7 +10,9 @@ from typing import Any
 from hydra.core.utils import env_override
 from omegaconf import DictConfig, OmegaConf
 
+from rltrain.base import secrets
 from rltrain.base.errors import ConfigError, Unserved
+from rltrain.base.redaction import redacted
 from rltrain.config import compose
 from rltrain.config.arguments import Arguments
 from rltrain.config.checks import validate
@@ -30,8 +32,8 @@ def make_job(number: int, name: str, overrides: list[str], arguments: Arguments)
     config = compose.to_config(composed, own)
     with compose.resolving(composed, own):
         name = composed.hydra.sweep.subdir if is_set(composed, "subdir") else name
-        environ = {key: str(value) for key, value in composed.hydra.job.env_set.items()}
-    return Job(number, str(name), overrides, config.plain(), environ)
+        environ = compose.environment(composed)
+    return Job(number, redacted(str(name)), overrides, config.plain(), environ)
 
 
 def is_set(composed: DictConfig, key: str) -> bool:
@@ -90,7 +92,7 @@ def _build(job: Job, here: bool) -> int:
     path = list(sys.path)
     try:
         with (
-            env_override(job.environ),
+            env_override(secrets.resolved(job.environ)),
             redirect_stdout(io.StringIO()),
             redirect_stderr(io.StringIO()),
             launch.torch_threads(1),

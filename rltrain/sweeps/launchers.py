@@ -7,10 +7,11 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from omegaconf import DictConfig, OmegaConf, read_write
+from omegaconf import DictConfig, read_write
 
 from rltrain.base import cores
 from rltrain.base.errors import ConfigError, install_hint
+from rltrain.config import compose
 
 Launcher = dict[str, Any]  # hydra.launcher
 SWEEP_DIR = "${hydra.sweep.dir}"
@@ -36,8 +37,7 @@ def settings(composed: DictConfig) -> Launcher:
     movable = copy.deepcopy(composed)
     with read_write(movable.hydra):
         movable.hydra.sweep.dir = f"\\{SWEEP_DIR}"
-    launcher: Any = OmegaConf.to_container(movable.hydra.launcher, resolve=True)
-    return launcher
+    return compose.plain(movable.hydra.launcher, "hydra.launcher")
 
 
 def check(launcher: Launcher) -> None:

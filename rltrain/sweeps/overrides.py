@@ -11,6 +11,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob, RangeSweep
 
 from rltrain.base.errors import ConfigError
+from rltrain.base.secrets import KEPT
 from rltrain.config import compose
 from rltrain.config.arguments import Arguments
 from rltrain.config.keys import parse_override
@@ -107,6 +108,8 @@ def _choices(override: str) -> list[str]:
 
 def _label(override: str) -> str:
     key, value = key_of(override), override.partition("=")[2].strip("'\"")
+    if secret := KEPT.fullmatch(value.replace("\\", "")):  # Hydra escapes a sweep's values
+        value = secret[1]
     if key in ("env", "env.id", "init_from", "demos"):
         value = PurePath(value).name.rpartition(":")[2]
     return "=".join(re.sub(r"[^\w.-]+", "-", re.sub(r"^[\[{]+|[\]}]+$", "", text)) for text in (key, value))

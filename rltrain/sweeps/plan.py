@@ -4,16 +4,19 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from rltrain.base.errors import ConfigError, require
 from rltrain.config import compose
 from rltrain.config.arguments import Arguments
+from rltrain.config.checks import validate
 from rltrain.config.keys import as_typed
+from rltrain.runs.admission import admit_demos
 from rltrain.sweeps import launchers
 from rltrain.sweeps.folder import Job, Plan, Sweep
 from rltrain.sweeps.jobs import blaming, check_all, is_set, make_job
 from rltrain.sweeps.overrides import checked, combinations, first_choice, is_swept, key_of, latest
+from rltrain.sweeps.trust import record_own
 
 SEARCH_LIMITS = {"n_trials": 100_000, "n_jobs": 10_000}
 
@@ -33,12 +36,17 @@ def create(arguments: Arguments) -> Sweep:
     if path:
         Sweep(path).check_unused()
     jobs = _extremes(plan, arguments) if plan.search else _grid(plan, arguments)
+    for job in jobs:
+        admit_demos(validate(job.config, load_parts=False), arguments.flags.trust)
     check_all(jobs, plan)
     if plan.search and plan.search["storage"]:
         from rltrain.sweeps import study
 
         study.check_shared(plan)
-    return Sweep.create(path, plan, [] if plan.search else jobs)
+    sweep = Sweep.create(path, plan, [] if plan.search else jobs)
+    sweep.is_trusted = True
+    record_own(plan, jobs)
+    return sweep
 
 
 def first_job(arguments: Arguments) -> Arguments:
@@ -85,9 +93,10 @@ def _extremes(plan: Plan, arguments: Arguments) -> list[Job]:
 def _overrides(composed: DictConfig, arguments: Arguments) -> list[str]:
     """Those of `hydra.sweeper.params`, and the command's, which win."""
     overrides, space = _without_search(arguments)
+    sweeper = compose.plain(composed.hydra.sweeper, "hydra.sweeper")
     params = [
         as_typed(f"{key}={value}", sweep=True)
-        for key, value in (composed.hydra.sweeper.get("params") or {}).items()
+        for key, value in (sweeper.get("params") or {}).items()
         # An agent's space covers its usual noise, and the command may have chosen another.
         if not (space and key.startswith("noise.")) or key.removeprefix("noise.") in composed.noise
     ]
@@ -110,7 +119,7 @@ def _without_search(arguments: Arguments) -> tuple[list[str], list[str]]:
 
 def _search(composed: DictConfig, plan: Plan) -> dict[str, Any] | None:
     """Optuna's settings, if this is a search."""
-    sweeper: Any = OmegaConf.to_container(composed.hydra.sweeper, resolve=True, enum_to_str=True)
+    sweeper: Any = compose.plain(composed.hydra.sweeper, "hydra.sweeper")
     if sweeper["_target_"].endswith(".BasicSweeper"):
         return None
     if not sweeper["_target_"].endswith("OptunaSweeper"):

@@ -12,6 +12,7 @@ from rltrain.runs.signals import Stop
 from rltrain.sweeps import launchers
 from rltrain.sweeps.display import SweepDisplay
 from rltrain.sweeps.folder import Job, Sweep
+from rltrain.sweeps.trust import record_own
 from rltrain.sweeps.worker import POLL_SECONDS, JobProcess
 
 
@@ -35,13 +36,21 @@ def run(sweep: Sweep) -> int:
             launch = partial(cluster.run, sweep, permit, may_continue)
         if launchers.kind(plan.launcher) == "slurm":
             signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a dropped login must not stop a cluster's jobs
+
+        def launch_as_own(jobs: list[Job]) -> None:
+            if sweep.is_trusted:
+                record_own(plan, jobs)
+            launch(jobs)
+
         with display:
+            if sweep.is_trusted:
+                record_own(plan, [])
             if waiting := [job for job in sweep.jobs() if job.status == "waiting"]:
-                launch(waiting)
+                launch_as_own(waiting)
             if plan.search:
                 from rltrain.sweeps import search
 
-                search.run(sweep, launch, may_continue)
+                search.run(sweep, launch_as_own, may_continue)
     if stop.signal and not display.is_complete():
         raise Interrupted(stop.signal)
     return 0 if display.is_complete() else 1

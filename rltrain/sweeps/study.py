@@ -17,6 +17,7 @@ from optuna.trial import TrialState
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import SQLAlchemyError
 
+from rltrain.base import secrets
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.sweeps import space
 from rltrain.sweeps.folder import Plan, Sweep
@@ -70,7 +71,7 @@ def _open(plan: Plan, url: str) -> tuple[optuna.Study, RDBStorage]:
     assert plan.search
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     with chdir(plan.directory()):
-        storage = _open_storage(url)
+        storage = _open_storage(secrets.resolved(url, "hydra.sweeper.storage"))
     name = plan.search["study_name"] or "rltrain"
     study = optuna.create_study(storage=storage, study_name=name, direction="maximize", load_if_exists=True)
     if study.directions != [StudyDirection.MAXIMIZE]:  # one that exists keeps its own

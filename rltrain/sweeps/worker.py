@@ -8,13 +8,17 @@ import sys
 import threading
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
 import psutil
 
+from rltrain.base import secrets
 from rltrain.base.errors import ConfigError, Interrupted, RunError
-from rltrain.config import changes
+from rltrain.base.redaction import redact_output, redacted
+from rltrain.config import changes, trust
+from rltrain.config.sources import Origin
 from rltrain.runs.signals import STOPS
 from rltrain.sweeps.folder import Job, Sweep
 
@@ -82,9 +86,10 @@ def train(sweep: Sweep, job: Job, cores: int | None) -> None:
 
     folder = sweep.run(job)
     if folder.holds_run:
-        launch.resume(folder.path, job.changes, cores=cores, quiet=True)
+        launch.resume(folder.path, job.changes, cores=cores, quiet=True, trust=sweep.is_trusted)
     else:  # read as a resume reads it, which finds code that has moved since
-        launch.start(changes.apply(job.config, []), folder.path, cores=cores, quiet=True)
+        stored = trust.admit(job.config, Origin(Path.cwd(), {}), trust.STARTING, sweep.is_trusted)
+        launch.start(changes.apply(stored, []), folder.path, cores=cores, quiet=True)
 
 
 def _main(sweep: Sweep, job: Job, cores: int | None, stop: Connection, errors: Connection) -> None:
@@ -93,12 +98,13 @@ def _main(sweep: Sweep, job: Job, cores: int | None, stop: Connection, errors: C
         threading.Thread(target=_stop_when_closed, args=(stop,), daemon=True).start()
         multiprocessing.set_start_method(None, force=True)  # an env gets the default, as in a single run
         os.environ.pop("PYTHONSAFEPATH", None)  # the sweep's own; an env's scripts may need their neighbours
-        os.environ.update(job.environ)
+        os.environ.update(secrets.resolved(job.environ))
         os.chdir(sweep.plan().directory())
         with sweep.output_file(job).open("ab") as output:
             for descriptor in (1, 2):
                 os.dup2(output.fileno(), descriptor)
         faulthandler.enable()
+        redact_output()
         try:
             train(sweep, job, cores)
         finally:
@@ -109,7 +115,7 @@ def _main(sweep: Sweep, job: Job, cores: int | None, stop: Connection, errors: C
         errors.send(str(error)[:LONGEST_ERROR])
         sys.exit("\n".join([*getattr(error, "__notes__", ()), f"error: {error}"]))
     except Exception as error:
-        errors.send(repr(error)[:LONGEST_ERROR])
+        errors.send(redacted(repr(error))[:LONGEST_ERROR])
         raise
 
 

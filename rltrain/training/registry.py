@@ -88,7 +88,7 @@ def build(config: Config, factory: Factory | None = None, initial: State | None 
                 buffer_class, timeless, spec, policy, envs, np.random.default_rng([config.seed, 0, 4])
             )
         learner, engine, reason = choice.choose_engine(config, agent, policy, buffer)
-        noise = noise_class(spec, config.noise, policy, rngs[2])
+        noise = noise_class(spec, config.noise.resolved(), policy, rngs[2])
         collector = Collector(config, spec, envs, views, noise, Recall(policy, spec.streams), rngs[3])
         collector.keeps_infos = buffer.relabels
         evaluator = Evaluator(config, agent, policy, _arena(config, factory, envs))
@@ -116,7 +116,7 @@ def build_agent(config: Config, spec: Spec, device: torch.device, rng: np.random
     seed = torch.default_generator.manual_seed if device.type == "cpu" else torch.manual_seed
     seed(derive_seed(config.seed))
     with device, _in_project(bool(config.agent.network) or not is_shipped(config.agent), config):
-        return agent_class(spec, config.agent, rng)
+        return agent_class(spec, config.agent.resolved(), rng)
 
 
 def make_runner(config: Config, factory: Factory | None = None, render_mode: str | None = None) -> Runner:
@@ -132,7 +132,7 @@ def _buffer(
     make: Any = (
         partial(Sequences, state_size=policy.memory.state_size) if policy.memory and kind is Replay else kind
     )
-    buffer = make(spec, config.buffer, config.agent, rng)
+    buffer = make(spec, config.buffer.resolved(), config.agent.resolved(), rng)
     if buffer.relabels:
         buffer.goals = Goals(envs.codec, envs.hosts[0])
     elif has_goals(envs.codec.observation_space) and not (policy.memory or spec.members > 1):

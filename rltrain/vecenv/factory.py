@@ -25,6 +25,7 @@ from rltrain.base.loading import (
     locate,
     making,
 )
+from rltrain.base.secrets import resolved
 from rltrain.base.state import derive_seed, seed_globals
 from rltrain.config.env import FACTORY_ID, EnvConfig
 from rltrain.vecenv.copies import Copies, FirstCopy
@@ -58,7 +59,7 @@ def make_env(
     with surroundings:
         factory = factory or _factory(config.id)
         seed_globals(derive_seed(seed))
-        kwargs = copy.deepcopy(config.kwargs) | ({"game": config.game} if config.game else {})
+        kwargs = resolved(config.kwargs, "env.kwargs") | ({"game": config.game} if config.game else {})
         kwargs |= {"render_mode": render_mode} if render_mode else {}
         with making(f"{config.id} with env.kwargs {kwargs}" if kwargs else config.id):
             made = _make(config, factory, kwargs, all_copies)

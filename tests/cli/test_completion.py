@@ -27,7 +27,7 @@ RUN = Path(__file__).parents[1] / "stored/format-1-sac"
         ("--config-dir conf agent=mi", "agent=mine"),
         ("--config-dir=conf agent=mine agent.own", "agent.own_key="),
         ("--config-d", "--config-dir"),
-        ("export RUN --", "--checkpoint --help --output"),
+        ("export RUN --", "--checkpoint --help --output --trust"),
         ("eval c", "conf/"),
         ("resume RUN train.tot", "train.total_steps="),
         ("eval RUN train.tot", ""),

@@ -9,6 +9,7 @@ import pygame
 import pytest
 from PIL import Image, ImageSequence
 
+from rltrain.base import records
 from rltrain.envs.walker import BALL_COLOR
 from tests.support import train
 from tests.toys import Counter
@@ -130,6 +131,7 @@ def test_a_fault_in_the_env_is_not_blamed_on_the_file_which_stays_as_it_was(name
     if name == "a.mp4":
         pytest.importorskip("imageio_ffmpeg")
     Path(name).write_text("the one before")
+    records.add_output(b"the one before")
     code, _, error = command("play", train(BASELINE, env=Spriteless), "--video", name, "--seed=5")
     assert code == 1 and "in render" in error and "The env failed in the episode with seed 5" in error
     assert Path(name).read_text() == "the one before"

@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 
+from rltrain.base.redaction import redact_output
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.trackers.sender import Sender
 
@@ -17,6 +18,7 @@ def watch(ended: threading.Event) -> None:
     os._exit(1)
 
 
+redact_output()
 ended = threading.Event()
 threading.Thread(target=watch, args=(ended,), daemon=True).start()
 Sender(RunFolder(sys.argv[1])).follow(ended)

@@ -7,9 +7,11 @@ from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass
 from importlib.util import find_spec
 
+from rltrain.base import secrets
 from rltrain.base.errors import ConfigError, install_hint
 from rltrain.base.files import write_text
 from rltrain.base.locks import locked
+from rltrain.base.redaction import redacted
 from rltrain.config.keys import flatten_keys
 from rltrain.config.schema import TrackerConfig
 from rltrain.runs.folder import RunFolder
@@ -34,7 +36,8 @@ class Receipt:
         """A new one if the run has not been sent to this tracker."""
         with suppress(OSError, ValueError, TypeError):
             stored = cls(**json.loads((folder.path / "tracker.json").read_bytes()))
-            if stored.tracker == tracker.model_dump():
+            stored.tracker = secrets.hidden(stored.tracker)  # an earlier release stored the password
+            if secrets.blanked(stored.tracker) == secrets.blanked(tracker.model_dump()):
                 return stored
         return cls(tracker.model_dump())
 
@@ -57,8 +60,8 @@ def check_installed(tracker: TrackerConfig) -> None:
 
 class Sender:
     def __init__(self, folder: RunFolder) -> None:
-        self.folder, config = folder, folder.read_config()
-        self.tracker = TrackerConfig.model_validate(config.pop("tracker"))  # its uri may hold a password
+        self.folder, config = folder, secrets.hidden(folder.read_config())
+        self.tracker = TrackerConfig.model_validate(config.pop("tracker"))
         self.settings = flatten_keys(config)
         self.sweep = next((path for path in folder.path.parents if (path / "sweep.json").is_file()), None)
         self.service: Service | None = None
@@ -79,7 +82,7 @@ class Sender:
         try:
             self._send(is_last)
         except Exception as error:  # each library fails in many ways
-            text = " ".join(f"{type(error).__name__}: {error}".split())
+            text = " ".join(redacted(f"{type(error).__name__}: {error}").split())
             self.receipt.error = (
                 text if len(text) < 200 else f"{text[:80]} ... {text[-100:]}"
             )  # the cause is last
@@ -101,9 +104,10 @@ class Sender:
             receipt.complete = True
 
     def _open(self) -> Service:
+        tracker = TrackerConfig(**secrets.resolved(self.tracker.model_dump(), "tracker"))
         # In turn, or a sweep's jobs would each create the store, the experiment and the group.
         with locked(self.sweep / ".tracker.lock", wait=True) if self.sweep else nullcontext():
-            service = SERVICES[self.tracker.name](self.tracker, self.folder.path, self.sweep, self.receipt.id)
+            service = SERVICES[self.tracker.name](tracker, self.folder.path, self.sweep, self.receipt.id)
         self.receipt.id = service.id
         self.receipt.write(self.folder)
         service.configure(self.settings)

@@ -1,0 +1,99 @@
+"""Recognising secrets, and keeping them out of messages: an env or a library may quote its arguments."""
+
+import os
+import re
+import sys
+from functools import lru_cache
+from typing import Any, TextIO
+from urllib.parse import quote, quote_plus
+
+REFERENCE = re.compile(
+    r"""(\$\{oc\.decode:\s*['"]?)?\$\{\s*(?:oc\.env|rltrain\.secret)\s*:(?:[^{}]|\{[^{}]*\})*\}(?(1)['"]?\})"""
+)
+URI_PASSWORD = re.compile(r"://[^\s:/@]*:(?!\d+/)(?P<value>[^\s'\"]+)@")
+ASSIGNMENT = re.compile(r"""(?<![\w./\\-])(?P<name>[\w-]+)=['"]?(?P<value>[^\s&;'"]+)""")
+
+SECRET_WORD = re.compile(
+    r"\w*(token|passw(or)?d|passphrase|secret)|(api|access|auth|licen[cs]e|private|secret)?key"
+    r"|credentials?|passwords|secrets|auth|authorization|cookie|pass|pwd?"
+)
+# Words that make a name ordinary: before the secret word, as in sort_key, or at the end, as in token_file.
+ORDINARY_BEFORE = re.compile(
+    r"sort|group|index|primary|cache|dict|time|obs|observation|state|image|pixels?|action|reward|cost|goal"
+    r"|info|mask|pad|[be]os|start|end|stop|unk|max|min|num|n|has|use|per|low|high"
+)
+ORDINARY_LAST = re.compile(r"file|path|dir|url|uri|name|type|size|len|length|dim|count|pos|position|reward")
+SHORTEST = 4  # a shorter value would be found in every message
+
+_in_use: set[str] = set()  # what `redacted` looks for
+
+
+@lru_cache(4096)
+def is_secret_name(name: str) -> bool:
+    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+    if not words or ORDINARY_LAST.fullmatch(words[-1]):
+        return False
+    for before, word in zip(["", *words], words, strict=False):
+        if word in ("keys", "tokens") and before in ("api", "access", "auth", "secret"):
+            return True
+        if SECRET_WORD.fullmatch(word) and not ORDINARY_BEFORE.fullmatch(before):
+            return True
+    return False
+
+
+def redacted(text: str) -> str:
+    """A message without the secrets that this process knows of, and without any URI's password."""
+    for secret in sorted(_in_use, key=len, reverse=True):
+        if len(secret) >= 2 * SHORTEST:
+            text = text.replace(secret, "***")
+        elif secret in text:
+            text = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", "***", text)
+    for start, end in secret_spans(text, after=("?", "&", ";", "--")):
+        if not REFERENCE.search(text[start:end]):
+            text = f"{text[:start]}***{text[end:]}"
+    return text
+
+
+class RedactedStream:
+    def __init__(self, stream: TextIO) -> None:
+        self.stream = stream
+
+    def write(self, text: str) -> int:
+        self.stream.write(redacted(text))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
+
+
+def redact_output() -> None:
+    """For a process of our own whose output goes to a log: what libraries print, and a last traceback."""
+    sys.stdout, sys.stderr = RedactedStream(sys.stdout), RedactedStream(sys.stderr)
+
+
+def secret_spans(text: str, after: tuple[str, ...] = ("",)) -> list[tuple[int, int]]:
+    """Where a URI's password or the value of `token=...` lies, the last first.
+
+    The name must begin with one of `after`, or follow one.
+    """
+    plain = masked(text)
+    spans = [match.span("value") for match in URI_PASSWORD.finditer(plain)]
+    for match in ASSIGNMENT.finditer(plain):
+        start, end = match.span("value")
+        is_placed = plain.endswith(after, 0, match.start()) or match["name"].startswith(after)
+        is_apart = all(end <= other_start or other_end <= start for other_start, other_end in spans)
+        if is_placed and is_apart and is_secret_name(match["name"]):
+            spans.append((start, end))
+    return sorted(spans, reverse=True)
+
+
+def masked(text: str) -> str:
+    """Of the same length, so that the colons and quotes within a reference match no pattern."""
+    return REFERENCE.sub(lambda match: "\0" * len(match[0]), text)
+
+
+def watch(secret: str) -> None:
+    """Redact it from now on. A path stays readable, since the commands that we print may hold it."""
+    if len(secret) >= SHORTEST and not os.path.exists(secret):  # noqa: PTH110 (never raises)
+        _in_use.update((secret, repr(secret)[1:-1], quote(secret, safe=""), quote_plus(secret)))
+        _in_use.update(secret[start:end] for start, end in secret_spans(secret) if end - start >= SHORTEST)
