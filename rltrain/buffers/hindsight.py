@@ -6,16 +6,15 @@ import numpy as np
 
 from rltrain.base.errors import ConfigError
 from rltrain.base.jit import compiler
-from rltrain.base.notices import notify
 from rltrain.base.spec import MOST_INFO, Array, Batch, Spec, Step
 from rltrain.buffers.base import Buffer
+from rltrain.buffers.open_episodes import OpenEpisodes
 from rltrain.buffers.replay import Replay, ReplayConfig
 from rltrain.buffers.ring import Columns
 from rltrain.config.fields import Fraction, Resumable
 from rltrain.config.schema import AgentConfig, Config
 
 LONGEST = 1000  # steps after which an episode is stored although it goes on
-FREE_MISFITS = 10  # rewards that differ from compute_reward's, as rounding at a threshold may make them
 REDRAWS = 20  # so a rare move is replayed at most this many times as often
 MOST_BYTES = 1e8  # of observations that are relabelled together
 
@@ -46,13 +45,12 @@ class Hindsight(Replay):
                 "left": ((), np.int32),  # later steps of its episode
                 "moves": ((), np.bool_),  # it begins away from where its episode ends
                 "failed": ((), np.bool_),  # it ended the episode, and not by reaching the goal
-                "penalty": ((), np.float32),  # what that failure paid beyond compute_reward
+                "penalty": ((), np.float32),  # what it paid beyond compute_reward, such as a cost of effort
                 "info": ((MOST_INFO,), np.float32),
             }
         )
-        self.waiting: Columns = {}  # the steps of episodes that have not ended
+        self.waiting = OpenEpisodes(spec.streams)
         self.info_names: list[str] = []
-        self.misfits = 0
         # The most that compute_reward gave a real step that went on, and one that ended for no stated reason.
         self.best_going_on = self.best_ending = -math.inf
 
@@ -81,7 +79,10 @@ class Hindsight(Replay):
 
     def _whole_episodes(self, new: Columns) -> Columns:
         """Those that these rows complete. The other rows wait."""
-        rows = {name: np.concatenate([self.waiting.get(name, x[:0]), x]) for name, x in new.items()}
+        completed = self.waiting.lengths + np.bincount(new["stream"], minlength=self.spec.streams) >= LONGEST
+        completed[new["stream"][new["ends"]]] = True
+        earlier = self.waiting.take(np.flatnonzero(completed))
+        rows = {name: np.concatenate([earlier.get(name, x[:0]), x]) for name, x in new.items()}
         order = np.argsort(rows["stream"], kind="stable")
         stream, place = rows["stream"][order], np.arange(len(order))
         is_last = np.append(stream[1:] != stream[:-1], True)[: len(order)]
@@ -89,7 +90,7 @@ class Hindsight(Replay):
         episode = np.searchsorted(stops, place)
         stop = stops[episode]
         is_whole = rows["ends"][order][stop] | (np.bincount(episode)[episode] >= LONGEST)
-        self.waiting = {name: x[order[~is_whole]] for name, x in rows.items()}
+        self.waiting.put({name: x[order[~is_whole]] for name, x in rows.items()})
         whole = {name: x[order[is_whole]] for name, x in rows.items()} | {"left": (stop - place)[is_whole]}
         whole |= {"penalty": np.zeros_like(whole["reward"]), "moves": np.zeros_like(whole["failed"])}
         if is_whole.any():
@@ -104,13 +105,8 @@ class Hindsight(Replay):
         self.best_going_on = float(reward[~rows["failed"]].max(initial=self.best_going_on))
         self.best_ending = float(reward[rows["failed"] & ~reached].max(initial=self.best_ending))
         rows["failed"] &= ~self._reaches(reward, reached)
-        rows["penalty"][:] = (rows["reward"] - reward) * rows["failed"]
-        self.misfits += int((~np.isclose(reward + rows["penalty"], rows["reward"], rtol=1e-3)).sum())
-        if self.misfits > FREE_MISFITS:
-            notify(
-                "Some of the env's rewards differ from what its compute_reward gives. Relabelled steps get "
-                "only the latter, so put every cost, and any wrapper's change, into that method."
-            )
+        is_rounding = np.isclose(rows["reward"], reward, rtol=1e-6, atol=0)
+        rows["penalty"][:] = np.where(is_rounding, 0, rows["reward"] - reward)
 
     def _judge_final_goals(self, rows: Columns) -> None:
         """As if each episode's goal had been where it ended."""
@@ -135,9 +131,7 @@ class Hindsight(Replay):
         self.best_ending = demos.best_ending = max(self.best_ending, demos.best_ending)
 
     def abandon(self, streams: Array) -> None:
-        if self.waiting:
-            kept = ~np.isin(self.waiting["stream"], streams)
-            self.waiting = {name: x[kept] for name, x in self.waiting.items()}
+        self.waiting.lengths[streams] = 0
 
     def to_normalize(self, obs: Array) -> Array:
         """With relabelled copies, since what is achieved may lie far from all that the env asks for."""
@@ -275,7 +269,8 @@ def _returns(
             if (reached[judged + step] or failed[slot]) if is_chosen[i] else discounts[slot] == 0:
                 discount[i] = 0.0
                 break
-        judged += steps * is_chosen[i]
+        if is_chosen[i]:
+            judged += steps
     return last
 
 

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import RewardWrapper, Space, spaces
 from gymnasium.vector import SyncVectorEnv
 
 from rltrain.base.errors import ConfigError, RunError
@@ -15,7 +15,7 @@ from rltrain.vecenv.codec import Codec
 from rltrain.vecenv.hosts import Host, checked
 from rltrain.vecenv.observations import Vector
 from rltrain.vecenv.runner import Runner
-from rltrain.vecenv.wrappers import layers_of
+from rltrain.vecenv.wrappers import layers_of, layers_of_copies
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 
@@ -46,6 +46,7 @@ class Goals:
             raise ConfigError(
                 f"buffer=her needs the method compute_reward({ACHIEVED}, {DESIRED}, info) on {label}."
             )
+        self.probe: tuple[float, float] | None = None  # a reward, and what the env's wrappers made of it
 
     def achieved(self, obs: Array) -> Array:
         """A view [rows, size], of the newest frame."""
@@ -63,8 +64,14 @@ class Goals:
             return np.zeros(0, np.float32), np.zeros(0, bool)
         goals = list(map(_decoded, (achieved, desired), self.vectors))
         # Gathering the info of so many steps takes long, and few envs read it.
-        ask = partial(self.host.ask, "apply", _judge, *goals, calls=2 * len(rows))
-        reward, terminated = checked(ask(None)) or checked(ask((names, info[rows])))
+        ask = partial(self.host.ask, "apply", _judge, *goals, self.probe, calls=2 * len(rows))
+        reward, terminated, probe = checked(ask(None)) or checked(ask((names, info[rows])))
+        if self.probe not in (None, probe):
+            raise RunError(
+                "buffer=her passes relabelled rewards through the env's RewardWrapper, whose answer to the "
+                "same reward has changed. Add a cost that depends on the step in a Wrapper's step method."
+            )
+        self.probe = probe
         return self.codec.config.to_learn_from(reward), terminated != 0
 
     def _frames(self, obs: Array) -> Array:
@@ -86,8 +93,12 @@ def method_of(runner: Runner, name: str, only_whether: bool = False) -> Any:
 
 
 def _judge(
-    runner: Runner, achieved: Array, desired: Array, infos: tuple[list[str], Array] | None
-) -> list[Array] | None:
+    runner: Runner,
+    achieved: Array,
+    desired: Array,
+    probe: tuple[float, float] | None,
+    infos: tuple[list[str], Array] | None,
+) -> tuple[Array, Array, tuple[float, float]] | None:
     """Runs where the env lives. None if it takes single calls, and so `infos`."""
     results = []
     for name in ("compute_reward", "compute_terminated"):
@@ -102,7 +113,25 @@ def _judge(
             )
         if not np.isfinite(results[-1]).all():
             raise RunError(f"The env's {name} gave NaN or infinity for a goal that was reached.")
-    return results
+    rewards, terminated = results
+    known = probe[0] if probe else float(rewards[np.abs(rewards).argmax()])
+    with runner.surroundings:
+        wrapped = _through_wrappers(runner, np.append(rewards, known))
+    return wrapped[:-1], terminated, (known, float(wrapped[-1]))
+
+
+def _through_wrappers(runner: Runner, rewards: Array) -> Array:
+    """As the `RewardWrapper`s around the owner of compute_reward change a step's reward."""
+    wrappers: list[RewardWrapper] = []
+    for layer in (layers_of_copies(runner.env) or [layers_of(runner.env)])[0]:
+        if hasattr(type(layer), "compute_reward"):
+            wrappers.clear()
+        elif isinstance(layer, RewardWrapper):
+            wrappers.append(layer)
+    for wrapper in wrappers:
+        distinct, places = np.unique(rewards, return_inverse=True)
+        rewards = np.array([float(wrapper.reward(reward)) for reward in distinct])[places]
+    return rewards
 
 
 def _at_once(method: Callable[..., Any], achieved: Array, desired: Array, may_be_false: bool) -> Any:

@@ -11,6 +11,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.spec import Step
 from rltrain.buffers import hindsight
+from rltrain.buffers.open_episodes import OpenEpisodes
 from rltrain.training.loop import Loop
 from tests.runs.test_exact_resume import check_exact
 from tests.support import TINY, learned, parts_of, rows_of, train
@@ -149,7 +150,48 @@ def test_a_crash_costs_every_goal_what_it_cost_beyond_compute_reward():
     step.reward[1] -= 8
     buffer.add(step)
     assert drawn(buffer) == {(5, 6, -4.5, 0, 7), (5, 7, -5, 0, 7), (6, 7, -8, 0, 7)}
-    assert not buffer.misfits
+
+
+class Effort(gym.Wrapper):
+    def step(self, action):
+        obs, reward, *rest = super().step(action)
+        return obs, reward - obs["achieved_goal"][0] / 8, *rest
+
+
+class Dwindling(gym.RewardWrapper):
+    def reward(self, reward):
+        return reward / self.unwrapped.t
+
+
+@pytest.mark.parametrize(("factor", "cost"), [(1, 1 / 8), (3, 0), (3, 1 / 8)])
+def test_relabelled_steps_keep_a_cost_outside_compute_reward_and_pass_through_reward_wrappers(factor, cost):
+    def make():
+        env = Effort(Line()) if cost else Line()
+        return env if factor == 1 else gym.wrappers.TransformReward(env, lambda reward: factor * reward)
+
+    parts = parts_of(TINY, "agent=td3 buffer=her agent.n_step=1", env=make)
+    Loop(parts).cycle(None)
+    batch = parts.buffer.sample(200)
+    achieved, desired = batch.next_obs.T
+    assert (achieved == desired).any()
+    assert batch.reward.tolist() == (factor * (-1.0 * (achieved != desired) - cost * achieved)).tolist()
+
+
+def test_a_reward_wrapper_that_depends_on_the_step_is_refused():
+    with pytest.raises(RunError, match="RewardWrapper, whose answer to the same reward has changed"):
+        train("agent=td3 buffer=her", env=lambda: Dwindling(Line()))
+
+
+def test_a_step_is_moved_a_fixed_number_of_times_however_long_it_waits(monkeypatch):
+    buffer, moved, put = buffer_of(Line, "agent.n_step=1"), [], OpenEpisodes.put
+    monkeypatch.setattr(
+        OpenEpisodes, "put", lambda self, steps: (moved.extend(steps["stream"]), put(self, steps))
+    )
+    for number in range(60):
+        buffer.add(moves((0, number, "truncated" if number == 59 else ""), (1, 7, "truncated")))
+    assert len(moved) == 59
+    assert buffer.ring.columns["obs"][59:119, 0].tolist() == list(range(60))
+    assert buffer.ring.columns["left"][59:119].tolist() == list(range(59, -1, -1))
 
 
 @pytest.mark.parametrize(("moving", "share"), [(0, 0.2), (0.5, 0.52)])
@@ -264,8 +306,6 @@ def test_notices(capsys):
     assert "The env has goals, which this run does not relabel" in capsys.readouterr().out
     train("agent=td3 buffer=her", env=Line)
     assert "goal" not in (output := capsys.readouterr().out) and "compute_reward" not in output
-    train("agent=td3 buffer=her", env=lambda: gym.wrappers.TransformReward(Line(), lambda reward: 3 * reward))
-    assert "rewards differ from what its compute_reward gives" in capsys.readouterr().out
 
 
 class Silent(gym.Env):
