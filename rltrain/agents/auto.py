@@ -13,6 +13,7 @@ from rltrain.agents.pace import Pace
 from rltrain.agents.returns import RewardOffset
 from rltrain.base.spec import ACTION_KINDS, Array, Batch, Metrics, Progress, Spec, Step
 from rltrain.buffers import Buffer
+from rltrain.buffers.demonstrations import hindsight_of
 from rltrain.config.fields import (
     Amount,
     Fraction,
@@ -106,8 +107,8 @@ class Auto(Agent):
         )
         self.pace.add(transitions)
 
-    def observe_demonstration(self, episode: Step) -> None:
-        super().observe_demonstration(episode)
+    def observe_demonstration(self, buffer: Buffer, episode: Step) -> None:
+        super().observe_demonstration(buffer, episode)
         self.terminates.clamp_(min=int(episode.terminated.any()))
 
     def learn(self, buffer: Buffer, train_steps: int) -> Metrics:
@@ -138,10 +139,10 @@ class Auto(Agent):
         super().on_cycle(buffer, progress)
         if progress.episodes:  # the ratio is lowest just as episodes end
             self.episode_length = min(self.episode_length, progress.env_steps / progress.episodes)
-        self.relabelled = buffer.relabels
+        self.relabelled = hindsight_of(buffer) is not None
         gamma, stored = self.current_gamma, self.config.gamma
         self.discount_power.fill_(1 if gamma == stored else math.log(gamma, stored))
-        if buffer.relabels and (least := self.config.goal_temperature * self.value_range * (1 - gamma)):
+        if self.relabelled and (least := self.config.goal_temperature * self.value_range * (1 - gamma)):
             # Most actions bring no goal nearer, so a colder actor would only chase the critics' noise.
             self.log_temperature[0].detach()[0].clamp_(min=math.log(least))
 

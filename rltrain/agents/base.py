@@ -15,6 +15,7 @@ from rltrain.base.notices import notify
 from rltrain.base.spec import Array, Batch, Metrics, Progress, Rows, Spec, Step, linear
 from rltrain.base.state import State, Stateful
 from rltrain.buffers import Buffer
+from rltrain.buffers.demonstrations import hindsight_of
 from rltrain.config.checks import is_shipped
 from rltrain.config.schema import AgentConfig, Config
 from rltrain.networks.adam import Adam
@@ -111,6 +112,23 @@ class Agent(Stateful):
             if isinstance(part, Adam):
                 part.on_cycle(factor)
 
+    def on_store(self, buffer: Buffer, step: Step) -> None:
+        """Called once the buffer has taken a cycle's steps."""
+        hindsight = hindsight_of(buffer)
+        if hindsight is not None and self.reward_scale:  # the env may not have paid yet
+            self.reward_scale.largest.clamp_(min=hindsight.largest_return)
+        self.observe_rewards(step)
+
+    def after_cycle(self, buffer: Buffer, step: Step, warmup_over: bool) -> None:
+        """Called after the cycle's updates, which thus see observations as the policy did when it acted."""
+        deciding = step.extras.get("active", step.extras.get("present"))
+        obs = step.obs if deciding is None else step.obs[deciding]
+        if (hindsight := hindsight_of(buffer)) is not None:
+            obs = hindsight.with_relabelled(
+                obs
+            )  # what is achieved may lie far from all that the env asks for
+        self.observe(obs, warmup_over)
+
     def observe(self, obs: Array, warmup_over: bool) -> None:
         """Fit the normaliser to a cycle's observations."""
         mode = self.config.normalize
@@ -133,12 +151,12 @@ class Agent(Stateful):
         return self.config.gamma
 
     def observe_rewards(self, step: Step) -> None:
-        """Called with each cycle's steps, as the buffer takes them."""
         if self.reward_scale:
             self.reward_scale.add(self.reward_sums, step, self.current_gamma)
 
-    def observe_demonstration(self, episode: Step) -> None:
+    def observe_demonstration(self, buffer: Buffer, episode: Step) -> None:
         """Called before the first cycle."""
+        self.after_cycle(buffer, episode, warmup_over=False)
         if self.reward_scale:
             self.reward_scale.add(np.zeros(1), episode, self.current_gamma)
 

@@ -13,7 +13,7 @@ from torch.nn import functional
 from rltrain.agents.base import Agent
 from rltrain.base.errors import ConfigError
 from rltrain.base.spec import Array, Batch, Metrics, Progress, Spec
-from rltrain.buffers import Buffer, Replay
+from rltrain.buffers import Buffer
 from rltrain.config.fields import Amount, Fraction, Resumable, Shaping, Size
 from rltrain.config.schema import AgentConfig, Config
 from rltrain.networks import heads, make_network
@@ -89,7 +89,7 @@ class DQN(Agent):
 
     def on_cycle(self, buffer: Buffer, progress: Progress) -> None:
         super().on_cycle(buffer, progress)
-        if self.updates and not len(self.probes) and isinstance(buffer, Replay) and len(buffer):
+        if self.updates and not len(self.probes) and len(buffer):
             self.probes, mask = buffer.observations(PROBES, self.rng)
             if mask is not None:
                 # An episode's last state may allow nothing.

@@ -15,11 +15,8 @@ class Buffer(Stateful):
     config_class: type[BufferConfig] = BufferConfig
     saved: tuple[str, ...] = ("rng",)
     on_policy = False  # holds only the last cycle
-    relabels = False  # makes rewards of its own, from the steps' infos and the attribute `goals`
-    goals: Any  # `envs.goals.Goals`, from the registry
-    largest_return = 0.0  # in size, among those that it has made
 
-    def __init__(self, spec: Spec, config: Any, agent: AgentConfig, rng: np.random.Generator) -> None:
+    def __init__(self, spec: Spec, config: Any, agent: AgentConfig | None, rng: np.random.Generator) -> None:
         self.spec, self.config, self.rng = spec, config, rng
 
     @classmethod
@@ -44,16 +41,14 @@ class Buffer(Stateful):
         """Each is drawn after the update on the one before, if that can change the draw."""
         return (self.sample(batch_size) for _ in range(count))
 
-    def for_updates(self, count: int, batch_size: int) -> "Buffer":
-        """What a cycle's updates draw from."""
-        return self
+    def for_updates(self, count: int, batch_size: int) -> "Buffer | None":
+        """What a cycle's updates draw from, or None if they cannot begin yet."""
+        return self if len(self) else None
 
-    def to_normalize(self, obs: Array) -> Array:
-        """What the agent's normaliser is fitted to, for these new observations."""
-        return obs
-
-    def agree_with(self, demos: Any) -> None:
-        """Pools what each has inferred about the env. `demos` is of the same class."""
+    def observations(self, count: int, rng: np.random.Generator) -> tuple[Array, Array | None]:
+        """Some to try a policy on, with their masks."""
+        batch = self.sample(count)
+        return (batch.next_obs, batch.next_mask) if self.spec.masked else (batch.obs, None)
 
     def update_priorities(self, index: Array, td_error: Array) -> None:
         """Called after each update."""

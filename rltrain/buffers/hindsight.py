@@ -1,6 +1,7 @@
 """Hindsight experience replay (Andrychowicz et al., 2017)."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +33,7 @@ class Hindsight(Replay):
     config: HindsightConfig
     config_class = HindsightConfig
     saved = (*Replay.saved, "waiting", "info_names", "best_going_on", "best_ending")
-    relabels = True
+    goals: Any  # `vecenv.goals.Goals`, which the registry gives it
 
     def __init__(
         self, spec: Spec, config: HindsightConfig, agent: AgentConfig, rng: np.random.Generator
@@ -51,6 +52,7 @@ class Hindsight(Replay):
         )
         self.waiting = OpenEpisodes(spec.streams)
         self.info_names: list[str] = []
+        self.largest_return = 0.0  # in size, among those of relabelled episodes
         # The most that compute_reward gave a real step that went on, and one that ended for no stated reason.
         self.best_going_on = self.best_ending = -math.inf
 
@@ -127,14 +129,15 @@ class Hindsight(Replay):
         return stated | (reward > self.best_going_on) if success_ends else stated
 
     def agree_with(self, demos: "Hindsight") -> None:
+        """Pools what each has seen of the rewards that end an episode."""
         self.best_going_on = demos.best_going_on = max(self.best_going_on, demos.best_going_on)
         self.best_ending = demos.best_ending = max(self.best_ending, demos.best_ending)
 
     def abandon(self, streams: Array) -> None:
         self.waiting.lengths[streams] = 0
 
-    def to_normalize(self, obs: Array) -> Array:
-        """With relabelled copies, since what is achieved may lie far from all that the env asks for."""
+    def with_relabelled(self, obs: Array) -> Array:
+        """These observations, and copies of them whose goal is what they have achieved."""
         relabelled = obs.copy()
         self.goals.desired(relabelled)[:] = self.goals.achieved(obs)[:, None]
         return np.concatenate([obs, relabelled])
@@ -143,11 +146,12 @@ class Hindsight(Replay):
         replay = self._relabelled(self._replay(batch_size))
         return replay.batch(np.arange(batch_size))
 
-    def for_updates(self, count: int, batch_size: int) -> Buffer:
+    def for_updates(self, count: int, batch_size: int) -> Buffer | None:
         """All their batches in a plain replay, for which the env is asked only once."""
         rows = count * batch_size
-        if 8 * self.spec.obs_size * rows > MOST_BYTES:
-            return self
+        has_own_sample = type(self).sample is not Hindsight.sample or type(self).samples is not Replay.samples
+        if not len(self) or has_own_sample or 8 * self.spec.obs_size * rows > MOST_BYTES:
+            return super().for_updates(count, batch_size)
         if self.batches is None or self.batches.ring.capacity != rows:
             self.batches = self._replay(rows)
         return self._relabelled(self.batches)

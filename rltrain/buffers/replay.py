@@ -118,7 +118,7 @@ class Replay(Buffer):
         )
 
     def observations(self, count: int, rng: np.random.Generator) -> tuple[Array, Array | None]:
-        """With their masks. The caller's generator draws them, so the batches stay the same."""
+        """The caller's generator draws them, so the batches stay the same."""
         columns, slots = self.ring.columns, self._slots(rng.random(count))
         if self.spec.masked:  # only next observations have their masks stored
             return self._observations(columns["next_obs"][slots]), columns["next_mask"][slots]

@@ -8,7 +8,7 @@ from torch import nn
 
 from rltrain.base.notices import notify
 from rltrain.base.spec import Array, Metrics, Progress, Spec
-from rltrain.buffers import Buffer, Replay
+from rltrain.buffers import Buffer
 from rltrain.config.fields import Amount, Fraction, Positive, Resumable, Size, at_most, number
 from rltrain.config.schema import NoiseConfig
 from rltrain.networks.policy import Policy
@@ -76,10 +76,7 @@ class ParameterNoise(Noise):
         self.delta = max(decayed, min(config.delta_min, config.delta))
         self.perturb(self.probe, policy)
         if len(buffer):
-            if isinstance(buffer, Replay):
-                obs, mask = buffer.observations(config.batch_size, self.rng)
-            else:
-                obs, mask = buffer.sample(config.batch_size).obs, None
+            obs, mask = buffer.observations(config.batch_size, self.rng)
             clean, noisy = policy.act(obs, mask), self.probe.act(obs, mask)
             self.adapt(
                 np.mean(clean != noisy) if self.spec.discrete else np.sqrt(np.mean((clean - noisy) ** 2))

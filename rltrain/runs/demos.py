@@ -16,6 +16,7 @@ from rltrain.base.loading import is_function, locate, making
 from rltrain.base.notices import notify
 from rltrain.base.spec import Array
 from rltrain.base.state import derive_seed, globals_preserved
+from rltrain.buffers.demonstrations import WithDemonstrations, hindsight_of
 from rltrain.config.schema import Config
 from rltrain.networks.normalizer import Normalizer
 from rltrain.networks.policy import Policy
@@ -96,7 +97,8 @@ def record(arena: Arena, policy: Policy, seeds: Sequence[int]) -> tuple[list[Epi
 def teach(loop: Loop, factory: Factory | None) -> None:
     """Give a new run its demonstrations. From then on its checkpoints hold them."""
     config, codec, returns, steps = loop.config, loop.collector.envs.codec, [], 0
-    assert config.demos and loop.demos is not None
+    buffer = loop.buffer
+    assert config.demos and isinstance(buffer, WithDemonstrations)
     with closing(_tapes(loop, config.demos, factory)) as tapes:
         for number, tape in enumerate(tapes):
             if not tape.actions:
@@ -107,7 +109,9 @@ def teach(loop: Loop, factory: Factory | None) -> None:
                     f"demos={config.demos} has more steps than buffer.capacity={config.buffer.capacity}."
                 )
             try:
-                loop.add_demonstration(steps_of(tape, codec, loop.demos.relabels))
+                episode = steps_of(tape, codec, keeps_infos=hindsight_of(buffer) is not None)
+                buffer.demos.add(episode)
+                loop.agent.observe_demonstration(buffer, episode)
             except (ValueError, TypeError) as error:
                 raise ConfigError(
                     f"Episode {number} of demos={config.demos} cannot be used: {error}."

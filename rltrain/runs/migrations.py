@@ -27,6 +27,7 @@ def upgrade(content: State, path: Path) -> State:
 def _from_format_1(content: State) -> State:
     if "loop" in content:
         _best_as_candidate(content["loop"]["evaluator"])
+        _nest_demos_and_length(content["loop"])
     return content
 
 
@@ -35,6 +36,17 @@ def _best_as_candidate(evaluator: State) -> None:
     if best := evaluator["best"]:
         kept = {name: value for name, value in best.items() if name not in ("return", "earned")}
         evaluator["best"] = {"wrappers": None, "fresh_returns": []} | kept
+
+
+def _nest_demos_and_length(loop: State) -> None:
+    """The loop held these parts itself. The first release had neither a plateau nor a reward detector."""
+    if "demos" in loop:
+        loop["buffer"] = {"own": loop["buffer"], "demos": loop.pop("demos")}
+    rows = loop.pop("payments", {"rows": None})["rows"]
+    if rows is not None and rows.shape[1] > 2 + 3 * 64:  # over 64 numbers of an action are now pooled
+        rows = None
+    plateau = loop.pop("plateau", {"scores": {}, "bars": {}, "improved_at": 0})
+    loop["length"] = {"reward_detector": {"rows": rows}, "plateau": plateau}
 
 
 # STEPS[n] takes a checkpoint from format n to n + 1. Only last.pt and previous.pt have the key "loop".

@@ -8,17 +8,15 @@ from typing import Protocol
 import torch
 
 from rltrain.base.errors import RunError
-from rltrain.base.notices import notify
-from rltrain.base.spec import Array, Metrics, Progress, Step
+from rltrain.base.spec import Metrics, Progress, Step
 from rltrain.base.state import State, Stateful, global_state, load_global_state
-from rltrain.buffers.mixture import mixed
+from rltrain.buffers.demonstrations import hindsight_of
 from rltrain.buffers.ring import Ring
 from rltrain.networks.policy import Policy
 from rltrain.training.episodes import Abandoned
+from rltrain.training.length import RunLength
 from rltrain.training.overlap import Both, side_by_side
 from rltrain.training.parts import Parts
-from rltrain.training.plateau import NO_REWARD, Plateau
-from rltrain.training.reward_detector import RewardDetector
 from rltrain.training.stats import Means, RecentLoss
 from rltrain.vecenv.failures import EnvFailure
 
@@ -34,7 +32,7 @@ class Supervisor(Protocol):
 
 
 class Loop(Stateful):
-    saved: tuple[str, ...] = (
+    saved = (
         "progress",
         "stats",
         "recent",
@@ -44,8 +42,7 @@ class Loop(Stateful):
         "collector",
         "evaluator",
         "average",
-        "payments",
-        "plateau",
+        "length",
     )
 
     def __init__(self, parts: Parts) -> None:
@@ -53,26 +50,16 @@ class Loop(Stateful):
         self.agent, self.buffer, self.noise = parts.agent, parts.buffer, parts.noise
         self.collector, self.evaluator = parts.collector, parts.evaluator
         self.progress, self.stats, self.recent = Progress(), Means(), RecentLoss()
-        self.demos = parts.demos
-        if self.demos is not None:
-            self.saved = (*self.saved, "demos")
-        if self.demos is not None or self.buffer.relabels:
+        self.length = RunLength(self.config, parts.spec, self.progress)
+        if self.config.demos or hindsight_of(self.buffer) is not None:
             self.progress.paid_at = 0  # there are rewards to learn from before the env pays any
-        self.payments, self.plateau = RewardDetector(self.agent.spec), Plateau(self.config.train.patience)
         self.snapshot = self.policy.clone() if self.config.train.overlap else None
         self.average = self.policy.clone() if self.config.eval.average_steps else None
         self.unsaved = False  # whether a cycle has ended since `state_dict`
         self.collect_seconds = 0.0  # since this start
 
-    def add_demonstration(self, episode: Step) -> None:
-        assert self.demos is not None
-        self.demos.add(episode)
-        self.agent.observe(self.demos.to_normalize(episode.obs), warmup_over=False)
-        self.agent.observe_demonstration(episode)
-
     def rings(self) -> dict[str, Ring]:
-        shown = {} if self.demos is None else self.demos.rings()
-        return self.buffer.rings() | {f"demo_{name}": ring for name, ring in shown.items()}
+        return self.buffer.rings()
 
     def run(self, observer: Supervisor, threaded: bool) -> None:
         threaded = threaded and self.config.train.overlap and not self.collector.envs.swaps_torch
@@ -100,8 +87,7 @@ class Loop(Stateful):
     def cycle(self, both: Both) -> None:
         progress, warmup_steps = self.progress, self.config.train.warmup_steps
         learning = progress.env_steps >= warmup_steps
-        for buffer in (self.buffer,) if self.demos is None else (self.buffer, self.demos):
-            buffer.on_cycle(progress)
+        self.buffer.on_cycle(progress)
         self.agent.on_cycle(self.buffer, progress)
         self.noise.on_cycle(self.policy, self.buffer, progress)
         if self.snapshot is None:
@@ -116,8 +102,7 @@ class Loop(Stateful):
         self.check(metrics)
         self.stats.add(metrics)
         self.recent.add(metrics, self.config.train.train_steps)
-        seen = self.buffer.to_normalize(_decisions(step))
-        self.agent.observe(seen, warmup_over=progress.env_steps >= warmup_steps)
+        self.agent.after_cycle(self.buffer, step, warmup_over=progress.env_steps >= warmup_steps)
         if self.average is not None:
             share = self.config.cycle_steps / (self.config.eval.average_steps or 1)
             self.average.move_towards(self.policy, min(1.0, share))
@@ -134,14 +119,9 @@ class Loop(Stateful):
         if self.collector.streams.cut_off:
             self._drop_cut_off()
         transitions = step.transitions()
-        if self.demos is not None:
-            self.buffer.agree_with(self.demos)
         self.buffer.add(step if self.buffer.on_policy else transitions)
-        if self.buffer.largest_return and self.agent.reward_scale:  # the env may not have paid yet
-            self.agent.reward_scale.largest.clamp_(min=self.buffer.largest_return)
-        if self.progress.paid_at is None and len(transitions.reward) and self.payments.found_in(transitions):
-            self.progress.paid_at = self.progress.env_steps
-        self.agent.observe_rewards(step)
+        self.agent.on_store(self.buffer, step)
+        self.length.add_steps(transitions)
 
     def _drop_cut_off(self) -> None:
         for streams in self.collector.take_cut_off():
@@ -151,9 +131,7 @@ class Loop(Stateful):
         train = self.config.train
         if not (learning and train.train_steps):
             return {}
-        source = mixed(
-            self.buffer, self.demos, train.demo_share, train.train_steps, self.config.agent.batch_size
-        )
+        source = self.buffer.for_updates(train.train_steps, self.config.agent.batch_size)
         return {} if source is None else self.parts.learner.learn(source, train.train_steps)
 
     def end_epoch(self, observer: Supervisor) -> None:
@@ -166,13 +144,7 @@ class Loop(Stateful):
         progress.learning_epochs += progress.env_steps > self.config.train.warmup_steps
         metrics |= self.collector.take_metrics() | self.stats.take() | self.recent.metrics()
         metrics |= self.agent.epoch_metrics()
-        self.plateau.add(metrics, progress.env_steps)
-        if (
-            self.config.is_open_ended
-            and progress.paid_at is None
-            and progress.env_steps >= self.plateau.patience
-        ):
-            notify(f"{NO_REWARD} The run keeps looking until step {self.total_steps:,}.")
+        self.length.add_epoch(metrics)
         observer.after_epoch(
             metrics | {f"noise/{name}": value for name, value in self.noise.metrics().items()}
         )
@@ -188,22 +160,11 @@ class Loop(Stateful):
 
     @property
     def total_steps(self) -> int:
-        """That of an open-ended run recedes while it improves. It always falls on an epoch's end."""
-        if not self.config.is_open_ended:
-            return self.config.total_steps
-        epoch = self.config.train.cycles * self.config.cycle_steps
-        began = self.progress.env_steps - self.progress.cycle * self.config.cycle_steps
-        left = (
-            max(self.plateau.end(self.progress), self.config.train.warmup_steps + self.plateau.patience)
-            - began
-        )
-        return began + epoch * max(math.ceil(left / epoch), self.progress.cycle > 0)
+        return self.length.total_steps
 
     @property
     def stop_reason(self) -> str | None:
-        """Why an open-ended run ended by itself."""
-        is_over = self.config.is_open_ended and self.progress.env_steps >= self.total_steps
-        return self.plateau.reason(self.progress) if is_over and not self.progress.cycle else None
+        return self.length.stop_reason
 
     def check(self, metrics: Metrics) -> None:
         if not metrics:
@@ -222,8 +183,7 @@ class Loop(Stateful):
         return super().state_dict() | generators | self.parts.learner.state_dict()
 
     def load_state_dict(self, state: State) -> None:
-        newer = {name: getattr(self, name).state_dict() for name in ("payments", "plateau")}
-        super().load_state_dict(newer | state)  # a stored run may lack them
+        super().load_state_dict(state)
         load_global_state(state["globals"])
         self.collector.envs.hand_over_globals(state["collector"]["envs"])
         torch.set_rng_state(state["torch"])
@@ -231,8 +191,3 @@ class Loop(Stateful):
         self._drop_cut_off()
         for index in self.collector.broken:
             self.collector.restart(self.collector.streams.rows[index])
-
-
-def _decisions(step: Step) -> Array:
-    deciding = step.extras.get("active", step.extras.get("present"))
-    return step.obs if deciding is None else step.obs[deciding]

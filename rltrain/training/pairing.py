@@ -7,7 +7,7 @@ from rltrain.agents import Agent
 from rltrain.base.errors import ConfigError, Unserved
 from rltrain.base.spec import Spec
 from rltrain.base.state import State
-from rltrain.buffers import Buffer, Replay
+from rltrain.buffers import Buffer, Hindsight, Replay
 from rltrain.config.abilities import FEATURES
 from rltrain.config.options import options_where
 from rltrain.config.schema import Config
@@ -45,7 +45,7 @@ def _features(config: Config, spec: Spec, buffer: type[Buffer]) -> dict[str, boo
         "teams": spec.members > 1,
         "turns": spec.turn_based,
         "memory": has_memory(config.agent),
-        "goals": buffer.relabels,
+        "goals": issubclass(buffer, Hindsight),
         "demos": config.demos is not None,
     }
 

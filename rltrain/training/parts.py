@@ -28,7 +28,6 @@ class Parts:
     learner: Engine
     engine: str
     engine_reason: str
-    demos: Buffer | None = None
 
     def close(self) -> None:
         self.learner.close()

@@ -14,7 +14,8 @@ from rltrain.base.loading import extend_path
 from rltrain.base.notices import notify
 from rltrain.base.spec import Spec
 from rltrain.base.state import State, derive_seed, globals_preserved
-from rltrain.buffers import Buffer, Replay
+from rltrain.buffers import Buffer, Hindsight, Replay
+from rltrain.buffers.demonstrations import WithDemonstrations
 from rltrain.buffers.sequences import Sequences
 from rltrain.config.checks import is_shipped, load_part
 from rltrain.config.env import EnvConfig
@@ -67,7 +68,7 @@ def build(config: Config, factory: Factory | None = None, initial: State | None 
         check_footprint(config, spec, device, agent_class.on_policy)
         memory.check_fits(config.buffer.capacity, buffer_class.bytes_needed(spec, config.buffer))
 
-        rngs = [np.random.default_rng([config.seed, 0, part]) for part in range(4)]
+        rngs = [np.random.default_rng([config.seed, 0, part]) for part in range(5)]
         agent = build_agent(config, spec, device, rngs[0])
         policy = agent.policy()
         _ = policy.tensors  # lays the weights side by side, which it cannot once they have gradients
@@ -77,20 +78,18 @@ def build(config: Config, factory: Factory | None = None, initial: State | None 
         if initial is not None:
             _adopt(agent, policy, initial, config)
         buffer = _buffer(buffer_class, config, spec, policy, envs, rngs[1])
-        demos = None
+        learner, engine, reason = choice.choose_engine(config, agent, policy, buffer)
         if config.demos:
             if envs.normalizes:
                 raise ConfigError(
                     "demos cannot pass through normalising wrappers. Use agent.normalize instead."
                 )
             timeless = config.model_copy(update={"buffer": config.buffer.model_copy(update={"recency": 0})})
-            demos = _buffer(
-                buffer_class, timeless, spec, policy, envs, np.random.default_rng([config.seed, 0, 4])
-            )
-        learner, engine, reason = choice.choose_engine(config, agent, policy, buffer)
+            demos = _buffer(buffer_class, timeless, spec, policy, envs, rngs[4])
+            buffer = WithDemonstrations(buffer, demos, config.train.demo_share)
         noise = noise_class(spec, config.noise.resolved(), policy, rngs[2])
         collector = Collector(config, spec, envs, views, noise, Recall(policy, spec.streams), rngs[3])
-        collector.keeps_infos = buffer.relabels
+        collector.keeps_infos = issubclass(buffer_class, Hindsight)
         evaluator = Evaluator(config, agent, policy, _arena(config, factory, envs))
         on_failure.pop_all()
     return Parts(
@@ -106,7 +105,6 @@ def build(config: Config, factory: Factory | None = None, initial: State | None 
         learner,
         engine,
         reason,
-        demos,
     )
 
 
@@ -133,7 +131,7 @@ def _buffer(
         partial(Sequences, state_size=policy.memory.state_size) if policy.memory and kind is Replay else kind
     )
     buffer = make(spec, config.buffer.resolved(), config.agent.resolved(), rng)
-    if buffer.relabels:
+    if isinstance(buffer, Hindsight):
         buffer.goals = Goals(envs.codec, envs.hosts[0])
     elif has_goals(envs.codec.observation_space) and not (policy.memory or spec.members > 1):
         notify(

@@ -6,7 +6,8 @@ from rltrain.base.spec import Array, Spec, Step
 from rltrain.base.state import Stateful
 
 ROWS = 100  # of earlier cycles to compare with, beyond the measures of effort
-MOST_CHOICES = 64  # that each may have a cost of its own
+# So many of each may have costs of their own. The time of the fit grows with their cube.
+MOST_CHOICES = MOST_NUMBERS = 64
 ROUNDING, FLOAT32 = 1e-5, 2.5e-7  # of the rewards' range, and of their size
 
 
@@ -16,7 +17,7 @@ class RewardDetector(Stateful):
     saved = ("rows",)
 
     def __init__(self, spec: Spec) -> None:
-        self.spec = spec
+        self.spec, self.is_pooled = spec, spec.continuous_size > MOST_NUMBERS
         self.rows: Array | None = None  # a constant, the measures of effort, and the reward
 
     def found_in(self, step: Step) -> bool:
@@ -28,7 +29,7 @@ class RewardDetector(Stateful):
         rows = new if self.rows is None else np.concatenate([self.rows, new])
         self.rows, features, reward = rows[-ROWS - new.shape[1] :], rows[:, :-1], rows[:, -1]
         if reward.max() > 0:  # a gain that follows from the action, as from a price, is no cost
-            size = self.spec.continuous_size
+            size = 1 if self.is_pooled else self.spec.continuous_size
             features = features[:, [0, *range(1 + size, 1 + 3 * size)]]  # a constant, and the numbers' sizes
         explained = features @ np.linalg.lstsq(features, reward, rcond=None)[0]
         return bool(
@@ -42,4 +43,7 @@ class RewardDetector(Stateful):
         )
         counts = self.spec.choices if sum(self.spec.choices) <= MOST_CHOICES else ()
         chosen = [index[:, None] == np.arange(count) for index, count in zip(indices.T, counts, strict=False)]
-        return [numbers, np.abs(numbers), np.square(numbers), *chosen]
+        measures = [numbers, np.abs(numbers), np.square(numbers)]
+        if self.is_pooled:
+            measures = [measure.sum(axis=1) for measure in measures]
+        return [*measures, *chosen]

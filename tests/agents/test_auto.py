@@ -41,11 +41,10 @@ def test_the_target_takes_the_mean_critic_and_the_episodes_horizon_until_one_ter
     assert td_error.item() == pytest.approx(share * x - x / 2, abs=1e-4)
 
 
-@pytest.mark.parametrize(("relabels", "expected"), [(False, 1e-9), (True, 0.02 * 5 * 0.5)])
-def test_the_temperature_has_a_floor_with_hindsight(relabels, expected):
-    agent, buffer = agent_of("auto", LINE, hidden=[], gamma=0.5, temperature=1e-9), buffer_of(LINE)
-    buffer.relabels = relabels
-    agent.on_cycle(buffer, Progress())
+@pytest.mark.parametrize(("kind", "expected"), [("uniform", 1e-9), ("her", 0.02 * 5 * 0.5)])
+def test_the_temperature_has_a_floor_with_hindsight(kind, expected):
+    agent = agent_of("auto", LINE, hidden=[], gamma=0.5, temperature=1e-9)
+    agent.on_cycle(buffer_of(LINE, kind), Progress())
     assert agent.log_temperature[0].exp().tolist() == pytest.approx([expected, 1e-9], rel=1e-5)
 
 

@@ -119,12 +119,12 @@ def test_ours_record_their_env_and_action_repeat(write):
 def test_minaris_own_name_their_env_too(collect):
     collect(gym.make("CartPole-v1"), 0)
     as_class = "env=gymnasium.envs.classic_control:CartPoleEnv"
-    assert {len(learn_from("set-v0", env).demos) for env in ("env=cartpole", as_class)} == {11}
+    assert {len(learn_from("set-v0", env).buffer.demos) for env in ("env=cartpole", as_class)} == {11}
     edit("set-v0", env_spec=gym.spec("Acrobot-v1").to_json())
     with pytest.raises(ConfigError, match=r'recorded on Acrobot-v1, .* set "env_id": "CartPole-v1"'):
         learn_from("set-v0", "env=cartpole")
     edit("set-v0", env_id="CartPole-v1")
-    assert len(learn_from("set-v0", "env=cartpole").demos) == 11
+    assert len(learn_from("set-v0", "env=cartpole").buffer.demos) == 11
 
 
 def test_minari_recovers_a_registered_env_and_plays_our_episodes_again(write):

@@ -14,7 +14,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 import rltrain
 from rltrain.base.errors import ConfigError
 from rltrain.base.spec import Batch, Spec
-from rltrain.buffers.mixture import mixed
+from rltrain.buffers.demonstrations import WithDemonstrations
 from rltrain.runs.demos import teach
 from rltrain.training.loop import Loop
 from tests.buffers.test_hindsight import Costly, Line
@@ -34,7 +34,7 @@ def taught(*overrides, env=None):
 
 
 def stored(loop):
-    return loop.demos.ring.read(0, len(loop.demos))
+    return loop.buffer.demos.ring.read(0, len(loop.buffer.demos))
 
 
 def test_cloning_is_squared_error_and_cross_entropy_among_the_allowed():
@@ -52,10 +52,14 @@ def test_cloning_is_squared_error_and_cross_entropy_among_the_allowed():
 def test_each_batch_has_its_share_and_each_buffer_its_priorities():
     own, demos = (buffer_of(Spec((2,), 2, True), "prioritized", alpha=1, epsilon=0) for _ in range(2))
     demos.add(transition(reward=9))
-    assert mixed(own, demos, 0.25, 3, 8) is None and mixed(own, demos, 1, 3, 8) is demos
+
+    def source(share):
+        return WithDemonstrations(own, demos, share).for_updates(3, 8)
+
+    assert source(0.25) is None and source(1) is demos
     own.add(transition(reward=1))
-    assert mixed(own, demos, 0.01, 3, 8).sizes == (7, 1)
-    mixture = mixed(own, demos, 0.25, 3, 8)
+    assert source(0) is own and source(0.01).sizes(8) == (7, 1)
+    mixture = source(0.25)
     for batch in (*mixture.samples(3, 8), mixture.sample(8)):
         assert batch.reward.tolist() == [1] * 6 + [9] * 2
     mixture.update_priorities(batch.index, batch.reward)
@@ -70,7 +74,9 @@ def idle(obs):
 @pytest.mark.parametrize("source", [f"{HERE}:idle", "./flights"])
 def test_relabelled_demonstrations_keep_the_costs_in_their_infos(source, command):
     assert command("eval", f"{HERE}:idle", f"env={HERE}:{Costly.__name__}", "--dataset", "flights")[0] == 0
-    batch = taught(TINY, f"agent=td3 buffer=her agent.n_step=1 demos={source}", env=Costly).demos.sample(99)
+    batch = taught(
+        TINY, f"agent=td3 buffer=her agent.n_step=1 demos={source}", env=Costly
+    ).buffer.demos.sample(99)
     achieved, desired = batch.next_obs.T
     assert (batch.reward == -1.0 * (achieved != desired) - achieved / 8).all()
 
@@ -84,7 +90,7 @@ def test_own_steps_learn_from_demonstrations_that_success_ends_an_episode():
 
     loop = taught(TINY, f"agent=td3 buffer=her agent.n_step=1 demos={HERE}:idle", env=Pushed)
     loop.cycle(None)
-    batch = loop.buffer.sample(99)
+    batch = loop.buffer.own.sample(99)
     assert set(batch.discount[batch.reward == 0]) == {0}
 
 
@@ -204,7 +210,7 @@ def test_a_written_dataset_teaches_what_its_function_does(command, workdir, monk
         taught(TINY, "agent=bc train.demo_episodes=2", *env, f"demos={source}")
         for source in (f"{HERE}:fly", "sets/flights-v0", "flights-v0")
     ]
-    batches = [loop.demos.batch(np.arange(20))._asdict() for loop in loops]
+    batches = [loop.buffer.demos.batch(np.arange(20))._asdict() for loop in loops]
     assert batches[0]["mask"][:2].tolist() == [[False, True, True], [True, False, True]]
     assert_same(batches[:2], batches[1:])
     with pytest.raises(

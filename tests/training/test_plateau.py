@@ -114,3 +114,12 @@ def test_the_default_patience_spans_several_epochs():
     with pytest.warns(UserWarning, match="train.patience becomes 1,000,000"):
         assert parts_of(long_epochs).config.train.patience == 10 * 2000 * 50
     assert parts_of(long_epochs, "train.patience=9").config.train.patience == 9
+
+
+@pytest.mark.parametrize("state_pays", [False, True])
+def test_many_actions_are_judged_at_once_on_a_few_measures(state_pays):
+    rng, detector = np.random.default_rng(0), RewardDetector(Spec((1,), 600, False))
+    action, state, no = rng.uniform(-1, 1, (50, 600)), rng.random(50), np.zeros(50, bool)
+    reward = -np.square(action).mean(axis=1) - (state if state_pays else 0)
+    assert detector.found_in(Step(no, state, action, reward, state, no, no)) == state_pays
+    assert detector.rows.shape == (50, 5)
