@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rltrain.agents.autocorrelation import Autocorrelation
 from rltrain.agents.base import Agent
-from rltrain.agents.pace import Pace
 from rltrain.agents.returns import RewardOffset
 from rltrain.base.spec import ACTION_KINDS, Array, Batch, Metrics, Progress, Spec, Step
 from rltrain.buffers import Buffer
@@ -88,7 +88,7 @@ class Auto(Agent):
         self.early_rewards, self.reward_offset = Moments(()), RewardOffset()
         self.episode_length, self.relabelled = math.inf, False
         self.discount_power = torch.ones(())  # takes replay's discounts to `current_gamma`
-        self.pace = Pace(spec)
+        self.autocorrelation = Autocorrelation(spec)
 
     def policy(self) -> Policy:
         policy = self.space.policy(self.normalizer, self.actor)
@@ -105,7 +105,7 @@ class Auto(Agent):
         super().observe_rewards(
             dataclasses.replace(step, reward=step.reward - self.reward_offset.offset.item())
         )
-        self.pace.add(transitions)
+        self.autocorrelation.add(transitions)
 
     def observe_demonstration(self, buffer: Buffer, episode: Step) -> None:
         super().observe_demonstration(buffer, episode)
@@ -133,7 +133,7 @@ class Auto(Agent):
             return gamma
         if self.episode_length < math.inf and not self.terminates:
             gamma = 1 - 1 / max(2, min(self.episode_length, longest))
-        return min(gamma, 1 - 1 / max(2, self.config.fast_horizon)) if self.pace.is_fast else gamma
+        return min(gamma, 1 - 1 / max(2, self.config.fast_horizon)) if self.autocorrelation.is_fast else gamma
 
     def on_cycle(self, buffer: Buffer, progress: Progress) -> None:
         super().on_cycle(buffer, progress)

@@ -71,7 +71,9 @@ class Agent(Stateful):
         update = self.updater(self._scaled_update if self.reward_scale else self.update)
         update.replay(buffer, train_steps)
         metrics = update.metrics()
-        return metrics | {name: metrics[name] * self.reward_unit for name in metrics.keys() & {"train/q"}}
+        if "train/q" in metrics:
+            metrics["train/q"] *= self.reward_unit
+        return metrics
 
     def _scaled_update(self, batch: Batch[Tensor]) -> tuple[Metrics, Tensor]:
         return self.update(batch._replace(reward=self.scaled(batch.reward)))
@@ -144,6 +146,8 @@ class Agent(Stateful):
             self.moments.add(obs)
             self.normalizer.fit(self.moments)
             self.normalizer_fixed = mode == "warmup" and warmup_over
+        elif mode == "warmup":
+            self.normalizer.fit_late_features(obs, self.moments)
         self.normalizer.report_losses(obs, self.moments)
 
     @property
@@ -174,8 +178,9 @@ class Agent(Stateful):
             notify("Rewards are not scaled, since the networks of init_from learned on raw ones.")
             fixed = self.reward_scale.state_dict() | {"largest": torch.tensor(math.inf)}
             weights = weights | {"reward_scale": fixed}
-        elif "reward_scale" in weights and not self.reward_scale:
-            notify("The critics of init_from learned on scaled rewards, and have to learn the raw ones anew.")
+        elif "reward_scale" in weights and not self.reward_scale and self.learns and not self.only_imitates:
+            key = "scale_by=returns" if self.config.scale_rewards else "scale_rewards=true"
+            raise ConfigError(f"The values of init_from are in the unit of scaled rewards. Set agent.{key}.")
         for name in self.weights():
             getattr(self, name).load_state_dict(weights[name])
         if self.reward_scale:
@@ -204,10 +209,13 @@ class Agent(Stateful):
     def load_state_dict(self, state: State) -> None:
         # An attribute that an update creates is in the checkpoint, but not yet in a new agent.
         vars(self).update({name: state[name] for name in state.keys() - set(self.saved)})
-        lost = {name: value for name, value in self.state_dict().items() if name not in state}
-        for name in lost:
-            notify(f"The checkpoint does not hold the agent's {name}, which starts from its first value.")
-        super().load_state_dict(lost | state)
+        if lacking := [name for name in self.saved if name not in state]:
+            raise ConfigError(
+                f"The checkpoint does not hold the agent's {lacking[0]}, so the run cannot go on as it was. "
+                "If the agent's code has changed, start a new run with init_from. An attribute that need not "
+                "be saved can have a name that begins with an underscore."
+            )
+        super().load_state_dict(state)
 
 
 def _check_on_policy(spec: Spec, config: Config) -> None:

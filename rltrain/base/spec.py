@@ -6,7 +6,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from rltrain.base.state import State, Stateful
+from rltrain.base.state import Stateful
 
 Array = np.ndarray
 Column = TypeVar("Column")  # an array or a tensor, with a row for each transition
@@ -152,9 +152,6 @@ class Progress(Stateful):
     paid_at: int | None = None  # the env step of the first reward that was more than a constant or a cost
 
     saved = ("env_steps", "episodes", "epochs", "learning_epochs", "cycle", "paid_at")
-
-    def load_state_dict(self, state: State) -> None:
-        super().load_state_dict(self.state_dict() | state)  # a stored run may lack `paid_at`
 
 
 def linear(start: float, end: float, elapsed: int, duration: int | None) -> float:

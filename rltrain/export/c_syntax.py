@@ -58,13 +58,15 @@ def operation(op: str, dtype: torch.dtype, *operands: Expression) -> Expression:
         sign, binding = ARITHMETIC[op]
         result = Expression(f"{x.above(binding - 1)} {sign} {y.above(binding)}", binding)
         return cast(result, dtype) if dtype == torch.uint8 else result  # C would widen it to int
-    function = LIBM.get(op, op) + "f" * (dtype == torch.float32)
+    function = LIBM.get(op, op) + ("f" if dtype == torch.float32 else "")
     return Expression(f"{function}({', '.join(each.text for each in operands)})", CALL)
 
 
 def _compared(op: str, is_float: bool, x: Expression, y: Expression) -> Expression:
+    if x == y and is_float and op == "ne":
+        return Expression(f"isnan({x.text})", CALL)
     if x == y and is_float and op != "lt":
-        return Expression(f"{'!' * (op != 'ne')}isnan({x.text})", CALL if op == "ne" else COMPARISON)
+        return Expression(f"!isnan({x.text})", COMPARISON)
     if x == y:
         return literal(op in ("eq", "le"), torch.bool)
     if op == "eq" and y.text == "false":

@@ -42,9 +42,10 @@ def make_network(
     if cnn:
         network = ImageNetwork(cnn, network)
     *layers, last = (layer for layer in network.modules() if isinstance(layer, nn.Linear | nn.Conv2d))
-    for layer in layers if he else ():
-        nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
-        nn.init.zeros_(layer.get_parameter("bias"))
+    if he:
+        for layer in layers:
+            nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+            nn.init.zeros_(layer.get_parameter("bias"))
     for param in last.parameters():
         nn.init.uniform_(param, -last_bound, last_bound)
     return network

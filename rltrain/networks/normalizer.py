@@ -1,7 +1,6 @@
 """Observation normalisation."""
 
 import math
-from typing import Any
 
 import numpy as np
 import torch
@@ -9,10 +8,11 @@ from torch import Tensor, nn
 
 from rltrain.base.notices import notify
 from rltrain.base.spec import Array, Spec
-from rltrain.base.state import State, Stateful
+from rltrain.base.state import Stateful
 
 LINEAR_RANGE = 5.0  # beyond it, 10 becomes 8.5, 100 becomes 20, and a million 66
 WIDEST_UNIT = 4.0  # deviations: one spike must not shrink a feature's usual values to nothing
+LATE_RANGE = 0.1, 10.0  # for the farthest reading of a feature that first moves once the rest are fixed
 PIXEL_SCALE = 1 / 64
 FLOAT32_RANGE = 1e30  # scales and ratios stay within it, so that none becomes infinite
 
@@ -36,11 +36,17 @@ class Moments(Stateful):
         shift = share * offsets.mean(axis=0)
         self.mean += shift
         self.variance += share * (np.square(offsets).mean(axis=0) - self.variance) - shift**2
+        self.widen(rows)
+
+    def widen(self, rows: Array) -> None:
+        """Only the range takes these rows."""
         np.minimum(self.low, rows.min(axis=0), out=self.low)
         np.maximum(self.high, rows.max(axis=0), out=self.high)
 
-    def load_state_dict(self, state: State) -> None:
-        super().load_state_dict(self.state_dict() | state)  # a stored run may lack the range
+    @property
+    def reach(self) -> Array:
+        """How far the rows have been from their mean."""
+        return np.maximum(self.high - self.mean, self.mean - self.low)
 
     @property
     def deviation(self) -> Array:
@@ -72,7 +78,6 @@ class Normalizer(nn.Module):
         self.register_buffer("scale", torch.tensor(np.where(self.is_pixel, 1 / 255, 1), dtype=torch.float32))
         self.register_buffer("clip", torch.tensor([math.inf]))
         self.register_buffer("tail", torch.zeros(1))
-        self.register_load_state_dict_pre_hook(_clipped_unless_stated)
         if spec.only_pixels:
             for name in ("mean", "scale"):
                 batch = getattr(self, name)[None].contiguous(memory_format=torch.channels_last)
@@ -83,13 +88,24 @@ class Normalizer(nn.Module):
         varies = deviation > max(self.min_std, 1 / FLOAT32_RANGE)
         unit = deviation
         if not self.hard_clip:
-            reach = np.maximum(moments.high - moments.mean, moments.mean - moments.low)
-            unit = np.clip(reach / LINEAR_RANGE, deviation, WIDEST_UNIT * deviation)
+            unit = np.clip(moments.reach / LINEAR_RANGE, deviation, WIDEST_UNIT * deviation)
         scale = np.where(self.is_pixel, PIXEL_SCALE, 1 / np.where(varies, unit, 1))
         self.mean.copy_(torch.from_numpy(moments.mean.astype(np.float32)))
         self.scale.copy_(torch.from_numpy(scale.astype(np.float32)))
         self.clip.fill_(self.hard_clip or LINEAR_RANGE)
         self.tail.fill_(0 if self.hard_clip else 1)
+
+    def fit_late_features(self, obs: Array, moments: Moments) -> None:
+        """Scales the features that were constant when the normaliser was fixed, as they begin to move."""
+        was_constant = (moments.variance == 0) & ~self.is_pixel
+        if not was_constant.any():
+            return
+        moments.widen(obs)
+        reach = moments.reach
+        has_moved = was_constant & (reach > 1 / FLOAT32_RANGE)
+        scale = self.scale.numpy(force=True).copy()
+        scale[has_moved] = reach[has_moved].clip(*LATE_RANGE) / reach[has_moved]
+        self.scale.copy_(torch.from_numpy(scale))
 
     def forward(self, obs: Tensor) -> Tensor:
         if self.only_pixels:
@@ -111,10 +127,6 @@ class Normalizer(nn.Module):
             "is too large for its changes, since float32 holds 7 digits. Subtract its offset in the env.": (
                 coarse & (size > np.where(deviation > 0, 1e3, 1e6))
             ),
-            "lies far from 1 in size and is left unscaled, since it had not moved when the normaliser was "
-            "fixed. Use agent.normalize=running.": (
-                (deviation == 0) & (reach > 0) & ((reach < 1e-2) | (reach > 1e2))
-            ),
         }
         if self.min_std:
             losses[f"is left unscaled by agent.obs_min_std={self.min_std:g}; 0 scales it."] = (
@@ -128,8 +140,3 @@ class Normalizer(nn.Module):
             if loss not in self.reported and (found := np.flatnonzero(features & ~self.is_pixel)).size:
                 self.reported.add(loss)
                 notify(f"Feature {found[0]} of the observation {loss}")
-
-
-def _clipped_unless_stated(module: nn.Module, state: State, prefix: str, *_: Any) -> None:
-    """A stored normaliser without tails clips."""
-    state.setdefault(f"{prefix}tail", torch.zeros(1))

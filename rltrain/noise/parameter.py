@@ -1,16 +1,17 @@
 """Adaptive parameter-space noise (Plappert et al., 2017)."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
 from torch import nn
 
+from rltrain.base.errors import ConfigError
 from rltrain.base.notices import notify
 from rltrain.base.spec import Array, Metrics, Progress, Spec
 from rltrain.buffers import Buffer
 from rltrain.config.fields import Amount, Fraction, Positive, Resumable, Size, at_most, number
-from rltrain.config.schema import NoiseConfig
+from rltrain.config.schema import Config, NoiseConfig
 from rltrain.networks.policy import Policy
 from rltrain.noise.base import Extras, Noise
 
@@ -55,6 +56,16 @@ class ParameterNoise(Noise):
                 for param in module.parameters(recurse=False)
             ]
         )
+
+    @classmethod
+    def check(cls, spec: Spec, config: Config) -> None:
+        noise: Any = config.noise
+        final = min(noise.delta, noise.delta_min) if noise.delta_decay < 1 else noise.delta
+        if final >= (most := 1 if spec.discrete else 2):
+            raise ConfigError(
+                f"These actions cannot differ by noise.delta={noise.delta:g}, so they would stay random. "
+                f"Set it below {most}."
+            )
 
     def act(self, policy: Policy, obs: Array, mask: Array | None) -> tuple[Array, Extras]:
         if not self.copies:

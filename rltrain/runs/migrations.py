@@ -6,6 +6,10 @@ new format with scripts/store_run.py. Stored runs of released formats never chan
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
 
 from rltrain.base.errors import ConfigError
 from rltrain.base.state import State
@@ -25,7 +29,10 @@ def upgrade(content: State, path: Path) -> State:
 
 
 def _from_format_1(content: State) -> State:
+    _complete_normalizers(content)
     if "loop" in content:
+        content["loop"]["progress"].setdefault("paid_at", None)
+        _rename_pace(content["loop"]["agent"])
         _best_as_candidate(content["loop"]["evaluator"])
         _nest_demos_and_length(content["loop"])
     return content
@@ -36,6 +43,29 @@ def _best_as_candidate(evaluator: State) -> None:
     if best := evaluator["best"]:
         kept = {name: value for name, value in best.items() if name not in ("return", "earned")}
         evaluator["best"] = {"wrappers": None, "fresh_returns": []} | kept
+
+
+def _complete_normalizers(tree: Any) -> None:
+    """The first release kept no range of the observations, and cut off their tails."""
+    if isinstance(tree, list):
+        for item in tree:
+            _complete_normalizers(item)
+    if not isinstance(tree, dict):
+        return
+    for key, part in list(tree.items()):
+        keys = part.keys() if isinstance(part, dict) else set()
+        if str(key).endswith("normalizer.clip"):
+            tree.setdefault(key.removesuffix("clip") + "tail", torch.zeros(1))
+        elif key == "normalizer" and keys == {"mean", "scale", "clip"}:
+            part["tail"] = torch.zeros(1)
+        elif key == "moments" and keys == {"count", "mean", "variance"}:
+            part["low"], part["high"] = (np.full(np.shape(part["mean"]), x) for x in (np.inf, -np.inf))
+        _complete_normalizers(part)
+
+
+def _rename_pace(agent: State) -> None:
+    if {"pace", "discount_power"} <= agent.keys():  # it is auto, or a subclass of it
+        agent["autocorrelation"] = agent.pop("pace")
 
 
 def _nest_demos_and_length(loop: State) -> None:

@@ -60,7 +60,7 @@ def test_the_horizon_is_short_where_a_step_changes_the_observation_much(states, 
     agent = agent_of("auto", LINE, hidden=[])
     for state, after in pairwise(map(int, states)):
         agent.observe_rewards(transition(state, [0.0], 1, after))
-    assert agent.pace.correlation == pytest.approx(correlation)
+    assert agent.autocorrelation.mean == pytest.approx(correlation)
     assert agent.current_gamma == gamma
 
 

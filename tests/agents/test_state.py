@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from rltrain.base.errors import ConfigError
 from rltrain.base.spec import Spec
 from rltrain.runs import archive
 from tests.rigs import agent_of
@@ -36,5 +37,5 @@ def test_an_attribute_that_changed_its_kind(first, later, tmp_path):
 
 
 def test_an_attribute_that_became_what_no_checkpoint_keeps(tmp_path):
-    with pytest.warns(UserWarning, match="does not hold the agent's extra"):
-        assert restored(7, object(), tmp_path / "state.pt") == 7
+    with pytest.raises(ConfigError, match="does not hold the agent's extra"):
+        restored(7, object(), tmp_path / "state.pt")

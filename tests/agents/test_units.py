@@ -104,6 +104,13 @@ def test_init_from_a_run_on_raw_rewards_keeps_them_raw():
     assert rltrain.load_policy(run, "last").agent.reward_unit == 1
 
 
+def test_init_from_a_run_on_scaled_rewards_needs_them_scaled():
+    env = slide(False, reward=1e3)
+    source = run_on(env, "agent=sac")
+    with pytest.raises(rltrain.ConfigError, match=r"Set agent\.scale_rewards=true"):
+        run_on(env, f"agent=sac agent.scale_rewards=false init_from={source}")
+
+
 def test_presets_that_were_tuned_on_raw_rewards_keep_them():
     scaled = {*(CONF / "preset").glob("ppo*"), CONF / "preset/ddpg_ragdoll.yaml", CONF / "preset/none.yaml"}
     for file in {*(CONF / "preset").glob("*.yaml")} - scaled:

@@ -1,6 +1,7 @@
 """Normalising keeps different readings different, in any unit."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from rltrain.base.notices import channel
 from rltrain.base.spec import Spec
 from rltrain.engine.acting import TracedOutputs
 from rltrain.networks.normalizer import Moments, Normalizer
+from rltrain.runs import migrations
 from tests.rigs import agent_of, both_engines, set_table
 from tests.support import train
 
@@ -95,7 +97,6 @@ def test_a_feature_that_first_moves_stays_small(constant):
     [
         ({"obs_clip": 5}, [-1, 1] * 99, [9], "cut off by agent.obs_clip=5"),
         ({"obs_min_std": 1e-6}, [-1e-7, 1e-7], [0], "unscaled by agent.obs_min_std=1e-06"),
-        ({"normalize": "warmup"}, [0, 0], [1e-5], "Use agent.normalize=running"),
         ({}, [1e9, 1e9 + 100], [1e9], "Subtract its offset"),
         ({}, [0, 1e-9] * 99, [1e9], None),
         ({"obs_clip": 5, "obs_min_std": 1e-6, "normalize": "warmup"}, [0, 0], [1], None),
@@ -108,11 +109,19 @@ def test_a_loss_gets_a_notice(keys, first, then, notice):
     assert [notice in each for each in notices] == ([True] if notice else [])
 
 
+@pytest.mark.parametrize(("move", "expected"), [(1e-9, 0.1), (0.5, 0.5), (1e9, 5 + 5 * math.log(2))])
+def test_a_feature_that_first_moves_after_the_warm_up_gets_a_scale(move, expected):
+    agent = fitted([0, 0], normalize="warmup")
+    for readings in ([move / 4], [-move], [0]):
+        agent.observe(column(readings), warmup_over=True)
+    assert normalised(agent, [0, move]) == pytest.approx([0, expected])
+
+
 def test_a_stored_normaliser_without_tails_clips():
     agent = fitted([-1, 1])
-    agent.normalizer.load_state_dict(
-        {"mean": torch.zeros(1), "scale": torch.ones(1), "clip": torch.tensor([5.0])}
-    )
+    stored = {"mean": torch.zeros(1), "scale": torch.ones(1), "clip": torch.tensor([5.0])}
+    content = migrations.upgrade({"format": 1, "weights": {"normalizer": stored}}, Path())
+    agent.normalizer.load_state_dict(content["weights"]["normalizer"])
     assert normalised(agent, [4, -9]) == [4, -5]
 
 

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 import torch
 
+from rltrain.base.errors import ConfigError
 from rltrain.base.spec import Progress, Spec
 from tests.rigs import agent_of, buffer_of, noise_of, random_steps, set_table, transition
-from tests.support import assert_same
+from tests.support import assert_same, parts_of
 
 SPEC = Spec((5,), 2, False, num_envs=2)
 SAME_OBS = np.ones((2, 5), np.float32)
@@ -97,3 +98,8 @@ def test_sigma_stops_with_a_notice_if_delta_cannot_be_reached():
     with pytest.warns(UserWarning, match="noise.delta"):
         noise.on_cycle(policy, buffer, Progress())
     assert noise.sigma == 1000
+
+
+def test_a_distance_that_actions_cannot_have_is_refused():
+    with pytest.raises(ConfigError, match="Set it below 1"):
+        parts_of("agent=dqn env=cartpole noise=parameter noise.delta=1.5 noise.delta_decay=1")

@@ -10,7 +10,7 @@ FAST = 0.5  # the correlation under which an env is fast
 MEASURED_STEPS = 5000  # then it is fixed: more cost time, and would let the answer flip back and forth
 
 
-class Pace(Stateful):
+class Autocorrelation(Stateful):
     saved = ("levels", "changes", "is_fast")
 
     def __init__(self, spec: Spec) -> None:
@@ -22,10 +22,10 @@ class Pace(Stateful):
         if self.is_measured and len(step.obs) and self.levels.count < MEASURED_STEPS:
             self.levels.add(step.obs)
             self.changes.add(step.next_obs.astype(float) - step.obs)
-            self.is_fast = self.correlation < FAST
+            self.is_fast = self.mean < FAST
 
     @property
-    def correlation(self) -> float:
+    def mean(self) -> float:
         """Of a feature with its next value, averaged over those that vary."""
         varies = self.levels.variance > 0
         lost = self.changes.variance[varies] / (2 * self.levels.variance[varies])
