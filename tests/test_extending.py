@@ -9,7 +9,7 @@ import pytest
 from gymnasium import spaces
 
 import rltrain
-from scripts.kill_test import differences
+from scripts.resume.kill_test import differences
 from tests.support import interrupted, rows_of, summary_of, train
 from tests.toys import Counter
 

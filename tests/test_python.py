@@ -13,7 +13,7 @@ import torch
 
 import rltrain
 from rltrain.runs import checkpoints
-from scripts.kill_test import differences
+from scripts.resume.kill_test import differences
 from tests.support import summary_of, train
 from tests.toys import Counter
 

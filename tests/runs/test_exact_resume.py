@@ -12,7 +12,7 @@ from rltrain.base.errors import ConfigError, Interrupted
 from rltrain.base.loading import locate
 from rltrain.config.arguments import parse
 from rltrain.runs import checkpoints, launch
-from scripts.kill_test import differences
+from scripts.resume.kill_test import differences
 from tests.support import TINY, config_of, sigterm_at, summary_of, train
 from tests.toys import Counter
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from scripts.kill_test import differences
 
 import rltrain
 from rltrain.base.spec import Progress, Spec, Step
 from rltrain.training.plateau import Plateau
 from rltrain.training.reward_detector import RewardDetector
+from scripts.resume.kill_test import differences
 from tests.support import interrupted, parts_of, summary_of, train
 from tests.toys import Counter
 
