@@ -18,13 +18,12 @@ def quote(word: str) -> str:
 def _quote_for_cmd(word: str) -> str:
     if re.fullmatch(r"[\w@+=:,./\\-]+", word):
         return word
-    # cmd.exe expands %NAME% even between quotes, so these two signs are escaped outside them.
-    escapes = {"%": "^%", '"': '\\^"'}
     pieces = []
-    for piece in re.findall(r'[%"]|[^%"]+', word):
-        if piece in escapes:
-            pieces.append(escapes[piece])
+    for piece in re.findall(r"%|[^%]+", word):
+        if piece == "%":
+            pieces.append("^%")  # cmd.exe expands %NAME% even between quotes, so this is escaped outside them
         else:
-            final_backslashes = piece[len(piece.rstrip("\\")) :]  # doubled, or they would escape the quote
-            pieces.append(f'"{piece}{final_backslashes}"')
+            # A quote is doubled, and so are backslashes that come before one.
+            escaped = re.sub(r'(\\*)("|\Z)', r"\1\1\2\2", piece)
+            pieces.append(f'"{escaped}"')
     return "".join(pieces) or '""'

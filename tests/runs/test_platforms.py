@@ -80,7 +80,7 @@ FOR_CMD = {
     "a&b|c>d^(e)": '"a&b|c>d^(e)"',
     "my runs\\": '"my runs\\\\"',
     "%PATH% $HOME": '^%"PATH"^%" $HOME"',
-    'say "a&b"': '"say "\\^""a&b"\\^"',
+    'say "a&b"': '"say ""a&b"""',
     "": '""',
 }
 
