@@ -153,10 +153,8 @@ def _submit(sweep: Sweep, permit: Path, jobs: list[Job]) -> list[Handle]:
 def _options(sweep: Sweep, launcher: launchers.Launcher) -> dict[str, Any]:
     """Submitit wants the cluster's name before each key that is particular to it."""
     kind, shared = launchers.kind(launcher), {field.name for field in fields(Submitit)}
-    text = json.dumps(secrets.resolved(launcher, "hydra.launcher")).replace(
-        launchers.SWEEP_DIR, json.dumps(str(sweep.path))[1:-1]
-    )
-    settings = json.loads(text)
+    text = json.dumps(secrets.resolved(launcher, "hydra.launcher"))
+    settings = json.loads(text.replace(launchers.SWEEP_DIR, json.dumps(str(sweep.path))[1:-1]))
     del settings["_target_"]
     flags = settings | settings.get("additional_parameters", {})
     if any(key.replace("-", "_").startswith("mem_per_") and value for key, value in flags.items()):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import chdir
+from typing import Any
 
 import optuna
 from omegaconf import OmegaConf
@@ -11,9 +12,11 @@ from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.files import write_text
 from rltrain.config.arguments import parse
 from rltrain.config.keys import parse_override
+from rltrain.config.upgrade import upgrade_config
 from rltrain.sweeps import space
 from rltrain.sweeps.folder import Job, Plan, Sweep
 from rltrain.sweeps.jobs import make_job
+from rltrain.sweeps.overrides import key_of
 from rltrain.sweeps.study import label, opened
 
 
@@ -31,7 +34,8 @@ def run(sweep: Sweep, launch: Callable[[list[Job]], None], may_continue: Callabl
             if first >= last:
                 break
             trials = _propose(study, plan, range(start, last), first)
-            jobs = [_job_for(trial, plan, number) for number, trial in enumerate(trials, first)]
+            earlier = [job for job in sweep.jobs() if job.config]
+            jobs = [_job_for(trial, plan, number, earlier) for number, trial in enumerate(trials, first)]
             for job in jobs:
                 sweep.write(job)
             if waiting := [job for job in jobs if job.status == "waiting"]:
@@ -63,13 +67,34 @@ def _propose(study: optuna.Study, plan: Plan, whole_round: range, first: int) ->
     return [trials[number] for number in range(first, whole_round.stop)]
 
 
-def _job_for(trial: FrozenTrial, plan: Plan, number: int) -> Job:
+def _job_for(trial: FrozenTrial, plan: Plan, number: int, earlier: list[Job]) -> Job:
     name, overrides = f"trial={number:03}", space.filled(plan.overrides, trial.params)
     try:
         with chdir(plan.directory()):
-            return make_job(number, name, overrides, parse(plan.flags))
+            job = make_job(number, name, overrides, parse(plan.flags))
+            # Config files and defaults may have changed since the search began, and its trials must not.
+            if model := next((other for other in earlier if _groups(other) == _groups(job)), None):
+                model_today = make_job(model.number, model.name, model.overrides, parse(plan.flags))
+                job.config = _varied(upgrade_config(model.config), model_today.config, job.config)
+            return job
     except ConfigError as error:
         return Job(number, name, overrides, status="failed", error=str(error))
+
+
+def _groups(job: Job) -> list[str]:
+    """The overrides that choose its config files."""
+    return [each for each in job.overrides if "." not in key_of(each) and key_of(each) != "seed"]
+
+
+def _varied(base: Any, before: Any, after: Any) -> Any:
+    """`base`, with whatever differs from `before` to `after`."""
+    if before == after:
+        return base
+    if not all(isinstance(each, dict) for each in (base, before, after)):
+        return after
+    changed = [key for key in after if key not in before or before[key] != after[key]]
+    kept = {key: value for key, value in base.items() if key in after or key not in before}
+    return kept | {key: _varied(base.get(key), before.get(key, ...), after[key]) for key in changed}
 
 
 def _tell(study: optuna.Study, sweep: Sweep) -> None:

@@ -21,7 +21,7 @@ from rltrain.base import secrets
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.sweeps import space
 from rltrain.sweeps.folder import Plan, Sweep
-from rltrain.sweeps.overrides import is_hydra_setting, is_swept
+from rltrain.sweeps.overrides import is_hydra_setting, is_swept, key_of
 
 ANOTHER_NAME = "Choose another hydra.sweeper.study_name."
 
@@ -34,6 +34,7 @@ def opened(sweep: Sweep) -> Iterator[optuna.Study]:
     with _storage_faults():
         study, storage = _open(plan, plan.search["storage"] or _sqlite(sweep.path / "study.db"))
         if "id" not in plan.search:
+            _name_old_default_agent(sweep)
             _label_old_trials(study, storage, sweep)
         yield study
 
@@ -77,6 +78,18 @@ def _open(plan: Plan, url: str) -> tuple[optuna.Study, RDBStorage]:
     if study.directions != [StudyDirection.MAXIMIZE]:  # one that exists keeps its own
         raise ConfigError(f"A search seeks the highest return, and the study {name} does not. {ANOTHER_NAME}")
     return study, storage
+
+
+def _name_old_default_agent(sweep: Sweep) -> None:
+    """Where a command named no agent, earlier releases took ddpg if it suited the env."""
+    plan, jobs = sweep.plan(), sweep.jobs()
+    agents = {job.config["agent"]["name"] for job in jobs if job.config}
+    if agents == {"ddpg"} and "agent" not in map(key_of, plan.overrides):
+        for job in jobs:
+            job.overrides.insert(0, "agent=ddpg")
+            sweep.write(job)
+        plan.overrides.insert(0, "agent=ddpg")
+        sweep.write_plan(plan)
 
 
 def _label_old_trials(study: optuna.Study, storage: RDBStorage, sweep: Sweep) -> None:

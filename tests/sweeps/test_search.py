@@ -222,6 +222,20 @@ def test_by_default_a_trials_score_is_held_out(workdir):
     assert trial.value == summary["test_return"] != summary["best_return"]
 
 
+def test_new_trials_keep_the_searchs_settings_when_a_config_file_is_edited(workdir):
+    file = Path("mine/experiment/tune.yaml")
+    file.parent.mkdir(parents=True)
+    file.write_text("# @package _global_\nagent:\n  gamma: 0.5\n  actor_lr: ${agent.tau}\n")
+    sweep = planned("--config-dir mine +experiment=tune agent.tau=interval(0.1,0.9) hydra.sweeper.n_trials=1")
+    run_search(sweep)
+    file.write_text(file.read_text().replace("0.5", "0.9"))
+    prepare(sweep, ["hydra.sweeper.n_trials=2"])
+    taus = run_search(sweep)
+    agents = [job.config["agent"] for job in sweep.jobs()]
+    assert [(agent["gamma"], agent["actor_lr"]) for agent in agents] == [(0.5, tau) for tau in taus]
+    assert taus[0] != taus[1]
+
+
 def test_two_searches_on_one_storage_stay_apart(workdir):
     settings = f"agent.tau=interval(0.1,0.9) hydra.sweeper.n_trials=1 {SHARED}"
     for env, score in (("pendulum", 9.0), ("MountainCarContinuous-v0", -1.0)):

@@ -26,7 +26,11 @@ def contents(run):
     return {file.relative_to(run): file.read_bytes() for file in run.rglob("*") if file.is_file()}
 
 
-def test_a_stored_search_keeps_its_finished_trial_and_runs_the_rest(command, folder):
+@pytest.mark.parametrize("names_its_agent", [True, False])
+def test_a_stored_search_keeps_its_finished_trial_and_runs_the_rest(command, folder, names_its_agent):
+    if not names_its_agent:
+        for file in (folder / "sweep.json", *folder.glob(".jobs/*.json")):
+            file.write_text(file.read_text().replace('"agent=ddpg",', ""))
     code, out, err = command("resume", folder)
     assert (code, err) == (0, "") and "3 of 3 finished." in out
     runs = sorted(folder.glob("trial=*"))
@@ -42,6 +46,7 @@ def test_a_stored_search_keeps_its_finished_trial_and_runs_the_rest(command, fol
     for trial, run in zip(trials, runs, strict=True):
         config = OmegaConf.load(run / "config.yaml")
         assert trial.value == summary_of(run)["best_return"]
+        assert (config.agent.name, config.eval.get("test_episodes", 0)) == ("ddpg", 0)
         assert trial.params == {key: OmegaConf.select(config, key) for key in trials[0].params}
     assert OmegaConf.load(folder / "optimization_results.yaml").best_value == max(t.value for t in trials)
 
