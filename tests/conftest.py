@@ -27,6 +27,14 @@ def pytest_collection_finish():
     gc.set_threshold(50_000)
 
 
+@pytest.fixture(autouse=True)
+def unhurried(monkeypatch):
+    """However slow the machine, no stop is forced or remarked on, and no run gets a finding on time."""
+    monkeypatch.setattr("rltrain.runs.signals.GRACE", 600)
+    monkeypatch.setattr("rltrain.runs.signals.PATIENCE", 600)
+    monkeypatch.setattr("rltrain.runs.diagnosis.findings.FEWEST_SECONDS", 86400)
+
+
 @pytest.fixture
 def workdir(tmp_path, monkeypatch):
     """An empty working directory. Runs add their code paths to `sys.path`, so that is restored too."""

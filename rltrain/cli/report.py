@@ -1,11 +1,11 @@
 """rltrain report DIR..."""
 
-import json
 import sys
 from importlib.util import find_spec
 from pathlib import Path
 
 from rltrain.base.errors import ConfigError, install_hint
+from rltrain.base.json_text import to_json
 from rltrain.cli import Parser
 from rltrain.runs.admission import grant_run
 from rltrain.runs.console import shown
@@ -28,13 +28,14 @@ def main(argv: list[str]) -> None:
 
     report = Report(arguments.dirs)
     if not report.comparisons:
-        raise ConfigError(f"There is no {'readable ' * bool(report.runs)}run in {', '.join(arguments.dirs)}.")
+        missing = "readable run" if report.runs else "run"
+        raise ConfigError(f"There is no {missing} in {', '.join(arguments.dirs)}.")
     if arguments.trust:
         for run in report.runs:
             if run.settings:
                 grant_run(run.folder)
     if arguments.json and not arguments.output:
-        print(json.dumps(report.plain()))
+        print(to_json(report.plain()))
         return
     # The files come first, since a reader such as `head` may end the command as it prints.
     output = (arguments.output or Path("report")).expanduser()
@@ -44,9 +45,10 @@ def main(argv: list[str]) -> None:
     except OSError as error:
         raise ConfigError(f"Cannot write the report to {output}: {error.strerror}.") from None
     if arguments.json:
-        print(json.dumps(report.plain()))
+        print(to_json(report.plain()))
     else:
         report.print()
-        print(f"\nWrote {shown(page_file)}, and beside it the CSVs{' and PNGs' * with_curves}.")
+        others = "CSVs and PNGs" if with_curves else "CSVs"
+        print(f"\nWrote {shown(page_file)}, and beside it the {others}.")
     if not with_curves:
         print(f"Learning curves need the report extra. {install_hint('report')}", file=sys.stderr)

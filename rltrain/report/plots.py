@@ -43,8 +43,10 @@ def curves(comparison: Comparison, x: str) -> bytes:
         axes = figure.subplots()
         for rank, group in enumerate(groups):
             _draw(axes, group, x, color=COLORS[rank], zorder=20 - rank)
-        shown = f" (the best {len(groups)} of {len(comparison.groups)})" * (groups != comparison.groups)
-        axes.set_title(comparison.env + shown, loc="left", fontweight="bold")
+        title = comparison.env
+        if len(groups) < len(comparison.groups):
+            title += f" (the best {len(groups)} of {len(comparison.groups)})"
+        axes.set_title(title, loc="left", fontweight="bold")
         axes.set(xlabel=AXES[x], ylabel="return", xlim=(0, None))
         if x == "env_steps":
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -70,14 +72,14 @@ def band(seeds: list[np.ndarray], x: str) -> tuple[np.ndarray, np.ndarray]:
 def _draw(axes: Axes, group: Group, x: str, color: tuple[float, ...], zorder: int) -> None:
     if _is_flat(group):
         axes.axhline(group.iqm or 0.0, color=color, zorder=zorder, linestyle="--", linewidth=1.5)
-    elif seeds := [run.curve for run in group.counted if len(run.curve)]:
+    elif seeds := [run.curve_over(x) for run in group.counted if len(run.curve_over(x))]:
         grid, returns = band(seeds, x)
         axes.fill_between(grid, returns.min(axis=0), returns.max(axis=0), color=color, alpha=0.15, lw=0)
         axes.plot(grid, iqm(returns), "o" if len(grid) == 1 else "-", color=color, zorder=zorder, lw=2)
     for run in group.runs:
-        if run.status != "finished" and len(run.curve):
+        if run.status != "finished" and len(curve := run.curve_over(x)):
             end = "x" if run.status == "failed" else ">"
-            axes.plot(run.curve[x], run.curve["return"], f":{end}", color=color, lw=1.2, markevery=[-1])
+            axes.plot(curve[x], curve["return"], f":{end}", color=color, lw=1.2, markevery=[-1])
 
 
 def _is_flat(group: Group) -> bool:
@@ -89,4 +91,6 @@ def _is_flat(group: Group) -> bool:
 
 def _legend(group: Group) -> str:
     seeds = len(group.counted)
-    return f"{group.label}, {seeds} seed{'s' * (seeds != 1)}" if seeds else f"{group.label}, none finished"
+    if not seeds:
+        return f"{group.label}, none finished"
+    return f"{group.label}, 1 seed" if seeds == 1 else f"{group.label}, {seeds} seeds"

@@ -16,6 +16,7 @@ from rltrain.base import secrets
 from rltrain.base.errors import ConfigError
 from rltrain.base.notices import notify, printable
 from rltrain.base.redaction import redacted
+from rltrain.base.spec import Metrics
 from rltrain.config.checks import validate
 from rltrain.config.keys import flatten_keys
 from rltrain.config.upgrade import upgrade_config
@@ -23,7 +24,7 @@ from rltrain.config.yaml_files import skim_yaml
 from rltrain.runs.console import shown
 from rltrain.runs.diagnosis.findings import diagnose
 from rltrain.runs.folder import LEEWAY, RunFolder
-from rltrain.runs.metrics import Table, number
+from rltrain.runs.metrics import read_rows
 
 
 @dataclass
@@ -82,17 +83,16 @@ class Result:
     def final(self) -> float | None:
         if self.evaluated:
             return self.summary.get("final_return")
-        return float(self.curve["return"][-1]) if len(self.curve) else None
+        curve = self.curve_over("env_steps")
+        return float(curve["return"][-1]) if len(curve) else None
 
     @cached_property
-    def table(self) -> Table:
+    def rows(self) -> list[Metrics]:
         try:
-            table = Table.read(self.folder.metrics_file)
-        except OSError:
-            table = Table([], [])
-        if fault := table.fault():
-            notify(f"{shown(self.folder.path)}: {fault}")
-        return table
+            return read_rows(self.folder)
+        except OSError as error:
+            notify(f"Cannot read the metrics of {shown(self.folder.path)}: {error.strerror}.")
+            return []
 
     @cached_property
     def findings(self) -> dict[str, str]:
@@ -101,17 +101,17 @@ class Result:
             return {}
         found = self.summary.get("findings")
         with suppress(KeyError, TypeError, ValueError):  # its files were edited
-            found = dict(diagnose(self.settings, self.summary, self.table) if found is None else found)
+            found = diagnose(self.settings, self.summary, self.rows) if found is None else dict(found)
             return {kind: one_line(text) for kind, text in found.items()}
         return {}
 
-    @cached_property
-    def curve(self) -> np.ndarray:
-        """`env_steps`, `seconds` and `return` of each epoch that has them."""
-        columns = ("env_steps", "seconds", "eval/return" if self.evaluated else "train/return")
-        rows = [tuple(number(row.get(name)) for name in columns) for row in self.table.up_to(math.inf)]
-        whole = [row for row in rows if math.isfinite(sum(row))]
-        return np.array(whole, [("env_steps", float), ("seconds", float), ("return", float)])
+    def curve_over(self, x: str) -> np.ndarray:
+        """The column `x` and the `return` of each epoch that has both."""
+        y = "eval/return" if self.evaluated else "train/return"
+        points = [(row.get(x, math.nan), row.get(y, math.nan)) for row in self.rows]
+        return np.array(
+            [point for point in points if math.isfinite(sum(point))], [(x, float), ("return", float)]
+        )
 
 
 def find(folders: Iterable[str | Path]) -> list[Result]:

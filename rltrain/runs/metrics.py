@@ -1,90 +1,69 @@
-"""metrics.csv as rltrain wrote it, or as a spreadsheet has saved it again."""
+"""A run's rows of metrics. rltrain reads them from metrics.jsonl; metrics.csv is a copy for people."""
 
-import codecs
 import csv
 import io
+import json
 import math
-import re
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from contextlib import suppress
 
-COUNTS = ("epoch", "env_steps", "updates", "episodes")  # whole numbers, in which any mark groups thousands
-GROUPED = r"-?[1-9]\d{0,2}([%s' \xa0\u202f]\d{3})+"
-DECIMAL_COMMA = re.compile(r"-?[\d.]+,(\d{1,2}|\d{4,})([eE][-+]?\d+)?|-?0,\d+")
+from rltrain.base.spec import Metrics
+from rltrain.runs.folder import RunFolder
 
-Row = dict[str, Any]
+COUNTS = ("epoch", "env_steps", "updates", "episodes")  # whole numbers
 
 
-@dataclass
-class Table:
-    columns: list[str]
-    rows: list[Row]  # without empty cells; numbers are text that `float` reads
-
-    @classmethod
-    def read(cls, path: Path) -> "Table":
-        data = path.read_bytes() if path.exists() else b""
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode("utf-16" if wide else "utf-8-sig", "replace").replace("\0", "")
-        text = re.sub(r"\Asep=.\s+", "", text)
-        delimiter = max(",;\t", key=text.partition("\n")[0].count)
-        reader = csv.DictReader(io.StringIO(text, newline=""), delimiter=delimiter)
-        try:
-            rows = [{name: cell for name, cell in row.items() if name and cell} for row in reader]
-        except csv.Error:
-            return cls(["?"], [])
-        cells = (cell for row in rows for name, cell in row.items() if "," in cell and _is_metric(name))
-        comma = any(delimiter == ";" or DECIMAL_COMMA.fullmatch(cell) for cell in cells)
-        rows = [{name: _plain(name, cell, comma) for name, cell in row.items()} for row in rows]
-        columns = list(reader.fieldnames or ())
-        if "env_steps" in columns and "epoch" not in columns:
-            columns, rows = ["epoch", *columns], [{"epoch": str(n)} | row for n, row in enumerate(rows, 1)]
-        return cls(columns, rows)
-
-    def up_to(self, epoch: float) -> list[Row]:
-        """The rows of these epochs, in their order."""
-        rows = [row for row in self.rows if number(row.get("epoch")) <= epoch]
-        return sorted(rows, key=lambda row: number(row["epoch"]))
-
-    def fault(self) -> str:
-        """A sentence on the first thing that cannot be read, if there is any."""
-        if self.columns and "env_steps" not in self.columns:
-            return "metrics.csv has no column named env_steps."
-        for row in self.up_to(math.inf):
-            for name, cell in row.items():
-                if _is_metric(name) and math.isnan(number(cell)) and cell != "nan":
-                    return f"metrics.csv has {cell!r} for {name} in epoch {row['epoch']}: that is no number."
-        return ""
-
-    def text(self) -> str:
-        text = io.StringIO()
-        writer = csv.DictWriter(text, self.columns)
-        writer.writeheader()
-        writer.writerows(self.rows)
-        return text.getvalue()
+def read_rows(folder: RunFolder) -> list[Metrics]:
+    if not folder.rows_file.exists():
+        return _rows_of_format_1(folder)
+    rows = []
+    for line in folder.rows_file.read_bytes().splitlines():
+        with suppress(ValueError):  # a line that is being written, or that a crash cut short
+            rows.append(_typed(json.loads(line)))
+    return rows
 
 
-def number(cell: str | None) -> float:
+def json_line(row: Metrics) -> str:
+    """JSON has no NaN or infinity, so those become text."""
+    return (
+        json.dumps({name: value if math.isfinite(value) else str(value) for name, value in row.items()})
+        + "\n"
+    )
+
+
+def csv_text(rows: list[Metrics]) -> str:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, columns_of(rows))
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+def columns_of(rows: list[Metrics]) -> list[str]:
+    return list(dict.fromkeys(["epoch", "env_steps", *(name for row in rows for name in row)]))
+
+
+def _typed(cells: dict[str, str]) -> Metrics:
+    return {name: int(cell) if name in COUNTS else float(cell) for name, cell in cells.items()}
+
+
+def _rows_of_format_1(folder: RunFolder) -> list[Metrics]:
+    """Such a run has no metrics.jsonl. If another program has changed its CSV, TensorBoard's copy serves."""
     try:
-        return float(cell or "nan")
-    except ValueError:
-        return math.nan
+        with folder.metrics_file.open(encoding="utf-8-sig", newline="") as file:
+            lines = [line for line in csv.DictReader(file) if None not in line.values()]  # a kill may cut one
+        rows = [_typed({name: cell for name, cell in line.items() if cell}) for line in lines]
+        rows.sort(key=lambda row: row["env_steps"])
+    except (OSError, ValueError, TypeError, KeyError, csv.Error):
+        rows = _rows_of_events(folder)
+    return [{"epoch": epoch} | row for epoch, row in enumerate(rows, 1)]
 
 
-def _is_metric(name: str) -> bool:
-    return "/" in name or name == "seconds"
+def _rows_of_events(folder: RunFolder) -> list[Metrics]:
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-
-def _plain(name: str, cell: str, comma: bool) -> str:
-    """A number without grouping and with a decimal point. Other text stays as it is."""
-    if name in COUNTS and re.fullmatch(GROUPED % ".,", cell):
-        return re.sub(r"\D", "", cell)
-    if not comma and not math.isnan(number(cell)):
-        return cell
-    if cell.count(".") > 1 and "," not in cell:
-        return cell  # most likely a decimal point that was taken for grouping, and its place is lost
-    whole, mark, fraction = cell.partition("," if comma else ".")
-    if re.fullmatch(GROUPED % ("." if comma else ","), whole):
-        whole = re.sub(r"[^-\d]", "", whole)
-    plain = f"{whole}.{fraction}" if mark else whole
-    return cell if math.isnan(number(plain)) else plain
+    events = EventAccumulator(str(folder.path), size_guidance={"scalars": 0}).Reload()
+    by_step: dict[int, Metrics] = {}
+    for name in events.Tags()["scalars"]:
+        for point in events.Scalars(name):
+            by_step.setdefault(point.step, {"env_steps": point.step})[name] = point.value
+    return [by_step[step] for step in sorted(by_step)]

@@ -22,6 +22,8 @@ class Recorder:
         self.run, self.loop, self.clock, self.observers = run, run.loop, run.clock, observers
         self.epoch_began = (self.loop.progress.env_steps, self.clock.totals["train_seconds"])
         self.saved_at, self.trained_before = self.clock.seconds, self.clock.totals["train_seconds"]
+        self.collected_before = 0.0  # the loop's reading after the last cycle
+        self.collect_seconds = 0.0  # since this start, without compiling
 
     def train(self, threaded: bool, checkpoint: State | None = None) -> None:
         """`checkpoint` is the one that the loop was restored from."""
@@ -55,7 +57,8 @@ class Recorder:
                 # It removes a new run's folder, which is right only while nothing would be lost.
                 if progress.epochs or progress.cycle:
                     raise RunError(str(error)) from None
-                ending = ending if checkpoint else {}
+                if not checkpoint:
+                    ending = {}
             raise
         finally:
             summary = run.summary() | ending if ending else None
@@ -71,6 +74,9 @@ class Recorder:
 
     def after_cycle(self) -> None:
         self.run.stop.reclaim()
+        collected = self.loop.collect_seconds - self.collected_before
+        self.collected_before = self.loop.collect_seconds
+        self.collect_seconds += max(0.0, collected - self.clock.compiling.seconds)
         self.clock.lap("train_seconds")
         if self.clock.seconds - self.saved_at >= self.run.config.checkpoint.every_seconds:
             self.save()
@@ -103,7 +109,7 @@ class Recorder:
     def _conclude(self) -> None:
         """After the last save, so that a run which is later extended never saw any of this."""
         run, loop, totals = self.run, self.loop, self.clock.totals
-        share = min(1, loop.collect_seconds / ((totals["train_seconds"] - self.trained_before) or 1))
+        share = self.collect_seconds / ((totals["train_seconds"] - self.trained_before) or 1)
         run.results["collect_seconds"] = share * totals["train_seconds"]  # as in this stretch of the run
         try:
             if run.config.eval.held_out_episodes:

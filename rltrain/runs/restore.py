@@ -12,7 +12,7 @@ from rltrain.runs.archive import Damaged
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.console import shown
 from rltrain.runs.folder import RunFolder
-from rltrain.runs.metrics import Table
+from rltrain.runs.metrics import read_rows
 from rltrain.runs.run import Run
 from rltrain.runs.trackers.sender import lacks_rows
 from rltrain.vecenv.agreement import difference
@@ -30,7 +30,7 @@ def has_saved(folder: RunFolder) -> bool:
         if not any(newest.get("segments", {}).values()) or any(store.replay.glob("*.pt")):
             return True
         gone = "its replay buffer, checkpoints/replay/, is gone"
-    elif policies or folder.read_summary().get("env_steps") or Table.read(folder.metrics_file).rows:
+    elif policies or folder.read_summary().get("env_steps") or read_rows(folder):
         gone = "checkpoints/last.pt and previous.pt are gone"
     else:
         return False

@@ -81,7 +81,7 @@ def _build(job: Job, here: bool) -> int:
     from rltrain.engine import choice
     from rltrain.runs import launch
     from rltrain.runs.observers.callbacks import make_callbacks
-    from rltrain.runs.trackers.sender import check_installed
+    from rltrain.runs.trackers.sender import check_usable
     from rltrain.training import registry
 
     config = validate(job.config)
@@ -99,7 +99,7 @@ def _build(job: Job, here: bool) -> int:
             closing(registry.build(light, None, launch.initial_weights(light))) as parts,
         ):
             make_callbacks(light)
-            check_installed(light.tracker)
+            check_usable(light.tracker)
             if here and wanted != "auto":
                 choice.choose_device(config, parts.spec)
             return parts.buffer.bytes_needed(parts.spec, config.buffer)

@@ -203,7 +203,7 @@ def test_users_text_stays_text(command):
 def test_a_curve_holds_the_last_value_of_a_run_that_ended_early(workdir):
     made_up("a", 10, 0)
     (made_up("b", 6, 1) / "metrics.csv").write_text("env_steps,seconds,eval/return\n100,1,2\n300,2,6\n")
-    grid, returns = band([run.curve for run in Report(["runs"]).runs], "env_steps")
+    grid, returns = band([run.curve_over("env_steps") for run in Report(["runs"]).runs], "env_steps")
     assert grid.tolist() == [100, 200, 300]
     assert returns.tolist() == [[0, 10, 10], [2, 4, 6]]
 

@@ -3,16 +3,18 @@
 import json
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
+from numba.core import event
 
 from rltrain.agents import DDPG
+from rltrain.networks.policy import Policy
 from rltrain.report import page
 from rltrain.report.comparison import Report
 from rltrain.runs.diagnosis import findings
 from rltrain.runs.diagnosis.measure import value_errors
-from rltrain.runs.metrics import Table
 from tests.support import summary_of, train
 from tests.toys import Counter
 
@@ -27,7 +29,9 @@ SHORT = (
 
 
 class Aim(Counter):
-    """Pays most for the action `best`."""
+    """Pays most for the action `best`. A step takes `pause` seconds of a clock that only tests move."""
+
+    now = 0.0
 
     def __init__(self, best=0.5, bonus=0, pause=0):
         super().__init__()
@@ -35,8 +39,7 @@ class Aim(Counter):
 
     def step(self, action):
         self.miss = abs(action[0] - self.best)
-        if self.pause:
-            time.sleep(self.pause)
+        Aim.now += self.pause
         return super().step(action)
 
     def reward(self):
@@ -52,8 +55,21 @@ def found(*overrides, env=Aim):
     return summary_of(train(SHORT, *overrides, env=env))["findings"]
 
 
-def test_a_healthy_run_has_no_finding_and_its_values_are_true(monkeypatch):
+@pytest.fixture
+def own_clock(monkeypatch):
+    """An update takes a millisecond, and all else but the env's pauses takes no time."""
+    update = DDPG.update
+
+    def slow_update(*args):
+        Aim.now += 1e-3
+        return update(*args)
+
     monkeypatch.setattr(findings, "FEWEST_SECONDS", 0)
+    monkeypatch.setattr(time, "perf_counter", lambda: Aim.now)
+    monkeypatch.setattr(DDPG, "update", slow_update)
+
+
+def test_a_healthy_run_has_no_finding_and_its_values_are_true(own_clock):
     summary = summary_of(
         train(SHORT, "train.epochs=14 agent.scale_rewards=true env.reward_scale=100", env=Aim)
     )
@@ -85,13 +101,28 @@ def test_a_fault_is_found_and_names_its_key(kind, settings, key):
     assert key in found(settings)[kind]
 
 
-def test_time_that_goes_to_the_env_or_to_evaluation(monkeypatch):
-    monkeypatch.setattr(findings, "FEWEST_SECONDS", 0)
+def test_time_that_goes_to_the_env_or_to_evaluation(own_clock):
     quick = "train.train_steps=1 train.epochs=1 train.rollout_steps=1000"
-    slow_env = found(quick, "env.kwargs.pause=5e-4 eval.env.kwargs.pause=0")
+    slow_env = found(quick, "env.kwargs.pause=6e-4 eval.env.kwargs.pause=0")
     assert "env.workers=true" in slow_env["time_in_env"] and "time_in_evaluation" not in slow_env
     slow_evaluation = found(quick, "eval.episodes=20 eval.env.kwargs.pause=2e-3")
     assert "train.cycles=3" in slow_evaluation["time_in_evaluation"] and "time_in_env" not in slow_evaluation
+
+
+def test_compiling_is_not_taken_for_time_in_the_env(own_clock):
+    act, compiled = Policy.act, []
+
+    def compiling_first(*args):
+        if not compiled:
+            with event.trigger_event("numba:compiler_lock"):
+                Aim.now += 5
+            compiled.append(True)
+        return act(*args)
+
+    with patch.object(Policy, "act", compiling_first):
+        summary = summary_of(train(SHORT, "env.kwargs.pause=1e-5", env=Aim))
+    assert summary["train_seconds"] == pytest.approx(120 * 1e-3 + 1000 * 1e-5)
+    assert summary["collect_seconds"] == pytest.approx(1000 * 1e-5)
 
 
 def test_the_screen_and_the_report_show_findings(capsys):
@@ -145,8 +176,8 @@ def test_noise_alone_seldom_passes_for_improvement(slope, low, high):
     rng, summary, count = np.random.default_rng(0), {"env_steps": 9, "total_steps": 9}, 0
     for _ in range(200):
         curve = slope * np.arange(20) + rng.normal(size=20)
-        table = Table([], [{"epoch": str(i), "eval/return": str(value)} for i, value in enumerate(curve)])
-        count += bool(findings.still_improving(findings.Evidence({"eval.episodes": 5}, summary, table)))
+        rows = [{"eval/return": value} for value in curve]
+        count += bool(findings.still_improving(findings.Evidence({"eval.episodes": 5}, summary, rows)))
     assert low <= count / 200 <= high
 
 

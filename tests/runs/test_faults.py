@@ -18,8 +18,8 @@ from rltrain.base.errors import RunError
 from rltrain.runs import archive, checkpoints, signals
 from rltrain.runs.console import Display
 from rltrain.runs.folder import RunFolder
-from scripts import kill_test
-from scripts.kill_test import differences
+from scripts.resume import kill_test
+from scripts.resume.kill_test import differences
 from tests.support import TINY, after_step, config_of, interrupted, summary_of, train, words
 
 pytestmark = pytest.mark.usefixtures("workdir")

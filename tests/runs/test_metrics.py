@@ -1,70 +1,107 @@
 """metrics.csv after a spreadsheet has had it."""
 
+import math
 import re
+import shutil
+from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
 import pytest
 
 import rltrain
+from rltrain.base import files
 from rltrain.report.results import Result
-from rltrain.runs.metrics import Table
-from tests.support import TINY, interrupted, rows_of, sigterm_at
+from rltrain.runs import archive
+from rltrain.runs.folder import RunFolder
+from rltrain.runs.metrics import csv_text, json_line, read_rows
+from scripts.store_run import STORED, extend
+from tests.support import TINY, after_step, interrupted, rows_of, sigterm_at, train
 from tests.toys import Counter
 
-SAVED = {
-    "plain": "epoch,env_steps,eval/return\n1,12000,-1234.5\n2,24000,1.5e-05\n",
-    "semicolons": "epoch;env_steps;eval/return\r\n1;12000;-1234,5\r\n2;24000;1,5E-05\r\n",
-    "semicolons and points": "epoch;env_steps;eval/return\n1;12000;-1234.5\n2;24000;0.000015\n",
-    "grouped": "sep=;\nepoch;env_steps;eval/return\n1;12.000;-1.234,500\n2;24 000;0,000015\n",
-    "quoted commas": 'epoch,env_steps,eval/return\n1,12000,"-1234,5"\n2,24000,"1,5E-05"\n',
-    "quoted groups": 'epoch,env_steps,eval/return\n1,"12,000","-1,234.50"\n2,"24,000",1.50E-05\n',
-    "tabs": "epoch\tenv_steps\teval/return\n1\t12000\t-1234,5\n2\t24000\t1,5E-05\n",
-    "sorted, with a total": "epoch,env_steps,eval/return\n2,24000,1.5e-05\n1,12000,-1234.5\nsum,,-1234\n,,\n",
+EDITS = {
+    "decimal commas": lambda text: text.replace(",", ";").replace(".", ",").encode("utf-16"),
+    "rounded": lambda text: re.sub(r"(\.\d)\d+", r"\1", text).encode(),
+    "a note": lambda text: f"{text}a note\r\n".encode(),
 }
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("name", SAVED)
-def test_each_way_of_saving_reads_the_same(name, encoding, tmp_path):
-    (tmp_path / "metrics.csv").write_bytes(SAVED[name].encode(encoding))
-    table = Table.read(tmp_path / "metrics.csv")
-    assert [list(map(float, row.values())) for row in table.up_to(9)] == [
-        [1, 12000, -1234.5],
-        [2, 24000, 1.5e-5],
-    ]
-    assert table.fault() == ""
+def edit(run, name):
+    (run / "metrics.csv").write_bytes(saved := EDITS[name]((run / "metrics.csv").read_bytes().decode()))
+    return saved
 
 
-def test_a_number_that_was_garbled_is_named(tmp_path):
-    (tmp_path / "metrics.csv").write_text("epoch;env_steps;loss/actor;eval/return\n1;10;0,5;-1.234.567.890\n")
-    assert "'-1.234.567.890' for eval/return in epoch 1" in Table.read(tmp_path / "metrics.csv").fault()
-
-
-def test_a_resaved_file_is_reported_and_resumed(workdir):
+@pytest.mark.parametrize("name", EDITS)
+def test_an_edited_file_is_kept_and_changes_neither_a_report_nor_a_resume(name, workdir):
     run = interrupted(112, "env=pendulum train.epochs=3")
-    file, rows, curve = run / "metrics.csv", rows_of(run), Result.read(run).curve
-    header, *lines = re.sub(r"\.", ",", file.read_text().replace(",", ";")).splitlines()
-    file.write_text(resaved := "\n".join([header, *reversed(lines)]))
-    assert Result.read(run).curve.tolist() == curve.tolist()
+    rows, curve, saved = rows_of(run), Result.read(run).curve_over("seconds"), edit(run, name)
+    assert Result.read(run).curve_over("seconds").tolist() == curve.tolist() != []
     rltrain.resume(run)
     assert (rows_of(run)[:2], len(rows_of(run))) == (rows, 3)
-    assert (run / "metrics-edited.csv").read_text() == resaved
+    assert (run / "metrics-edited.csv").read_bytes() == saved
 
 
-def test_rows_wait_while_windows_keeps_the_file_locked(workdir):
-    run, real = interrupted(64, "train.epochs=4", env=Counter), Path.open
+def test_an_edit_during_the_run_is_kept(workdir):
+    with after_step(64, lambda: edit(Path("run"), "a note")):
+        run = train("hydra.run.dir=run", env=Counter)
+    assert rows_of(run) == read_rows(RunFolder(run)) and len(rows_of(run)) == 2
+    assert (run / "metrics-edited.csv").read_text().endswith("a note\n")
 
-    def locked(path, mode="r", *args, **kwargs):
+
+@pytest.mark.parametrize("state", ["whole", "edited", "locked"])
+def test_the_rows_of_a_format_1_run_are_taken_over(state, workdir):
+    run = shutil.copytree(STORED / "format-1-ddpg", workdir / "run")
+    first = rows_of(run)[0]  # its second row came after the last save
+    if state == "edited":
+        edit(run, "decimal commas")
+    if state == "locked":
+        last, stored = archive.read(run / "checkpoints/last.pt"), read_rows(RunFolder(run))
+        last["metrics"] |= {"rows": 0, "waiting": stored[:1]}
+        archive.write(run / "checkpoints/last.pt", last)
+        (run / "metrics.csv").write_bytes(csv_text([]).encode())
+    extend(run)
+    for name in ("epoch", "env_steps", "eval/return", "loss/critic"):
+        assert rows_of(run)[0][name] == pytest.approx(first[name])
+    assert [row["env_steps"] for row in rows_of(run)] == [40, 80, 120]
+    assert (run / "metrics-edited.csv").exists() == (state == "edited")
+
+
+def test_any_number_survives_and_a_cut_line_is_left_out(tmp_path):
+    row = {"epoch": 1, "env_steps": 5, "a": math.inf, "b": math.nan, "c, €": 0.1 + 0.2}
+    (tmp_path / "metrics.jsonl").write_text(json_line(row) + json_line(row)[:-3])
+    assert repr(read_rows(RunFolder(tmp_path))) == repr([row]) and "NaN" not in json_line(row)
+
+
+@contextmanager
+def locked():
+    """As by a spreadsheet on Windows."""
+    real_open, real_replace = Path.open, files.replace
+
+    def opening(path, mode="r", *args, **kwargs):
         if path.name == "metrics.csv" and mode.startswith("a"):
             raise PermissionError(13, "in use by another process")
-        return real(path, mode, *args, **kwargs)
+        return real_open(path, mode, *args, **kwargs)
 
-    with patch.object(Path, "open", locked), sigterm_at(160):
+    def replacing(source, target, *args, **kwargs):
+        if target.name == "metrics.csv":
+            raise PermissionError(13, "in use by another process")
+        real_replace(source, target, *args, **kwargs)
+
+    with patch.object(Path, "open", opening), patch.object(files, "replace", replacing):
+        yield
+
+
+def test_no_row_is_lost_while_the_file_is_locked(workdir):
+    run = interrupted(64, "train.epochs=4", env=Counter)
+    with locked(), sigterm_at(160):
         rltrain.resume(run, env=Counter)
     assert len(rows_of(run)) == 1
     assert [row["epoch"] for row in rows_of(rltrain.resume(run, env=Counter))] == [1, 2, 3, 4]
     assert not list(run.glob("metrics-*"))
+    with locked():
+        rltrain.resume(run, ["train.epochs=5"], env=Counter)
+    (run / "metrics-complete.csv").replace(run / "metrics.csv")
+    assert [row["epoch"] for row in rows_of(run)] == [1, 2, 3, 4, 5]
 
 
 def test_escape_characters_stay_text(command, workdir):

@@ -46,7 +46,7 @@ def delete(run, patterns):
     "pruned",
     [
         "*/last.pt */previous.pt */replay",
-        "*/last.pt */previous.pt */replay summary.json metrics.csv",
+        "*/last.pt */previous.pt */replay summary.json metrics.*",
         "*/replay",
         "*/replay/* */previous.pt",
         "checkpoints",

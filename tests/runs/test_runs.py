@@ -14,7 +14,7 @@ import yaml
 import rltrain
 from rltrain.base.errors import ConfigError
 from rltrain.runs import checkpoints
-from scripts.kill_test import differences
+from scripts.resume.kill_test import differences
 from tests.support import TINY, after_step, assert_same, interrupted, rows_of, summary_of, train, words
 from tests.toys import Counter
 
@@ -39,8 +39,8 @@ def test_what_a_run_folder_holds():
     run = train("env=pendulum train.total_steps=90 checkpoint.keep_every_epochs=2")
     names = {path.name.partition(".tfevents")[0] for path in run.rglob("*") if path.parent.name != "replay"}
     assert names - {".lock"} == {
-        *("config.yaml", "metrics.csv", "summary.json", "train.log", "events.out", "checkpoints"),
-        *("best.pt", "last.pt", "previous.pt", "epoch-2.pt", "replay"),
+        *("config.yaml", "metrics.csv", "metrics.jsonl", "summary.json", "train.log", "events.out"),
+        *("checkpoints", "best.pt", "last.pt", "previous.pt", "epoch-2.pt", "replay"),
     }
     summary, rows = summary_of(run), rows_of(run)
     assert [summary[key] for key in ("status", "env_steps", "updates", "engine")] == [

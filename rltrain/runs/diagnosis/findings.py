@@ -3,30 +3,31 @@
 import math
 from dataclasses import dataclass
 from statistics import fmean, pstdev
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from rltrain.base.spec import Array
+from rltrain.base.spec import Array, Metrics
 from rltrain.runs.console import Summary, score
-from rltrain.runs.metrics import Table, number
 
 FEWEST_STEPS = 1000  # a shorter run is only a try of the command
 FEWEST_SECONDS = 2.0
+EXPLORATION = (
+    "noise.delta",
+    "noise.sigma",
+    "noise.epsilon_end",
+    "agent.target_entropy",
+    "agent.entropy_weight",
+)
 
 Scores = dict[str, float]  # the mean, std and episodes of some returns
-
-
-class Finding(NamedTuple):
-    kind: str
-    text: str
 
 
 @dataclass
 class Evidence:
     settings: dict[str, Any]  # by dotted key
     summary: Summary
-    table: Table
+    rows: list[Metrics]
 
     @property
     def measured(self) -> dict[str, Any]:
@@ -34,7 +35,7 @@ class Evidence:
 
     def column(self, *names: str) -> Array:
         """The epochs that have all of these, as a row for each name."""
-        rows = [[number(row.get(name)) for name in names] for row in self.table.up_to(math.inf)]
+        rows = [[row.get(name, math.nan) for name in names] for row in self.rows]
         return np.array([row for row in rows if math.isfinite(sum(row))]).reshape(-1, len(names)).T
 
     def keys(self, *wanted: str) -> list[str]:
@@ -51,12 +52,12 @@ def is_worth_a_look(summary: Summary) -> bool:
     return bool(summary.get("updates")) and summary["env_steps"] >= FEWEST_STEPS
 
 
-def diagnose(settings: dict[str, Any], summary: Summary, table: Table) -> list[Finding]:
-    """The gravest first."""
+def diagnose(settings: dict[str, Any], summary: Summary, rows: list[Metrics]) -> dict[str, str]:
+    """Each finding's text by its kind, the gravest first."""
     if not is_worth_a_look(summary):
-        return []
-    evidence = Evidence(settings, summary, table)
-    return [Finding(rule.__name__, text) for rule in RULES if (text := rule(evidence))]
+        return {}
+    evidence = Evidence(settings, summary, rows)
+    return {rule.__name__: text for rule in RULES if (text := rule(evidence))}
 
 
 def described(scores: list[float]) -> Scores:
@@ -68,7 +69,9 @@ def lead(own: Scores, chance: Scores) -> float:
     spread = own["std"] if own["episodes"] > 1 else chance["std"]
     error = math.sqrt(chance["std"] ** 2 / (chance["episodes"] - 1) + spread**2 / max(1, own["episodes"] - 1))
     gap = own["mean"] - chance["mean"]
-    return gap / error if error else math.inf if gap > 0 else 0.0
+    if error:
+        return gap / error
+    return math.inf if gap > 0 else 0.0
 
 
 def no_better_than_chance(run: Evidence) -> str | None:
@@ -101,8 +104,10 @@ def values_drift(run: Evidence) -> str | None:
     if not run.measured["largest_reward"] or abs(value - real) <= usual or abs(value) <= usual:
         return None
     remedies = [run.lower("agent.critic_lr", "agent.lr")]
-    remedies += ["agent.critics=2"] * (run.settings.get("agent.critics") == 1)
-    remedies += ["agent.double=true"] * (run.settings.get("agent.double") is False)
+    if run.settings.get("agent.critics") == 1:
+        remedies.append("agent.critics=2")
+    if run.settings.get("agent.double") is False:
+        remedies.append("agent.double=true")
     return (
         f"Values have drifted from real returns: the critic expects {score(value)}, and the discounted "
         f"return that follows is {score(real)}. Try {', '.join(remedies)} or a lower agent.gamma."
@@ -139,8 +144,10 @@ def train_and_eval_apart(run: Evidence) -> str | None:
         f"Training and evaluation are far apart: {score(fmean(train))} and {score(fmean(evaluated))} lately."
     )
     if any(key.startswith("eval.env.") and value not in (None, {}) for key, value in run.settings.items()):
-        more = " If the two are equally hard, give training more variety through env.kwargs." * (gap > 0)
-        return f"{facts} Evaluation has an env of its own, set by eval.env.{more}"
+        facts += " Evaluation has an env of its own, set by eval.env."
+        if gap > 0:
+            facts += " If the two are equally hard, give training more variety through env.kwargs."
+        return facts
     if run.column("eval/episode_length").max(initial=0) >= run.settings["eval.max_steps"]:
         return f"{facts} Evaluation's episodes were cut short: raise eval.max_steps."
     if gap > 0:
@@ -148,11 +155,8 @@ def train_and_eval_apart(run: Evidence) -> str | None:
             f"{facts} Without its exploration the policy may be caught in a loop: try eval.epsilon=0.05, "
             "and env.frame_stack=4 if the observation hides part of the state."
         )
-    key = next(
-        iter(run.keys("noise.sigma", "noise.epsilon_end", "agent.target_entropy", "agent.entropy_weight")), ""
-    )
-    key = "noise.delta" if "noise.delta" in run.settings else key
-    remedy = f"a lower {key}" if key else "noise=none"
+    keys = run.keys(*EXPLORATION)
+    remedy = f"a lower {keys[0]}" if keys else "noise=none"
     return f"{facts} Exploring costs training nearly all of its return: try {remedy}."
 
 

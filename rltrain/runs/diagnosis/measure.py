@@ -14,7 +14,7 @@ from rltrain.config.keys import flatten_keys
 from rltrain.networks.own import eval_mode
 from rltrain.runs.console import Summary
 from rltrain.runs.diagnosis.findings import Scores, described, diagnose, is_worth_a_look, lead
-from rltrain.runs.metrics import Table
+from rltrain.runs.metrics import read_rows
 from rltrain.runs.run import Run
 from rltrain.training.episodes import Abandoned, Actor, Arena, Stopping
 from rltrain.training.loop import Loop
@@ -42,8 +42,8 @@ def examine(run: Run) -> Summary:
         for more in _measure(run.loop, run.stopping):
             measured |= more
     with _logging_failure(run):
-        table = Table.read(run.folder.metrics_file)
-        findings = dict(diagnose(flatten_keys(run.config.plain()), summary | {"measured": measured}, table))
+        rows = read_rows(run.folder)
+        findings = diagnose(flatten_keys(run.config.plain()), summary | {"measured": measured}, rows)
     return {"findings": findings, "measured": measured}
 
 

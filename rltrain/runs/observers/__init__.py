@@ -4,7 +4,7 @@ from rltrain.runs.callback import Callback
 from rltrain.runs.observers.base import Observer
 from rltrain.runs.observers.callbacks import Callbacks
 from rltrain.runs.observers.checkpoints import CheckpointWriter
-from rltrain.runs.observers.files import MetricsFile, SummaryFile
+from rltrain.runs.observers.files import MetricsFiles, SummaryFile
 from rltrain.runs.observers.progress import ProgressDisplay
 from rltrain.runs.observers.tensorboard import TensorBoard, Videos
 from rltrain.runs.observers.tracker import Tracker
@@ -20,7 +20,7 @@ def observers_for(run: Run, factory: Factory | None, callbacks: list[Callback]) 
     observers: list[Observer] = [CheckpointWriter(run)]
     if callbacks:
         observers.append(Callbacks(run, callbacks))
-    observers += [MetricsFile(run), board, SummaryFile(run), ProgressDisplay(run)]
+    observers += [MetricsFiles(run), board, SummaryFile(run), ProgressDisplay(run)]
     if run.config.eval.video_every:
         observers.append(Videos(run, board, factory))
     if run.config.tracker.name != "none":

@@ -12,7 +12,7 @@ from rltrain.base.spec import Metrics
 from rltrain.runs.console import Summary, shown
 from rltrain.runs.observers.base import Observer
 from rltrain.runs.run import Run
-from rltrain.runs.trackers.sender import Receipt, check_installed
+from rltrain.runs.trackers.sender import Receipt, check_usable
 
 PATIENCE, AFTER_A_STOP = 30.0, 3.0  # seconds that the command waits for the last rows to arrive
 
@@ -23,11 +23,11 @@ class Tracker(Observer):
     def __init__(self, run: Run) -> None:
         super().__init__(run)
         self.config, self.has_warned = run.config.tracker, False
-        check_installed(self.config)
+        check_usable(self.config)
 
     def on_start(self) -> None:
         if (receipt := self._receipt()).id or receipt.error:
-            receipt.complete, receipt.error = False, ""
+            receipt.complete, receipt.error, receipt.notes = False, "", []
             receipt.write(self.run.folder)
 
     def on_cycle(self) -> None:
@@ -36,7 +36,7 @@ class Tracker(Observer):
             self._launch()
 
     def on_epoch(self, row: Metrics) -> None:
-        if error := self._receipt().error:
+        if error := self._show_notes().error:
             self._warn(error)
 
     def close(self, summary: Summary | None) -> None:
@@ -47,7 +47,8 @@ class Tracker(Observer):
             with suppress(OSError), self.process.stdin as pipe:
                 pipe.write(b"\n")  # closing would not do, since forked workers hold the pipe too
             self._wait(self.process, PATIENCE if summary["status"] == "finished" else AFTER_A_STOP)
-        if summary["status"] == "finished" and not (receipt := self._receipt()).complete:
+        receipt = self._show_notes()
+        if summary["status"] == "finished" and not receipt.complete:
             notify(
                 f"{self.config.name} does not have all of this run ({receipt.error or 'see tracker.log'}). "
                 f"`rltrain resume {shown(self.run.folder.path)}` sends the rest."
@@ -78,6 +79,12 @@ class Tracker(Observer):
         if not self.has_warned:
             notify(f"Cannot reach {self.config.name} ({error}). Training goes on, and its rows wait.")
         self.has_warned = True
+
+    def _show_notes(self) -> Receipt:
+        receipt = self._receipt()
+        for note in receipt.notes:
+            notify(note)
+        return receipt
 
     def _receipt(self) -> Receipt:
         return Receipt.read(self.run.folder, self.config)
