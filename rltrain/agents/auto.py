@@ -159,6 +159,8 @@ class Auto(Agent):
             values = self.soft_values(self.target_critics, next_obs, next_action)
             # Where an episode can end, overrating an action is fatal. Elsewhere caution only slows learning.
             next_value = values.mean(dim=0).lerp(values.amin(dim=0), self.config.pessimism * self.terminates)
+            if self.space.choices:  # beyond the last atom only the unbounded advantages could follow
+                next_value = next_value.clamp(-LARGEST_VALUE, LARGEST_VALUE)
             reward = batch.reward - self.scaled(self.reward_offset.within(batch.discount, self.config.gamma))
             target = reward + batch.discount**self.discount_power * next_value
         metrics, td_error = self.fit_critics(obs, batch.action, target, batch.weight)
