@@ -1,4 +1,4 @@
-name: ???           # auto takes CUDA for images and for layers wider than 512, and else the CPU
+name: ???           # auto is the CPU; a GPU is used only if you name it
 threads: null       # for images and wide networks; by default every core
 engine: auto        # auto, torch or fused
 cuda_graphs: false  # replay each update as a CUDA graph

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core import caching, event, serialize
 from numba.core.compiler_lock import global_compiler_lock
 
@@ -17,6 +18,7 @@ from rltrain.base.notices import notify
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+IS_DISABLED = bool(vars(numba.config)["DISABLE_JIT"])  # by NUMBA_DISABLE_JIT, which leaves plain Python
 PACKAGE = Path(__file__).parents[1]
 NOT_KEPT = "Compiled code cannot be kept, so each start compiles it. NUMBA_CACHE_DIR sets the folder."
 
@@ -37,6 +39,11 @@ def compiler(*sources: str, **options: Any) -> Callable[[F], F]:
         return cast(F, compiled)
 
     return decorate
+
+
+def record(fields: list[Any], align: bool = False) -> np.dtype[Any]:
+    """A dtype whose fields are attributes, as they are in compiled code, under NUMBA_DISABLE_JIT too."""
+    return np.dtype((np.record, np.dtype(fields, align=align)))
 
 
 class _Cache(caching.NullCache):

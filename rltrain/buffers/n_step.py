@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from rltrain.base.jit import compiler
+from rltrain.base.jit import compiler, record
 from rltrain.base.spec import Array, Step
 from rltrain.base.state import Stateful
 from rltrain.buffers.ring import Columns
 
 # A transition that is still gathering rewards; `row` is where it began.
-OPEN = np.dtype([("row", "i8"), ("decisions", "i8"), ("reward", "f8"), ("discount", "f8")])
+OPEN = record([("row", "i8"), ("decisions", "i8"), ("reward", "f8"), ("discount", "f8")])
 
 
 class NStep(Stateful):

@@ -3,15 +3,17 @@
 import numpy as np
 import torch
 
+from rltrain.base.jit import IS_DISABLED
 from rltrain.base.notices import notify
 from rltrain.base.spec import Array
-from rltrain.engine.compiler.runtime import Team
-from rltrain.engine.cpu import Compiled
-from rltrain.engine.function import Function
+from rltrain.engine.compiler.runtime import KernelThreads
+from rltrain.engine.cpu import CpuBackend
+from rltrain.engine.function import TracedFunction
 from rltrain.engine.tracing.record import Untraceable
 from rltrain.networks.policy import Policy
 
 MOST_SHAPES = 16
+RECHECK_EVERY = 1 << 18  # calls; a trace costs as much as thousands of them
 
 
 class TracedOutputs:
@@ -19,9 +21,9 @@ class TracedOutputs:
 
     def __init__(self, policy: Policy, method: str, is_guarded: bool = False) -> None:
         policy.tensors  # noqa: B018 (settles the weights in their flat array before it is traced)
-        self.policy, self.is_guarded, self.gave_up = policy, is_guarded, False
-        self.method, self.team = method, Team(1)
-        self.stages: dict[tuple[int, ...], tuple[Array, Function, Array]] = {}
+        self.policy, self.is_guarded, self.gave_up = policy, is_guarded, IS_DISABLED
+        self.method, self.threads = method, KernelThreads(1)
+        self.stages: dict[tuple[int, ...], tuple[Array, TracedFunction, Array]] = {}
 
     def __call__(self, obs: Array) -> Array:
         try:
@@ -47,7 +49,8 @@ class TracedOutputs:
         def outputs() -> tuple[dict[str, float], torch.Tensor]:
             return {}, method(torch.ops.aten.lift_fresh_copy(tensor))
 
-        function = Function(outputs, (policy.normalizer, policy.network, policy.memory), Compiled(self.team))
+        function = TracedFunction(outputs, policy, CpuBackend(self.threads))
+        function.recheck_every = RECHECK_EVERY
         function()
         self.stages[obs.shape] = (place, function, function.results[0].numpy())
         return function.results[0].numpy().copy()

@@ -2,16 +2,16 @@
 
 import gc
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from rltrain.engine.tracing.record import Call, Hopeless, Ref, Trace, Untraceable, leaves, mapped, refs
-from rltrain.engine.tracing.recorder import Draw
+from rltrain.base.errors import RunError
+from rltrain.engine.tracing.record import Call, Trace, Untraceable, perform, refs
+from rltrain.engine.tracing.recorder import NumpyDraw
 
 
-class Graph:
+class CudaGraph:
     """A graph cannot stop half-way. So it keeps a copy of what it overwrites, and checks its guards last."""
 
     def __init__(self, trace: Trace, device: torch.device) -> None:
@@ -44,7 +44,7 @@ class Graph:
         """Whether it is done outside the graph: a NumPy draw before each run, or an upload, once."""
         arguments, on_host = refs((call.args, call.kwargs)), self.trace.on_host
         inputs = {ref.storage for ref in arguments}
-        if isinstance(call.op, Draw) and not inputs:
+        if isinstance(call.op, NumpyDraw) and not inputs:
             place = torch.zeros(call.result.shape, dtype=call.result.dtype, device=self.device)
             self.inputs[call.result.storage] = place
             self.draws.append((call, place))
@@ -54,19 +54,19 @@ class Graph:
         from_host = [ref for ref in arguments if ref.storage in on_host]
         are_numbers = all(ref.storage in self.inputs and not ref.shape for ref in from_host)
         is_mixed = are_numbers and inputs - on_host and "copy" not in str(call.op)
-        if not isinstance(call.op, Draw) and (is_mixed or not (inputs | outputs) & on_host):
+        if not isinstance(call.op, NumpyDraw) and (is_mixed or not (inputs | outputs) & on_host):
             return False
         if call.random or not inputs <= self.inputs.keys() - {each.result.storage for each, _ in self.draws}:
             remedy = "keep it on the GPU, as capturable=True does for an optimiser"
             raise Untraceable("computes with a tensor on the host", remedy, call.line)
-        _perform(call, self.inputs)
+        perform(call, self.inputs)
         return True
 
     def _perform(self) -> None:
         if self.made:
             torch._foreach_copy_(self.backups, [flat for flat, _ in self.made])
         storages = self.trace.state | {n: x.clone() for n, x in self.inputs.items()}
-        verdicts = [verdict for call in self.calls if (verdict := _perform(call, storages)) is not None]
+        verdicts = [verdict for call in self.calls if (verdict := perform(call, storages)) is not None]
         for flat, number in self.made:
             if storages[number] is not flat:  # a new tensor that stays, such as a first gradient
                 flat.copy_(storages[number].as_strided(flat.shape, (1,), 0))
@@ -78,25 +78,28 @@ class Graph:
             torch._foreach_copy_([flat for flat, _ in self.made], self.backups)
 
 
-class Graphs:
+class CudaBackend:
     """A `Backend`. It first tries the graph that followed the last one before."""
 
-    simplify = None
+    simplify, rounding = None, 1e-6
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self.clear()
 
     def clear(self) -> None:
-        self.graphs: list[Graph] = []
+        self.graphs: list[CudaGraph] = []
         self.follows: dict[int, int] = {}
         self.last = 0
 
     def add(self, trace: Trace) -> None:
         try:
-            self.graphs.append(Graph(trace, self.device))
-        except RuntimeError as error:
-            raise Hopeless(f"cannot be captured ({error!r:.80})", "avoid what waits for the GPU") from error
+            self.graphs.append(CudaGraph(trace, self.device))
+        except RuntimeError as error:  # a broken capture can leave CUDA unusable, so nothing may run after it
+            cause = str(error).partition("\n")[0]
+            raise RunError(
+                f"Capturing a CUDA graph failed: {cause}. Use device.cuda_graphs=false."
+            ) from error
 
     def run(self) -> bool:
         guess = self.follows.get(self.last)
@@ -107,31 +110,16 @@ class Graphs:
         return False
 
 
-def capture(perform: Callable[[], None], restore: Callable[[], None]) -> Callable[[], None]:
-    """Records `perform`'s kernels, after one plain run in which cuBLAS and cuDNN set themselves up."""
+def capture(run: Callable[[], None], restore: Callable[[], None]) -> Callable[[], None]:
+    """Records `run`'s kernels, after one plain run in which cuBLAS and cuDNN set themselves up."""
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
-        perform()
+        run()
         restore()
     torch.cuda.synchronize()
     gc.collect()  # an old graph that was freed during the capture would break it
     # With train.overlap, another thread is acting on the same GPU.
     with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-        perform()
+        run()
     return graph.replay
-
-
-def _perform(call: Call, storages: dict[int, Tensor]) -> Tensor | None:
-    """For a guard, whether it holds."""
-
-    def tensor(x: Any) -> Any:
-        return storages[x.storage].as_strided(x.shape, x.strides, x.offset) if isinstance(x, Ref) else x
-
-    args, kwargs = mapped(tensor, (call.args, call.kwargs))
-    if call.op is None:
-        return args[0].reshape(()) == call.result
-    for ref, result in zip(leaves(call.result), leaves(call.op(*args, **kwargs)), strict=True):
-        if ref and ref not in call.changed:
-            storages[ref.storage] = result
-    return None

@@ -6,13 +6,13 @@ from rltrain.agents import Agent
 from rltrain.base.spec import Array, Rows
 from rltrain.buffers import PrioritizedReplay, Replay
 from rltrain.engine.compiler import program, runtime
-from rltrain.engine.cpu import Compiled
-from rltrain.engine.stage import Stage
+from rltrain.engine.cpu import CpuBackend
+from rltrain.engine.stage import StagedUpdate
 
 NO_TAPE = program.tape([])
 
 
-class Cycle:
+class ReplayCycle:
     """For a shipped buffer. Its random numbers are drawn at the start."""
 
     def __init__(self, agent: Agent, buffer: Replay, steps: int) -> None:
@@ -28,10 +28,10 @@ class Cycle:
             self.buffer, self.slots, self.weight, None if self.noises is None else self.noises[self.done]
         )
 
-    def run(self, stage: Stage, may_replay: bool) -> bool:
+    def run(self, stage: StagedUpdate, may_replay: bool) -> bool:
         """Updates while traces serve. False if it stopped at one that is counted and drawn, but not done."""
         function, buffer, agent = stage.function, self.buffer, self.agent
-        assert function and isinstance(function.backend, Compiled)
+        assert function and isinstance(function.backend, CpuBackend)
         backend, (slots, weight, noise) = function.backend, stage.inputs[0].places
         tree, exponents, td_error = np.zeros(0), (0.0, 0.0, 0.0), weight
         may_replay = may_replay and function.load()
@@ -46,10 +46,10 @@ class Cycle:
         noises = noises.reshape(steps, -1)
         counter = function.cells[id(vars(agent)), "updates"].array.reshape(1)
         counter[0] = agent.updates
-        backend.team.wake(backend.helpers)
+        backend.threads.wake(backend.helpers)
         count, result = runtime.replay(
             backend.tape if may_replay else NO_TAPE,
-            backend.team.board,
+            backend.threads.board,
             self.uniforms[self.done :],
             noises[self.done :],
             (buffer.first % buffer.ring.capacity, len(buffer), buffer.ring.capacity),

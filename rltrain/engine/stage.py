@@ -1,51 +1,55 @@
 """An update on tensors that stay in place, as a trace of it needs them."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from rltrain.agents.updater import as_tuple
 from rltrain.base.spec import Rows
-from rltrain.engine.function import Function
-from rltrain.engine.tables import Table
+from rltrain.engine.backends import Backends
+from rltrain.engine.function import TracedFunction
+from rltrain.engine.tables import DeviceColumns
 from rltrain.engine.tracing.slots import Slot
 
-if TYPE_CHECKING:
-    from rltrain.engine.learner import Engine
 
-
-class Stage:
+class StagedUpdate:
     """The tensors that one shape of batches is copied to, and the update on them."""
 
-    def __init__(self, method: Callable[..., Any], batches: tuple[Any, ...], engine: "Engine") -> None:
-        agent = engine.agent
-        self.inputs = [Input(batch, engine) for batch in batches]
+    def __init__(
+        self, agent: Any, method: Callable[..., Any], batches: tuple[Any, ...], backends: Backends
+    ) -> None:
+        self.inputs = [StagedInput(batch, backends) for batch in batches]
         self.function = None
-        if backend := engine.backend():
-            self.function = Function(lambda: as_tuple(method(*self.arguments())), agent, backend)
+        if backend := backends.new():
+            root = (agent, method)
+            self.function = TracedFunction(lambda: as_tuple(method(*self.arguments())), root, backend)
             self.function.add_cells([Slot(vars(agent), "updates", "updates")])
 
     def take(self, batches: tuple[Any, ...]) -> bool:
         """False if they are of another kind or shape."""
-        return len(batches) == len(self.inputs) and all(map(Input.take, self.inputs, batches))
+        return len(batches) == len(self.inputs) and all(map(StagedInput.take, self.inputs, batches))
 
     def arguments(self) -> list[Any]:
         return [each.argument() for each in self.inputs]
 
 
-class Input:
+class StagedInput:
     """For `Rows`, an array, or a named tuple of arrays."""
 
-    def __init__(self, batch: Any, engine: "Engine") -> None:
+    def __init__(self, batch: Any, backends: Backends) -> None:
         self.kind: Any = type(batch)
         self.table = None
         if isinstance(batch, Rows):
             is_tuple = isinstance(batch.source, tuple)
-            self.table = Table(batch.source, engine.agent.device) if is_tuple else engine.mirror(batch.source)
+            self.table = (
+                DeviceColumns(batch.source, backends.device) if is_tuple else backends.mirror(batch.source)
+            )
         parts = self._parts(batch)
         self.tensors: list[Any] = [
-            x if x is None else engine.agent.tensor(x).clone(memory_format=torch.contiguous_format)
+            x
+            if x is None
+            else torch.as_tensor(x, device=backends.device).clone(memory_format=torch.contiguous_format)
             for x in parts
         ]
         # NumPy copies a small array many times faster.

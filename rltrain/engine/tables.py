@@ -12,7 +12,7 @@ HOST = "cpu"
 LARGEST_SHARE = 0.7  # of the GPU's free memory; the rest is for the updates
 
 
-class Mirror:
+class DeviceReplay:
     """The buffer stays the original: it takes new steps, draws the slots and goes into checkpoints."""
 
     def __init__(self, buffer: Replay, device: torch.device) -> None:
@@ -56,7 +56,7 @@ class Mirror:
         return Batch(**rows, weight=weight, index=slots, noise=noise)
 
 
-class Table:
+class DeviceColumns:
     """A named tuple of arrays, which the next one of the same shapes overwrites."""
 
     def __init__(self, source: Any, device: torch.device) -> None:
@@ -80,12 +80,12 @@ def _forms(columns: Any) -> list[Any]:
     return [(column.shape, column.dtype) for column in columns]
 
 
-def mirror_if_it_fits(buffer: Replay, device: torch.device) -> Mirror | None:
+def mirror_if_it_fits(buffer: Replay, device: torch.device) -> DeviceReplay | None:
     if device.type != HOST:
         free, _ = torch.cuda.mem_get_info(device)
         if buffer.bytes_needed(buffer.spec, buffer.config) > LARGEST_SHARE * free:
             return None
     try:
-        return Mirror(buffer, device)
+        return DeviceReplay(buffer, device)
     except torch.OutOfMemoryError:  # another job took the room just now
         return None

@@ -1,67 +1,107 @@
 """The updater that replays traces, and runs eagerly what has none."""
 
+import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import Tensor
 
+from rltrain.agents import Agent
 from rltrain.agents.updater import Total, Updater
 from rltrain.base.spec import Array, Rows
 from rltrain.buffers import Buffer, PrioritizedReplay, Replay
-from rltrain.engine.cycle import Cycle
-from rltrain.engine.function import Function
-from rltrain.engine.stage import Stage
-from rltrain.engine.tracing.record import Hopeless, Untraceable
-
-if TYPE_CHECKING:
-    from rltrain.engine.learner import Engine
+from rltrain.engine.backends import Backends
+from rltrain.engine.cycle import ReplayCycle
+from rltrain.engine.fallback import Fallback
+from rltrain.engine.function import TracedFunction
+from rltrain.engine.stage import StagedUpdate
+from rltrain.engine.tracing.record import NeverTraceable, Untraceable, is_users
 
 MOST_SHAPES = 8
-RECHECK_EVERY = 8192  # updates
+
+
+class GuardSchedule:
+    """Checks a function's guards whenever the user's code may have run since their last check."""
+
+    def __init__(self, agent: Agent) -> None:
+        own = [kind for kind in type(agent).__mro__ if is_users(kind.__module__)]
+        # These run between one update and the next.
+        self.has_own_loop = any(
+            name in ("learn", "draw_noise") or inspect.isgeneratorfunction(method)
+            for kind in own
+            for name, method in vars(kind).items()
+        )
+        self.has_own_buffer = False
+        self.checked: set[TracedFunction] = set()
+
+    def begin_cycle(self, buffer: Any) -> None:
+        self.has_own_buffer = is_users(type(buffer).__module__)
+        self.checked.clear()
+
+    def check(self, function: TracedFunction) -> None:
+        if (
+            function not in self.checked
+            or self.has_own_loop
+            or (function.has_users_code and self.has_own_buffer)
+        ):
+            function.check_guards()
+        if function.has_users_code:  # it may change what the other functions read
+            self.checked.clear()
+        self.checked.add(function)
 
 
 class StagedUpdater(Updater):
-    def __init__(self, agent: Any, method: Callable[..., Any], engine: "Engine") -> None:
+    def __init__(
+        self,
+        agent: Any,
+        method: Callable[..., Any],
+        backends: Backends,
+        fallback: Fallback,
+        schedule: GuardSchedule,
+    ) -> None:
         super().__init__(agent, method)
-        self.engine = engine
-        self.stages: list[Stage] = []
+        self.backends, self.fallback, self.schedule = backends, fallback, schedule
+        # A cycle's noise may be drawn at once only if nothing else draws from the generator in between.
+        self.draws_ahead = type(agent).draw_noise is Agent.draw_noise or not is_users(type(agent).__module__)
+        self.stages: list[StagedUpdate] = []
         self.viewed: tuple[Any, list[Array]] = (None, [])  # results, and arrays on their memory
 
     @property
-    def functions(self) -> list[Function]:
+    def functions(self) -> list[TracedFunction]:
         return [stage.function for stage in self.stages if stage.function]
 
     def __call__(self, *batches: Any) -> list[Tensor]:
-        if not self.engine.is_eager:
+        if not self.fallback.is_eager:
             try:
                 return self._traced(self._stage(batches))
             except Untraceable as reason:
-                self.engine.fall_back(reason)
+                self.fallback.miss(reason, self.agent.updates)
         results = super().__call__(*batches)
-        self.engine.checked.clear()
-        for function in () if self.engine.is_eager else self.functions:
-            function.guards.move_back()
+        self.schedule.checked.clear()
+        if not self.fallback.is_eager:
+            for function in self.functions:
+                function.guards.move_back()
         return results
 
     def arrays(self, *batches: Any) -> list[Array]:
         results = self(*batches)
-        if results is not self.viewed[0] or not self.engine.is_compiled:
+        if results is not self.viewed[0] or not self.backends.is_compiled:
             self.viewed = results, [result.numpy(force=True) for result in results]
         return self.viewed[1]
 
     def replay(self, buffer: Buffer, steps: int) -> None:
-        engine = self.engine
-        is_native = engine.is_compiled and engine.draws_ahead and type(buffer) in (Replay, PrioritizedReplay)
+        is_native = self.backends.is_compiled and type(buffer) in (Replay, PrioritizedReplay)
         has_room = len(self.stages) < MOST_SHAPES
-        if engine.is_eager or engine.is_rehearsing or not (is_native and has_room and steps):
+        if self.fallback.is_eager or not (is_native and self.draws_ahead and has_room and steps):
             return super().replay(buffer, steps)
         assert isinstance(buffer, Replay)
-        cycle = Cycle(self.agent, buffer, steps)
+        cycle = ReplayCycle(self.agent, buffer, steps)
         stage = self._stage((cycle.rows,))
         assert stage.function
-        while cycle.done < steps and not cycle.run(
-            stage, not (engine.is_eager or self._is_due(stage.function))
-        ):
+        while cycle.done < steps:
+            self.schedule.check(stage.function)
+            if cycle.run(stage, may_replay=not (self.fallback.is_eager or stage.function.is_due)):
+                break
             (td_error,) = self.arrays(cycle.rows)
             buffer.update_priorities(cycle.slots, td_error.copy())
             cycle.done += 1
@@ -69,35 +109,22 @@ class StagedUpdater(Updater):
     def totals(self) -> list[Total]:
         return [*super().totals(), *(total for function in self.functions for total in function.totals())]
 
-    def _stage(self, batches: tuple[Any, ...]) -> Stage:
+    def _stage(self, batches: tuple[Any, ...]) -> StagedUpdate:
         for stage in self.stages:
             if stage.take(batches):
                 return stage
-        if any(cannot := [isinstance(x, Rows) and not self.engine.can_hold(x.source) for x in batches]):
+        if any(cannot := [isinstance(x, Rows) and not self.backends.can_hold(x.source) for x in batches]):
             return self._stage(tuple(x.gather() if no else x for x, no in zip(batches, cannot, strict=True)))
         if len(self.stages) == MOST_SHAPES:
-            raise Hopeless(f"gets batches of more than {MOST_SHAPES} shapes", "give them one size")
-        self.stages.append(stage := Stage(self.method, batches, self.engine))
+            raise NeverTraceable(f"gets batches of more than {MOST_SHAPES} shapes", "give them one size")
+        self.stages.append(stage := StagedUpdate(self.agent, self.method, batches, self.backends))
         stage.take(batches)
         return stage
 
-    def _traced(self, stage: Stage) -> list[Tensor]:
+    def _traced(self, stage: StagedUpdate) -> list[Tensor]:
         function = stage.function
         if function is None:
             return self.run(*stage.arguments())
-        if self.engine.is_rehearsing:
-            if not function.is_known(tracer := function.trace()):
-                function.paths.append(tracer)
-        elif self._is_due(function):
-            function.next_check = function.calls + min(4 * function.calls, RECHECK_EVERY)
-            function.trace_and_run()
-        else:
-            function()
+        self.schedule.check(function)
+        function()
         return function.results
-
-    def _is_due(self, function: Function) -> bool:
-        """Checks the guards. Returns whether it is time to see that a user's code still traces the same."""
-        if function not in self.engine.checked or self.engine.has_own_loop:
-            self.engine.checked.add(function)
-            function.check_guards()
-        return function.has_users_code and function.calls >= function.next_check

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from rltrain.engine.compiler.fusion import Fusion, Graph, Output
+from rltrain.engine.compiler.fusion import Computation, Fusion, StateWrite
 from rltrain.engine.compiler.graph import Map, Node, Shape
 from rltrain.export.c_syntax import (
     NAME,
@@ -79,7 +79,9 @@ class CFunction:
 
         results, names = trace(module, examples)
         values = [value.to(output.dtype) for value, output in zip(results, outputs, strict=True)]
-        fusion = Fusion(Graph([Output(value, value, Map.identity(value.shape)) for value in values], [], []))
+        fusion = Fusion(
+            Computation([StateWrite(value, value, Map.identity(value.shape)) for value in values], [], [])
+        )
         given = {example.data_ptr(): each for example, each in zip(examples, inputs, strict=True)}
         last_read = -1
         for leaf in sorted((node for node in fusion.reads if node.op == "leaf"), key=lambda x: x.serial):

@@ -11,9 +11,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from rltrain.base.errors import ConfigError
 from rltrain.engine.compiler.graph import Map, Node, ancestors, const
 from rltrain.engine.compiler.lower import lower
-from rltrain.engine.compiler.runtime import Team
-from rltrain.engine.cpu import Compiled
-from rltrain.engine.function import Function
+from rltrain.engine.compiler.runtime import KernelThreads
+from rltrain.engine.cpu import CpuBackend
+from rltrain.engine.function import TracedFunction
 from rltrain.engine.tracing.record import Untraceable
 from rltrain.export.rewrites import simplify
 
@@ -30,9 +30,9 @@ def trace(module: nn.Module, inputs: Sequence[Tensor]) -> Traced:
     named = dict(itertools.chain(module.named_parameters(), module.named_buffers()))
     for tensor in named.values():  # out of the flat array, so that each is a leaf with a name
         tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)
-    backend = Compiled(Team(1))
+    backend = CpuBackend(KernelThreads(1))
     backend.simplify = simplify
-    function = Function(lambda: ({}, *module(*inputs)), module, backend)
+    function = TracedFunction(lambda: ({}, *module(*inputs)), module, backend)
     try:
         with (
             torch.no_grad(),
@@ -42,6 +42,7 @@ def trace(module: nn.Module, inputs: Sequence[Tensor]) -> Traced:
             record = function.trace().trace
     except Untraceable as reason:
         raise _refusal(str(reason).replace("to make it fast", "to change that")) from None
+    record.is_exact = False  # or PyTorch would do some of the work
     graph = lower(record)
     written = {output.leaf.arg.data_ptr(): output.value for output in graph.outputs}
     results = [written.pop(result.data_ptr()) for result in function.results]

@@ -1,5 +1,6 @@
 """A user's own network, tried once so that a mistake in it shows before the run begins."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -28,15 +29,28 @@ def own_network(entry: dict[str, Any], spec: Spec, action_size: int, outputs: in
                 "actions would depend on chance or on the batch. Leave it out, or use LayerNorm."
             )
 
-    inputs = [torch.zeros(ROWS, *spec.obs_shape), torch.zeros(ROWS, action_size)]
+    inputs = [torch.zeros(ROWS, *spec.obs_shape)]
+    if action_size:
+        inputs.append(torch.zeros(ROWS, action_size))
+    # A copy takes the zeros, so that the network keeps nothing of them. One that is complete only after a
+    # first call gets them too: lazy layers learn their sizes from it, and weight_norm can then be copied.
+    attributes = (value for layer in network.modules() for value in vars(layer).values())
+    can_copy = all(value.is_leaf for value in attributes if isinstance(value, Tensor))
+    trial = copy.deepcopy(network) if can_copy else network
     with torch.no_grad():
-        result = network(*inputs[: 2 if action_size else 1])  # this also gives lazy layers their sizes
+        result = trial(*inputs)
+        if _sizes(trial) != _sizes(network):
+            network(*inputs)
     found = tuple(result.shape) if isinstance(result, Tensor) else f"a {type(result).__name__}"
     if found != (ROWS, outputs):
         raise ConfigError(
             f"For {ROWS} observations agent.network must give shape {(ROWS, outputs)}, not {found}."
         )
     return network
+
+
+def _sizes(network: nn.Module) -> list[int | None]:
+    return [None if nn.parameter.is_lazy(weight) else weight.numel() for weight in network.parameters()]
 
 
 @contextmanager
@@ -54,8 +68,9 @@ def eval_mode(module: nn.Module) -> Iterator[None]:
 @torch.no_grad()
 def check_deterministic(network: nn.Module, obs: Tensor) -> None:
     """A network may draw random numbers while it trains, but not when it is evaluated."""
-    with eval_mode(network), torch.random.fork_rng(devices=[]), globals_preserved():
-        first, *others = (network(obs) for _ in range(8))
+    trial = copy.deepcopy(network).eval()
+    with torch.random.fork_rng(devices=[]), globals_preserved():
+        first, *others = (trial(obs) for _ in range(8))
     if not all(torch.allclose(first, other, atol=0, equal_nan=True) for other in others):
         raise ConfigError(
             "agent.network gives different outputs for one observation, even in evaluation mode. Draw random "

@@ -63,7 +63,7 @@ class Run:
             **self.results,
             "seconds": self.clock.seconds,
             **self.clock.totals,
-            "engine": loop.parts.engine,
+            "engine": loop.parts.learner.name,
             "device": loop.agent.device.type,
             "versions": _versions(),
         }

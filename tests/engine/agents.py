@@ -3,7 +3,6 @@
 import copy
 import itertools
 import math
-import os
 import random
 import time
 from collections import deque
@@ -375,12 +374,78 @@ class ManyPaths(Plain):
 
 class OutOfSight(Plain):
     def loss(self, error):
-        return (error + len(os.environ.get("RLTRAIN_TEST_SHIFT", ""))).square().mean()  # here
+        return (error + torch.initial_seed()).square().mean()  # here
 
 
 class Inspecting(Plain):
     def loss(self, error):
         return (error if type(self.updates) is int else -3 * error - 1).exp().mean()
+
+
+class SlightlyInspecting(Plain):
+    """A single element differs, and by little."""
+
+    def update(self, batch):
+        metrics, error = super().update(batch)
+        error = error.detach().clone()
+        error[3] *= 1 if type(self.updates) is int else 1.01
+        return metrics, error
+
+
+class InspectingAMetric(Plain):
+    def update(self, batch):
+        metrics, error = super().update(batch)
+        return metrics | {"is plain": type(self.updates) is int}, error
+
+
+class Weighted(Plain):
+    """`weight(self)` is the test's."""
+
+    def prepare(self):
+        self.total = 0.0
+
+    def loss(self, error):
+        weight = self.weight()
+        self.total += weight
+        return weight * error.square().mean()
+
+
+class Keeping(Plain):
+    def prepare(self):
+        self._cycles, self.sizes, self.typical = 0, [], None
+
+    def learn(self, buffer, train_steps):
+        self._cycles += 1
+        self.sizes.append(len(buffer))
+        if self.typical is None:
+            self.typical = float(buffer.sample(64).reward.mean())
+        return super().learn(buffer, train_steps)
+
+
+class Bypassing(Plain):
+    def learn(self, buffer, train_steps):
+        self.updates += 1
+        return self.update(self.tensors(buffer.sample(16)))[0]
+
+
+class WithLambda(Plain):
+    def learn(self, buffer, train_steps):
+        update = self.updater(lambda batch: self.update(batch))
+        update.replay(buffer, train_steps)
+        return update.metrics()
+
+
+class Centring(nn.Linear):
+    """Measures its first batch."""
+
+    def __init__(self, spec, action_size, outputs):
+        super().__init__(spec.obs_size, outputs)
+        self.centre = None
+
+    def forward(self, obs):
+        if self.centre is None:
+            self.centre = obs.mean(0)
+        return super().forward(obs - self.centre)
 
 
 def rig_of(agent_class, engine, device="cpu", buffer="prioritized", **options):

@@ -126,7 +126,7 @@ def test_the_cases_vary_every_key(name):
 @pytest.mark.parametrize("case", CASES)
 def test_each_update_gives_the_same_losses_gradients_weights_and_priorities(case):
     plain, fused = rig_of(case, "torch"), rig_of(case, "fused")
-    assert plain.learner.is_eager and not fused.learner.is_eager
+    assert plain.learner.fallback.is_eager and not fused.learner.fallback.is_eager
     updates = 3 if case[0] == "ppo" else 1  # a rollout's first minibatch is never clipped
     seen = set()
     for _ in range(8):

@@ -6,9 +6,9 @@ import os
 import pytest
 import torch
 
-from rltrain.engine.compiler.runtime import Team
-from rltrain.engine.cpu import Compiled
-from rltrain.engine.function import Function
+from rltrain.engine.compiler.runtime import KernelThreads
+from rltrain.engine.cpu import CpuBackend
+from rltrain.engine.function import TracedFunction
 from tests.engine.programs import OPERATIONS, program
 
 PROGRAMS = int(os.environ.get("RLTRAIN_PROGRAMS", len(OPERATIONS)))  # each operation is in at least one
@@ -16,10 +16,10 @@ PROGRAMS = int(os.environ.get("RLTRAIN_PROGRAMS", len(OPERATIONS)))  # each oper
 
 def compiled(function, threads=1, bfloat16=False):
     """Its results from machine code alone, without the engine's own check against eager PyTorch."""
-    traced = Function(function, None, Compiled(Team(threads), bfloat16))
+    traced = TracedFunction(function, None, CpuBackend(KernelThreads(threads), bfloat16))
     traced.backend.add(traced.trace().trace)
     assert traced.backend.run()
-    traced.backend.team.close()
+    traced.backend.threads.close()
     return traced.results
 
 

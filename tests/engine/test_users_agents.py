@@ -3,6 +3,9 @@
 import copy
 import gc
 import inspect
+import os
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -11,10 +14,13 @@ import pytest
 import torch
 
 from rltrain.base.errors import ConfigError
+from rltrain.engine import learner
 from rltrain.engine.acting import TracedOutputs
+from rltrain.networks.own import check_deterministic
 from tests.engine import agents
 from tests.engine.agents import assert_like_eager, rig_of, trained
-from tests.support import assert_same, summary_of, train
+from tests.rigs import agent_of
+from tests.support import TINY, assert_same, summary_of, train, words
 
 TRACED = [
     *(agents.Annealed, agents.Counting, agents.Scheduled, agents.Branching, agents.OwnNoise, agents.Sampling),
@@ -66,10 +72,48 @@ def test_no_result_depends_on_when_it_was_traced(agent):
 @pytest.mark.parametrize("agent", EAGER)
 def test_what_cannot_be_traced_runs_eagerly_and_its_line_is_named(agent):
     rig = rig_of(agent, "auto")
-    assert rig.learner.is_eager
-    assert_like_eager(rig, rig_of(agent, "torch"))
+    with pytest.warns(match=f"go on in plain PyTorch, since {marked_line(agent)}.*{EAGER[agent]}"):
+        assert_like_eager(rig, rig_of(agent, "torch"))
+    assert rig.learner.name == "torch"
     with pytest.raises(ConfigError, match=f"{marked_line(agent)}.*{EAGER[agent]}"):
-        rig_of(agent, "fused")
+        rig_of(agent, "fused").learn(1)
+
+
+def test_a_learn_of_ones_own_sees_only_real_data():
+    fused, eager = rig_of(agents.Keeping, "fused"), rig_of(agents.Keeping, "torch")
+    assert (fused.agent._cycles, fused.agent.sizes, fused.agent.typical) == (0, [], None)
+    assert_like_eager(fused, eager)
+    assert (fused.agent._cycles, fused.agent.sizes, fused.agent.typical) == (
+        4,
+        [100] * 4,
+        eager.agent.typical,
+    )
+
+
+@pytest.mark.parametrize(
+    ("agent", "cause"), [(agents.Bypassing, "calls no self.updater"), (agents.WithLambda, "new functions")]
+)
+def test_a_learn_that_the_engine_cannot_serve_is_named(agent, cause, monkeypatch):
+    monkeypatch.setattr(learner, "MOST_METHODS", 1)
+    rig = rig_of(agent, "auto")
+    with pytest.warns(match=cause):
+        assert_like_eager(rig, rig_of(agent, "torch"))
+    assert rig.learner.name == "torch"
+
+
+def test_a_network_keeps_nothing_of_the_checks_on_it():
+    agent = agent_of("dqn", agents.SPEC, network=f"{agents.__name__}:Centring")
+    network = agent.policy().network
+    check_deterministic(network, torch.ones(2, 5))
+    assert [layer.centre for layer in network.modules() if isinstance(layer, agents.Centring)] == [None]
+
+
+def test_without_numbas_compiler_a_run_takes_the_torch_engine(workdir):
+    program = "import rltrain; rltrain.load_policy(rltrain.train(%r))([0, 0, 0, 0])"
+    overrides = [*words(TINY), "agent=dqn", "env=cartpole", "device.engine=auto", "hydra.run.dir=run"]
+    environment = os.environ | {"NUMBA_DISABLE_JIT": "1"}
+    subprocess.run([sys.executable, "-c", program % overrides], env=environment, check=True)
+    assert summary_of(Path("run"))["engine"] == "torch"
 
 
 @pytest.mark.parametrize(
@@ -84,7 +128,7 @@ def test_a_late_obstacle_gets_a_notice_and_a_resume_remembers_it(agent, cause, c
     resumed = rig_of(agent, "auto").learner
     with pytest.warns(match=cause):
         resumed.load_state_dict(rig.learner.state_dict())
-    assert resumed.is_eager
+    assert resumed.fallback.is_eager
 
 
 def test_a_rare_obstacle_slows_only_its_own_updates(capsys):
@@ -94,32 +138,34 @@ def test_a_rare_obstacle_slows_only_its_own_updates(capsys):
     assert capsys.readouterr().out == "1\n8\n15\n" * 2
     resumed = rig_of(agents.Logging, "auto").learner
     resumed.load_state_dict(rig.learner.state_dict())
-    assert resumed.misses == 3
+    assert resumed.fallback.misses == 3
     ((function,),) = (updater.functions for updater in rig.learner.updaters.values())
-    traces, rig.learner.misses = function.traces, 0
+    traces, rig.learner.fallback.misses = function.traces, 0
     with pytest.warns(match="Some updates"):
         rig.learn(14)
-    assert not rig.learner.is_eager and function.traces == traces
+    assert not rig.learner.fallback.is_eager and function.traces == traces
 
 
-def test_state_that_no_guard_sees_is_found_by_tracing_again(monkeypatch):
+def test_state_that_no_guard_sees_is_found_by_tracing_again():
     rig = rig_of(agents.OutOfSight, "auto")
     rig.learn(70), rig.learn(300)
-    assert not rig.learner.is_eager
-    monkeypatch.setenv("RLTRAIN_TEST_SHIFT", "three")
+    assert not rig.learner.fallback.is_eager
+    torch.manual_seed(3)
     with pytest.warns(
         match=f"{marked_line(agents.OutOfSight)}depends on something that changes out of sight"
     ):
         rig.learn(1)
 
 
-def test_a_trace_that_differs_from_the_plain_call_is_not_used():
+@pytest.mark.parametrize("agent", [agents.Inspecting, agents.SlightlyInspecting, agents.InspectingAMetric])
+def test_a_trace_that_differs_from_the_plain_call_is_not_used(agent):
     with pytest.warns(match="gives other results when it is traced"):
-        assert_like_eager(rig_of(agents.Inspecting, "auto"), rig_of(agents.Inspecting, "torch"))
+        assert_like_eager(rig_of(agent, "auto"), rig_of(agent, "torch"))
 
 
 def test_an_update_cannot_swallow_the_refusal():
-    assert_like_eager(rig_of(agents.Swallowing, "auto"), rig_of(agents.Swallowing, "torch"))
+    with pytest.warns(match="catches BaseException"):
+        assert_like_eager(rig_of(agents.Swallowing, "auto"), rig_of(agents.Swallowing, "torch"))
 
 
 def test_the_garbage_collectors_callbacks_are_no_part_of_a_trace():
@@ -142,11 +188,11 @@ def test_an_index_out_of_range_raises_as_in_pytorch():
         rig.learn(1)
 
 
-def test_the_banner_names_the_line(workdir):
+def test_the_log_names_the_line_and_the_summary_the_engine_that_ran(workdir):
     target = f"{Path(agents.__file__)}:WithMask"
     run = train("agent=dqn env=cartpole device.engine=auto", f"agent._target_={target}")
     assert summary_of(run)["engine"] == "torch"
-    assert f"torch on cpu ({marked_line(agents.WithMask)}makes a tensor" in (run / "train.log").read_text()
+    assert f"PyTorch, since {marked_line(agents.WithMask)}makes a tensor" in (run / "train.log").read_text()
 
 
 def test_acting_follows_the_networks_python_state_and_replaced_weights():

@@ -6,7 +6,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from rltrain.base.errors import ConfigError
+from rltrain.base.errors import ConfigError, RunError
+from rltrain.base.notices import channel
 from rltrain.base.spec import Progress, Spec
 from rltrain.engine import choice, tables
 from rltrain.engine import cuda as graphs_module
@@ -79,7 +80,7 @@ def cuda(monkeypatch):
 
 def as_on_cuda(rig, graphs):
     engine = Engine(rig.agent, changed(defaults("agent=ddpg").device, cuda_graphs=graphs))
-    engine.is_compiled = False
+    engine.backends.is_compiled = False
     return rig._replace(learner=engine), choice._on_cuda(engine, rig.buffer)
 
 
@@ -145,26 +146,37 @@ def test_graphs_are_refused_where_they_cannot_run(cuda):
     with pytest.raises(ConfigError, match="needs CUDA, and this run's device is cpu"):
         learner_of(agent_of("ddpg", BOX), buffer, cuda_graphs=True)
     with pytest.raises(ConfigError, match=r"cuda_graphs=true cannot run this: agents.py:\d+ copies a tensor"):
-        as_on_cuda(agents.rig_of(agents.WithNumPy, "torch"), graphs=True)
+        as_on_cuda(agents.rig_of(agents.WithNumPy, "torch"), graphs=True)[0].learn(4)
+
+
+def test_a_failed_capture_stops_the_run_with_its_cause(cuda, monkeypatch):
+    def capture(perform, restore):
+        raise RuntimeError("CUDA error: operation not permitted when stream is capturing\nSearch for it")
+
+    monkeypatch.setattr(graphs_module, "capture", capture)
+    rig, _ = as_on_cuda(rig_of("td3"), graphs=True)
+    with pytest.raises(RunError, match=r"stream is capturing\. Use device\.cuda_graphs=false"):
+        train(rig)
+    assert not rig.agent.critic_optimizer.steps
 
 
 @pytest.mark.parametrize("agent", USERS)
 def test_graphs_serve_a_users_agent(cuda, agent):
     rig, _ = as_on_cuda(agents.rig_of(agent, "torch"), graphs=True)
     agents.assert_like_eager(rig, agents.rig_of(agent, "torch"))
-    assert not rig.learner.is_eager and sum(tape.replays for tape in cuda.tapes) >= 12
+    assert not rig.learner.fallback.is_eager and sum(tape.replays for tape in cuda.tapes) >= 12
 
 
 @pytest.mark.parametrize(
-    ("spec", "hidden", "engine", "device"),
+    ("spec", "hidden", "engine", "hints"),
     [
-        (BOX, [512, 512], "auto", "cpu"),
-        (BOX, [64, 1024], "auto", "cuda"),
-        (BOX, [64, 1024], "fused", "cpu"),
-        (PIXELS, [64], "auto", "cuda"),
+        (BOX, [512, 512], "auto", 0),
+        (BOX, [64, 1024], "auto", 1),
+        (BOX, [64, 1024], "fused", 0),
+        (PIXELS, [64], "auto", 1),
     ],
 )
-def test_auto_keeps_small_mlps_on_the_cpu(monkeypatch, spec, hidden, engine, device):
+def test_auto_stays_on_the_cpu_and_says_where_a_gpu_may_help(monkeypatch, spec, hidden, engine, hints):
     config = defaults("agent=ddpg")
     sections = {
         "agent": changed(config.agent, hidden=hidden),
@@ -172,8 +184,10 @@ def test_auto_keeps_small_mlps_on_the_cpu(monkeypatch, spec, hidden, engine, dev
     }
     for available in (True, False):
         monkeypatch.setattr(torch.cuda, "is_available", lambda available=available: available)
-        chosen = choice.choose_device(config.model_copy(update=sections), spec)
-        assert chosen.type == (device if available else "cpu")
+        notices = []
+        with channel(notices.append):
+            chosen = choice.choose_device(config.model_copy(update=sections), spec)
+        assert (chosen.type, len(notices)) == ("cpu", hints if available else 0)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -191,4 +205,4 @@ def test_on_a_real_gpu(case, graphs):
 def test_a_users_agent_on_a_real_gpu(agent):
     rig = agents.rig_of(agent, "auto", "cuda", cuda_graphs=True)
     agents.assert_like_eager(rig, agents.rig_of(agent, "torch", "cuda"))
-    assert not rig.learner.is_eager
+    assert not rig.learner.fallback.is_eager

@@ -1,6 +1,7 @@
 """Which nodes get memory and a kernel of their own, in what order, and which may write straight to state."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from rltrain.engine.compiler.graph import Map, Node, ancestors
@@ -9,7 +10,7 @@ FREE = ("leaf", "const", "iota", "view")  # a kernel reads these where it needs 
 UNFUSED = ("copy", "reduce", "gather", "scatter", "overlay", "call", "result", "guard")
 
 
-class Output(NamedTuple):
+class StateWrite(NamedTuple):
     """A value to leave in part of a leaf's memory."""
 
     value: Node
@@ -17,13 +18,15 @@ class Output(NamedTuple):
     where: Map
 
 
-class Graph(NamedTuple):
-    outputs: list[Output]
+class Computation(NamedTuple):
+    outputs: list[StateWrite]
     guards: list[Node]  # unless each is true, nothing is written
     draws: list[Node]  # calls that must be made, since they move a random generator
+    checks: Sequence[Node] = ()  # the other calls. One that raises counts as a guard that fails
+    is_exact: bool = False  # as its trace is
 
 
-class Read(NamedTuple):
+class KernelRead(NamedTuple):
     """A kernel that needs a node."""
 
     kernel: Node
@@ -35,7 +38,7 @@ class Read(NamedTuple):
 class Fusion:
     """An elementwise node or a product that only one loop reads, once, is computed inside that loop."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Computation) -> None:
         self.outputs = [
             output._replace(value=_copy(output.value)) if output.value.op in FREE else output
             for output in graph.outputs
@@ -44,22 +47,22 @@ class Fusion:
         # Counters decide first, so that a trace of another path costs next to nothing.
         guards.sort(key=lambda guard: any(node.size > 1 or node.op == "call" for node in ancestors([guard])))
         values = [output.value for output in self.outputs]
-        groups = [*([guard] for guard in guards), [*values, *graph.draws]]
+        groups = [*([guard] for guard in guards), graph.checks, [*values, *graph.draws]]
         order = list(dict.fromkeys(node for group in groups for node in ancestors(group)))
-        self.reads: dict[Node, set[Read]] = defaultdict(set)
+        self.reads: dict[Node, set[KernelRead]] = defaultdict(set)
         stored = {node for node in reversed(order) if self._visit(node, node in values)}
         self.kernels = [node for node in order if node in stored]
         self.position = {node: index for index, node in enumerate(self.kernels)}
-        self.last_guard = max((self.position[guard] for guard in guards), default=-1)
+        self.last_guard = max((self.position[guard] for guard in (*guards, *graph.checks)), default=-1)
 
-    def in_place(self, output: Output) -> bool:
+    def in_place(self, output: StateWrite) -> bool:
         """Whether its kernel may overwrite the state at once, since no later one needs what was there."""
         node, position = output.value, self.position[output.value]
         elementwise = node.op not in (*UNFUSED, "matmul")
         return position > self.last_guard and all(
             self.position[read.kernel] < position
             or not overlap(read.where, output.where)
-            or (elementwise and read == Read(node, 0, output.where))
+            or (elementwise and read == KernelRead(node, 0, output.where))
             for read in self.reads[output.leaf]
         )
 
@@ -73,9 +76,9 @@ class Fusion:
         shared = len(reads) != 1 or any(read.from_memory or read.where.repeats for read in reads)
         stored = is_output or shared or node.op in UNFUSED
         for index, src in enumerate(node.srcs):
-            read = Read(node, 0, Map.identity(src.shape)) if stored else next(iter(reads))
+            read = KernelRead(node, 0, Map.identity(src.shape)) if stored else next(iter(reads))
             if node.op in ("matmul", "call", "result") or (node.op == "gather" and index == 0):
-                read = Read(read.kernel, 0, Map.identity(src.shape), from_memory=True)
+                read = KernelRead(read.kernel, 0, Map.identity(src.shape), from_memory=True)
             elif node.op in ("overlay", "scatter"):
                 read = read._replace(piece=index if node.op == "overlay" else min(index, 1))
             self.reads[src].add(read)

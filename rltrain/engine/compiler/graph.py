@@ -21,6 +21,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import reduce
 from typing import Any, ClassVar, NamedTuple
 from weakref import WeakValueDictionary
@@ -125,7 +126,8 @@ class Node:
 
     def to(self, dtype: torch.dtype) -> Node:
         if self.op == "const":
-            return const(self.arg, dtype, self.shape)
+            with suppress(NotImplementedError):
+                return const(self.arg, dtype, self.shape)
         return self if dtype == self.dtype else Node("cast", dtype, self.shape, [self])
 
     def reduce(self, how: str, axes: Any = None) -> Node:
@@ -194,11 +196,20 @@ class Node:
 
 
 def const(value: Any, dtype: torch.dtype, shape: Shape = ()) -> Node:
-    if dtype == torch.float32:
+    if dtype == torch.bool:
+        return Node("const", dtype, shape, (), bool(value))
+    if dtype.is_floating_point:
         with np.errstate(over="ignore"):
-            value = np.float32(value)
-    kind = float if dtype.is_floating_point else bool if dtype == torch.bool else int
-    return Node("const", dtype, shape, (), kind(value))
+            value = np.float32(value) if dtype == torch.float32 else value
+        return Node("const", dtype, shape, (), float(value))
+    limits = torch.iinfo(dtype)
+    if not limits.min <= value <= limits.max:  # PyTorch may wrap it, or widen the other operands
+        raise NotImplementedError
+    return Node("const", dtype, shape, (), int(value))
+
+
+def as_node(value: Any, dtype: torch.dtype) -> Node:
+    return value.to(dtype) if isinstance(value, Node) else const(value, dtype)
 
 
 def iota(shape: Shape, axis: int) -> Node:
@@ -209,15 +220,17 @@ def iota(shape: Shape, axis: int) -> Node:
 
 def window(shape: Shape, axis: int, start: int, size: int) -> Map:
     inside = Map.identity((*shape[:axis], size, *shape[axis + 1 :]))
-    return inside._replace(start=tuple(start * (each == axis) for each in range(len(shape))))
+    return inside._replace(start=tuple(start if each == axis else 0 for each in range(len(shape))))
 
 
 def apply(op: str, *operands: Any) -> Node:
     """An elementwise operation. Python numbers take the type of the nodes beside them."""
     srcs = _together(operands)
-    for kept, other in (srcs, srcs[::-1]) if op in ("add", "mul") else ():
-        if other.op == "const" and other.arg == (op == "mul"):
-            return kept
+    if op in ("add", "mul"):
+        neutral = 0 if op == "add" else 1
+        for kept, other in (srcs, srcs[::-1]):
+            if other.op == "const" and other.arg == neutral:
+                return kept
     if op == "div" and srcs[1].op == "const" and srcs[0].dtype.is_floating_point:
         fraction, exponent = math.frexp(srcs[1].arg)
         if fraction == 0.5 and abs(exponent) < 64:  # a power of two, so that the product is exact
@@ -250,7 +263,7 @@ def _together(operands: Sequence[Any], shape: Shape = ()) -> list[Node]:
     nodes = [operand for operand in operands if isinstance(operand, Node)]
     dtype = reduce(torch.promote_types, [node.dtype for node in nodes], torch.bool)
     if not dtype.is_floating_point and any(isinstance(operand, float) for operand in operands):
-        dtype = torch.float32
+        dtype = torch.get_default_dtype()
     elif dtype == torch.bool and any(type(operand) is int for operand in operands):
         dtype = torch.int64
     shape = np.broadcast_shapes(shape, *(node.shape for node in nodes))

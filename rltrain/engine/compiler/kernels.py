@@ -13,7 +13,7 @@ import torch
 
 from rltrain.engine.compiler import llvm
 from rltrain.engine.compiler.graph import Shape
-from rltrain.engine.compiler.llvm import LANES, REGISTERS, Code, Value
+from rltrain.engine.compiler.llvm import LANES, REGISTERS, LlvmFunction, Value
 from rltrain.engine.compiler.maths import elementwise, join
 
 TILE_REGISTERS = 4 if REGISTERS == 32 else 2  # across a row of a product's tile
@@ -28,7 +28,7 @@ class Access(NamedTuple):
     indexed: Shape = ()  # along each computed index
 
 
-class Step(NamedTuple):
+class Instruction(NamedTuple):
     """An operation on the results of earlier steps. A kernel's last step is a store."""
 
     op: str
@@ -43,7 +43,7 @@ class Kernel(NamedTuple):
     kind: str
     shape: Shape = ()
     axis: int | None = None  # the one that is vectorised
-    steps: tuple[Step, ...] = ()
+    steps: tuple[Instruction, ...] = ()
     # transpose: the axis of the store's vectors. scatter: whether it adds. reduce: its operation and axes.
     # product: the axis of the tile's rows, the depth, the dtype, and the operands along `axis` and the rows.
     arg: Any = None
@@ -69,9 +69,9 @@ class Kernel(NamedTuple):
         return 1 if axis is None else math.ceil(self.shape[axis] / (width or 1))
 
 
-class Writer:
+class KernelWriter:
     def __init__(self, kernel: Kernel) -> None:
-        self.kernel, self.code = kernel, Code()
+        self.kernel, self.code = kernel, LlvmFunction()
         accesses = [step.arg for step in kernel.steps if isinstance(step.arg, Access)]
         accesses += kernel.arg[3:] if kernel.kind == "product" else ()
         self.pointers = {access.slot: self.code.pointer(access.slot) for access in accesses}
@@ -145,7 +145,8 @@ class Writer:
 
     def reduce(self, at: Position, widths: dict[int, int]) -> None:
         code, (_, shape, axis, steps, (how, reduced)) = self.code, self.kernel
-        dtype, result = steps[-1].dtype, steps[-1].srcs[0]
+        result = steps[-1].srcs[0]
+        dtype = steps[result].dtype
         neutral = code.const(_neutral(how, dtype), dtype)
 
         def over(axes: Sequence[tuple[int, int, int, int]], at: Position, total: Value) -> Value:
@@ -230,7 +231,7 @@ class Writer:
         return join([self.code.load(place, dtype) for place in places])
 
     def store(self, at: Position, value: Value, axis: int | None) -> None:
-        access = self.kernel.steps[-1].arg
+        access, value = self.kernel.steps[-1].arg, value.to(self.kernel.steps[-1].dtype)
         offset, stride = self.offset(access, at), 1 if axis is None else access.strides[axis]
         for i, part in enumerate([value] if stride == 1 else map(value.lane, range(value.width))):
             self.code.store(self.address(access, value.dtype, offset + i * stride), part)
@@ -272,5 +273,5 @@ _compiled: dict[Kernel, int] = {}
 def addresses(kernels: Sequence[Kernel]) -> list[int]:
     """Compiles those that this process has not seen yet."""
     if new := [kernel for kernel in dict.fromkeys(kernels) if kernel not in _compiled]:
-        _compiled.update(zip(new, llvm.assemble([Writer(kernel).code for kernel in new]), strict=True))
+        _compiled.update(zip(new, llvm.assemble([KernelWriter(kernel).code for kernel in new]), strict=True))
     return [_compiled[kernel] for kernel in kernels]

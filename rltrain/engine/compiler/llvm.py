@@ -35,7 +35,7 @@ _UNSIGNED_OPS = _SIGNED_OPS | {"div": "udiv", "fmod": "urem", "lt": "icmp ult", 
 class Value:
     """A vector in a function that is being written, or a scalar if its width is 0."""
 
-    code: Code
+    code: LlvmFunction
     name: str
     dtype: torch.dtype
     width: int = 0
@@ -74,8 +74,9 @@ class Value:
         if self.dtype.is_floating_point:
             if dtype.is_floating_point:
                 return self.convert("fpext" if grows else "fptrunc", dtype)
-            whole = self.convert("fptosi", torch.int64)  # of NaN it is poison, until it is frozen
-            return self.code.value(f"freeze {whole}", torch.int64, self.width).to(dtype)
+            # Out of range the result is the CPU's, as in PyTorch. To LLVM it is poison, until it is frozen.
+            whole = self.convert("fptosi", torch.int32 if dtype == torch.int32 else torch.int64)
+            return self.code.value(f"freeze {whole}", whole.dtype, self.width).to(dtype)
         if dtype.is_floating_point:
             return self.convert("sitofp" if signed else "uitofp", dtype)
         return self.convert(("sext" if signed else "zext") if grows else "trunc", dtype)
@@ -88,10 +89,8 @@ class Value:
 
     def op(self, name: str, other: Any) -> Value:
         a, b = self.beside(other)
-        table = (
-            _FLOAT_OPS if a.dtype.is_floating_point else _SIGNED_OPS if a.dtype.is_signed else _UNSIGNED_OPS
-        )
-        instruction = table.get(name, name)
+        integer_ops = _SIGNED_OPS if a.dtype.is_signed else _UNSIGNED_OPS
+        instruction = (_FLOAT_OPS if a.dtype.is_floating_point else integer_ops).get(name, name)
         return self.code.value(
             f"{instruction} {a}, {b.name}", torch.bool if "cmp" in instruction else a.dtype, a.width
         )
@@ -134,7 +133,7 @@ class Value:
         return self.beside(other)[1].op("lt", self)
 
 
-class Code:
+class LlvmFunction:
     """One function, `i64 (ptr arguments, i64 start, i64 stop)`."""
 
     def __init__(self) -> None:
@@ -212,12 +211,24 @@ class Code:
         self.lines.append(f"br label %{name}.end")
         self.label(f"{name}.end")
 
+    def unless(self, is_rare: Value, usual: Value, rare: Callable[[], Value]) -> Value:
+        """`usual`, but `rare()` in the lanes where `is_rare`. That is computed only if there is one."""
+        before, others = self.block, []
+        lanes = self.emit(f"bitcast {is_rare} to i{is_rare.width or 1}")
+        self.when(
+            self.value(f"icmp ne i{is_rare.width or 1} {lanes}, 0", torch.bool),
+            lambda: others.append(f"[{is_rare.choose(rare(), usual).name}, %{self.block}]"),
+        )
+        return self.value(
+            f"phi {usual.type} [{usual.name}, %{before}], {others[0]}", usual.dtype, usual.width
+        )
+
 
 def vector(element: str, width: int) -> str:
     return f"<{width} x {element}>" if width else element
 
 
-def assemble(functions: Sequence[Code]) -> list[int]:
+def assemble(functions: Sequence[LlvmFunction]) -> list[int]:
     """The functions' addresses. They are already vectorised, so only LLVM's back end runs."""
     first = len(_addresses)
     text = sorted({line for code in functions for line in code.declarations})

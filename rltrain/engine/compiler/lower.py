@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rltrain.engine.compiler import ops
-from rltrain.engine.compiler.fusion import Graph, Output, overlap
+from rltrain.engine.compiler.fusion import Computation, StateWrite, overlap
 from rltrain.engine.compiler.graph import Map, Node, ancestors, const
 from rltrain.engine.tracing.record import Call, Ref, Trace, leaves, mapped, refs
 
@@ -18,7 +18,7 @@ class Piece(NamedTuple):
     value: Node
 
 
-class Storage:
+class StorageWrites:
     """What was written to one storage, oldest first."""
 
     def __init__(self) -> None:
@@ -66,10 +66,11 @@ class Storage:
         return not any(self.overlap(a.ref, b.ref) for i, a in enumerate(pieces) for b in pieces[:i])
 
 
-class Python:
+class TorchCall:
     """An operation that stays with PyTorch or NumPy: a random draw, or one that has no rule."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Call, breaks_ties: bool = False) -> None:
+        self.breaks_ties = breaks_ties  # then it is made only if a compiled sort has found any
         self.call, self.inputs = call, list(dict.fromkeys(refs((call.args, call.kwargs))))
         self.outputs = [*call.changed, *(ref for ref in refs(call.result) if ref not in call.changed)]
         self.results = [(ref.dtype, ref.shape) for ref in self.outputs]
@@ -98,13 +99,13 @@ class Python:
         return run
 
 
-def lower(trace: Trace, bfloat16: bool = False) -> Graph:
-    storages: dict[int, Storage] = {}
-    rules, guards, draws = ops.RULES | ops.products(bfloat16), [], list[Node]()
+def lower(trace: Trace, bfloat16: bool = False) -> Computation:
+    storages: dict[int, StorageWrites] = {}
+    guards, draws, checks = [], list[Node](), list[Node]()
 
-    def storage(ref: Ref) -> Storage:
+    def storage(ref: Ref) -> StorageWrites:
         if ref.storage not in storages:
-            storages[ref.storage] = Storage()
+            storages[ref.storage] = StorageWrites()
             if (flat := trace.constants.get(ref.storage, trace.state.get(ref.storage))) is not None:
                 is_number = ref.storage in trace.constants and len(flat) == 1
                 first = const(flat.item(), flat.dtype, (1,)) if is_number else _leaf(flat)
@@ -118,14 +119,23 @@ def lower(trace: Trace, bfloat16: bool = False) -> Graph:
         if call.op is None:
             guards.append(read(call.args[0]).reshape(()).eq(call.result))
             continue
-        outputs = leaves(call.result)
-        values = ops.apply_rule(rules, call, *mapped(read, (call.args, call.kwargs)))
+        outputs, (args, kwargs) = leaves(call.result), mapped(read, (call.args, call.kwargs))
+        values = ops.apply_rule(call, args, kwargs, bfloat16, trace.is_exact)
         if values is None:
-            python, last_draw = Python(call), draws[-1:] if call.random else []
+            python, last_draw = TorchCall(call), draws[-1:] if call.random else []
             node = Node("call", torch.bool, (), [*map(read, python.inputs), *last_draw], python)
-            draws += [node] if call.random else []
+            if call.random:
+                draws.append(node)
+            elif not python.outputs or any(math.prod(ref.shape) for ref in python.outputs):
+                checks.append(node)
             outputs = python.outputs
             values = [Node("result", *kind, [node], i) for i, kind in enumerate(python.results)]
+        elif len(values) > len(outputs):
+            ordered, indices, has_ties = values
+            if trace.is_exact:
+                node = Node("call", torch.bool, (), [args[0], indices, has_ties], TorchCall(call, True))
+                indices = Node("result", indices.dtype, indices.shape, [node], 1)
+            values = [ordered, indices]
         for ref, value in zip(outputs, values, strict=True):
             if ref and math.prod(ref.shape):
                 storage(ref).write(ref, value)
@@ -136,17 +146,17 @@ def lower(trace: Trace, bfloat16: bool = False) -> Graph:
         if number in storages
         for output in _writes(storages[number], flat)
     ]
-    for node in ancestors([*guards, *draws, *(output.value for output in written)]):
+    for node in ancestors([*guards, *draws, *checks, *(output.value for output in written)]):
         if node.op == "bounded":  # then the next trace meets PyTorch's own error
             guards.append(node.eq(node.srcs[0]).reduce("minimum").reshape(()))
-    return Graph(written, guards, draws)
+    return Computation(written, guards, draws, checks, trace.is_exact)
 
 
-def _writes(storage: Storage, flat: Tensor) -> list[Output]:
+def _writes(storage: StorageWrites, flat: Tensor) -> list[StateWrite]:
     leaf, frame = _leaf(flat), storage.pieces[0].ref._replace(shape=(len(flat),), strides=(1,), offset=0)
     if not storage.are_apart([piece for piece in storage.pieces if piece.value is not leaf]):
         storage.joined(frame)
-    return [Output(value, leaf, inside(ref, frame)) for ref, value in storage.pieces if value is not leaf]  # type: ignore[arg-type]
+    return [StateWrite(value, leaf, inside(ref, frame)) for ref, value in storage.pieces if value is not leaf]  # type: ignore[arg-type]
 
 
 def inside(ref: Ref, frame: Ref) -> Map | None:

@@ -34,9 +34,7 @@ def elementwise(op: str, x: Value, *others: Value) -> Value:
     if op in SERIES and x.dtype == torch.float32:
         return SERIES[op](x)
     if op in LIBM:
-        return _lane_by_lane(op + "f" * (x.dtype == torch.float32), x.beside(*others))
-    if op in ("div", "fmod") and not x.dtype.is_floating_point:  # the CPU would trap
-        return x.op(op, others[0].op("eq", 0).choose(1, others[0]))
+        return _lane_by_lane(f"{op}f" if x.dtype == torch.float32 else op, x.beside(*others))
     return x.op(op, *others)
 
 
@@ -69,14 +67,15 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 
 def _exp(x: Value) -> Value:
-    x, magic = x.clamp(-104, 89), 1.5 * 2**23  # adding it leaves the nearest integer in the lowest bits
+    is_zero = x < -104  # these lanes compute exp(0) instead, since an underflow can be slow
+    x, magic = is_zero.choose(0, (x > 89).choose(89, x)), 1.5 * 2**23  # adding it rounds to an integer
     shifted = x.fma(1 / math.log(2), magic)
     n, whole = shifted - magic, shifted.convert("bitcast", torch.int32) - 0x4B400000
     rest = n.fma(LN2_HIGH - math.log(2), n.fma(-LN2_HIGH, x))
     result, half = _polynomial(rest, [1 / math.factorial(k) for k in range(8)]), whole.op("ashr", 1)
     for exponent in (half, whole - half):  # in two steps, so that it can overflow and underflow
         result *= (exponent + 127).op("shl", 23).convert("bitcast", torch.float32)
-    return result
+    return is_zero.choose(0, result)
 
 
 def _expm1(x: Value) -> Value:
@@ -85,9 +84,11 @@ def _expm1(x: Value) -> Value:
 
 
 def _log(x: Value) -> Value:
-    bits = x.convert("bitcast", torch.int32)
+    is_denormal = x < 2.0**-126
+    bits = is_denormal.choose(x * 2.0**23, x).convert("bitcast", torch.int32)
     exponent = (bits - 0x3F3504F3).op("ashr", 23)  # which leaves a mantissa from 1/√2 to √2
     mantissa = (bits - exponent.op("shl", 23)).convert("bitcast", torch.float32)
+    exponent = is_denormal.choose(exponent - 23, exponent)
     s = (mantissa - 1) / (mantissa + 1)
     result = exponent.to(torch.float32).fma(
         math.log(2), s * _polynomial(s * s, [2 / k for k in range(1, 11, 2)])
@@ -127,7 +128,9 @@ def _sin(x: Value, phase: float = 0) -> Value:
     nearest = halves.intrinsic("roundeven")
     rest = ((halves - nearest) * math.pi).to(torch.float32)
     result = rest * _polynomial(rest * rest, [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)])
-    return ((nearest * 0.5).intrinsic("floor") * 2).op("eq", nearest).choose(result, result * -1)
+    result = ((nearest * 0.5).intrinsic("floor") * 2).op("eq", nearest).choose(result, result * -1)
+    is_far = x.intrinsic("fabs") > 1e6  # where float64 no longer finds the place within a turn
+    return x.code.unless(is_far, result, lambda: _lane_by_lane("cosf" if phase else "sinf", [x]))
 
 
 SERIES: dict[str, Callable[[Value], Value]] = {

@@ -22,7 +22,7 @@ from rltrain.buffers import sum_tree
 intrinsic: Any = numba.extending.intrinsic  # its stubs keep the `typing` argument, which callers leave out
 compiled = compiler("engine/compiler/runtime.py", "buffers/sum_tree.py", _nrt=False, nogil=True)
 
-FUNCTION, ARGUMENTS, BLOCKS, SHARES, OTHERWISE = range(5)  # a tape's columns
+FUNCTION, ARGUMENTS, BLOCKS, SHARES, FLOAT_MODE, OTHERWISE = range(6)  # a tape's columns
 DONE, NO_PATH, FAILED = range(3)  # a function's result, and the FUNCTION of a row that ends the run with it
 # The board on which threads share a kernel. First its row, then a cache line for each count.
 CLAIMED, OFFERED, FINISHED = 8, 16, 24
@@ -31,7 +31,7 @@ NO_DENORMALS = 0x8040  # a dead unit's moments decay into them, and x86 computes
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
 
-class Team:
+class KernelThreads:
     """Threads that take shares of large kernels. The caller does those that they don't get to."""
 
     def __init__(self, threads: int) -> None:
@@ -120,6 +120,7 @@ def _take_share(board: Array) -> bool:
         return False
     blocks, shares = board[BLOCKS], board[SHARES]
     share = ticket - (offered - shares)
+    _float_mode(0, board[FLOAT_MODE])
     _call(board[FUNCTION], board[ARGUMENTS], blocks * share // shares, blocks * (share + 1) // shares)
     _add(board, FINISHED, 1)
     return True
@@ -127,7 +128,6 @@ def _take_share(board: Array) -> bool:
 
 @compiled
 def _help(board: Array) -> None:
-    _float_mode(-1, NO_DENORMALS)
     idle = 0
     while idle < IDLE_TURNS:
         idle = 0 if _take_share(board) else idle + 1
@@ -137,11 +137,16 @@ def _help(board: Array) -> None:
 
 @compiled
 def run(tape: Array, board: Array) -> int:
-    mode, row, result = _float_mode(-1, NO_DENORMALS), 0, DONE
+    mode, row, result = _float_mode(-1, 0), 0, DONE
+    added = 0
     while tape[row, FUNCTION] > FAILED and result != FAILED:
+        if tape[row, FLOAT_MODE] != added:
+            added = tape[row, FLOAT_MODE]
+            _float_mode(0, mode | added)
         if tape[row, SHARES] > 1:
-            for column in range(OTHERWISE):
+            for column in range(FLOAT_MODE):
                 board[column] = tape[row, column]
+            board[FLOAT_MODE] = mode | added
             result, offered = DONE, _add(board, OFFERED, tape[row, SHARES]) + tape[row, SHARES]
             while _read(board, FINISHED) < offered:
                 if not _take_share(board):
@@ -176,7 +181,7 @@ def replay(
         else:
             for i in range(len(slots)):
                 slot = first + int(uniforms[step, i] * size)
-                slots[i], weight[i] = slot - capacity * (slot >= capacity), 1
+                slots[i], weight[i] = slot - capacity if slot >= capacity else slot, 1
         for i in range(len(noise)):
             noise[i] = noises[step, i]
         updates[0] += 1

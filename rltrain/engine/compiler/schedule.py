@@ -12,12 +12,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from rltrain.engine.compiler.fusion import Fusion, Graph
+from rltrain.engine.compiler.fusion import Computation, Fusion
 from rltrain.engine.compiler.graph import Map, Node, Shape
-from rltrain.engine.compiler.kernels import Access, Kernel, Step
+from rltrain.engine.compiler.kernels import Access, Instruction, Kernel
 from rltrain.engine.compiler.llvm import LANES
 
 LONGEST_EPILOGUE = 12  # steps after a product, which are written out for every register of its tile
+SKIP = "skip"  # for a guard that only decides whether the next launch is made
+LONGEST_SUM = 4096  # terms; an exact trace adds more of them in float64
 TRANSPOSING = 0.3  # cycles an element
 
 
@@ -26,31 +28,31 @@ class Scratch:
     size: int  # in bytes
 
 
-class Buffer(NamedTuple):
+class Strided(NamedTuple):
     memory: Tensor | Scratch
     dtype: torch.dtype
     shape: Shape
     strides: Shape
     offset: int = 0
 
-    def view(self, where: Map) -> "Buffer":
+    def view(self, where: Map) -> "Strided":
         offset, strides = where.in_memory(self.strides)
         return self._replace(shape=where.shape, strides=strides, offset=self.offset + offset)
 
 
 class Launch(NamedTuple):
     kernel: Kernel | Node  # or a call, whose buffers are its inputs and then its results
-    buffers: list[Buffer]
+    buffers: list[Strided]
     cycles: float = 0
 
 
-class Body:
+class LoopBody:
     """The steps of one loop, down to nodes that are in memory."""
 
-    def __init__(self, buffers: dict[Node, Buffer], shape: Shape) -> None:
+    def __init__(self, buffers: dict[Node, Strided], shape: Shape) -> None:
         self.stored, self.shape = buffers, shape
-        self.steps: list[Step] = []
-        self.buffers: list[Buffer] = []
+        self.steps: list[Instruction] = []
+        self.buffers: list[Strided] = []
         self.products: list[tuple[Node, Map]] = []
         self.seen: dict[tuple[Node, Map], int] = {}
 
@@ -62,11 +64,13 @@ class Body:
             self.seen[node, where] = len(self.steps) - 1
         return self.seen[node, where]
 
-    def access(self, buffer: Buffer, indexed: Shape = ()) -> Access:
+    def access(self, buffer: Strided, indexed: Shape = ()) -> Access:
         self.buffers.append(buffer)
         return Access(len(self.buffers) - 1, buffer.strides, indexed)
 
-    def indexing(self, buffer: Buffer, indices: Sequence[Node], where: Map) -> tuple[tuple[int, ...], Access]:
+    def indexing(
+        self, buffer: Strided, indices: Sequence[Node], where: Map
+    ) -> tuple[tuple[int, ...], Access]:
         """Indices that only count along a loop become strides."""
         srcs, indexed, strides, offset = [], [], [0] * len(self.shape), buffer.offset
         for index, stride in zip(indices, buffer.strides, strict=True):
@@ -91,33 +95,35 @@ class Body:
         """How many accesses go lane by lane."""
         return sum(buffer.strides[axis] not in (0, 1) for buffer in self.buffers)
 
-    def _step(self, node: Node, where: Map) -> Step:
+    def _step(self, node: Node, where: Map) -> Instruction:
         if node in self.stored:
-            return Step("load", node.dtype, (), self.access(self.stored[node].view(where)))
+            return Instruction("load", node.dtype, (), self.access(self.stored[node].view(where)))
         if node.op == "const":
-            return Step("const", node.dtype, (), node.arg)
+            return Instruction("const", node.dtype, (), node.arg)
         if node.op == "iota":
-            return Step("iota", node.dtype, (), where.in_memory((1,)))
+            return Instruction("iota", node.dtype, (), where.in_memory((1,)))
         if node.op == "matmul":
             self.products.append((node, where))
-            return Step("product", node.dtype)
+            return Instruction("product", node.dtype)
         if node.op == "gather":
-            return Step(
+            return Instruction(
                 "load", node.dtype, *self.indexing(_held(node.srcs[0], self.stored), node.srcs[1:], where)
             )
-        return Step(node.op, node.dtype, tuple(self.add(src, where) for src in node.srcs))
+        return Instruction(node.op, node.dtype, tuple(self.add(src, where) for src in node.srcs))
 
 
 class Schedule:
-    def __init__(self, graph: Graph) -> None:
-        fusion = Fusion(graph)
+    def __init__(self, graph: Computation) -> None:
+        fusion, self.is_exact = Fusion(graph), graph.is_exact
         self.launches: list[Launch] = []
         self.buffers = {
-            leaf: Buffer(leaf.arg, leaf.dtype, leaf.shape, (1,)) for leaf in fusion.reads if leaf.op == "leaf"
+            leaf: Strided(leaf.arg, leaf.dtype, leaf.shape, (1,))
+            for leaf in fusion.reads
+            if leaf.op == "leaf"
         }
-        self.transposed: dict[tuple[Node, int], Buffer] = {}
+        self.transposed: dict[tuple[Node, int], Strided] = {}
         places = [
-            Buffer(leaf.arg, leaf.dtype, leaf.shape, (1,)).view(where) for _, leaf, where in fusion.outputs
+            Strided(leaf.arg, leaf.dtype, leaf.shape, (1,)).view(where) for _, leaf, where in fusion.outputs
         ]
         pairs = list(zip(fusion.outputs, places, strict=True))
         direct = {output.value: place for output, place in pairs if fusion.in_place(output)}
@@ -127,13 +133,16 @@ class Schedule:
             if self.buffers[output.value] is not place:
                 self._map(output.value, place)
 
-    def _compute(self, node: Node, place: Buffer | None) -> None:
+    def _compute(self, node: Node, place: Strided | None) -> None:
         if node.op == "guard":
-            body = self._body(node.srcs[0])
-            self._launch("guard", body, None, len(body.steps) - 1, Buffer(Scratch(1), node.dtype, (), ()))
+            self._guard(node.srcs[0])
         elif node.op == "call":
             inputs = [self._in_memory(src) for src in node.srcs]
             results = [_new(dtype, shape, _widest(shape)) for dtype, shape in node.arg.results]
+            if node.arg.breaks_ties:
+                _, indices, has_ties = node.srcs
+                self._map(indices, results[1])
+                self._guard(has_ties, SKIP)
             self.launches.append(Launch(node, inputs + results))
             for index, result in enumerate(results):
                 self.buffers[Node("result", result.dtype, result.shape, [node], index)] = result
@@ -149,9 +158,15 @@ class Schedule:
         elif node.op != "result":
             self.buffers[node] = self._map(node, place)
 
-    def _body(self, value: Node, products: bool = False) -> Body:
+    def _guard(self, holds: Node, otherwise: str | None = None) -> None:
+        body = self._body(holds)
+        self._launch(
+            "guard", body, None, len(body.steps) - 1, Strided(Scratch(1), torch.bool, (), ()), otherwise
+        )
+
+    def _body(self, value: Node, products: bool = False) -> LoopBody:
         """Unless `products`, those inside it are computed first."""
-        body = Body(self.buffers, value.shape)
+        body = LoopBody(self.buffers, value.shape)
         body.add(value, Map.identity(value.shape))
         if body.products and not products:
             for product, _ in body.products:
@@ -160,17 +175,21 @@ class Schedule:
         return body
 
     def _launch(
-        self, kind: str, body: Body, axis: int | None, result: int, place: Buffer, arg: Any = None
-    ) -> Buffer:
-        cycles = body.cycles(axis) + (_vectors(body.shape, axis) * arg[1] if kind == "product" else 0)
-        strides = tuple(stride * (size > 1) for size, stride in zip(place.shape, place.strides, strict=True))
-        store = Step("store", place.dtype, (result,), body.access(place._replace(strides=strides)))
+        self, kind: str, body: LoopBody, axis: int | None, result: int, place: Strided, arg: Any = None
+    ) -> Strided:
+        cycles = body.cycles(axis)
+        if kind == "product":
+            cycles += _vectors(body.shape, axis) * arg[1]
+        strides = tuple(
+            stride if size > 1 else 0 for size, stride in zip(place.shape, place.strides, strict=True)
+        )
+        store = Instruction("store", place.dtype, (result,), body.access(place._replace(strides=strides)))
         self.launches.append(
             Launch(Kernel(kind, body.shape, axis, (*body.steps, store), arg), body.buffers, cycles)
         )
         return place
 
-    def _map(self, value: Node, place: Buffer | None) -> Buffer:
+    def _map(self, value: Node, place: Strided | None) -> Strided:
         if done := self._product(value, place):
             return done
         body = self._body(value)
@@ -181,20 +200,26 @@ class Schedule:
             return self._launch("transpose", body, loaded, result, place, stored)
 
         def cycles(axis: int) -> float:
-            is_strided = place is not None and axis != stored
-            return body.cycles(axis) + is_strided * LANES * _vectors(body.shape, axis)
+            if place is not None and axis != stored:  # the store goes lane by lane
+                return body.cycles(axis) + LANES * _vectors(body.shape, axis)
+            return body.cycles(axis)
 
         axis = min(_axes(body.shape), key=cycles, default=None)
         return self._launch("map", body, axis, result, place or _new(value.dtype, value.shape, axis))
 
-    def _reduce(self, node: Node) -> Buffer:
-        body = self._body(node.srcs[0])
+    def _reduce(self, node: Node) -> Strided:
+        (terms,) = node.srcs
+        is_long = node.arg == "add" and terms.size > LONGEST_SUM * node.size
+        if self.is_exact and is_long and node.dtype == torch.float32:
+            terms = terms.to(torch.float64)
+        body = self._body(terms)
         reduced = tuple(axis for axis in _axes(body.shape) if node.shape[axis] == 1)
-        axis = min(_axes(body.shape), key=lambda axis: body.cycles(axis) + 8 * node.size * (axis in reduced))
+        across_lanes = dict.fromkeys(reduced, 8 * node.size)  # cycles
+        axis = min(_axes(body.shape), key=lambda axis: body.cycles(axis) + across_lanes.get(axis, 0))
         place = _new(node.dtype, node.shape, _widest(node.shape) if axis in reduced else axis)
         return self._launch("reduce", body, axis, len(body.steps) - 1, place, (node.arg, reduced))
 
-    def _overlay(self, node: Node, place: Buffer | None) -> Buffer:
+    def _overlay(self, node: Node, place: Strided | None) -> Strided:
         pieces = list(zip(node.srcs, node.arg, strict=True))
         if place is None:
             value, where = max(pieces, key=lambda piece: (piece[0].op != "const", piece[0].size))
@@ -206,18 +231,18 @@ class Schedule:
             self._map(value, place.view(where))
         return place
 
-    def _scatter(self, node: Node, place: Buffer | None) -> Buffer:
+    def _scatter(self, node: Node, place: Strided | None) -> Strided:
         base, values, *indices = node.srcs
         for src in indices:
             self._body(src)
         place, body = self._map(base, place), self._body(values)
         result = len(body.steps) - 1
         srcs, access = body.indexing(place, indices, Map.identity(values.shape))
-        steps = (*body.steps, Step("store", node.dtype, (result, *srcs), access))
+        steps = (*body.steps, Instruction("store", node.dtype, (result, *srcs), access))
         self.launches.append(Launch(Kernel("scatter", values.shape, None, steps, node.arg), body.buffers))
         return place
 
-    def _product(self, value: Node, place: Buffer | None) -> Buffer | None:
+    def _product(self, value: Node, place: Strided | None) -> Strided | None:
         """A matrix product, with what little is done to its result. None if that is not what `value` is."""
         body = self._body(value, products=True)
         if len(body.products) != 1 or len(body.steps) > LONGEST_EPILOGUE or value.op == "gather":
@@ -237,10 +262,8 @@ class Schedule:
         def cycles(side: int) -> float:
             unit = (a, b)[side].strides[last - 1 + side] == 1 or value.shape[axes[side]] == 1
             strided = body.strided(axes[side]) + (place is not None and place.strides[axes[side]] != 1)
-            return (
-                _vectors(value.shape, axes[side]) * (depth + LANES * strided)
-                + (not unit) * TRANSPOSING * node.srcs[side].size
-            )
+            transposing = 0 if unit else TRANSPOSING * node.srcs[side].size
+            return _vectors(value.shape, axes[side]) * (depth + LANES * strided) + transposing
 
         side = min((0, 1), key=cycles)
         if value is not node and body.strided(axes[side]):
@@ -249,19 +272,21 @@ class Schedule:
         operands[side] = self._along(node.srcs[side], operands[side], last - 1 + side)
         accesses = []
         for operand, k in zip(operands, (last, last - 1), strict=True):
-            flat = operand._replace(strides=tuple(s * (axis != k) for axis, s in enumerate(operand.strides)))
+            flat = operand._replace(
+                strides=tuple(0 if axis == k else s for axis, s in enumerate(operand.strides))
+            )
             accesses.append((flat.view(where), (operand.strides[k],)))
         arg = (axes[1 - side], depth, a.dtype, body.access(*accesses[side]), body.access(*accesses[1 - side]))
         place = place or _new(value.dtype, value.shape, axes[side])
         return self._launch("product", body, axes[side], len(body.steps) - 1, place, arg)
 
-    def _dot_products(self, node: Node) -> Buffer:
+    def _dot_products(self, node: Node) -> Strided:
         (a, b), last = node.srcs, len(node.shape) - 1
         lead = range(last - 1)
         terms = a.arrange(*lead, last - 1, None, last) * b.arrange(*lead, None, last, last - 1)
         return self._reduce(terms.sum(-1)).view(Map.along(node.shape, range(last + 1), last + 2))
 
-    def _along(self, node: Node, buffer: Buffer, axis: int) -> Buffer:
+    def _along(self, node: Node, buffer: Strided, axis: int) -> Strided:
         """With neighbours along `axis` side by side."""
         if buffer.strides[axis] == 1 or node.shape[axis] == 1:
             return buffer
@@ -269,10 +294,12 @@ class Schedule:
             self.transposed[node, axis] = self._map(node, _new(node.dtype, node.shape, axis))
         return self.transposed[node, axis]
 
-    def _in_memory(self, node: Node) -> Buffer:
+    def _in_memory(self, node: Node) -> Strided:
         base = node.srcs[0] if node.op == "view" else node
         if base.op == "call":  # it only has to come first
-            return Buffer(Scratch(0), torch.bool, (0,), (1,))
+            return Strided(Scratch(0), torch.bool, (0,), (1,))
+        if not node.size:  # a kernel's loops would run once
+            return _new(node.dtype, node.shape, None)
         if base not in self.buffers:  # a constant or a count
             return self._map(node, None)
         return _held(node, self.buffers)
@@ -296,17 +323,19 @@ def _loops_along(where: Map, *axes: int) -> list[int]:
     return [where.steps.index((axis, 1)) for axis in axes]
 
 
-def _held(node: Node, buffers: dict[Node, Buffer]) -> Buffer:
+def _held(node: Node, buffers: dict[Node, Strided]) -> Strided:
     return buffers[node.srcs[0]].view(node.arg) if node.op == "view" else buffers[node]
 
 
-def _new(dtype: torch.dtype, shape: Shape, inner: int | None) -> Buffer:
+def _new(dtype: torch.dtype, shape: Shape, inner: int | None) -> Strided:
     strides, size = [0] * len(shape), 1
     for axis in sorted(range(len(shape)), key=lambda axis: (axis != inner, -axis)):
-        strides[axis] = size * (shape[axis] > 1 or axis == inner)
+        if shape[axis] > 1 or axis == inner:
+            strides[axis] = size
         size *= shape[axis]
-        size += LANES * (size % 256 == 0)  # or a column would crowd into a few of the cache's sets
-    return Buffer(Scratch(size * dtype.itemsize), dtype, shape, tuple(strides))
+        if size % 256 == 0:  # or a column would crowd into a few of the cache's sets
+            size += LANES
+    return Strided(Scratch(size * dtype.itemsize), dtype, shape, tuple(strides))
 
 
 def _axes(shape: Shape) -> list[int]:
@@ -322,5 +351,5 @@ def _widest(shape: Shape) -> int | None:
     return min(_axes(shape), key=lambda axis: _vectors(shape, axis), default=None)
 
 
-def _inner(buffer: Buffer) -> int | None:
+def _inner(buffer: Strided) -> int | None:
     return next((axis for axis in _axes(buffer.shape) if buffer.strides[axis] == 1), None)

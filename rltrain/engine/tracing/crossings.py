@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from rltrain.engine.tracing import numbers
-from rltrain.engine.tracing.numbers import Number
+from rltrain.engine.tracing.numbers import TracedNumber
 from rltrain.engine.tracing.record import Untraceable, leaves, mapped
-from rltrain.engine.tracing.recorder import Recorder
+from rltrain.engine.tracing.recorder import OpRecorder
 
 HOST_READS = ("numpy", "__array__", "tolist", "__repr__", "__format__")
 FROM_DATA = {"tensor": 0, "as_tensor": 0, "asarray": 0, "new_tensor": 1}  # and which argument it is
@@ -20,8 +20,8 @@ def refuse_host_read() -> NoReturn:
     raise Untraceable("copies a tensor's values to Python or NumPy", "compute with it in torch")
 
 
-class Crossings(TorchFunctionMode):
-    def __init__(self, recorder: Recorder) -> None:
+class HostTransfers(TorchFunctionMode):
+    def __init__(self, recorder: OpRecorder) -> None:
         super().__init__()
         self.recorder = recorder
 
@@ -34,7 +34,7 @@ class Crossings(TorchFunctionMode):
         if name == "item" and args[0].dtype != torch.bool:
             with self.recorder.pause():
                 value = args[0].item()
-            return Number(value, args[0].detach().reshape(()).to(numbers.dtype_of(value), copy=True))
+            return TracedNumber(value, args[0].detach().reshape(()).to(numbers.dtype_of(value), copy=True))
         if name == "__bool__":
             return function(args[0] != 0)
         if name == "one_hot" and (classes := kwargs.get("num_classes", args[1] if args[1:] else -1)) > 0:
@@ -51,8 +51,8 @@ class Crossings(TorchFunctionMode):
             return args[0].clone()
         if name in ("__getitem__", "__setitem__"):
             args = (args[0], self._index(args[1]), *args[2:])
-        if any(type(leaf) is Number for leaf in leaves((args, kwargs))):
-            return Number.__torch_function__(function, types, args, kwargs)
+        if any(type(leaf) is TracedNumber for leaf in leaves((args, kwargs))):
+            return TracedNumber.__torch_function__(function, types, args, kwargs)
         count, result = len(self.recorder.trace.calls), function(*args, **kwargs)
         if name in ("__float__", "__int__", "__index__") and len(self.recorder.trace.calls) == count:
             refuse_host_read()  # as `torch.FloatTensor([x])` does, unseen by the recorder
@@ -64,7 +64,9 @@ class Crossings(TorchFunctionMode):
             index = (index,)
         if type(index) is not tuple:
             return index
-        return tuple(self._tensor(x) if _holds_traced(x) and type(x) is not Number else x for x in index)
+        return tuple(
+            self._tensor(x) if _holds_traced(x) and type(x) is not TracedNumber else x for x in index
+        )
 
     def _tensor(self, data: Any) -> Tensor:
         return self.__torch_function__(torch.tensor, (), (data,))
@@ -82,7 +84,7 @@ class Crossings(TorchFunctionMode):
 
 
 def _holds_traced(data: Any) -> bool:
-    return any(type(x) is Number or (isinstance(x, Tensor) and x is not data) for x in leaves(data))
+    return any(type(x) is TracedNumber or (isinstance(x, Tensor) and x is not data) for x in leaves(data))
 
 
 def _from_data(data: Any, dtype: torch.dtype, device: Any) -> Tensor:

@@ -1,7 +1,8 @@
 """Stand-ins for Python's and NumPy's numbers that may differ from one call to the next.
 
 Counters, `.item()` and random draws become tensors of the trace. Arithmetic on them is recorded, and a
-comparison becomes a guard. Whatever would turn one back into a plain float is refused.
+comparison becomes a guard. Whatever would turn one back into a plain float is refused. Where Python would
+raise or outgrow a tensor, a guard fails.
 """
 
 import math
@@ -14,17 +15,38 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rltrain.engine.tracing.record import Untraceable, leaves, mapped
+from rltrain.engine.tracing.record import Untraceable, failure, leaves, mapped
 
-UFUNCS = {"power": "pow", "equal": "eq", "invert": "bitwise_not"}  # the others have NumPy's names in torch
-METHODS = ("reshape", "flatten", "ravel", "squeeze", "sum", "mean")  # that arrays and tensors share
+_SAME: tuple[str, ...] = (
+    "add",
+    "subtract",
+    "multiply",
+    "divide",
+    "floor_divide",
+    "remainder",
+    "negative",
+    "absolute",
+    "square",
+)
+_SAME += ("maximum", "minimum", "exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "sin", "cos", "tanh")
+_SAME += ("floor", "ceil", "isnan", "isfinite", "less", "less_equal", "greater", "greater_equal", "not_equal")
+# NumPy's functions that mean the same in torch.
+UFUNCS = {getattr(np, name): getattr(torch, name) for name in _SAME} | {
+    np.power: torch.pow,
+    np.equal: torch.eq,
+    np.invert: torch.bitwise_not,
+}
+DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
+NEVER_RAISING = (operator.add, operator.sub, operator.mul, operator.neg, abs, torch.clone, torch.squeeze)
+LARGEST_WHOLE = 2**53  # up to here float64 holds every integer
+VIEWS = ("reshape", "ravel", "squeeze")  # methods that arrays and tensors share
 
 
 def refuse(*_: Any, **__: Any) -> NoReturn:
     raise Untraceable("needs the plain value of a number that changes", "compute with it in torch")
 
 
-class Number:
+class TracedNumber:
     """`value` is what plain Python would have here, which decides the type of each result."""
 
     def __init__(self, value: Any, tensor: Tensor) -> None:
@@ -35,21 +57,34 @@ class Number:
         return type(self.value)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
-        if method != "__call__" or options:
+        if method != "__call__" or options or ufunc not in UFUNCS:
             refuse()
-        return compute(ufunc, getattr(torch, UFUNCS.get(ufunc.__name__, ufunc.__name__)), *operands)
+        return compute(ufunc, UFUNCS[ufunc], *operands)
 
     def __getattr__(self, name: str) -> Any:
         if name in ("shape", "dtype", "ndim", "size"):
             return getattr(self.value, name)
         if name.startswith("_") or not hasattr(self.value, name):
             raise AttributeError(name)
-        if name in METHODS:
-            return lambda *args, **kwargs: compute(*[operator.methodcaller(name, *args, **kwargs)] * 2, self)
-        refuse()
+        if name not in (*VIEWS, "sum", "mean"):
+            refuse()
+
+        def method(*args: Any, **kwargs: Any) -> Any:
+            call = operator.methodcaller(name, *args, **kwargs)
+            return (
+                TracedNumber(call(self.value), call(self.tensor))
+                if name in VIEWS
+                else compute(call, call, self)
+            )
+
+        return method
+
+    def flatten(self) -> Any:
+        return TracedNumber(self.value.flatten(), self.tensor.flatten().clone())
 
     def astype(self, dtype: Any) -> Any:
-        return compute(lambda value: value.astype(dtype), torch.clone, self)
+        value = self.value.astype(dtype)
+        return TracedNumber(value, self.tensor.to(dtype_of(value), copy=True))
 
     def item(self) -> Any:
         return compute(lambda value: value.item(), torch.squeeze, self)
@@ -58,7 +93,7 @@ class Number:
         return compute(np.clip, torch.clamp, self, low, high)
 
     def __getitem__(self, index: Any) -> Any:
-        return Number(self.value[index], self.tensor[index])
+        return TracedNumber(self.value[index], self.tensor[index])
 
     def __len__(self) -> int:
         return len(self.value)
@@ -73,7 +108,8 @@ class Number:
         return bool(self.tensor != 0)
 
     def __int__(self) -> int:
-        return int(self.tensor.long())
+        whole = self if self.tensor.dtype == torch.int64 else compute(int, torch.trunc, self)
+        return int(whole.tensor)
 
     def __index__(self) -> int:
         operator.index(self.value)
@@ -111,33 +147,68 @@ class Number:
 
 
 def compute(on_values: Any, on_tensors: Any, *operands: Any) -> Any:
-    if not any(type(operand) is Number for operand in operands):
+    if not any(type(operand) is TracedNumber for operand in operands):
         return on_values(*operands)
     if tensors := [x for x in operands if isinstance(x, Tensor)]:
         return on_tensors(*(as_operand(operand, tensors[0].dtype) for operand in operands))
-    value = on_values(*map(plain, operands))
-    device = next(x.tensor.device for x in operands if type(x) is Number)
-    tensors = [as_tensor(x, device) for x in operands]
-    common = reduce(torch.promote_types, [tensor.dtype for tensor in tensors], dtype_of(value))
-    result = on_tensors(*(tensor.to(common) for tensor in tensors)).to(dtype_of(value))
+    try:
+        value = on_values(*map(plain, operands))
+    except (
+        ArithmeticError,
+        ValueError,
+    ) as error:  # if the code caught it, no guard would tell when it happens
+        raise failure(error) from error
+    if kind_of_number(value) not in "bif":
+        _require(False)
+    device = next(x.tensor.device for x in operands if type(x) is TracedNumber)
+    common = torch.promote_types(getattr(torch, np.result_type(*map(plain, operands)).name), dtype_of(value))
+    tensors = [as_tensor(x, device).to(common) for x in operands]
+    result = _checked(on_tensors, tensors, value, operands[-1]).to(dtype_of(value))
     # A branch may test for `is True`, which no stand-in could pass.
-    return type(value)(bool(result)) if isinstance(value, bool | np.bool_) else Number(value, result)
+    return type(value)(bool(result)) if isinstance(value, bool | np.bool_) else TracedNumber(value, result)
+
+
+def _checked(function: Any, tensors: list[Tensor], value: Any, last: Any) -> Tensor:
+    """Its result, under guards that Python's would be the same."""
+    if function in DIVISIONS and type(last) is not TracedNumber and np.all(last):
+        return function(*tensors)
+    if kind_of_number(value) == "i":
+        result = function(*(x.double() for x in tensors))
+        limit = min(LARGEST_WHOLE, torch.iinfo(dtype_of(value)).max)
+        are_small = [x.abs() < limit for x in (result, *(x.double() for x in tensors))]
+        _require(reduce(operator.and_, [each.all() for each in are_small], (result == result.floor()).all()))
+        return result
+    result = function(*tensors)
+    if type(value) is float and function in DIVISIONS:
+        _require(tensors[-1] != 0)
+    elif type(value) is float and function not in NEVER_RAISING:
+        _require(result.abs() < math.inf)
+    return result
+
+
+def _require(condition: Tensor | bool) -> None:
+    if not condition:
+        raise Untraceable("computes a number that is too large or not real", "keep it finite and below 2**53")
+
+
+def kind_of_number(value: Any) -> str:
+    return np.asarray(value).dtype.kind
 
 
 def plain(x: Any) -> Any:
-    return x.value if type(x) is Number else x
+    return x.value if type(x) is TracedNumber else x
 
 
 def as_operand(x: Any, beside: torch.dtype) -> Any:
     """As torch takes a plain float, which gives way to the tensors beside it."""
-    if type(x) is not Number:
+    if type(x) is not TracedNumber:
         return x
     is_weak = x.tensor.is_floating_point() and not x.tensor.ndim
     return x.tensor.to(beside if beside.is_floating_point else torch.float32) if is_weak else x.tensor
 
 
 def as_tensor(x: Any, device: torch.device) -> Tensor:
-    if type(x) is Number:
+    if type(x) is TracedNumber:
         return x.tensor
     if isinstance(x, Tensor):
         return x
@@ -150,10 +221,10 @@ def dtype_of(value: Any) -> torch.dtype:
     return getattr(torch, np.asarray(value).dtype.name)
 
 
-def _method(name: str, swapped: bool) -> Callable[[Number, Any], Any]:
+def _method(name: str, swapped: bool) -> Callable[[TracedNumber, Any], Any]:
     function = getattr(operator, name)
 
-    def method(self: Number, other: Any) -> Any:
+    def method(self: TracedNumber, other: Any) -> Any:
         if not isinstance(other, int | float | np.generic | np.ndarray | Tensor):
             return NotImplemented
         return compute(function, function, *((other, self) if swapped else (self, other)))
@@ -161,9 +232,25 @@ def _method(name: str, swapped: bool) -> Callable[[Number, Any], Any]:
     return method
 
 
+def _in_place(name: str) -> Callable[[TracedNumber, Any], Any]:
+    def method(self: TracedNumber, other: Any) -> Any:
+        result = getattr(operator, name)(self, other)
+        if not isinstance(self.value, np.ndarray):
+            return result
+        if type(result) is not TracedNumber:
+            refuse()
+        self.value = getattr(operator, f"i{name}")(self.value.copy(), plain(other))
+        self.tensor.copy_(result.tensor)
+        return self
+
+    return method
+
+
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
+    setattr(TracedNumber, f"__i{_name}__", _in_place(_name))
 for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lt", "le", "gt", "ge", "eq", "ne"):
-    setattr(Number, f"__{_name}__", _method(_name, swapped=False))
-    setattr(Number, f"__r{_name}__", _method(_name, swapped=True))
+    setattr(TracedNumber, f"__{_name}__", _method(_name, swapped=False))
+    setattr(TracedNumber, f"__r{_name}__", _method(_name, swapped=True))
 
 
 class _FloatType(type):
@@ -176,7 +263,7 @@ class _FloatType(type):
         return compute(float, torch.clone, value.item() if isinstance(value, Tensor) else value)
 
 
-class Module:
+class TracedLibrary:
     """A library, as the traced code sees it."""
 
     def __init__(self, module: Any) -> None:
@@ -194,5 +281,5 @@ STAND_INS: dict[int, Any] = {
     **{
         id(getattr(math, name)): partial(compute, getattr(math, name), getattr(torch, name)) for name in _MATH
     },
-    **{id(torch.from_numpy): torch.as_tensor, id(math): Module(math), id(torch): Module(torch)},
+    **{id(torch.from_numpy): torch.as_tensor, id(math): TracedLibrary(math), id(torch): TracedLibrary(torch)},
 }

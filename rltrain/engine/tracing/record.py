@@ -13,6 +13,7 @@ from torch import Tensor
 # Their Python code depends on nothing but its arguments, and on the objects that it is a method of.
 TRUSTED = {"rltrain", "torch", "numpy", "pydantic", "typing_extensions", "typing", "warnings"}
 TRUSTED |= {"abc", "collections", "contextlib", "copy", "dataclasses", "enum", "functools"}
+MASKS = (torch.bool, torch.uint8)  # as an index, each of these picks elements
 TRACERS = ("rltrain.engine.tracing.tracer", "rltrain.engine.function")
 
 
@@ -23,8 +24,13 @@ class Untraceable(BaseException):
         super().__init__(f"{line or users_line() or 'it'} {what}; to make it fast, {remedy}")
 
 
-class Hopeless(Untraceable):
+class NeverTraceable(Untraceable):
     """Not just this call: the function's traces cannot be trusted, or do not repay their time."""
+
+
+def failure(error: Exception, line: str | None = None) -> Untraceable:
+    what = f"raises {type(error).__name__} when traced ({str(error).partition(chr(10))[0][:80]})"
+    return Untraceable(what, "keep that line from raising", line)
 
 
 class Ref(NamedTuple):
@@ -57,6 +63,10 @@ class Trace:
     constants: dict[int, Tensor] = field(default_factory=dict)
     on_host: set[int] = field(default_factory=set)
     generators: list[Any] = field(default_factory=list)
+    # Set for the user's code, which may work with any magnitude. In the shipped code sums stay in float32,
+    # and denormal numbers count as zero, since x86 computes with them very slowly.
+    is_exact: bool = False
+    moments: set[int] = field(default_factory=set)  # addresses; an optimiser's decay into denormals
 
     @property
     def branches(self) -> list[tuple[str | None, Any]]:
@@ -111,6 +121,23 @@ def leaves(tree: Any) -> list[Any]:
 
 def refs(tree: Any) -> list[Ref]:
     return [leaf for leaf in leaves(tree) if isinstance(leaf, Ref)]
+
+
+def tensor_at(ref: Any, storages: dict[int, Tensor]) -> Any:
+    return (
+        storages[ref.storage].as_strided(ref.shape, ref.strides, ref.offset) if isinstance(ref, Ref) else ref
+    )
+
+
+def perform(call: Call, storages: dict[int, Tensor]) -> Tensor | None:
+    """In PyTorch. For a guard, returns whether it holds."""
+    args, kwargs = mapped(lambda x: tensor_at(x, storages), (call.args, call.kwargs))
+    if call.op is None:
+        return args[0].reshape(()) == call.result
+    for ref, result in zip(leaves(call.result), leaves(call.op(*args, **kwargs)), strict=True):
+        if ref and ref not in call.changed:
+            storages[ref.storage] = result
+    return None
 
 
 def is_trusted(module: str | None) -> bool:

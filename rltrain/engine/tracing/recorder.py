@@ -11,8 +11,18 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from rltrain.engine.tracing import numbers, record
-from rltrain.engine.tracing.numbers import Number
-from rltrain.engine.tracing.record import Call, Ref, Trace, Untraceable, leaves, mapped, users_line
+from rltrain.engine.tracing.numbers import TracedNumber
+from rltrain.engine.tracing.record import (
+    MASKS,
+    Call,
+    Ref,
+    Trace,
+    Untraceable,
+    failure,
+    leaves,
+    mapped,
+    users_line,
+)
 
 aten = torch.ops.aten
 COMPOSITE = torch.DispatchKey.CompositeImplicitAutograd
@@ -20,7 +30,7 @@ DTYPES = (torch.float32, torch.float64, torch.int64, torch.int32, torch.uint8, t
 ABOUT_TYPES = (aten.promote_types, aten.result_type, aten.can_cast, aten.is_same_size)  # they read no values
 
 
-class Recorder(TorchDispatchMode):
+class OpRecorder(TorchDispatchMode):
     """`simplify(op, args, kwargs)` may do an operation by way of others, or return NotImplemented."""
 
     def __init__(self, device: torch.device, simplify: Any = None) -> None:
@@ -97,7 +107,7 @@ class Recorder(TorchDispatchMode):
         number = self.numbers.get(tensor.untyped_storage().data_ptr())
         return number is not None and number not in self.trace.state
 
-    def draw(self, generator: np.random.Generator, method: str, *args: Any, **kwargs: Any) -> Number:
+    def draw(self, generator: np.random.Generator, method: str, *args: Any, **kwargs: Any) -> TracedNumber:
         """A call of a NumPy generator's method."""
         if method == "shuffle" or "out" in kwargs:
             raise Untraceable("draws into an array", "use a method that returns a new one")
@@ -105,12 +115,14 @@ class Recorder(TorchDispatchMode):
         with self.pause():
             value = getattr(generator, method)(*mapped(numbers.plain, args), **mapped(numbers.plain, kwargs))
             tensor = torch.tensor(np.asarray(value), device=self.device)
-            args, kwargs = mapped(lambda x: self.ref(x.tensor if type(x) is Number else x), (args, kwargs))
+            args, kwargs = mapped(
+                lambda x: self.ref(x.tensor if type(x) is TracedNumber else x), (args, kwargs)
+            )
             result = self.ref(tensor, is_new=True)
             self.trace.calls.append(
-                Call(Draw(generator, method), args, kwargs, result, (), True, users_line())
+                Call(NumpyDraw(generator, method, self.device), args, kwargs, result, (), True, users_line())
             )
-        return Number(value, tensor)
+        return TracedNumber(value, tensor)
 
     def rewind(self) -> None:
         """Takes back what was written and drawn."""
@@ -124,7 +136,7 @@ class Recorder(TorchDispatchMode):
             self.trace.constants[self.ref(args[0], is_new=True).storage] = whole(args[0]).clone()
         if op.is_view or torch.Tag.inplace_view in op.tags or op is aten._unsafe_view.default:
             return op(*args, **kwargs)
-        is_mask = op is not aten.index.Tensor or any(getattr(x, "dtype", None) == torch.bool for x in args[1])
+        is_mask = op is not aten.index.Tensor or any(x is not None and x.dtype in MASKS for x in args[1])
         if torch.Tag.dynamic_output_shape in op.tags and is_mask and "output_size" not in kwargs:
             raise Untraceable(
                 "makes a tensor whose shape depends on the data", "use torch.where or a product"
@@ -142,7 +154,10 @@ class Recorder(TorchDispatchMode):
             self._note(given.get("generator") or torch.default_generator)
             if self.device.type == "cuda":
                 self._note(torch.cuda.default_generators[torch.cuda.current_device()])
-        result = op(*args, **kwargs)
+        try:
+            result = op(*args, **kwargs)
+        except Exception as error:  # if the code caught it, no guard would tell when it happens
+            raise failure(error) from error
         if any(not isinstance(leaf, Tensor | None) for leaf in leaves(result)):
             raise Untraceable(f"reads the result of {op.overloadpacket}", "compare with tensor operations")
         outputs = mapped(lambda tensor: self.ref(tensor, is_new=True), result)
@@ -165,15 +180,15 @@ class Recorder(TorchDispatchMode):
             self.trace.generators.append(generator)
 
 
-class Draw:
+class NumpyDraw:
     """A NumPy generator's method, from tensors to a tensor."""
 
-    def __init__(self, generator: np.random.Generator, method: str) -> None:
-        self.function, self.method = getattr(generator, method), method
+    def __init__(self, generator: np.random.Generator, method: str, device: torch.device) -> None:
+        self.function, self.method, self.device = getattr(generator, method), method, device
 
     def __call__(self, *args: Any, **kwargs: Any) -> Tensor:
         args, kwargs = mapped(lambda x: x.numpy(force=True) if isinstance(x, Tensor) else x, (args, kwargs))
-        return torch.from_numpy(np.asarray(self.function(*args, **kwargs)))
+        return torch.from_numpy(np.asarray(self.function(*args, **kwargs))).to(self.device)
 
     def __repr__(self) -> str:
         return f"Generator.{self.method}"

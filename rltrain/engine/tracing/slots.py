@@ -4,14 +4,16 @@ import operator
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
+from inspect import ismodule
 from itertools import repeat
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rltrain.engine.tracing.numbers import Number, as_tensor, dtype_of, plain
+from rltrain.engine.tracing.numbers import TracedNumber, as_tensor, dtype_of, plain
 
 MISSING: Any = type("Missing", (), {})()
 
@@ -20,13 +22,15 @@ class Slot:
     """An item of a container, or an attribute. `name` is what the code calls it, or what holds it."""
 
     before = shown = content = MISSING
+    is_shared = False  # in a library's class or module
 
     def __init__(self, holder: Any, key: Any, name: str, attribute: bool = False) -> None:
         self.holder, self.key, self.name, self.attribute = holder, key, name, attribute
         self.read: Any = partial(dict.get, holder, key, MISSING) if isinstance(holder, dict) else self._item
-        if attribute:
-            is_class = isinstance(holder, type)
-            self.read = partial(vars(holder).get, key) if is_class else partial(getattr, holder, key, MISSING)
+        if attribute and isinstance(holder, type):
+            self.read = partial(vars(holder).get, key, MISSING)
+        elif attribute:
+            self.read = partial(getattr, holder, key, MISSING)
 
     @property
     def identity(self) -> tuple[int, Any]:
@@ -51,7 +55,9 @@ class Slot:
         return not (is_plain and value == self.before)
 
     def write(self, value: Any) -> None:
-        if value is MISSING:
+        if value is MISSING and self.attribute:
+            delattr(self.holder, self.key)
+        elif value is MISSING:
             self.holder.pop(self.key, None)
         elif self.attribute:
             setattr(self.holder, self.key, value)
@@ -85,7 +91,13 @@ class Guards:
         self.checks: list[tuple[Callable[..., Any], list[Any], list[Any]]] = []  # on each item, and results
         # For each way to read a slot: the holders, the keys and the values.
         self.columns: dict[Any, tuple[list[Any], ...]] = defaultdict(lambda: ([], [], []))
+        self.empty: list[Any] = []  # such as a module's hooks; testing them is quicker than measuring
         self.known: set[Any] = set()
+        # Classes and libraries: their namespaces, how many names each had, and which.
+        self.shared: list[Any] = []
+        self.sizes: list[int] = []
+        self.names: list[set[str]] = []
+        self.modes = _torch_modes()
 
     def add(self, slots: list[Slot], tensors: list[tuple[Tensor, Tensor]], containers: list[Any]) -> None:
         slots = [slot for slot in slots if self._is_new(*slot.identity, id(slot.before))]
@@ -95,8 +107,9 @@ class Guards:
             (Tensor.data_ptr, [tensor for tensor, _ in tensors]),
             (np.ndarray.tobytes, [slot.before for slot in slots if slot.content is not MISSING]),
             (set, [each for each in containers if isinstance(each, set)]),
-            (len, sized),
+            (len, [each for each in sized if len(each)]),
         ]
+        self.empty += [each for each in sized if not len(each)]
         self.checks += [(measure, items, list(map(measure, items))) for measure, items in measures if items]
         self.slots += slots
         self.tensors += tensors
@@ -105,7 +118,22 @@ class Guards:
             for column, value in zip(self.columns[read], (*row, slot.before), strict=True):
                 column.append(value)
 
+    def add_owners(self, objects: list[Any], shared: list[Any]) -> None:
+        """An object must keep its class. A class or a library must gain no name, which code may look for."""
+        if objects := [each for each in objects if self._is_new(id(each), "class")]:
+            self.checks.append((type, objects, list(map(type, objects))))
+        for namespace in [vars(owner) for owner in shared if self._is_new(id(owner), "names")]:
+            self.shared.append(namespace)
+            self.sizes.append(len(namespace))
+            self.names.append(set(namespace))
+
     def hold(self) -> bool:
+        if any(self.empty) or _torch_modes() != self.modes:
+            return False
+        if (sizes := list(map(len, self.shared))) != self.sizes:
+            if any(map(new_names, self.shared, self.names)):
+                return False
+            self.sizes = sizes
         for measure, items, results in self.checks:
             if list(map(measure, items)) != results:
                 return False
@@ -133,7 +161,21 @@ class Guards:
         return is_new
 
 
+def _torch_modes() -> tuple[Any, ...]:
+    return torch.get_default_dtype(), torch.is_autocast_enabled("cpu")
+
+
+def new_names(namespace: Any, before: set[str]) -> list[str]:
+    """Of a class or a library, without those that Python adds, or a library as it loads its parts."""
+    names = sorted(namespace.keys() - before - {"__slotnames__", "__annotations__", "__warningregistry__"})
+    if isinstance(namespace, dict):
+        return [name for name in names if not callable(namespace[name]) and not ismodule(namespace[name])]
+    return names
+
+
 def _how_to_read(slot: Slot) -> tuple[Any, Any, Any]:
+    if isinstance(slot.holder, type):
+        return MappingProxyType.get, vars(slot.holder), slot.key
     if isinstance(slot.holder, dict | Tensor):
         return getattr if slot.attribute else dict.get, slot.holder, slot.key
     return _read, slot, None
@@ -145,6 +187,8 @@ def _read(slot: Slot, *_: Any) -> Any:
 
 class Cell:
     """A slot whose value changes. The trace takes it from a tensor, and may leave the next one there."""
+
+    is_replaced = False  # else an array changes in place, for all who hold it
 
     def __init__(self, slot: Slot, device: torch.device) -> None:
         self.slot, value = slot, slot.read()
@@ -163,6 +207,8 @@ class Cell:
             type(value) not in (int, float) and kind_of(value) != self.kind
         ):
             return False
+        if type(value) is int and value.bit_length() > 63:
+            return False
         if self.array is not None:
             self.array[...] = value
         elif isinstance(value, Tensor | np.ndarray):
@@ -172,25 +218,28 @@ class Cell:
         return True
 
     def store(self) -> None:
-        self.slot.write(as_value(self.kind[0], self.tensor))
+        if self.kind[0] is np.ndarray and not self.is_replaced:
+            self.slot.read()[...] = self.tensor.numpy(force=True)
+        else:
+            self.slot.write(as_value(self.kind[0], self.tensor))
 
     def stand_in(self) -> Any:
         value = self.slot.read()
-        return self.tensor if isinstance(value, Tensor) else Number(value, self.tensor)
+        return self.tensor if isinstance(value, Tensor) else TracedNumber(value, self.tensor)
 
     def writes(self, value: Any) -> list[tuple[Tensor, Tensor]]:
         """The copies that leave `value` in the slot."""
         return [(self.tensor, as_tensor(value, self.tensor.device))]
 
 
-class Flag(Cell):
+class BoolCell(Cell):
     """For a bool. Each value has its own traces, so the code sees a real one."""
 
     def stand_in(self) -> Any:
         return self.slot.read()
 
 
-class Gradient(Flag):
+class GradientCell(BoolCell):
     """For a `.grad` that comes and goes. The flag says whether it is there."""
 
     def __init__(self, slot: Slot, device: torch.device) -> None:
@@ -208,11 +257,14 @@ class Gradient(Flag):
         self.slot.write(self.values if self.tensor else None)
 
     def writes(self, value: Any) -> list[tuple[Tensor, Tensor]]:
-        return super().writes(value is not None) + ([] if value is None else [(self.values, value)])
+        writes = super().writes(value is not None)
+        return writes if value is None else [*writes, (self.values, value)]
 
 
 def cell_for(slot: Slot, device: torch.device) -> Cell:
-    return (Gradient if slot.is_gradient else Flag if type(slot.read()) is bool else Cell)(slot, device)
+    if slot.is_gradient:
+        return GradientCell(slot, device)
+    return BoolCell(slot, device) if type(slot.read()) is bool else Cell(slot, device)
 
 
 def can_be_cell(slot: Slot, value: Any) -> bool:
@@ -227,7 +279,9 @@ def can_be_cell(slot: Slot, value: Any) -> bool:
 
 
 def same_places(a: Any, b: Any) -> bool:
-    return a == b if isinstance(a, set) else a.keys() == b.keys() if isinstance(a, dict) else len(a) == len(b)
+    if isinstance(a, dict):
+        return a.keys() == b.keys()
+    return a == b if isinstance(a, set) else len(a) == len(b)
 
 
 def kind_of(value: Any) -> Any:

@@ -3,7 +3,8 @@
 import threading
 import traceback
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -13,22 +14,39 @@ from torch import Tensor
 
 from rltrain.base.state import global_state, load_global_state
 from rltrain.engine.tracing import numbers
-from rltrain.engine.tracing.crossings import Crossings
-from rltrain.engine.tracing.numbers import Number
-from rltrain.engine.tracing.record import Untraceable, users_line
-from rltrain.engine.tracing.recorder import Recorder, whole
-from rltrain.engine.tracing.slots import MISSING, Cell, Flag, Guards, Slot, as_value, can_be_cell, same_places
-from rltrain.engine.tracing.watch import ELSEWHERE, Watch
+from rltrain.engine.tracing.crossings import HostTransfers
+from rltrain.engine.tracing.numbers import TracedNumber
+from rltrain.engine.tracing.record import (
+    Untraceable,
+    failure,
+    generator_state,
+    leaves,
+    set_generator_state,
+    users_line,
+)
+from rltrain.engine.tracing.recorder import OpRecorder, whole
+from rltrain.engine.tracing.slots import (
+    MISSING,
+    BoolCell,
+    Cell,
+    Guards,
+    Slot,
+    as_value,
+    can_be_cell,
+    same_places,
+)
+from rltrain.engine.tracing.watch import ELSEWHERE, StateWatch
+from rltrain.networks.adam import Adam
 
 # A trace puts stand-ins into shared objects, and looks for draws from the global generators.
 ALONE = threading.RLock()
 Cells = dict[tuple[int, Any], Cell]
 
 
-class Generator:
+class TracedGenerator:
     """Stands in for a NumPy generator."""
 
-    def __init__(self, generator: np.random.Generator, recorder: Recorder) -> None:
+    def __init__(self, generator: np.random.Generator, recorder: OpRecorder) -> None:
         self._generator, self._recorder = generator, recorder
 
     def __getattr__(self, method: str) -> Any:
@@ -44,31 +62,62 @@ class Tracer:
     adds to the state, such as an optimiser's first moments, is in `additions`: such a trace serves only once.
     """
 
-    def __init__(self, function: Callable[[], Any], root: Any, cells: Cells, recorder: Recorder) -> None:
+    def __init__(self, function: Callable[[], Any], root: Any, cells: Cells, recorder: OpRecorder) -> None:
         self.cells, self.recorder, self.trace = cells, recorder, recorder.trace
-        self.watch = watch = Watch(self._stand_in, recorder)
+        self.watch = watch = StateWatch(self._stand_in, recorder)
         self.additions: list[tuple[Slot, Any]] = []
         self.outdated: list[Slot] = []
         self.globals, self.drawn = global_state(), _global_draws()
         try:
             watch.add(root, "self")
-            with recorder, Crossings(recorder), torch.autograd.set_multithreading_enabled(False):
+            with recorder, HostTransfers(recorder), torch.autograd.set_multithreading_enabled(False):
                 for cell in cells.values():
-                    if isinstance(cell, Flag):
+                    if isinstance(cell, BoolCell):
                         bool(cell.tensor)  # a guard
                 with watch.following():
                     function()
                 self._settle()
         except Exception as error:  # run eagerly, a real mistake shows again
             frames = reversed(list(traceback.walk_tb(error.__traceback__)))
-            what = f"raises {type(error).__name__} when traced ({str(error).partition(chr(10))[0][:80]})"
-            raise Untraceable(what, "write that line with tensors", users_line(frames)) from error
+            raise failure(error, users_line(frames)) from error
         finally:
             self.rewind()
+        self.trace.is_exact = bool(watch.users_code)
+        self.trace.moments = {_memory(tensor) for each in watch.seen.values() for tensor in _moments(each)}
 
     def add_guards(self, guards: Guards) -> None:
         steady = [slot for slot in self.watch.slots if slot.identity not in self.cells]
         guards.add(steady, self.watch.tensors, [each for each, *_ in self.watch.containers])
+        guards.add_owners(self.watch.objects, [owner for owner, _ in self.watch.shared])
+
+    def state(self) -> list[Any]:
+        """All that is watched, as it is now. That includes where each generator stands."""
+        for slot in self.watch.slots:
+            slot.refill()
+        values = [slot.read() for slot in self.watch.slots]
+        values += leaves([slot.read() for slot, _ in self.additions])
+        sizes = [len(container) for container, _, name in self.watch.containers if name]
+        return [*values, *sizes, *(str(generator_state(each)) for each in self._numpy_generators())]
+
+    @contextmanager
+    def taken_back(self) -> Iterator[None]:
+        """For a further call, which may change what the traced one left alone."""
+        tensors = [(data, data.clone()) for _, data in self.watch.tensors if not data.is_meta]
+        generators = [
+            (each, generator_state(each)) for each in (torch.default_generator, *self._numpy_generators())
+        ]
+        try:
+            yield
+        finally:
+            self.rewind()
+            for data, before in tensors:
+                if not data.equal(before):
+                    data.copy_(before)
+            for generator, state in generators:
+                set_generator_state(generator, state)
+
+    def _numpy_generators(self) -> list[np.random.Generator]:
+        return [slot.before for slot in self.watch.slots if isinstance(slot.before, np.random.Generator)]
 
     def rewind(self) -> None:
         """Returns to the state before the trace, also after a further, plain call."""
@@ -79,6 +128,8 @@ class Tracer:
             elif not same_places(container, before):
                 container.clear()
                 (container.update if isinstance(container, set) else container.extend)(before)
+        for slot in self.watch.new_attributes():
+            slot.write(MISSING)
         for tensor, data in self.watch.tensors:
             if tensor.data_ptr() != data.data_ptr():
                 tensor.data = data
@@ -92,7 +143,7 @@ class Tracer:
     def add_to_state(self) -> None:
         """Once the trace has been run, which fills in the new tensors."""
         for slot, value in self.additions:
-            slot.write(as_value(type(value.value), value.tensor) if type(value) is Number else value)
+            slot.write(as_value(type(value.value), value.tensor) if type(value) is TracedNumber else value)
 
     def _stand_in(self, slot: Slot) -> Any:
         value, cell = slot.before, self.cells.get(slot.identity)
@@ -100,8 +151,8 @@ class Tracer:
             self.recorder.changing.add(cell.tensor.data_ptr())
             return cell.stand_in()
         if isinstance(value, np.random.Generator):
-            return Generator(value, self.recorder)
-        return numbers.STAND_INS.get(id(value), value) if slot.is_global else value
+            return TracedGenerator(value, self.recorder)
+        return numbers.STAND_INS.get(id(value), value) if slot.is_global and not slot.is_shared else value
 
     def _settle(self) -> None:
         """Turns what the function assigned into writes to tensors."""
@@ -115,12 +166,13 @@ class Tracer:
             value, cell = slot.read(), self.cells.get(slot.identity)
             if cell and (slot.is_gradient or can_be_cell(slot, value)):
                 writes += cell.writes(value)
+                cell.is_replaced = True
             elif slot.is_gradient and value is not None and slot.before is not None:
                 writes.append((slot.before, value))
             elif can_be_cell(slot, value):
                 self.outdated.append(slot)
             elif slot.before is MISSING or isinstance(slot.before, int | float | str | Tensor | None):
-                self._keep(value.tensor if type(value) is Number else value, slot, set())
+                self._keep(value.tensor if type(value) is TracedNumber else value, slot, set())
                 self.additions.append((slot, value))
             else:
                 raise self._replaces(slot)
@@ -147,9 +199,9 @@ class Tracer:
                     raise Untraceable(what, "keep a clone", self.watch.line_of(slot.name))
 
     def _assigned(self) -> list[Slot]:
-        slots = list(self.watch.slots)
-        for slot in slots:
+        for slot in self.watch.slots:
             slot.refill()
+        slots = [*self.watch.slots, *self.watch.new_attributes()]
         for container, before, name in self.watch.containers:
             if isinstance(container, dict):
                 added = container.keys() - before.keys() - {"float", "__warningregistry__"}
@@ -169,7 +221,7 @@ class Tracer:
         if id(value) in seen or id(value) in self.watch.seen:
             return
         seen.add(id(value))
-        if type(value) in (Number, Generator) or callable(value):  # such as a new network
+        if type(value) in (TracedNumber, TracedGenerator) or callable(value):  # such as a new network
             raise self._replaces(slot)
         if isinstance(value, Tensor):
             with self.recorder.pause():
@@ -178,13 +230,19 @@ class Tracer:
                 self.trace.state.setdefault(self.recorder.ref(value).storage, whole(value))
             return
         items = value.values() if isinstance(value, dict) else value
-        parts = items if isinstance(value, dict | list | tuple | deque) else ()
+        parts = list(items) if isinstance(value, dict | list | tuple | deque) else []
         for part in (*parts, *getattr(value, "__dict__", {}).values()):
             self._keep(part, slot, seen)
 
     def _replaces(self, slot: Slot) -> Untraceable:
         remedy = f"keep only numbers and tensors there, or {ELSEWHERE}"
         return Untraceable(f"replaces {slot.name}", remedy, self.watch.line_of(slot.name))
+
+
+def _moments(part: Any) -> list[Tensor]:
+    if issubclass(type(part), torch.optim.Optimizer):
+        return [x for state in part.state.values() for x in leaves(state) if isinstance(x, Tensor)]
+    return [part.mean, part.square] if issubclass(type(part), Adam) else []
 
 
 def _memory(tensor: Tensor) -> int:

@@ -1,13 +1,16 @@
 """Finds the Python state that a function can read or change, just before it does.
 
 As each function is entered, the names in its code join those in use. The state is all that those names lead
-to, from the root and from the globals of the user's modules.
+to, from the root, the globals of the user's modules and what those import. An object whose state cannot be
+seen is refused.
 """
 
 import dis
 import gc
 import math
+import re
 import sys
+import threading
 import types
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
@@ -22,22 +25,40 @@ from torch.nn import Module
 from rltrain.engine.tracing import numbers
 from rltrain.engine.tracing.crossings import refuse_host_read
 from rltrain.engine.tracing.record import Untraceable, is_trusted, is_users, place
-from rltrain.engine.tracing.slots import Slot
+from rltrain.engine.tracing.slots import Slot, new_names
 
 LARGEST_CONTAINER, LARGEST_ARRAY = 2000, 1 << 22  # items and bytes; they are checked at every cycle
 PURE = ("builtins", "math", "operator", "itertools")  # besides the trusted modules
-IMPURE = ("print", "open", "input", "exec")
+IMPURE = ("print", "open", "input", "exec", "eval", "breakpoint", "__import__", "fromfile", "tofile")
+IMPURE_MODULES = ("importlib", "torch.serialization", "numpy.lib._npyio_impl", "numpy.lib.npyio")
+WITH_HOOKS = ("torch.nn.modules.module", "torch.optim.optimizer")  # global ones, for all their objects
 HOST_READS = [f"{kind}.{name}" for kind in ("Tensor", "Parameter") for name in ("numpy", "tolist")]
 RESEEDS = ("manual_seed", "seed", "set_state")
 # PyTorch's modules that compute with the numbers they are given.
 CALCULATORS = ("torch.optim.lr_scheduler", "torch.nn.utils.clip_grad")
+ABOUT_GRADIENTS = {"backward", "grad", "requires_grad", "requires_grad_"}
 REFLECTION = {"getattr", "setattr", "vars", "__dict__"}
 HIDDEN_STATE = (Iterator, np.random.RandomState, np.random.BitGenerator, bytearray)
 CONTAINERS = (dict, list, deque, set)
+WRAPPERS: tuple[type, ...] = (
+    types.MethodType,
+    types.BuiltinFunctionType,
+    types.MethodWrapperType,
+    partial,
+    property,
+)
+WRAPPERS += (staticmethod, classmethod)
+WRAPPED = ("__self__", "__func__", "func", "args", "keywords", "fget", "fset")
+# Types that are written in C, and whose state is either fixed or watched.
+TRANSPARENT = (*CONTAINERS, *WRAPPERS, tuple, frozenset, str, bytes, int, float, complex, range, slice, type)
+TRANSPARENT += (types.FunctionType, types.ModuleType, types.SimpleNamespace, types.EllipsisType, re.Pattern)
+TRANSPARENT += (types.GenericAlias, types.UnionType, types.NotImplementedType, type(threading.RLock()))
+TRANSPARENT_LIBRARIES = ("torch", "numpy", "typing", "operator")
+IMMUTABLE_TYPE = 1 << 8  # a flag of Python's
 ELSEWHERE = "move that to on_cycle or epoch_metrics"
 
 
-class Watch:
+class StateWatch:
     """`stand_in(slot)` gives what the function is to see in a slot."""
 
     def __init__(self, stand_in: Callable[[Slot], Any], recorder: Any) -> None:
@@ -45,10 +66,17 @@ class Watch:
         self.slots: list[Slot] = []
         self.containers: list[tuple[Any, Any, str]] = []  # with a copy and a name; namespaces are dicts too
         self.tensors: list[tuple[Tensor, Tensor]] = []  # with their data
+        self.leaves: list[tuple[Tensor, str]] = []  # whose gradients are not watched yet
+        self.objects: list[Any] = []  # of the user's classes
+        self.shared: list[tuple[Any, set[str]]] = []  # classes and libraries, with the names that they had
+        self.libraries: list[types.ModuleType] = []
+        self.opaque: dict[str, Any] = {}  # by name; refused if the user's code has that name in it
+        self.users_names: set[str] = set()
+        self.known_code: set[types.CodeType] = set()  # whose closures are watched, or made in this call
         self.users_code: list[types.CodeType] = []
         self.names: set[str] = set()
         self.unread: dict[str, list[Slot]] = defaultdict(list)
-        self.seen: dict[int, Any] = {}
+        self.seen: dict[Any, Any] = {}
         self.frames: set[types.FrameType] = set()  # the user's
         self.importing: types.FrameType | None = None
         self.reflects = False  # then any attribute may be read
@@ -89,8 +117,12 @@ class Watch:
             return
         self.seen[id(value)] = value
         if _cannot_follow(value):
-            what = f"uses {name}, a {type(value).__name__} whose changes cannot be followed"
-            raise Untraceable(what, "keep that state in tensors, numbers or self.rng", self.line_of(name))
+            raise self._refusal(name, value)
+        if type(value).__module__.startswith("rltrain.engine."):
+            return
+        if _is_opaque(type(value)):
+            self.opaque[name] = value
+            self._check_opaque()
         if isinstance(value, CONTAINERS):
             self.containers.append((value, dict(value) if isinstance(value, dict) else value.copy(), name))
         if isinstance(value, dict | list | deque | tuple):
@@ -99,32 +131,83 @@ class Watch:
         if isinstance(value, Tensor):
             self.tensors.append((value, value.data))
             self._add_namespace(vars(value))
-            for key in ("requires_grad", "grad") if value.is_leaf and value.is_floating_point() else ():
-                self._watch(Slot(value, key, name, attribute=True))
+            if value.is_leaf and value.is_floating_point():
+                self.leaves.append((value, name))
+                self._use_gradients()
         elif isinstance(value, types.FunctionType):
-            if is_users(value.__globals__.get("__name__")):
-                for cell, variable in zip(value.__closure__ or (), value.__code__.co_freevars, strict=True):
-                    self._watch(Slot(cell, "cell_contents", variable, attribute=True))
-                self.add((value.__defaults__, value.__kwdefaults__), name)
-        elif isinstance(value, types.MethodType | staticmethod | classmethod | partial):
-            parts = ("__self__", "__func__", "func", "args", "keywords")
-            self.add(tuple(getattr(value, part, None) for part in parts), name)
+            self._add_function(value, name)
+        elif isinstance(value, WRAPPERS):
+            parts = (getattr(value, part, None) for part in WRAPPED)
+            self.add(tuple(part for part in parts if not isinstance(part, types.ModuleType)), name)
         elif isinstance(value, types.ModuleType):
-            if is_users(value.__name__):
-                self._add_namespace(vars(value))
+            self._add_module(value)
         elif isinstance(value, type):
             for kind in value.__mro__:
-                for key in list(vars(kind)) if is_users(kind.__module__) else ():
-                    self._when_used(Slot(kind, key, key, attribute=True))
+                if not kind.__flags__ & IMMUTABLE_TYPE:
+                    self._add_shared(kind, is_users(kind.__module__))
         else:
             self._add_object(value)
 
+    def new_attributes(self) -> list[Slot]:
+        """That classes and libraries have gained."""
+        return [
+            Slot(owner, key, key, attribute=True)
+            for owner, before in self.shared
+            for key in new_names(vars(owner), before)
+            if key in self.users_names
+        ]
+
+    def _refusal(self, name: str, value: Any) -> Untraceable:
+        what = f"uses {name}, a {type(value).__name__} whose changes cannot be followed"
+        return Untraceable(what, "keep that state in tensors, numbers or self.rng", self.line_of(name))
+
+    def _check_opaque(self) -> None:
+        for name, value in self.opaque.items():
+            if name in self.users_names:
+                raise self._refusal(name, value)
+
+    def _add_function(self, function: types.FunctionType, name: str) -> None:
+        self.add(getattr(function, "__wrapped__", None), name)
+        if is_users(function.__globals__.get("__name__")):
+            code = function.__code__
+            self.known_code.add(code)
+            for cell, variable in zip(function.__closure__ or (), code.co_freevars, strict=True):
+                self._watch(Slot(cell, "cell_contents", variable, attribute=True))
+            self.add((function.__defaults__, function.__kwdefaults__), name)
+            self._add_namespace(vars(function))
+
+    def _add_module(self, module: types.ModuleType) -> None:
+        if is_users(module.__name__):
+            self._add_namespace(vars(module))
+        else:
+            self.shared.append((module, set(vars(module))))
+            self.libraries.append(module)
+            self._use_library(vars(module), self.users_names)
+
+    def _use_library(self, namespace: dict[str, Any], names: set[str]) -> None:
+        for name in sorted(names & namespace.keys()):
+            if (id(namespace), name) not in self.seen and not name.startswith("__"):
+                slot = self.seen[id(namespace), name] = Slot(namespace, name, name)
+                slot.is_shared = True
+                self._watch(slot)
+
+    def _add_shared(self, kind: type, is_own: bool) -> None:
+        if (id(kind), None) not in self.seen:
+            self.seen[id(kind), None] = kind
+            self.shared.append((kind, set(vars(kind))))
+            for key in [key for key in vars(kind) if is_own or not key.startswith("__")]:
+                slot = Slot(kind, key, key, attribute=True)
+                slot.is_shared = not is_own
+                self._when_used(slot)
+
     def _add_object(self, value: Any) -> None:
         self.add(type(value), "")
+        if is_users(type(value).__module__):
+            self.objects.append(value)
         if isinstance(getattr(value, "__dict__", None), dict):
             self._add_namespace(vars(value))
-        for kind in type(value).__mro__:
-            for key, member in vars(kind).items() if "__slots__" in vars(kind) else ():
+        for kind in [kind for kind in type(value).__mro__ if "__slots__" in vars(kind)]:
+            for key, member in vars(kind).items():
                 if isinstance(member, types.MemberDescriptorType):
                     self._when_used(Slot(value, key, key, attribute=True))
 
@@ -145,14 +228,20 @@ class Watch:
         slot.remember()
         self.slots.append(slot)
         slot.shown = self.stand_in(slot)
-        if slot.shown is slot.before:
-            self.add(slot.before, slot.name)
-        else:
+        if slot.shown is not slot.before:
             slot.write(slot.shown)
+        if slot.is_shared and isinstance(slot.before, types.MethodType | types.BuiltinFunctionType):
+            return  # such as np.random.normal, whose name the code may use for something else
+        if slot.shown is slot.before or isinstance(slot.before, types.ModuleType):
+            self.add(slot.before, slot.name)
 
     def _on_event(self, frame: types.FrameType, event: str, argument: Any) -> None:
         if self.importing:
-            self.importing = None if event == "return" and frame is self.importing else self.importing
+            if event == "return" and frame is self.importing:
+                self.importing, self.recorder.paused = None, False
+                if frame.f_back in self.frames:
+                    with self.recorder.pause():
+                        self._add_imports(frame.f_back)
         elif event == "call" and not self.recorder.paused:
             self._enter(frame)
         elif event == "c_call" and argument.__name__ in RESEEDS and isinstance(argument.__self__, Generator):
@@ -167,10 +256,13 @@ class Watch:
 
     def _enter(self, frame: types.FrameType) -> None:
         code, module = frame.f_code, frame.f_globals.get("__name__", "")
-        if "importlib" in module:
-            self.importing = frame
+        is_called_by_user = frame.f_back in self.frames
+        if is_called_by_user and module in IMPURE_MODULES:
+            raise Untraceable(f"calls {code.co_name}", ELSEWHERE)
+        if "importlib" in module:  # an import happens once, so it is no part of the trace
+            self.importing, self.recorder.paused = frame, True
             return
-        if is_users(module) or (frame.f_back in self.frames and not is_trusted(module)):
+        if is_users(module) or (is_called_by_user and not is_trusted(module)):
             self.frames.add(frame)
         if code is Module.__setattr__.__code__:  # PyTorch's own hooks compute the names that they set
             self._use({frame.f_locals["name"]})
@@ -178,29 +270,61 @@ class Watch:
             return
         self.seen[id(code)] = code
         names = {*code.co_names, *(text for text in code.co_consts if isinstance(text, str))}
+        if is_users(module):
+            names.add(code.co_name)  # an operator calls a method without naming it
         self.names |= names
         with self.recorder.pause():
             if is_users(module):
                 self._enter_users(frame, names)
+            elif frame in self.frames or module in WITH_HOOKS or module.startswith("rltrain."):
+                self._use_library(frame.f_globals, names)
+            if frame in self.frames:
+                self.users_names |= names | set(code.co_freevars)
+                for library in list(self.libraries):
+                    self._use_library(vars(library), names)
+                self._check_opaque()
             if is_users(module) or module in CALCULATORS:
                 self._accept_numbers(frame.f_globals, names)
         self._use(names)
+        if is_users(module) and set(code.co_freevars) - {"__class__"} and code not in self.known_code:
+            raise Untraceable(f"calls {code.co_name}, whose variables cannot be followed", "make it a method")
 
     def _use(self, names: set[str]) -> None:
         self.names |= names
         with self.recorder.pause():
+            self._use_gradients()
             for name in sorted(names & self.unread.keys()):
                 for slot in self.unread.pop(name):
                     self._when_used(slot)
 
+    def _use_gradients(self) -> None:
+        while self.leaves and self.names & ABOUT_GRADIENTS:
+            tensor, name = self.leaves.pop(0)
+            keys = ["requires_grad", "grad"]
+            if tensor.requires_grad:
+                keys += ["_backward_hooks", "_post_accumulate_grad_hooks"]
+            for key in keys:
+                self._watch(Slot(tensor, key, name, attribute=True))
+
     def _enter_users(self, frame: types.FrameType, names: set[str]) -> None:
         self.users_code.append(frame.f_code)
+        self.known_code.update(x for x in frame.f_code.co_consts if isinstance(x, types.CodeType))
         self._add_namespace(frame.f_globals)
+        self._add_imports(frame)
         if names & REFLECTION and not self.reflects:
             self.reflects = True
             for key in list(self.unread):
                 for slot in self.unread.pop(key, ()):
                     self._when_used(slot)
+
+    def _add_imports(self, frame: Any) -> None:
+        """The modules that the function imports itself, absolutely or from its own package."""
+        package = frame.f_globals.get("__package__") or ""
+        parents = ["", *(package.rsplit(".", level)[0] for level in range(package.count(".") + 1))]
+        for name in [x.argval for x in dis.get_instructions(frame.f_code) if x.opname == "IMPORT_NAME"]:
+            for parent in parents:
+                for part in (name, name.partition(".")[0]):
+                    self.add(sys.modules.get(f"{parent}.{part}".strip(".")), name)
 
     def _accept_numbers(self, namespace: dict[str, Any], names: set[str]) -> None:
         if "float" in names and "float" not in namespace:
@@ -211,14 +335,27 @@ class Watch:
 
 
 def _is_attribute(slot: Slot) -> bool:
-    return not slot.is_global and not slot.name.startswith("__")
+    return not (slot.is_global or slot.is_shared or slot.name.startswith("__"))
 
 
 def _cannot_follow(value: Any) -> bool:
     if isinstance(value, np.ndarray):
-        return value.nbytes > LARGEST_ARRAY
+        return value.nbytes > LARGEST_ARRAY or value.dtype.hasobject
     return (
         len(value) > LARGEST_CONTAINER if isinstance(value, CONTAINERS) else isinstance(value, HIDDEN_STATE)
+    )
+
+
+def _is_opaque(kind: type) -> bool:
+    """Whether it is written in C, where its state is out of sight. A method's descriptor has none."""
+    if issubclass(kind, TRANSPARENT) or hasattr(kind, "__objclass__") or kind.__name__ == "_tuplegetter":
+        return False
+    bases = kind.__mro__[:-1]
+    if any(base.__module__.partition(".")[0] in TRANSPARENT_LIBRARIES for base in bases):
+        return False
+    return any(
+        base.__flags__ & IMMUTABLE_TYPE or isinstance(vars(base).get("__new__"), types.BuiltinFunctionType)
+        for base in bases
     )
 
 

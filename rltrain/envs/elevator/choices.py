@@ -5,6 +5,8 @@ Nothing here reads a queue's length or a waiting person: only buttons, the cars'
 
 import numpy as np
 
+from rltrain.base.jit import record
+
 from .car import is_ahead, is_at, is_closed, nearest_floor
 from .layout import UP, call_index, call_place, clear_action
 from .people import is_lit
@@ -14,7 +16,7 @@ from .state import DT, HEAVIEST, MAX_LOAD, NONE, Record, njit
 USELESS, MINE, SHARED, OPEN, TAKEN = range(5)
 DARK = -1.0  # the age of a button that is not lit
 
-PLAN = np.dtype(
+PLAN = record(
     [
         ("call", "i8"),  # the call that the car has taken, or NONE
         ("parking", "i8"),  # the floor that it is sent to wait at, or NONE

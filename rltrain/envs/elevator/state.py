@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from rltrain.base.jit import compiler
+from rltrain.base.jit import compiler, record
 
 from .layout import UP
 
@@ -37,7 +37,7 @@ DOOR_POWER = 350.0  # W
 NONE = -1  # no floor, no car, no call
 QUEUING, ENTERING, RIDING, LEAVING, GONE = range(5)
 
-CAR = np.dtype(
+CAR = record(
     [
         ("height", "f8"),  # m above the lobby
         ("velocity", "f8"),
@@ -58,7 +58,7 @@ CAR = np.dtype(
     ]
 )
 
-PERSON = np.dtype(
+PERSON = record(
     [
         ("arrived", "i8"),  # step
         ("origin", "i8"),
@@ -70,7 +70,7 @@ PERSON = np.dtype(
     ]
 )
 
-TALLY = np.dtype(
+TALLY = record(
     [
         ("step", "i8"),
         ("present", "i8"),  # how many of the people array are in use

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from rltrain.engine.compiler.graph import Node, apply, const, where
+from rltrain.engine.compiler.graph import Node, apply, as_node, const, where
 
 exp, log, log1p, sqrt, tanh, erf = (
     partial(apply, op) for op in ("exp", "log", "log1p", "sqrt", "tanh", "erf")
@@ -27,12 +27,28 @@ def sigmoid(x: Node) -> Node:
 
 
 def clamp(x: Node, min: Any = None, max: Any = None) -> Node:
-    x = x if min is None else where(x < min, min, x)
-    return x if max is None else where(x > max, max, x)
+    """A NaN passes, be it in x or in a bound."""
+    if min is not None:
+        x = where(x < min, min, x) if _is_plain(min) else maximum(x, min)
+    if max is not None:
+        x = where(x > max, max, x) if _is_plain(max) else minimum(x, max)
+    return x
+
+
+def _is_plain(bound: Any) -> bool:
+    return not isinstance(bound, Node) and not math.isnan(bound)
 
 
 def _add(x: Node, y: Any, alpha: Any = 1) -> Node:
-    return x | y if x.dtype == torch.bool else x + y * alpha
+    if x.dtype != torch.bool:
+        return x + _scaled(y, alpha)
+    return x | y if alpha else x
+
+
+def _scaled(x: Any, alpha: Any) -> Any:
+    if not isinstance(x, Node) and alpha != 1:  # Python's product would not overflow where PyTorch's does
+        raise NotImplementedError
+    return x * alpha
 
 
 def _rounded(how: str, x: Node, decimals: int = 0) -> Node:
@@ -41,26 +57,54 @@ def _rounded(how: str, x: Node, decimals: int = 0) -> Node:
     return apply(how, x) if x.dtype.is_floating_point else x
 
 
+def _divided(op: str, x: Any, y: Any) -> Node:
+    """Integers only by a constant on which the CPU cannot trap."""
+    result = apply(op, x, y)
+    if not result.dtype.is_floating_point:
+        divisor = y.arg if isinstance(y, Node) and y.op == "const" else y
+        if isinstance(divisor, Node) or divisor in (0, -1):
+            raise NotImplementedError
+    return result
+
+
+def _rest(x: Any, y: Any) -> tuple[Node, Node]:
+    """What a division towards zero leaves, and whether that differs from rounding down."""
+    rest = _divided("fmod", x, y)
+    return rest, rest.ne(0) & (rest < 0).ne(y < 0)
+
+
 def _remainder(x: Any, y: Any) -> Node:
-    rest = apply("fmod", x, y)
-    return where(rest.ne(0) & (rest < 0).ne(y < 0), rest + y, rest)
+    rest, differs = _rest(x, y)
+    return where(differs, rest + y, rest)
 
 
 def _div(x: Node, y: Any, rounding_mode: str | None = None) -> Node:
-    if rounding_mode == "floor":
-        return _rounded("round", (x - _remainder(x, y)) / y)
-    return _rounded("trunc", x / y) if rounding_mode else x / y
+    quotient = _divided("div", x, y)
+    if rounding_mode != "floor":
+        return _rounded("trunc", quotient) if rounding_mode else quotient
+    rest, differs = _rest(x, y)
+    if not x.dtype.is_floating_point:
+        return quotient - differs.to(x.dtype)
+    whole = (x - rest) / y - differs.to(x.dtype)
+    low = apply("floor", whole)
+    return where(apply("eq", const(0, x.dtype), y), quotient, where(whole - low > 0.5, low + 1, low))
 
 
 def _pow(x: Any, y: Any) -> Node:
-    y = y.arg if isinstance(y, Node) and y.op == "const" and isinstance(x, Node) and x.size >= y.size else y
+    is_float = (x if isinstance(x, Node) else y).dtype.is_floating_point
     if isinstance(y, Node) or y not in (-2, -1, -0.5, 0, 0.5, 1, 2, 3, 4):
-        if not (x if isinstance(x, Node) else y).dtype.is_floating_point:
+        if not is_float:
             raise NotImplementedError
         return apply("pow", x, y)
     if y < 0:
         return 1 / _pow(x, -y)
     return sqrt(x) if y == 0.5 else math.prod([x] * int(y), start=const(1, x.dtype, x.shape))
+
+
+def _xlogy(x: Any, y: Any) -> Node:
+    dtype = (x if isinstance(x, Node) else y).dtype
+    x, y = as_node(x, dtype), as_node(y, dtype)
+    return where(x.eq(0) & y.eq(y), 0.0, x * log(y))
 
 
 def _asinh(x: Node) -> Node:
@@ -70,7 +114,9 @@ def _asinh(x: Node) -> Node:
 def _lerp(start: Node, end: Node, weight: Any) -> Node:
     """Exact at both ends, as PyTorch's is."""
     low, high = start + (end - start) * weight, end - (end - start) * (1 - weight)
-    return where(weight < 0.5, low, high) if isinstance(weight, Node) else low if weight < 0.5 else high
+    if isinstance(weight, Node):
+        return where(absolute(weight) < 0.5, low, high)
+    return low if abs(weight) < 0.5 else high
 
 
 def _gelu_parts(x: Node, approximate: str) -> tuple[Node, Node]:
@@ -115,19 +161,19 @@ def _nan_to_num(x: Node, nan: Any = None, posinf: Any = None, neginf: Any = None
     return where(x.ne(x), nan or 0.0, where(x.eq(-math.inf), limits.min if neginf is None else neginf, x))
 
 
-# Their tensors are first brought to the result's type.
+# Their tensors are first brought to one type, which is the result's unless they work in place.
 ARITHMETIC: dict[str, Any] = {
     **{op: partial(apply, op) for op in ("exp", "expm1", "log", "log1p", "sqrt", "tanh", "erf", "sin")},
-    **{op: partial(apply, op) for op in ("cos", "atan", "lgamma", "fmod", "maximum", "minimum")},
+    **{op: partial(apply, op) for op in ("cos", "atan", "lgamma", "maximum", "minimum")},
     **{op: partial(_rounded, op) for op in ("floor", "ceil", "trunc", "round")},
     **{f"bitwise_{op}": partial(apply, op) for op in ("and", "or", "xor")},
-    **{f"logical_{op}": partial(apply, op) for op in ("and", "or", "xor")},
     **{"add": _add, "div": _div, "remainder": _remainder, "pow": _pow, "lerp": _lerp, "abs": absolute},
     **{"sign": sign, "sgn": sign, "sigmoid": sigmoid, "clamp": clamp, "nan_to_num": _nan_to_num},
-    "sub": lambda x, y, alpha=1: x - y * alpha,
+    "sub": lambda x, y, alpha=1: x - _scaled(y, alpha),
     "rsub": lambda x, y, alpha=1: y - x * alpha,
     "mul": lambda x, y: x & y if x.dtype == torch.bool else x * y,
     "neg": lambda x: -x,
+    "fmod": partial(_divided, "fmod"),
     "floor_divide": partial(_div, rounding_mode="floor"),
     "reciprocal": lambda x: 1 / x,
     "rsqrt": lambda x: 1 / sqrt(x),
@@ -135,12 +181,11 @@ ARITHMETIC: dict[str, Any] = {
     "log10": lambda x: log(x) / math.log(10),
     "atanh": lambda x: 0.5 * (log1p(x) - log1p(-x)),
     "asinh": lambda x: sign(x) * _asinh(absolute(x)),
-    "xlogy": lambda x, y: where(x.eq(0) & y.eq(y), 0.0, x * log(y)),
+    "xlogy": _xlogy,
     "addcmul": lambda x, a, b, value=1: x + a * value * b,
     "addcdiv": lambda x, a, b, value=1: x + a * value / b,
     "clamp_min": clamp,
     "clamp_max": lambda x, max: clamp(x, max=max),
-    "logical_not": lambda x: x.eq(False),
     "bitwise_not": lambda x: x.eq(False) if x.dtype == torch.bool else -1 - x,
     "relu": lambda x: clamp(x, 0),
     "threshold_backward": lambda grad, x, threshold: where(x <= threshold, 0.0, grad),
@@ -172,15 +217,23 @@ ARITHMETIC: dict[str, Any] = {
     ),
 }
 
-OTHERS: dict[str, Any] = {
+COMPARISONS: dict[str, Any] = {
     **{op: partial(apply, op) for op in ("lt", "le", "eq", "ne")},
-    **dict.fromkeys(("clone", "_to_copy"), lambda x: x),
-    "lift_fresh_copy": lambda x: Node("copy", x.dtype, x.shape, [x]) if len(x.shape) > 1 else x,
     "gt": lambda x, y: x > y,
     "ge": lambda x, y: x >= y,
     "isnan": lambda x: x.ne(x),
     "isinf": lambda x: absolute(x).eq(math.inf),
+}
+
+LOGICAL: dict[str, Any] = {
+    **{f"logical_{op}": partial(apply, op) for op in ("and", "or", "xor")},
+    "logical_not": lambda x: x.eq(False),
+}
+
+OTHERS: dict[str, Any] = {
+    **dict.fromkeys(("clone", "_to_copy"), lambda x: x),
+    "lift_fresh_copy": lambda x: Node("copy", x.dtype, x.shape, [x]) if len(x.shape) > 1 else x,
     "where": where,
-    "masked_fill": lambda x, mask, value: where(mask, value, x),
+    "masked_fill": lambda x, mask, value: where(mask, as_node(value, x.dtype), x),
     "copy": lambda x, source, non_blocking=False: source.expand(x.shape),
 }

@@ -11,7 +11,6 @@ from rltrain.engine.compiler.llvm import LANES
 from rltrain.engine.compiler.ops.elementwise import absolute, exp, log, sqrt
 
 IN_RESULTS_TYPE = {"sum", "mean", "cumsum", "linalg_vector_norm"}
-IN_RESULTS_TYPE |= {"any", "all", "_is_all_true", "_is_any_true"}
 LONGEST_SCAN = 256  # a cumulative sum takes this many operations for each element
 
 
@@ -42,25 +41,20 @@ def _norm(x: Node, ord: float = 2, dim: Any = None, keepdim: bool = False) -> No
     return sqrt((x * x).sum(dim)) if ord == 2 else absolute(x).reduce("add" if ord == 1 else "maximum", dim)
 
 
-def _shifted(x: Node, dim: Any) -> tuple[Node, Node]:
+def _logsumexp(x: Node, dim: Any, keepdim: bool = False) -> Node:
     top = x.reduce("maximum", dim)
     top = where(absolute(top).eq(math.inf), 0.0, top)
-    return top, exp(x - top)
-
-
-def _logsumexp(x: Node, dim: Any, keepdim: bool = False) -> Node:
-    top, weights = _shifted(x, dim)
-    return top + log(weights.sum(dim))
+    return top + log(exp(x - top).sum(dim))
 
 
 def _softmax(x: Node, dim: int, half_to_float: bool) -> Node:
-    _, weights = _shifted(x, dim)
+    weights = exp(x - x.reduce("maximum", dim))
     return weights * (1 / weights.sum(dim))
 
 
 def _log_softmax(x: Node, dim: int, half_to_float: bool) -> Node:
-    top, weights = _shifted(x, dim)
-    return x - top - log(weights.sum(dim))
+    shifted = x - x.reduce("maximum", dim)
+    return shifted - log(exp(shifted).sum(dim))
 
 
 def _layer_norm(x: Node, shape: Any, weight: Node | None, bias: Node | None, eps: float) -> tuple[Node, ...]:
@@ -107,11 +101,11 @@ def _in_bfloat16(a: Node, b: Node) -> Node:
 @cache
 def products(bfloat16: bool) -> dict[str, Any]:
     def product(a: Node, b: Node) -> Node:
-        if not a.dtype.is_floating_point:
-            raise NotImplementedError
         return _in_bfloat16(a, b) if bfloat16 else matmul(a, b)
 
     def affine(bias: Node, a: Node, b: Node, beta: float = 1, alpha: float = 1) -> Node:
+        if not alpha:  # PyTorch would not even read a NaN in the factors
+            raise NotImplementedError
         return product(a, b) * alpha + (bias * beta if beta else 0)
 
     return {"mm": product, "bmm": product, "addmm": affine, "baddbmm": affine}
@@ -121,9 +115,13 @@ def _over(how: str, x: Node, dim: Any = None, keepdim: bool = False) -> Node:
     return x.reduce(how, dim)
 
 
+LOGICAL: dict[str, Any] = {
+    **dict.fromkeys(("any", "_is_any_true"), partial(_over, "maximum")),
+    **dict.fromkeys(("all", "_is_all_true"), partial(_over, "minimum")),
+}
+
 RULES: dict[str, Any] = {
-    **dict.fromkeys(("amax", "any", "_is_any_true"), partial(_over, "maximum")),
-    **dict.fromkeys(("amin", "all", "_is_all_true"), partial(_over, "minimum")),
+    **{"amax": partial(_over, "maximum"), "amin": partial(_over, "minimum")},
     **{"max": partial(_extreme, "maximum"), "min": partial(_extreme, "minimum")},
     **{"argmax": partial(position, "maximum"), "argmin": partial(position, "minimum")},
     **{"var": _variance, "linalg_vector_norm": _norm, "logsumexp": _logsumexp, "cumsum": _cumsum},

@@ -45,12 +45,16 @@ def _adam(
     if weight_decay or any(value is not None and value is not False for value in options.values()):
         return NotImplemented
     for param, grad, mean, square, step in zip(params, grads, means, squares, steps, strict=True):
-        rate = (lr / (1 - beta1 ** step.double())).float()
-        unbias = (1 - beta2 ** step.double()).rsqrt().float()
+        rate = (lr / (1 - beta1 ** step.double())).to(param.dtype)
+        unbias = (1 - beta2 ** step.double()).rsqrt().to(param.dtype)
         mean.lerp_(grad, 1 - beta1)
         square.mul_(beta2).addcmul_(grad, grad, value=1 - beta2)
         param.sub_(rate * mean / (square.sqrt() * unbias + eps))
     return None
+
+
+def _embedding(table: Tensor, index: Tensor, *_: Any) -> Tensor:
+    return table.index_select(0, index.flatten()).view(*index.shape, *table.shape[1:])
 
 
 def _slice_backward(grad: Tensor, shape: list[int], *where: int) -> Tensor:
@@ -75,7 +79,7 @@ REWRITES: dict[str, Any] = {
     "select_backward": _slice_backward,
     "repeat": _repeat,
     "unsafe_split": aten.split,
-    "embedding": lambda table, index, *_: aten.index(table, [index]),
+    "embedding": _embedding,
 }
 # PyTorch's own rewrites of these need only operations that have rules.
 _WITH_BACKWARD = ("mish", "hardswish", "hardsigmoid", "glu", "_prelu_kernel", "native_batch_norm")
