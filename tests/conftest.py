@@ -8,9 +8,7 @@ import pytest
 import torch
 
 from rltrain.cli import main
-from tests import quick_hydra
 
-quick_hydra.install()
 torch.set_num_threads(1)  # on a busy machine, more threads make tiny updates a hundred times slower
 # A background job or nohup ignores these, and so would the runs that the tests send them to.
 signal.signal(signal.SIGINT, signal.default_int_handler)

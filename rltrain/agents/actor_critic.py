@@ -33,7 +33,7 @@ class Critics(nn.ModuleList):
 
 class ActorCritic(Agent):
     config_class: type[ActorCriticConfig] = ActorCriticConfig
-    actions = ("continuous",)
+    actions: tuple[str, ...] = ("continuous",)
 
     def __init__(
         self, spec: Spec, config: ActorCriticConfig, rng: np.random.Generator, actor_outputs: int

@@ -5,13 +5,13 @@ from torch import nn
 
 from rltrain.agents.base import Agent
 from rltrain.base.errors import ConfigError
-from rltrain.base.spec import ACTION_KINDS, Array, Metrics, Spec
+from rltrain.base.spec import Array, Metrics, Spec
+from rltrain.config.abilities import ABILITIES
 from rltrain.config.schema import Config
 from rltrain.networks.policy import Policy, random_actions
 
 
 class Baseline(Agent):
-    features: tuple[str, ...] = ("vector", "teams", "turns")
     learns = False
 
     @classmethod
@@ -39,7 +39,7 @@ class RandomPolicy(Policy):
 class Random(Baseline):
     """Uniform over the allowed actions. Its config has evaluation draw them from each episode's seed."""
 
-    actions = ACTION_KINDS
+    actions, features = ABILITIES["random"]
 
     def policy(self) -> Policy:
         policy = RandomPolicy(self.spec, self.normalizer, nn.Identity())
@@ -57,8 +57,7 @@ class RulePolicy(Policy):
 class Rule(Baseline):
     """The elevator's bidding dispatcher."""
 
-    actions = ("discrete",)
-    features = ("teams", "turns")
+    actions, features = ABILITIES["rule"]
 
     @classmethod
     def check(cls, spec: Spec, config: Config) -> None:

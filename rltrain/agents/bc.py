@@ -8,7 +8,8 @@ from torch import Tensor
 
 from rltrain.agents.base import Agent
 from rltrain.base.errors import ConfigError
-from rltrain.base.spec import ACTION_KINDS, Batch, Metrics, Spec
+from rltrain.base.spec import Batch, Metrics, Spec
+from rltrain.config.abilities import ABILITIES
 from rltrain.config.fields import Amount, Resumable
 from rltrain.config.schema import AgentConfig, Config
 from rltrain.networks import heads, make_network
@@ -25,8 +26,7 @@ class BCConfig(AgentConfig):
 class BC(Agent):
     config: BCConfig
     config_class = BCConfig
-    actions = ACTION_KINDS
-    features = ("vector", "demos")
+    actions, features = ABILITIES["bc"]
     only_imitates = True
 
     def __init__(self, spec: Spec, config: BCConfig, rng: np.random.Generator) -> None:

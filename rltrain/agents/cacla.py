@@ -13,6 +13,7 @@ from rltrain.base.errors import ConfigError
 from rltrain.base.loading import locate
 from rltrain.base.spec import Batch, Metrics, Spec
 from rltrain.buffers import Replay, exploratory
+from rltrain.config.abilities import ABILITIES
 from rltrain.config.checks import is_shipped
 from rltrain.config.fields import Amount, Count, Resumable, Shaping, Size, at_most
 from rltrain.config.options import options_where
@@ -43,8 +44,7 @@ class CACLA(Agent):
 
     config: CACLAConfig
     config_class = CACLAConfig
-    features = ("vector", "teams", "turns")
-    actions = ("continuous",)
+    actions, features = ABILITIES["cacla"]
     value_range = 10.0
 
     def __init__(self, spec: Spec, config: CACLAConfig, rng: np.random.Generator) -> None:

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from rltrain.agents.actor_critic import ActorCritic, ActorCriticConfig
 from rltrain.base.spec import Array, Batch, Metrics, Spec
+from rltrain.config.abilities import ABILITIES
 from rltrain.config.fields import Amount, Resumable
 from rltrain.networks.flat import frozen_copy, soft_update
 from rltrain.networks.policy import Policy
@@ -19,6 +20,7 @@ class DDPGConfig(ActorCriticConfig):
 
 class DDPG(ActorCritic):
     config: DDPGConfig
+    actions, features = ABILITIES["ddpg"]
     config_class = DDPGConfig
 
     def __init__(self, spec: Spec, config: DDPGConfig, rng: np.random.Generator) -> None:

@@ -14,6 +14,7 @@ from rltrain.agents.base import Agent
 from rltrain.base.errors import ConfigError
 from rltrain.base.spec import Array, Batch, Metrics, Progress, Spec
 from rltrain.buffers import Buffer
+from rltrain.config.abilities import ABILITIES
 from rltrain.config.fields import Amount, Fraction, Resumable, Shaping, Size
 from rltrain.config.schema import AgentConfig, Config
 from rltrain.networks import heads, make_network
@@ -37,7 +38,7 @@ class DQNConfig(AgentConfig):
 class DQN(Agent):
     config: DQNConfig
     config_class = DQNConfig
-    actions = ("discrete", "many-part")
+    actions, features = ABILITIES["dqn"]
 
     def __init__(self, spec: Spec, config: DQNConfig, rng: np.random.Generator) -> None:
         super().__init__(spec, config, rng)

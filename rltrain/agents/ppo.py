@@ -10,8 +10,9 @@ from torch.distributions import Normal
 
 from rltrain.agents.base import TINY, Agent
 from rltrain.agents.returns import ReturnScale, gae
-from rltrain.base.spec import ACTION_KINDS, Array, Column, Metrics, Rows, Spec, Step
+from rltrain.base.spec import Array, Column, Metrics, Rows, Spec, Step
 from rltrain.buffers import Rollout
+from rltrain.config.abilities import ABILITIES
 from rltrain.config.fields import Amount, Fraction, Number, Positive, Resumable, at_most
 from rltrain.networks import heads, make_network
 from rltrain.networks.adam import Adam
@@ -50,8 +51,7 @@ class History(NamedTuple, Generic[Column]):
 class PPO(Agent):
     config: PPOConfig
     config_class = PPOConfig
-    actions = ACTION_KINDS
-    features = ("vector", "teams", "memory")
+    actions, features = ABILITIES["ppo"]
     on_policy = True
 
     def __init__(self, spec: Spec, config: PPOConfig, rng: np.random.Generator) -> None:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from rltrain.agents.actor_critic import ActorCritic, ActorCriticConfig
 from rltrain.base.spec import Array, Batch, Metrics, Spec
+from rltrain.config.abilities import ABILITIES
 from rltrain.config.fields import Amount, Number, Positive, Resumable
 from rltrain.networks.adam import Adam
 from rltrain.networks.distributions import squashed_gaussian
@@ -23,6 +24,7 @@ class SACConfig(ActorCriticConfig):
 
 class SAC(ActorCritic):
     config: SACConfig
+    actions, features = ABILITIES["sac"]
     config_class = SACConfig
 
     def __init__(self, spec: Spec, config: SACConfig, rng: np.random.Generator) -> None:

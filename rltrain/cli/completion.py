@@ -16,7 +16,7 @@ from rltrain.cli import COMMANDS, HELP, Parser
 from rltrain.config import compose
 from rltrain.config.arguments import parse
 from rltrain.config.keys import GROUPS, flatten_keys
-from rltrain.config.yaml_files import read_yaml
+from rltrain.runs.folder import RunFolder
 
 SHELLS = ("bash", "zsh", "fish")
 RUN_KEYS = {"resume": ("",), "eval": ("env.", "eval."), "play": ("env.", "eval.")}  # how they may begin
@@ -53,7 +53,7 @@ def candidates(words: list[str], typed: str) -> list[str]:
         elif command in (None, "check"):
             found = [*COMMANDS] * (not words) + _settings(words, typed)
         elif command in RUN_KEYS and (runs := [w for w in words[1:] if Path(w, "config.yaml").is_file()]):
-            keys = _assignments(read_yaml(Path(runs[0], "config.yaml")), typed)
+            keys = _assignments(RunFolder(runs[0]).read_config(), typed)
             found = [key for key in keys if key.startswith(RUN_KEYS[command])]
         else:
             found = _files(typed)
@@ -86,11 +86,10 @@ def _settings(words: list[str], typed: str) -> list[str]:
     is_check = words[:1] == ["check"]
     arguments = parse(["agent=auto"] * is_check + chosen + flags)
     groups = [f"{group}=" for group in (*GROUPS, *["search", "hydra.run.dir"] * (not is_check))]
-    return groups + _assignments(compose.compose(arguments), typed)
+    return groups + _assignments(OmegaConf.to_container(compose.compose(arguments)), typed)
 
 
-def _assignments(config: Any, typed: str) -> list[str]:
-    tree: Any = OmegaConf.to_container(config)
+def _assignments(tree: Any, typed: str) -> list[str]:
     values = flatten_keys({key: value for key, value in tree.items() if key not in ("hydra", "tuned")})
     key, equals, _ = typed.partition("=")
     if equals:

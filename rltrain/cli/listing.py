@@ -6,7 +6,7 @@ from rich.table import Table
 
 from rltrain.base.spec import ACTION_KINDS
 from rltrain.cli import Parser
-from rltrain.config.abilities import FEATURES, abilities
+from rltrain.config.abilities import ABILITIES, FEATURES
 from rltrain.config.arguments import CONF, own_folder
 from rltrain.runs.console import make_console
 
@@ -44,11 +44,11 @@ def main(argv: list[str]) -> None:
             agents = [
                 agent for preset, (agent, env) in tuned.items() if env == name and preset in options["preset"]
             ]
+            about = _about(file)
+            if agents and group == "env":
+                about += f" Tuned for {', '.join(agents)}."
             if name not in tuned:
-                table.add_row(
-                    name,
-                    _about(file) + (f" Tuned for {', '.join(agents)}." if agents and group == "env" else ""),
-                )
+                table.add_row(name, about)
         console.print(table, "", sep="\n", soft_wrap=False)
         if group == "agent":
             console.print(_what_each_takes(), "", sep="\n", soft_wrap=False)
@@ -60,15 +60,15 @@ def main(argv: list[str]) -> None:
 
 
 def _what_each_takes() -> Table:
-    agents = abilities()
     legend = "; ".join(f"{name}: {meaning}" for name, meaning in FEATURES.items())
     table = Table(box=None, pad_edge=False, header_style="bold cyan", caption_justify="left")
     table.caption = f"The first four are kinds of actions; {legend}."
     table.add_column("takes", style="bold", no_wrap=True)
-    for agent in agents:
+    for agent in ABILITIES:
         table.add_column(agent, justify="center")
     for name in (*ACTION_KINDS, *FEATURES):
-        table.add_row(name, *("yes" if name in taken else "-" for taken in agents.values()))
+        cells = ["yes" if name in actions + features else "-" for actions, features in ABILITIES.values()]
+        table.add_row(name, *cells)
     return table
 
 

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
-from hydra._internal.utils import get_args_parser
-
 from rltrain.base.errors import ConfigError, nearest
 from rltrain.config.env import FACTORY_ID
 from rltrain.config.keys import GROUPS, as_typed, parse_override, quoted
@@ -21,7 +19,7 @@ CONF = next(folder for folder in (PACKAGE / "conf", PACKAGE.parent / "conf") if 
 @dataclass
 class Arguments:
     overrides: list[str]
-    flags: argparse.Namespace  # Hydra's own
+    flags: argparse.Namespace
 
     @property
     def primary_dir(self) -> Path:
@@ -36,6 +34,10 @@ class Arguments:
         """Whether the agent, buffer or noise may hold values that no shipped file gives it."""
         changes = re.compile(r"[+~]*(preset|tuned|(agent|buffer|noise)(\.|=\{))")
         return bool(self.config_flags()) or any(map(changes.match, self.overrides))
+
+    @property
+    def config_name(self) -> str:
+        return self.flags.config_name or "config"
 
     def options(self, group: str) -> list[str]:
         folders = filter(None, (self.primary_dir, self.user_dir))
@@ -61,17 +63,35 @@ class Arguments:
         return Arguments([override for each in expanded for override in each], self.flags)
 
 
-def parse(argv: Sequence[str], factory: Callable[..., Any] | None = None) -> Arguments:
-    def refuse(message: str) -> NoReturn:
+class TrainingParser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
         hint = "Settings have no dashes, as in seed=1. " if message.startswith("unrecognized") else ""
         raise ConfigError(f"{message[0].upper()}{message[1:]}. {hint}See `rltrain --help`.")
 
+
+def make_parser() -> TrainingParser:
+    """The flags of a Hydra app, and --trust."""
+    parser = TrainingParser(prog="rltrain", add_help=False)
+    add = parser.add_argument
+    add("overrides", nargs="*", help="key=value settings")
+    add("--multirun", "-m", action="store_true", help="sweep over the values that the settings list")
+    add("--config-dir", "-cd", help="a folder of your own config files, beside the shipped ones")
+    add("--config-path", "-cp", help="a folder of config files in place of the shipped ones")
+    add("--config-name", "-cn", help="the file to start from (default: config)")
+    add("--cfg", "-c", choices=("job", "hydra", "all"), help="print the config instead of training")
+    add("--package", "-p", help="with --cfg, print only this section")
+    add("--resolve", action="store_true", help="with --cfg, fill in each ${...}")
+    topics = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
+    add("--info", "-i", nargs="?", const="all", choices=topics, help="show how Hydra composes the config")
+    add("--hydra-help", action="store_true", help="print this text")
+    add("--trust", action="store_true", help="let a run folder from elsewhere import the code that it names")
+    return parser
+
+
+def parse(argv: Sequence[str], factory: Callable[..., Any] | None = None) -> Arguments:
     if isinstance(argv, str):
         raise ConfigError(f"Give the arguments as a list, as in {argv.split()}.")
-    parser = get_args_parser()
-    parser.add_argument("--trust", action="store_true")
-    parser.error = refuse  # type: ignore[method-assign]
-    flags = parser.parse_intermixed_args([str(argument) for argument in argv])
+    flags = make_parser().parse_intermixed_args([str(argument) for argument in argv])
     flags.multirun |= "hydra.mode=MULTIRUN" in flags.overrides
     overrides = _without_params(flags.overrides, flags.multirun)
     arguments = Arguments([as_typed(override, flags.multirun) for override in overrides], flags)

@@ -16,7 +16,7 @@ from rltrain.config.compose import prefer_command
 from rltrain.config.keys import KWARGS, as_typed, flatten_keys, parse_override, unknown_key
 from rltrain.config.paths import targets_of, texts_in, with_absolute_paths, without_folders
 from rltrain.config.schema import Config
-from rltrain.config.sources import Origin, after_a_move, check_found
+from rltrain.config.sources import Origin, after_a_move, check_env_file, check_found
 
 # Keys that shape no stored state. An agent, a buffer or a noise marks its own.
 RESUMABLE = (
@@ -65,6 +65,7 @@ def apply(data: dict[str, Any], overrides: Sequence[str], origin: Origin | None 
     prefer_command(config, overrides)
     if origin and "env.id" not in given:
         check_found(config, origin)
+        check_env_file(config)
     return config
 
 

@@ -1,31 +1,23 @@
-"""Composing a config with Hydra, without its global state and with its errors in plain words."""
+"""Composing a config with Hydra, with its errors in plain words."""
 
+import pickle
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache
+from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import hydra
 import yaml
-from hydra import version
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.core_plugins.file_config_source import FileConfigSource
-from hydra._internal.sources_registry import SourcesRegistry
-from hydra._internal.utils import create_config_search_path
-from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.utils import setup_globals
 from hydra.errors import HydraException, MissingConfigException
-from hydra.plugins.config_source import ConfigResult
-from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from rltrain.base import secrets
 from rltrain.base.errors import ConfigError, suggest
-from rltrain.config import sweeps
-from rltrain.config.arguments import CONF, Arguments, check_not_a_file
+from rltrain.config.arguments import CONF, Arguments, check_not_a_file, parse
 from rltrain.config.checks import validate
 from rltrain.config.keys import GROUPS, LIST_KEYS, flatten_keys, parse_override, unknown_key
 from rltrain.config.limits import check_interpolations
@@ -33,78 +25,53 @@ from rltrain.config.options import agents_default, check_tuned, targets
 from rltrain.config.paths import with_absolute_paths
 from rltrain.config.references import with_references
 from rltrain.config.schema import Config
-from rltrain.config.yaml_files import check_spaces, read_yaml
+from rltrain.config.session import hydra_session
 
-SECTIONS = (*GROUPS, "train", "eval", "checkpoint", "tuned")
 MEANT = {"gpu": "cuda", "None": "none"}  # no near spelling would find these
+CHOICE = re.compile(rf"({'|'.join(GROUPS)})=\w+")
+# One that sets a key to a value, which cannot refer to Hydra's record of the command line.
+SETTING = re.compile(r"(\+\+)?(seed|demos|init_from|callbacks|hydra\.run\.dir|(?!hydra)\w+\.[\w.]+)=[^$]*")
 HYDRAS_RUN_DIR = "outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}"
 
 
-class UsersFiles(FileConfigSource):
-    """Reads the `# @package` header behind a byte-order mark or a comment too, and skips empty sections."""
-
-    def load_config(self, config_path: str) -> ConfigResult:
-        file = Path(self.path, self._normalize_file_name(config_path))
-        if not file.is_file():
-            return super().load_config(config_path)
-        if file.is_relative_to(CONF):
-            header = self._get_header_dict(file.read_text("utf-8"))
-            return ConfigResult(self.provider, self.full_path(), OmegaConf.create(_shipped(file)), header)
-        check_spaces(file)
-        result = ConfigResult(self.provider, self.full_path(), read_yaml(file), {})
-        text = re.sub(r"(?m)^\s*(#(?!\s*@).*|---\s*)$", "", file.read_text("utf-8-sig"))
-        result.header = self._get_header_dict(text)
-        content = OmegaConf.to_container(result.config)
-        group = file.parent.name
-        if not isinstance(content, dict):
-            if group in GROUPS:
-                raise ConfigError(f"{file} must hold keys and values, not a list.")
-            return result
-        has_sections = any(isinstance(content.get(section), dict) for section in SECTIONS)
-        if group in GROUPS and result.header["package"] is None and (has_sections or group == "preset"):
-            raise ConfigError(f"{file} needs `# @package _global_` as its first line.")
-        for section in SECTIONS:
-            if content.get(section, {}) is None:  # all its keys are commented out, and null would replace it
-                del result.config[section]
-        return result
-
-
-@cache
-def _shipped(file: Path) -> Any:
-    """Parsed once, since a sweep composes a config for each job."""
-    return OmegaConf.to_container(OmegaConf.load(file))
-
-
-def loader(arguments: Arguments) -> ConfigLoaderImpl:
-    version.setbase("1.3")
-    setup_globals()
-    secrets.register_resolver()
-    search_path = create_config_search_path(str(arguments.primary_dir))
-    if arguments.user_dir:
-        search_path.prepend(
-            "command-line", f"file://{arguments.user_dir}", anchor=SearchPathQuery(provider="schema")
-        )
-    sweeps.register()
-    SourcesRegistry.instance().types["file"] = UsersFiles
-    return ConfigLoaderImpl(search_path)
-
-
-def compose(arguments: Arguments, mode: RunMode = RunMode.RUN) -> DictConfig:
+def compose(arguments: Arguments) -> DictConfig:
     """The composed config, with its `hydra` section."""
-    name = arguments.flags.config_name or "config"
     for override in map(parse_override, arguments.overrides):
         key = override.key_or_group
-        if override.is_sweep_override() and mode == RunMode.RUN:
+        if override.is_sweep_override():
             hint = ", or put a list in [brackets]" if key in LIST_KEYS else ""
             raise ConfigError(f"{override.input_line} gives several values. Add -m to sweep over them{hint}.")
-        chooses = key in GROUPS and not (override.is_sweep_override() or override.is_delete())
+        chooses = key in GROUPS and not override.is_delete()
         if chooses and not isinstance(value := override.value(), dict):  # a mapping sets the section's keys
             check_option(key, str(value), arguments)
     with _in_plain_words(arguments):
-        composed = loader(arguments).load_configuration(name, arguments.overrides, mode, from_shell=False)
+        composed = _composed(arguments, arguments.overrides)
     for group in GROUPS:
         _check_not_hidden(group, composed.hydra.runtime.choices.get(group), arguments)
     return composed
+
+
+def _composed(arguments: Arguments, overrides: list[str]) -> DictConfig:
+    """Most of Hydra's time goes to merging files, which the jobs of a sweep mostly have in common."""
+    choices = [override for override in overrides if CHOICE.fullmatch(override)]
+    settings = [parse_override(override) for override in overrides if SETTING.fullmatch(override)]
+    if not arguments.config_flags() and len(choices) + len(settings) == len(overrides):
+        composed = pickle.loads(_shipped_choices(tuple(choices)))
+        with suppress(OmegaConfBaseException):  # Hydra will name the mistake
+            for each in settings:
+                OmegaConf.update(composed, each.key_or_group, each.value(), force_add=each.is_force_add())
+            return composed
+    return _by_hydra(arguments, overrides)
+
+
+@lru_cache(256)
+def _shipped_choices(choices: tuple[str, ...]) -> bytes:
+    return pickle.dumps(_by_hydra(parse([]), list(choices)))
+
+
+def _by_hydra(arguments: Arguments, overrides: list[str]) -> DictConfig:
+    with hydra_session(arguments):
+        return hydra.compose(arguments.config_name, overrides, return_hydra_config=True)
 
 
 def to_config(composed: DictConfig, arguments: Arguments, load_parts: bool = True) -> Config:
@@ -240,6 +207,5 @@ def _keys(arguments: Arguments) -> list[str]:
     """Every key of the config that the chosen groups make."""
     groups = (*GROUPS, "hydra/launcher", "hydra/sweeper")
     choices = [override for override in arguments.overrides if override.partition("=")[0] in groups]
-    name = arguments.flags.config_name or "config"
-    data: Any = OmegaConf.to_container(loader(arguments).load_configuration(name, choices, RunMode.MULTIRUN))
+    data: Any = OmegaConf.to_container(_composed(arguments, choices))
     return [key for key in (*flatten_keys(data), *GROUPS) if not key.startswith("tuned")]

@@ -1,31 +1,42 @@
 """What config sections are made of: numbers with their ranges, and the two kinds of section."""
 
-import math
-import sys
 from contextlib import suppress
 from fnmatch import fnmatch
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    TypeAdapter,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    field_validator,
+)
 
 from rltrain.base import secrets
 
 
-def number(allowed: str, low: float = -math.inf, high: float = math.inf, whole: bool = False) -> Any:
-    def check(value: Any) -> Any:
-        if isinstance(value, str):  # quoted, or from ${oc.env:...}
-            with suppress(ValueError):
-                value = float(value)
-        numeric = (
-            isinstance(value, int | float)
-            and not isinstance(value, bool)
-            and abs(value) <= sys.float_info.max
-        )
-        if not numeric or not low <= value <= high or (whole and value != int(value)):
-            raise ValueError(f"must be {allowed}")
-        return int(value) if whole else value
+def must_be(allowed: str) -> WrapValidator:
+    """Words the refusal of the pydantic constraints that stand before it."""
 
-    return BeforeValidator(check)
+    def check(value: Any, parse: ValidatorFunctionWrapHandler) -> Any:
+        with suppress(ValueError):
+            if isinstance(value, str) and not value.isdigit():  # such as 1e6, from ${oc.env:...}
+                value = float(value)
+            if not isinstance(value, bool):  # which pydantic would take for 0 or 1
+                return parse(value)
+        raise ValueError(f"must be {allowed}")
+
+    return WrapValidator(check)
+
+
+def number(allowed: str, low: int, high: int, whole: bool) -> Any:
+    parse = TypeAdapter(Annotated[int, Field(ge=low, le=high)]).validate_python
+    return BeforeValidator(lambda value: must_be(allowed).func(value, parse))  # type: ignore[call-arg,arg-type]
 
 
 def at_most(limit: float) -> Any:
@@ -39,12 +50,14 @@ def at_most(limit: float) -> Any:
     return AfterValidator(check)
 
 
-Count = Annotated[int, number("a whole number, 0 or more", 0, whole=True)]
-Size = Annotated[int, number("a whole number, 1 or more", 1, whole=True)]
-Number = Annotated[float, number("a number")]
-Amount = Annotated[float, number("a number, 0 or more", 0)]
-Positive = Annotated[float, number("a number above 0", math.ulp(0))]
-Fraction = Annotated[float, number("a number from 0 to 1", 0, 1)]
+LARGEST_WHOLE = 2**128  # a seed may be this long
+
+Count = Annotated[int, Field(ge=0, le=LARGEST_WHOLE), must_be("a whole number, 0 or more")]
+Size = Annotated[int, Field(ge=1, le=LARGEST_WHOLE), must_be("a whole number, 1 or more")]
+Number = Annotated[FiniteFloat, must_be("a number")]
+Amount = Annotated[FiniteFloat, Field(ge=0), must_be("a number, 0 or more")]
+Positive = Annotated[FiniteFloat, Field(gt=0), must_be("a number above 0")]
+Fraction = Annotated[FiniteFloat, Field(ge=0, le=1), must_be("a number from 0 to 1")]
 
 T = TypeVar("T")
 Resumable = Annotated[T, "resumable"]  # may change when a run is resumed

@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from rltrain.base.errors import ConfigError, suggest
 from rltrain.base.loading import locate
 from rltrain.config.arguments import CONF
+from rltrain.config.yaml_files import read_yaml
 
 
 def options_where(group: str, suits: Callable[[Any], bool]) -> str:
@@ -27,14 +26,14 @@ def targets(group: str) -> dict[str, str]:
 def agents_default(name: str, key: str, otherwise: Any = None) -> Any:
     """What a shipped agent's file, or one that it builds on, sets a key to."""
     file, (section, leaf) = CONF / "agent" / f"{name}.yaml", key.split(".")
-    content = yaml.safe_load(file.read_text("utf-8")) if file.is_file() else {}
+    content = read_yaml(file) if file.is_file() else {}
     if leaf in content.get(section, {}):
         return content[section][leaf]
     return agents_default(content["defaults"][0], key, otherwise) if "defaults" in content else otherwise
 
 
 def _target(file: Path) -> str:
-    content = yaml.safe_load(file.read_text("utf-8"))
+    content = read_yaml(file)
     own = content.get(file.parent.name, content).get("_target_")
     return own or _target(file.with_stem(content["defaults"][0]))
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from rltrain.base.errors import ConfigError
 from rltrain.base.loading import is_file_target
 from rltrain.config.schema import Config
 
@@ -14,6 +15,8 @@ Change = Callable[[Path], Path]
 
 def with_absolute_paths(config: Config) -> Config:
     """So that the run resumes from any directory. The env makes its own `path_kwargs` absolute."""
+    for env_id in filter(None, (config.env.id, config.eval.env.id)):
+        _check_is_code(env_id)
     config.init_from = config.init_from and str(absolute(Path(config.init_from)))
     if config.demos and not is_file_target(config.demos):
         # What is no path is a dataset's id, or a module's function.
@@ -21,6 +24,19 @@ def with_absolute_paths(config: Config) -> Config:
         config.demos = str(absolute(Path(config.demos))) if is_path else config.demos
     config.env.folder = config.env.folder or "."
     return mapped(config, absolute, lambda path: path)
+
+
+def _check_is_code(env_id: str) -> None:
+    """Gymnasium would call a path a malformed id."""
+    if is_file_target(env_id):
+        return
+    own = "and name it as in env=./file.py:MyEnv."
+    if env_id.lower().endswith(".fmu"):
+        raise ConfigError(
+            f"{env_id} is an FMU, and FMUs are not supported yet. Wrap it in a Gymnasium env, {own}"
+        )
+    if env_id.startswith((".", "~")) or Path(env_id).is_absolute():
+        raise ConfigError(f"{env_id} names no class in a Python file. Write a Gymnasium env, {own}")
 
 
 def without_folders(config: Config) -> Config:

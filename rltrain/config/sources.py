@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from rltrain.base.errors import ConfigError
 from rltrain.base.imports import own_modules
+from rltrain.base.loading import is_file_target
 from rltrain.config.paths import absolute, code_files, mapped, roots_of, targets_of, texts_in
 from rltrain.config.schema import Config
 
@@ -79,6 +80,15 @@ def check_found(config: Config, origin: Origin) -> None:
                 f"in the working folder. Say where the project is now with env.folder=DIR, or name the env "
                 f"with env.id=./{file.name}:Name."
             )
+
+
+def check_env_file(config: Config) -> None:
+    file, _, name = config.env.id.rpartition(":")
+    if is_file_target(config.env.id) and not Path(file).is_file():
+        raise ConfigError(
+            f"There is no file {file}, which holds this run's env. Put it back, "
+            f"or say where it is now with env.id=./PATH/{Path(file).name}:{name}."
+        )
 
 
 def _place_of(root: Path, origin: Origin, named: list[Path]) -> Path:

@@ -4,7 +4,6 @@ They have the names and keys of Hydra's plugins, so that config files written fo
 """
 
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
@@ -98,7 +97,6 @@ SAMPLERS = {
 }
 
 
-@cache
 def register() -> None:
     """Call it after Hydra has looked for plugins, so that these replace any of the same name."""
     store = ConfigStore.instance().store

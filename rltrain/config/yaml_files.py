@@ -1,45 +1,60 @@
-"""Reading a user's YAML: within limits, and without YAML 1.1's surprises."""
+"""Reading YAML: within limits, and without YAML 1.1's surprises."""
 
 import io
+import itertools
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import yaml
-from omegaconf import DictConfig, ListConfig, OmegaConf
 
 from rltrain.base.errors import ConfigError
-from rltrain.base.notices import notify
 from rltrain.config.limits import MOST_BYTES, MOST_LEVELS, MOST_VALUES
 
-UNTYPED = {
-    "kwargs",
-    "wrappers",
-    "network",
-    "callbacks",
-}  # no schema says what the values under these keys should be
+TAG, UNCLEAR = "tag:yaml.org,2002:", "!unclear"
+UNTYPED = {"kwargs", "wrappers", "network", "callbacks"}  # no schema says what their values should be
+
+FLOAT = re.compile(r"[-+]?(\.\d+|(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+)")  # text to YAML 1.1
+PADDED = re.compile(r"[-+]?0\d+")  # octal
+CLOCK = re.compile(r"[-+]?\d[\d_]*(:\d+)+(\.\d*)?")  # base 60
+SWITCH = re.compile(r"[Yy]es|YES|[Nn]o|NO|[Oo]n|ON|[Oo]ff|OFF")
 
 
-def read_yaml(file: Path, leeway: int = 1) -> DictConfig | ListConfig:
-    """`leeway` multiplies the limits."""
-    text, pieces, done = _text(file, leeway), [], 0
-    for event, keys in _plain_values(yaml.parse(_named(text, file), yaml.SafeLoader), file, leeway):
-        assert event.start_mark and event.end_mark
-        meant = _as_meant(event.value, keys, f"{file}, line {event.start_mark.line + 1}")
-        if meant != event.value:
-            pieces += [text[done : event.end_mark.index - len(event.value)], meant]
-            done = event.end_mark.index
-    return OmegaConf.load(_named("".join(pieces) + text[done:], file))
+class ConfigLoader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    def resolve(self, kind: type, value: str, implicit: Any) -> str:
+        if kind is yaml.ScalarNode and implicit[0]:  # it has no quotes and no tag
+            if value == "None" or any(pattern.fullmatch(value) for pattern in (PADDED, CLOCK, SWITCH)):
+                return UNCLEAR
+            if FLOAT.fullmatch(value):
+                return f"{TAG}float"
+        tag = super().resolve(kind, value, implicit)
+        return f"{TAG}str" if tag == f"{TAG}timestamp" else tag
 
 
-def skim_yaml(file: Path, leeway: int = 1) -> Any:
-    """Within the same limits and far quicker, for a file that is only shown: nothing in it is mended."""
-    text, loader = _text(file, leeway), getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-    for _ in _plain_values(yaml.parse(text, loader), file, leeway):
-        pass
-    return yaml.load(text, loader)
+def read_yaml(file: Path, leeway: int = 1, is_stored: bool = False) -> Any:
+    """Plain data. `leeway` multiplies the limits. In a file that rltrain stored, None is text."""
+    text = _text(file, leeway)
+    _check_nesting(text, file, leeway * MOST_LEVELS)
+    loader = ConfigLoader(_named(text, file))
+    if (root := loader.get_single_node()) is None:
+        return {}
+    for count, (node, keys) in enumerate(_nodes(root, []), 1):
+        if count > leeway * MOST_VALUES:
+            raise ConfigError(
+                f"{file} holds more than the limit of {leeway * MOST_VALUES:,} keys and values, "
+                "with its aliases expanded."
+            )
+        if len(keys) > leeway * MOST_LEVELS:
+            raise ConfigError(f"{file} is nested deeper than the limit of {leeway * MOST_LEVELS} levels.")
+        where = f"{file}, line {node.start_mark.line + 1}"
+        if isinstance(node, yaml.MappingNode):
+            _check_keys(node, file)
+        elif node.tag == UNCLEAR and node.value == "None" and is_stored:
+            node.tag = f"{TAG}str"
+        elif node.tag == UNCLEAR:
+            _settle(node, keys, where)
+    return loader.construct_document(root)
 
 
 def _text(file: Path, leeway: int) -> str:
@@ -53,83 +68,77 @@ def _text(file: Path, leeway: int) -> str:
 
 def check_spaces(file: Path) -> None:
     """A no-break space looks like a space, but becomes part of the key beside it."""
-    with file.open(encoding="utf-8-sig", errors="replace") as stream:
-        lines = stream.read(MOST_BYTES).split("\n")
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(_text(file, 1).split("\n"), 1):
         if re.match(r" *(\xa0\s*[\w-]+:|[\w-]+:\xa0)", line):
             raise ConfigError(
                 f"{file}, line {number} has a no-break space, as pasted text may. Type a plain one."
             )
 
 
-def _as_meant(value: str, keys: list[str], where: str) -> str:
-    """The spelling that YAML 1.1 reads as a person would read `value`."""
-    untyped = not UNTYPED.isdisjoint(keys)
-    if padded := re.fullmatch(r"([-+]?)0+(\d+)", value):  # octal
-        if untyped and int(padded[2]) > 7:
-            notify(f"{where}: {value} is read as the number {int(value)}. Put quotes around text.")
-        return padded[1] + padded[2]
-    if re.fullmatch(r"[-+]?\d[\d_]*(:\d+)+(\.\d*)?", value):  # base 60, which only suits a duration
-        return value if keys and keys[-1].endswith(("seconds", "timeout_min")) else f"'{value}'"
-    if re.fullmatch(r"[-+]?\.\d+([eE][-+]?\d+)?", value):  # text, if it has a sign or an exponent
-        return value.replace(".", "0.")
-    if untyped and (value == "None" or re.fullmatch(r"[Yy]es|YES|[Nn]o|NO|[Oo]n|ON|[Oo]ff|OFF", value)):
-        read, other = (
-            ("text", "null") if value == "None" else (str(yaml.safe_load(value)).lower(), f"'{value}'")
-        )
-        notify(f"{where}: {value} is read as {read}. Write {other} if you meant that.")
-    return value
-
-
-@dataclass
-class Open:
-    """A list or mapping that is being read. Its size and depth count each alias as a copy."""
-
-    anchor: str | None
-    is_mapping: bool
-    values_before: int
-    depth: int = 1
-    children: int = 0
-    key: str = ""
-
-
-def _plain_values(
-    events: Iterable[yaml.Event], file: Path, leeway: int
-) -> Iterator[tuple[yaml.ScalarEvent, list[str]]]:
-    """Each unquoted value, with the keys above it. Stops at a limit before anything is built."""
-    stack, values = [Open(None, False, 0)], 0
-    anchors: dict[str | None, tuple[int, int]] = {}
-    for event in events:
-        parent = stack[-1]
-        if isinstance(event, yaml.CollectionStartEvent):
-            stack.append(Open(event.anchor, isinstance(event, yaml.MappingStartEvent), values))
-            size, depth = 1, 0
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchors[parent.anchor] = values - parent.values_before, parent.depth
-            size, depth = 0, stack.pop().depth
-        elif isinstance(event, yaml.AliasEvent):
-            if any(each.anchor == event.anchor for each in stack):
+def _check_nesting(text: str, file: Path, levels: int) -> None:
+    """Before anything is built, since building recurses."""
+    anchors: list[str | None] = []
+    too_deep = ConfigError(f"{file} is nested deeper than the limit of {levels} levels.")
+    try:
+        for event in yaml.parse(_named(text, file), ConfigLoader):
+            if isinstance(event, yaml.CollectionStartEvent):
+                anchors.append(event.anchor)
+            elif isinstance(event, yaml.CollectionEndEvent):
+                anchors.pop()
+            elif isinstance(event, yaml.AliasEvent) and event.anchor in anchors:
                 raise ConfigError(f"{file}: *{event.anchor} stands inside what it names.")
-            size, depth = anchors.get(event.anchor, (1, 0))
-        elif isinstance(event, yaml.ScalarEvent):
-            size, depth = 1, 0
-            if parent.is_mapping and parent.children % 2 == 0:
-                parent.key = event.value
-            elif event.style is None and event.tag is None:
-                yield event, [each.key for each in stack]
-        else:
-            continue
-        values += size
-        if values > leeway * MOST_VALUES:
-            raise ConfigError(
-                f"{file} holds more than the limit of {leeway * MOST_VALUES:,} keys and values, "
-                "with its aliases expanded."
-            )
-        if len(stack) - 1 + depth > leeway * MOST_LEVELS:
-            raise ConfigError(f"{file} is nested deeper than the limit of {leeway * MOST_LEVELS} levels.")
-        if not isinstance(event, yaml.CollectionStartEvent):
-            stack[-1].children += 1
-            stack[-1].depth = max(stack[-1].depth, depth + 1)
+            if len(anchors) > levels:
+                raise too_deep
+    except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):  # its scanner reads ahead
+            raise too_deep from None
+        raise
+
+
+def _nodes(node: yaml.Node, keys: list[str]) -> Iterator[tuple[yaml.Node, list[str]]]:
+    """Each with the keys above it. An alias counts as a copy."""
+    yield node, keys
+    if isinstance(node, yaml.MappingNode):
+        for key, value in node.value:
+            yield from itertools.chain(_nodes(key, [*keys, ""]), _nodes(value, [*keys, str(key.value)]))
+    elif isinstance(node, yaml.SequenceNode):
+        for item in node.value:
+            yield from _nodes(item, [*keys, ""])
+
+
+def _check_keys(mapping: yaml.MappingNode, file: Path) -> None:
+    seen = set()
+    for key, _ in mapping.value:
+        where = f"{file}, line {key.start_mark.line + 1}"
+        if not isinstance(key, yaml.ScalarNode):
+            raise ConfigError(f"{where}: a key must be a name. Put quotes around text with brackets.")
+        if key.value in seen and key.value != "<<":
+            raise ConfigError(f"{where}: found duplicate key {key.value}.")
+        seen.add(key.value)
+        if key.tag == UNCLEAR and not PADDED.fullmatch(key.value):  # a name, such as `on`
+            key.tag = f"{TAG}str"
+
+
+def _settle(node: yaml.Node, keys: list[str], where: str) -> None:
+    """Read it as a person would. Where a person could mean either, name both readings and stop."""
+    text = node.value
+    if CLOCK.fullmatch(text):
+        is_duration = bool(keys) and keys[-1].endswith(("seconds", "timeout_min"))
+        number = "float" if "." in text else "int"
+        node.tag = TAG + (number if is_duration else "str")
+        return
+    if text == "None":
+        kind, other = "str", "null"
+    elif PADDED.fullmatch(text):
+        kind, other = "int", str(int(text))
+        node.value = other
+    else:
+        kind, other = "bool", str(text.lower() in ("yes", "on")).lower()
+    if not UNTYPED.isdisjoint(keys):
+        raise ConfigError(
+            f"{where}: {text} can be read in two ways. Write {other}, or '{text}' for the text."
+        )
+    node.tag = TAG + kind
 
 
 def _named(text: str, file: Path) -> io.StringIO:

@@ -4,13 +4,14 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
+from pydantic import Field, FiniteFloat
 from torch import nn
 
 from rltrain.base.errors import ConfigError
 from rltrain.base.notices import notify
 from rltrain.base.spec import Array, Metrics, Progress, Spec
 from rltrain.buffers import Buffer
-from rltrain.config.fields import Amount, Fraction, Positive, Resumable, Size, at_most, number
+from rltrain.config.fields import Amount, Fraction, Positive, Resumable, Size, at_most, must_be
 from rltrain.config.schema import Config, NoiseConfig
 from rltrain.networks.policy import Policy
 from rltrain.noise.base import Extras, Noise
@@ -20,7 +21,7 @@ LARGEST_SIGMA = 1e3  # a delta that cannot be reached would take sigma to infini
 
 class ParameterNoiseConfig(NoiseConfig):
     sigma: Positive  # only the start, so a resume would ignore a new one
-    sigma_factor: Resumable[Annotated[float, number("a number, 1 or more", 1)]]
+    sigma_factor: Resumable[Annotated[FiniteFloat, Field(ge=1), must_be("a number, 1 or more")]]
     delta: Resumable[Amount]
     delta_decay: Resumable[Fraction]
     delta_min: Resumable[Amount]

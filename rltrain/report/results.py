@@ -20,7 +20,7 @@ from rltrain.base.spec import Metrics
 from rltrain.config.checks import validate
 from rltrain.config.keys import flatten_keys
 from rltrain.config.upgrade import upgrade_config
-from rltrain.config.yaml_files import skim_yaml
+from rltrain.config.yaml_files import read_yaml
 from rltrain.runs.console import shown
 from rltrain.runs.diagnosis.findings import diagnose
 from rltrain.runs.folder import LEEWAY, RunFolder
@@ -39,7 +39,7 @@ class Result:
     def read(cls, path: Path) -> "Result":
         folder = RunFolder(path)
         try:
-            config, summary = skim_yaml(folder.config_file, LEEWAY), folder.read_summary()
+            config, summary = read_yaml(folder.config_file, LEEWAY, is_stored=True), folder.read_summary()
         except (OSError, ValueError, yaml.YAMLError) as error:
             if isinstance(error, ConfigError):  # it names a limit
                 notify(str(error))

@@ -107,7 +107,7 @@ class RunFolder:
 
     def read_config(self) -> dict[str, Any]:
         try:
-            data: Any = OmegaConf.to_container(read_yaml(self.config_file, LEEWAY))
+            data = read_yaml(self.config_file, LEEWAY, is_stored=True)
         except (OSError, yaml.YAMLError) as error:
             raise ConfigError(f"Cannot read {self.config_file}: {error}") from None
         if not isinstance(data, dict):

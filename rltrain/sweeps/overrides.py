@@ -12,9 +12,9 @@ from hydra.core.override_parser.types import Glob, RangeSweep
 
 from rltrain.base.errors import ConfigError
 from rltrain.base.secrets import KEPT
-from rltrain.config import compose
 from rltrain.config.arguments import Arguments
 from rltrain.config.keys import parse_override
+from rltrain.config.session import hydra_session
 
 MOST_JOBS = 10_000  # each is composed, checked and written down before the first starts
 LONGEST_NAME = 160  # bytes; file systems allow 255
@@ -64,9 +64,11 @@ def checked(override: str, arguments: Arguments) -> str:
     if is_hydra_setting(override) and is_swept(override):
         raise ConfigError(f"{override}: Hydra's own settings take one value for a whole sweep.")
     if isinstance(parse_override(override).value(), Glob):
-        parsed = OverridesParser.create(compose.loader(arguments)).parse_overrides([override])[0]
-        # A glob also finds the file that a group's options build on.
-        if names := [name for name in parsed.sweep_string_iterator() if name != "base"]:
+        with hydra_session(arguments) as session:
+            parsed = OverridesParser.create(session.config_loader()).parse_overrides([override])[0]
+            # A glob also finds the file that a group's options build on.
+            names = [name for name in parsed.sweep_string_iterator() if name != "base"]
+        if names:
             return f"{parsed.get_key_element()}={','.join(names)}"
     elif _count(override):
         return override

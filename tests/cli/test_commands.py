@@ -14,7 +14,7 @@ import pytest
 import rltrain
 from rltrain.base.loading import locate
 from rltrain.base.spec import ACTION_KINDS
-from rltrain.config.abilities import FEATURES, abilities
+from rltrain.config.abilities import ABILITIES, FEATURES
 from rltrain.config.arguments import parse
 from rltrain.config.options import targets
 from tests.support import TINY, summary_of, words
@@ -70,7 +70,7 @@ def test_list_shows_every_choice_and_the_users_own(command, workdir):
 
 def test_list_shows_what_each_agents_class_takes(command):
     classes = {name: locate(target) for name, target in targets("agent").items()}
-    assert abilities() == {name: found.actions + found.features for name, found in classes.items()}
+    assert {name: (found.actions, found.features) for name, found in classes.items()} == ABILITIES
     rows = [line.split() for line in command("list")[1].splitlines()]
     heading, *rows = rows[rows.index(["takes", *classes]) :][: 1 + len(ACTION_KINDS) + len(FEATURES)]
     taken = {agent: [row[0] for row in rows if row[heading.index(agent)] == "yes"] for agent in classes}

@@ -35,23 +35,26 @@ def test_numbers_mean_what_they_say(read):
 
 
 @pytest.mark.parametrize(
-    ("written", "value", "notice"),
+    ("written", "value"),
     [
-        ("17:30", "17:30", None),
-        (
-            "[1:30.5, -.5, .5e3, 007, '010', 0.010, 2026-01-02]",
-            ["1:30.5", -0.5, 500, 7, "010", 0.01, "2026-01-02"],
-            None,
-        ),
-        ("-010", -10, "line 2: -010 is read as the number -10"),
-        ("NO", False, "line 2: NO is read as false. Write 'NO'"),
-        ("None", "None", "line 2: None is read as text. Write null"),
+        ("17:30", "17:30"),
+        ("[1:30.5, -.5, .5e3, 1e3, 0, 0.010]", ["1:30.5", -0.5, 500, 1000, 0, 0.01]),
+        ("['010', 'NO', !!str 007, 2026-01-02]", ["010", "NO", "007", "2026-01-02"]),
+        ("{on: true, NO: null}", {"on": True, "NO": None}),
     ],
 )
-def test_an_envs_arguments(written, value, notice, read):
+def test_an_envs_arguments(written, value, read):
     config, notices = read(f"env: {{kwargs: {{x: {written} }}}}")
-    assert config.env.kwargs["x"] == value
-    assert [notice in each for each in notices] == ([True] if notice else [])
+    assert (config.env.kwargs["x"], notices) == (value, [])
+
+
+@pytest.mark.parametrize(
+    ("written", "other"), [("NO", "false"), ("on", "true"), ("02134", "2134"), ("007", "7"), ("None", "null")]
+)
+@pytest.mark.parametrize("place", ["env: {kwargs: {x: [%s]}}", "callbacks: [{_target_: a.B, x: %s}]"])
+def test_an_argument_that_can_be_read_in_two_ways(written, other, place, read):
+    with pytest.raises(ConfigError, match=f"line 2: {written} can .* Write {other}, or '{written}'"):
+        read(place % written)
 
 
 def test_aliases_and_references_still_work(read):
@@ -60,7 +63,9 @@ def test_aliases_and_references_still_work(read):
 
 
 def test_a_runs_own_config_comes_back_as_it_was_written(read, workdir):
-    config, _ = read("env: {kwargs: {x: ['010', '09', '17:30', '-.5', 'NO', 1e-7, \"a\\n\\_b\"]}}")
+    config, _ = read(
+        "env: {kwargs: {x: ['010', '09', '17:30', '-.5', 'NO', 'None', '1e3', 1e-7, \"a\\n\\_b\"]}}"
+    )
     folder = RunFolder(workdir)
     folder.write_config(config)
     assert folder.read_config() == config.plain()
@@ -80,6 +85,7 @@ def doubling(line):
         (doubling(lambda n: f"&a{n + 1} [[*a{n}]]"), "limit of 32 levels"),
         (doubling(lambda n: f"${{.a{n}}}${{env.kwargs.a{n}}}"), "limit of 50,000 values"),
         ("x: " + "[" * 5000, "limit of 32 levels"),
+        ("seed: 1\nseed: 2", "line 3: found duplicate key seed"),
         ("x: &x [1, *x]", "*x stands inside what it names"),
         ("env: {kwargs: {a: ['${..b}'], b: ['${..a}']}}", "refers to itself"),
         ("train:\n\xa0\xa0epochs: 3", "line 3 has a no-break space"),
@@ -91,6 +97,7 @@ def doubling(line):
         "deep aliases",
         "references",
         "deep",
+        "twice",
         "circle",
         "circle of references",
         "pasted",
@@ -115,6 +122,8 @@ def test_defaults_that_lead_back_to_their_file(workdir):
         (f"agent.hidden=[{'1,' * 100}1]", "more entries than the limit of 100"),
         ("agent.batch_size=1e10", "beyond the limit of 10,000,000"),
         ("agent.n_step=1e9", "beyond the limit of 100,000"),
+        ("seed=true", "must be a whole number"),
+        ("agent.gamma=true", "must be a number"),
         ("agent.critics=1e9", "beyond the limit of 1,000"),
         ("agent.actor_lr=1e300", "beyond the limit of 1e+18"),
         ("agent=auto agent.curvature=1000", "beyond the limit of 20"),
@@ -128,7 +137,7 @@ def test_defaults_that_lead_back_to_their_file(workdir):
         ("train.rollout_steps=1e12", "beyond the limit of 10,000,000"),
         (f"seed={'9' * 400}", "must be a whole number"),
         (f"env.kwargs.x={'[' * 999}{']' * 999}", "limit of 32 levels"),
-        ("agent.learning_rate=1", "Did you mean agent.actor_lr or agent.critic_lr?"),
+        ("agent=ddpg agent.learning_rate=1", "Did you mean agent.actor_lr or agent.critic_lr?"),
         ("agent=dqn +agent.learning_rate=1", "Did you mean agent.lr?"),
         ("agent=sac ent_coef=1", "Did you mean agent.temperature?"),
         ("+agent.learning_starts=1", "Did you mean train.warmup_steps?"),
