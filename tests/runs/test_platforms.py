@@ -7,6 +7,7 @@ import runpy
 import signal
 import socket
 import subprocess
+import threading
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -46,6 +47,16 @@ def test_without_flock_a_live_job_keeps_its_lock(workdir, no_flock, monkeypatch)
     folder = RunFolder(workdir)
     with folder.locked(), pytest.raises(ConfigError, match="Another process"), folder.locked():
         pass
+
+
+def test_without_flock_a_job_that_has_lost_its_lock_ends(workdir, no_flock, monkeypatch, capsys):
+    ended = threading.Event()
+    monkeypatch.setattr(locks, "LEASE_SECONDS", 0.03)
+    monkeypatch.setattr(locks, "os", SimpleNamespace(_exit=lambda code: ended.set()))
+    with RunFolder(workdir).locked():
+        (workdir / ".lock.lease").unlink()  # as a job that takes over does
+        assert ended.wait(60)
+    assert "has lost its lock" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
