@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rltrain.agents.attributes import AttributeLoader, AttributeSaver
 from rltrain.agents.returns import RewardScale
 from rltrain.agents.updater import MAKE_UPDATER, Updater
 from rltrain.base.errors import ConfigError
@@ -28,8 +29,7 @@ TINY = 1e-18  # keeps a division from zero; float32 cannot hold the square of mu
 class Agent(Stateful):
     """A subclass gives `policy` and `update`.
 
-    Checkpoints keep every public attribute that is a module, an optimiser, a tensor, an array, a generator
-    or a number.
+    Checkpoints keep its public attributes, but for functions, files and the like.
     """
 
     config_class: type[AgentConfig] = AgentConfig
@@ -206,7 +206,18 @@ class Agent(Stateful):
             if not name.startswith("_") and (hasattr(value, "state_dict") or isinstance(value, kinds))
         ]
 
+    def state_dict(self) -> State:
+        state = super().state_dict()
+        if self.config.network or not type(self).__module__.startswith("rltrain."):
+            state["_own"] = AttributeSaver(self).state()
+        return state
+
     def load_state_dict(self, state: State) -> None:
+        state = dict(state)
+        own = state.pop("_own", None)
+        if own:
+            for name in own["others"].keys() & self.saved:  # such as a number that has become None
+                delattr(self, name)
         # An attribute that an update creates is in the checkpoint, but not yet in a new agent.
         vars(self).update({name: state[name] for name in state.keys() - set(self.saved)})
         if lacking := [name for name in self.saved if name not in state]:
@@ -216,6 +227,8 @@ class Agent(Stateful):
                 "be saved can have a name that begins with an underscore."
             )
         super().load_state_dict(state)
+        if own:
+            AttributeLoader(self).load(own)
 
 
 def _check_on_policy(spec: Spec, config: Config) -> None:

@@ -16,22 +16,22 @@ class Stateful:
     saved: Sequence[str] = ()
 
     def state_dict(self) -> State:
-        return {name: _capture(getattr(self, name)) for name in self.saved}
+        return {name: capture(getattr(self, name)) for name in self.saved}
 
     def load_state_dict(self, state: State) -> None:
         for name in self.saved:
-            setattr(self, name, _restore(getattr(self, name), state[name]))
+            setattr(self, name, restore(getattr(self, name), state[name]))
 
 
-def _capture(value: Any) -> Any:
+def capture(value: Any) -> Any:
     if isinstance(value, np.random.Generator):
         return value.bit_generator.state
     if isinstance(value, list):
-        return [_capture(item) for item in value]
+        return [capture(item) for item in value]
     return value.state_dict() if hasattr(value, "state_dict") else value
 
 
-def _restore(current: Any, stored: Any) -> Any:
+def restore(current: Any, stored: Any) -> Any:
     """In place wherever possible, since the fused engine holds views of the same memory."""
     if isinstance(current, np.random.Generator):
         current.bit_generator.state = stored
@@ -42,7 +42,7 @@ def _restore(current: Any, stored: Any) -> Any:
     elif isinstance(current, np.ndarray) and _alike(current, stored):
         current[...] = stored
     elif isinstance(current, list) and len(current) == len(stored):
-        return [_restore(*pair) for pair in zip(current, stored, strict=True)]
+        return [restore(*pair) for pair in zip(current, stored, strict=True)]
     else:
         return stored
     return current

@@ -63,6 +63,8 @@ class Hindsight(Replay):
             (config.env.action_repeat > 1, "env.action_repeat=1, since compute_reward is for one step"),
             (config.train.overlap, "train.overlap=false, since it calls the env as it learns"),
             (getattr(config.buffer, "pack_images", False), "buffer.pack_images=false"),
+            (cls.draw is not Replay.draw, "a subclass to override sample, since it never calls draw"),
+            (cls.batch is not Replay.batch, "a subclass to override sample, since it never calls batch"),
         ):
             if is_wrong:
                 raise ConfigError(f"buffer={config.buffer.name} needs {fix}.")

@@ -1,13 +1,18 @@
 """An agent's attributes come back from a checkpoint, whatever kind of number they became."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 
+from rltrain.base import redaction
 from rltrain.base.errors import ConfigError
 from rltrain.base.spec import Spec
 from rltrain.runs import archive
+from tests.engine.agents import Plain, rig_of
 from tests.rigs import agent_of
+from tests.runs.test_exact_resume import check_exact
 
 
 def restored(first, later, path):
@@ -39,3 +44,77 @@ def test_an_attribute_that_changed_its_kind(first, later, tmp_path):
 def test_an_attribute_that_became_what_no_checkpoint_keeps(tmp_path):
     with pytest.raises(ConfigError, match="does not hold the agent's extra"):
         restored(7, object(), tmp_path / "state.pt")
+
+
+HOARDER = """
+import collections, dataclasses, threading
+import numpy as np, torch
+from rltrain.agents import DQN
+
+Pair = collections.namedtuple("Pair", "size mean")
+
+@dataclasses.dataclass
+class Average:
+    value: float = 0.0
+
+class Cooling(torch.nn.Linear):
+    heat = 1.0
+
+class Hoarder(DQN):
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.heads = [Cooling(1, 1) for _ in range(2)]
+        self.learned = [*self.network.parameters(), *(x for head in self.heads for x in head.parameters())]
+        self.sgd = torch.optim.SGD(self.learned, 0.01)
+        self.recent, self.tables = collections.deque(maxlen=3), collections.defaultdict(list)
+        self.average, self.records, self.mode, self.limit = Average(), [], "early", 5
+        self.sums, self.lock = [torch.zeros(())] * 2, threading.Lock()
+
+    def on_cycle(self, buffer, progress):
+        super().on_cycle(buffer, progress)
+        self.recent.append(Pair(len(buffer), np.float32(self.average.value)))
+        self.tables[len(buffer) % 3, "sizes"].append(len(buffer))
+        self.records.append(Average(self.average.value))
+        self.heads[0].heat *= 0.9
+        self.sums = [self.sums[0] + 1, self.sums[1] + 2]
+        if progress.env_steps == 16:
+            self.mode, self.limit = "late", None
+
+    def update(self, batch):
+        values = self.network(self.normalizer(batch.obs))[:, :1]
+        error = batch.reward - sum(head(values)[:, 0] * head.heat for head in self.heads)
+        error.square().mean().backward()
+        self.average.value += 0.1 * (error.mean().item() - self.average.value)
+        if self.updates % 7 == 0:
+            self.sgd.step()
+            self.sgd.zero_grad()
+        return {}, error.detach()
+
+    def epoch_metrics(self):
+        sizes = sum(pair.size for pair in self.recent) + sum(map(len, self.tables.values()))
+        first = self.records[0].value + float(self.sums[0] - self.sums[1])
+        return {"own/sum": sizes + first + len(self.records) + len(self.mode) + (self.limit or 0)}
+"""
+
+
+@pytest.mark.parametrize("engine", ["torch", "fused"])
+def test_gradients_containers_and_plain_objects_resume_exactly(engine, workdir):
+    Path("hoarder.py").write_text(HOARDER)
+    check_exact(f"agent=dqn env=cartpole agent._target_=./hoarder.py:Hoarder device.engine={engine}")
+
+
+def restored_own(first, later):
+    old, new = (rig_of(Plain, "torch").agent for _ in range(2))
+    old.extra, new.extra = later, first
+    new.load_state_dict(old.state_dict())
+    return new.extra
+
+
+def test_an_attribute_that_cannot_be_made_again_is_named():
+    with pytest.raises(ConfigError, match=r"extra\.0 cannot be made again"):
+        restored_own([], [torch.nn.Linear(1, 1)])
+
+
+def test_a_secret_in_an_attribute_is_not_stored():
+    redaction.watch("a-planted-token")
+    assert restored_own({"token": "new"}, {"token": "a-planted-token"}) == {"token": "new"}

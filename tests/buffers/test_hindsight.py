@@ -344,3 +344,22 @@ def test_info_that_is_not_kept_is_named():
 
     with pytest.raises(RunError, match=r"KeyError\('forces'\).*plain numbers"):
         train("agent=td3 buffer=her", env=Arrays)
+
+
+class Sampling(hindsight.Hindsight):
+    def sample(self, batch_size):
+        raise RunError("sample was called")
+
+
+class Drawing(hindsight.Hindsight):
+    def draw(self, batch_size):
+        return super().draw(batch_size)
+
+
+@pytest.mark.parametrize(
+    ("name", "error", "text"),
+    [("Sampling", RunError, "was called"), ("Drawing", ConfigError, "never calls draw")],
+)
+def test_a_subclass_is_never_passed_by(name, error, text):
+    with pytest.raises(error, match=text):
+        train(f"agent=td3 buffer=her buffer._target_={__name__}:{name} env={__name__}:Line")
