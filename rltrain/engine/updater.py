@@ -10,6 +10,7 @@ from rltrain.agents import Agent
 from rltrain.agents.updater import Total, Updater
 from rltrain.base.spec import Array, Rows
 from rltrain.buffers import Buffer, PrioritizedReplay, Replay
+from rltrain.buffers.demonstrations import WithDemonstrations
 from rltrain.engine.backends import Backends
 from rltrain.engine.cycle import ReplayCycle
 from rltrain.engine.fallback import Fallback
@@ -35,7 +36,8 @@ class GuardSchedule:
         self.checked: set[TracedFunction] = set()
 
     def begin_cycle(self, buffer: Any) -> None:
-        self.has_own_buffer = is_users(type(buffer).__module__)
+        parts = (buffer.own, buffer.demos) if isinstance(buffer, WithDemonstrations) else (buffer,)
+        self.has_own_buffer = any(is_users(type(part).__module__) for part in parts)
         self.checked.clear()
 
     def check(self, function: TracedFunction) -> None:
