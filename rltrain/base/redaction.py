@@ -44,14 +44,20 @@ def is_secret_name(name: str) -> bool:
 def redacted(text: str) -> str:
     """A message without the secrets that this process knows of, and without any URI's password."""
     for secret in sorted(_in_use, key=len, reverse=True):
-        if len(secret) >= 2 * SHORTEST:
-            text = text.replace(secret, "***")
-        elif secret in text:
-            text = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", "***", text)
+        if secret in text:
+            edges = ("", "") if len(secret) >= 2 * SHORTEST else (r"(?<![^\W_])", r"(?![^\W_])")
+            text = re.sub(re.escape(secret).join(edges), _starred, text)
     for start, end in secret_spans(text, after=("?", "&", ";", "--")):
         if not REFERENCE.search(text[start:end]):
             text = f"{text[:start]}***{text[end:]}"
     return text
+
+
+def _starred(match: re.Match[str]) -> str:
+    """A path that exists stays whole, since the commands that we print must work."""
+    before, after = match.string[: match.start()], match.string[match.start() :]
+    word = re.split(r"[\s'\"`]", before)[-1] + re.split(r"[\s'\"`]", after)[0]
+    return match[0] if os.path.exists(word.rstrip(".,:)")) else "***"  # noqa: PTH110 (never raises)
 
 
 class RedactedStream:
@@ -93,7 +99,7 @@ def masked(text: str) -> str:
 
 
 def watch(secret: str) -> None:
-    """Redact it from now on. A path stays readable, since the commands that we print may hold it."""
-    if len(secret) >= SHORTEST and not os.path.exists(secret):  # noqa: PTH110 (never raises)
+    """Redact it from now on."""
+    if len(secret) >= SHORTEST:
         _in_use.update((secret, repr(secret)[1:-1], quote(secret, safe=""), quote_plus(secret)))
         _in_use.update(secret[start:end] for start, end in secret_spans(secret) if end - start >= SHORTEST)

@@ -18,6 +18,7 @@ from rltrain.base.errors import ConfigError
 from rltrain.base.redaction import REFERENCE, SHORTEST, is_secret_name, masked, secret_spans, watch
 
 VARIABLE = re.compile(r"\$\{\s*oc\.env\s*:\s*(?P<name>\w+)\s*(?:,\s*(?P<default>[^{}]*?)\s*\})?")
+PLAIN_WORD = re.compile(r"[a-z]{,12}|.{,5}")  # such as a mode, which our own messages may use too
 KEPT = re.compile(r"\$\{rltrain\.secret:(\w+)\}")
 
 _names: dict[str, str] = {}  # of the secrets that this process has kept
@@ -47,7 +48,7 @@ def resolved(value: Any, key: str = "") -> Any:
         return [resolved(item, key) for item in value]
     if not isinstance(value, str):
         return value
-    _watch_references(value)
+    _watch_references(value, any(map(is_secret_name, key.split("."))))
     try:
         if REFERENCE.fullmatch(value):
             return _look_up(value)
@@ -81,7 +82,7 @@ def _hidden_text(text: str, is_secret: bool) -> str:
         safe = default if default == "null" else hidden(default, is_secret or is_secret_name(match["name"]))
         return match[0] if safe == default else f"${{oc.env:{match['name']},'{safe}'}}"
 
-    _watch_references(text)
+    _watch_references(text, is_secret)
     text = VARIABLE.sub(hide_default, text)
     if not is_secret:
         spans = secret_spans(text)
@@ -99,9 +100,11 @@ def _hidden_text(text: str, is_secret: bool) -> str:
     return text
 
 
-def _watch_references(text: str) -> None:
+def _watch_references(text: str, is_secret: bool) -> None:
     for match in VARIABLE.finditer(text):
-        watch(os.environ.get(match["name"], ""))
+        value = os.environ.get(match["name"], "")
+        if is_secret or is_secret_name(match["name"]) or not PLAIN_WORD.fullmatch(value):
+            watch(value)
     for name in KEPT.findall(text):
         with suppress(ConfigError):
             watch(str(_kept(name)))

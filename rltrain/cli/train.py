@@ -18,8 +18,7 @@ def main(argv: list[str]) -> int | None:
     arguments = parse(argv)
     flags = arguments.flags
     if flags.cfg or flags.info or flags.hydra_help:
-        with redirect_stdout(RedactedStream(sys.stdout)):  # Hydra prints the files as they are
-            _inform(admit_config(arguments))
+        _inform(admit_config(arguments))
     elif flags.multirun:
         from rltrain.cli import sweep
 
@@ -36,13 +35,13 @@ def _inform(arguments: Arguments) -> None:
 
         arguments = first_job(arguments)
     flags, composed = arguments.flags, compose.compose(arguments)
-    secrets.hidden(OmegaConf.to_container(composed))  # makes them known to the redaction
     if flags.cfg == "job" and not flags.package:
         # Checking a part's own keys imports torch, and shipped values need no check.
         config = compose.to_config(composed, arguments, load_parts=arguments.may_change_parts)
         print(OmegaConf.to_yaml(config.plain()), end="")
         return
-    with hydra_session(arguments) as session:
+    secrets.hidden(OmegaConf.to_container(composed))  # makes them known, since Hydra prints files as they are
+    with hydra_session(arguments) as session, redirect_stdout(RedactedStream(sys.stdout)):
         app, name, overrides = session.hydra, arguments.config_name, arguments.overrides
         assert app
         if flags.cfg:
