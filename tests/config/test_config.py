@@ -61,7 +61,7 @@ def test_a_count_in_scientific_notation():
         ("resume .", "is not a run folder"),
         ("list --config-dir nowhere", "there is no folder nowhere"),
         ("--seed 3", "Unrecognized arguments: --seed. Settings have no dashes"),
-        ("lr=1", "Did you mean agent.actor_lr or agent.critic_lr?"),
+        ("agent=ddpg lr=1", "Did you mean agent.actor_lr or agent.critic_lr?"),
         ("zzz=1", "Unknown key zzz. `rltrain --cfg job` prints every key."),
         ("noise=null", "Did you mean none?"),
         ("agent=1", "Unknown agent 1."),

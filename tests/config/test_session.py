@@ -48,7 +48,8 @@ def test_a_callers_own_hydra_app_is_left_alone(workdir, monkeypatch):
 def test_the_quick_way_composes_what_hydra_does(settings):
     arguments = parse(words(settings))
     quick, whole = compose.compose(arguments), compose._by_hydra(arguments, arguments.overrides)
-    assert quick.hydra.run == whole.hydra.run and quick.hydra.runtime.choices == whole.hydra.runtime.choices
+    assert compose.run_dir(quick, arguments) == compose.run_dir(whole, arguments)
+    assert quick.hydra.runtime.choices == whole.hydra.runtime.choices
     ours, hydras = (OmegaConf.to_container(each) | {"hydra": None} for each in (quick, whole))
     assert ours == hydras
 
