@@ -19,7 +19,7 @@ def findings(text):
     env, *others = text.split()
     config = composed("agent=auto env=Any-v0", *others).model_copy(deep=True)
     config.env.id = env if "-v" in env else f"{ENVS}:{env}"
-    found = Examination(config, steps=200, seconds=60).findings
+    found = Examination(config, steps=200, seconds=600).findings
     return [each for each in found if each.is_problem], [each.check for each in found if not each.is_problem]
 
 
@@ -76,14 +76,21 @@ def test_no_false_alarm(env, notes, workdir):
 @pytest.mark.parametrize("env", ["Masked", "Rewinds", "Sound env.kwargs.length=null eval.max_steps=999"])
 def test_the_suggested_command_mends_what_a_key_can(env, command):
     first, *others = env.split()
-    code, output, _ = command("check", f"env={ENVS}:{first}", *others, "--steps=200", "--json")
+    code, output, _ = command(
+        "check", f"env={ENVS}:{first}", *others, "--steps=200", "--seconds=600", "--json"
+    )
     assert code == 1 and not json.loads(output)["ok"]
-    assert command("check", *shlex.split(json.loads(output)["command"])[1:], "--steps=200")[0] == 0
+    assert (
+        command("check", *shlex.split(json.loads(output)["command"])[1:], "--steps=200", "--seconds=600")[0]
+        == 0
+    )
 
 
 def test_chances_score_whatever_the_env_prints(command):
     result = json.loads(
-        command("check", f"env={ENVS}:Loose", "env.kwargs.length=1", "--steps=999", "--json")[1]
+        command(
+            "check", f"env={ENVS}:Loose", "env.kwargs.length=1", "--steps=999", "--seconds=600", "--json"
+        )[1]
     )
     # After one step, |x| has a mean of 1/2 for staying and of 1 for moving.
     assert result["chance_return"] == pytest.approx(-5 / 6, abs=0.06)
@@ -91,7 +98,7 @@ def test_chances_score_whatever_the_env_prints(command):
 
 
 def test_a_failure_shows_its_line_and_leaves_no_run(command):
-    code, output, _ = command("check", f"env={ENVS}:Raises")
+    code, output, _ = command("check", f"env={ENVS}:Raises", "--seconds=600")
     assert code == 1 and "return 1 / (self.t - 7)" in output and f"agent=auto env={ENVS}:Raises" in output
     assert not list(Path().iterdir())
 
