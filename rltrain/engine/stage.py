@@ -82,4 +82,6 @@ class StagedInput:
         return self.kind(*parts) if issubclass(self.kind, tuple) else parts[0]
 
     def _parts(self, batch: Any) -> Any:
-        return batch[1:] if self.table else batch if isinstance(batch, tuple) else (batch,)
+        if self.table:
+            return batch[1:]
+        return batch if isinstance(batch, tuple) else (batch,)

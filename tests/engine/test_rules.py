@@ -93,8 +93,13 @@ def compiled(form, tensors, used):
     return backend, places
 
 
+def is_cast_to_float(form, dtypes):
+    results = attempt(form, ordinary(dtypes))
+    return results and results[0].is_floating_point() and not dtypes[0].is_floating_point
+
+
 def trials(name):
-    """The first form on each dtype, and the others on a sample of dtypes and mixtures."""
+    """The first form on each dtype that it computes in, and a sample of the other pairings."""
     pick = random.Random(f"{SEED}{name}")
     for number, form in enumerate(CASES[name]):
         alike = [(dtype,) * 3 for dtype in DTYPES]
@@ -102,7 +107,7 @@ def trials(name):
         if SEED:
             chosen = alike + pick.sample(mixed, 4)
         elif number == 0:
-            chosen = [*alike, pick.choice(mixed)]
+            chosen = [each for each in alike if not is_cast_to_float(form, each)] + [pick.choice(mixed)]
         elif len(CASES[name]) < 10:
             chosen = [alike[0], pick.choice(alike[1:] + mixed)]
         else:

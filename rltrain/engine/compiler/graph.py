@@ -84,7 +84,9 @@ class Node:
     serial: int  # sources have lower ones
 
     def __new__(cls, op: str, dtype: Any, shape: Shape, srcs: Sequence[Node] = (), arg: Any = None) -> Node:
-        name = repr(arg) if op == "const" else id(arg) if op in ("leaf", "call") else arg
+        name = id(arg) if op in ("leaf", "call") else arg
+        if op == "const":
+            name = repr(arg)  # which tells 0.0 from -0.0, and makes NaN equal itself
         key = (op, dtype, tuple(shape), tuple(src.serial for src in srcs), name)
         node = cls.known.get(key)
         if node is None:

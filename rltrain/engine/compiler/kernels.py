@@ -73,7 +73,8 @@ class KernelWriter:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel, self.code = kernel, LlvmFunction()
         accesses = [step.arg for step in kernel.steps if isinstance(step.arg, Access)]
-        accesses += kernel.arg[3:] if kernel.kind == "product" else ()
+        if kernel.kind == "product":
+            accesses += kernel.arg[3:]
         self.pointers = {access.slot: self.code.pointer(access.slot) for access in accesses}
         result = self.code.const(0)
         if kernel.kind == "guard":

@@ -18,7 +18,10 @@ CPU = _settings.CPU_NAME or binding.get_host_cpu_name()
 FEATURES = get_host_cpu_features() if _settings.CPU_FEATURES is None else _settings.CPU_FEATURES
 HAS_BFLOAT16 = "+avx512bf16" in FEATURES
 # The floats in a register, and the registers.
-LANES, REGISTERS = (16, 32) if "+avx512f" in FEATURES else (8, 16) if "+avx," in FEATURES else (4, 16)
+if "+avx512f" in FEATURES:
+    LANES, REGISTERS = 16, 32
+else:
+    LANES, REGISTERS = (8 if "+avx," in FEATURES else 4), 16
 
 TYPES = {
     **{torch.float32: "float", torch.float64: "double", torch.bool: "i1", torch.uint8: "i8"},
@@ -79,7 +82,9 @@ class Value:
             return self.code.value(f"freeze {whole}", whole.dtype, self.width).to(dtype)
         if dtype.is_floating_point:
             return self.convert("sitofp" if signed else "uitofp", dtype)
-        return self.convert(("sext" if signed else "zext") if grows else "trunc", dtype)
+        if not grows:
+            return self.convert("trunc", dtype)
+        return self.convert("sext" if signed else "zext", dtype)
 
     def beside(self, *others: Any) -> list[Value]:
         """This and the others, as values of one width. Numbers take this one's type."""
@@ -196,7 +201,9 @@ class LlvmFunction:
         firsts, place = [start if isinstance(start, Value) else self.const(start), *carried], len(self.lines)
         index, *values = phis = [self.value("phi", first.dtype, first.width) for first in firsts]
         results = body(index, *values)
-        nexts = [index + 1, *(results if carried else ())]
+        nexts = [index + 1]
+        if carried:
+            nexts += results
         for i, (phi, first, then) in enumerate(zip(phis, firsts, nexts, strict=True)):
             self.lines[place + i] += f" {phi.type} [{first.name}, %{before}], [{then.name}, %{self.block}]"
         self.lines.append(f"br {nexts[0] < stop}, label %{name}, label %{name}.end")

@@ -122,8 +122,11 @@ def lower(trace: Trace, bfloat16: bool = False) -> Computation:
         outputs, (args, kwargs) = leaves(call.result), mapped(read, (call.args, call.kwargs))
         values = ops.apply_rule(call, args, kwargs, bfloat16, trace.is_exact)
         if values is None:
-            python, last_draw = TorchCall(call), draws[-1:] if call.random else []
-            node = Node("call", torch.bool, (), [*map(read, python.inputs), *last_draw], python)
+            python = TorchCall(call)
+            inputs = [read(ref) for ref in python.inputs]
+            if call.random:  # it comes after the draw before it
+                inputs += draws[-1:]
+            node = Node("call", torch.bool, (), inputs, python)
             if call.random:
                 draws.append(node)
             elif not python.outputs or any(math.prod(ref.shape) for ref in python.outputs):

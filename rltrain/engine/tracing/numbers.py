@@ -203,8 +203,9 @@ def as_operand(x: Any, beside: torch.dtype) -> Any:
     """As torch takes a plain float, which gives way to the tensors beside it."""
     if type(x) is not TracedNumber:
         return x
-    is_weak = x.tensor.is_floating_point() and not x.tensor.ndim
-    return x.tensor.to(beside if beside.is_floating_point else torch.float32) if is_weak else x.tensor
+    if x.tensor.ndim or not x.tensor.is_floating_point():
+        return x.tensor
+    return x.tensor.to(beside if beside.is_floating_point else torch.float32)
 
 
 def as_tensor(x: Any, device: torch.device) -> Tensor:

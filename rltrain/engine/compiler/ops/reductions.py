@@ -38,7 +38,9 @@ def _variance(x: Node, dim: Any = None, correction: Any = None, keepdim: bool = 
 def _norm(x: Node, ord: float = 2, dim: Any = None, keepdim: bool = False) -> Node:
     if ord not in (1, 2, math.inf):
         raise NotImplementedError
-    return sqrt((x * x).sum(dim)) if ord == 2 else absolute(x).reduce("add" if ord == 1 else "maximum", dim)
+    if ord == 2:
+        return sqrt((x * x).sum(dim))
+    return absolute(x).reduce("add" if ord == 1 else "maximum", dim)
 
 
 def _logsumexp(x: Node, dim: Any, keepdim: bool = False) -> Node:
