@@ -8,8 +8,10 @@ Replace a run only while its checkpoint format is unreleased.
 
 import argparse
 import json
+import pkgutil
 import shutil
 import tempfile
+from collections.abc import Iterator
 from contextlib import chdir
 from pathlib import Path
 from typing import Any
@@ -25,6 +27,7 @@ from rltrain.networks.adam import Adam
 from rltrain.networks.flat import views
 from rltrain.runs import checkpoints
 from rltrain.runs.migrations import FORMAT
+from tests import kinds
 
 STORED = Path(__file__).resolve().parents[1] / "tests" / "stored"
 # Each ends inside an episode and inside an epoch, with a best checkpoint from before that.
@@ -37,6 +40,8 @@ REPLAY = "buffer.capacity=100 train.warmup_steps=20 train.random_steps=20"
 AUTO = f"agent=auto agent.atoms=7 eval.steps=0 eval.test_episodes=1 {REPLAY}"
 MEMORY = "agent.memory=gru agent.memory_size=4 agent.memory_steps=4"
 DEMOS = "demos=numpy:mean train.demo_episodes=1"  # any function will do as a teacher
+COPIES = "env.num_envs=3 env.max_episode_steps=null train.rollout_steps=21 train.total_steps=63"
+MASKS = "env.action_mask=true env.ignore=[mission]"
 RUNS = {
     "ddpg": f"agent=ddpg env=walker {REPLAY}",
     "td3": f"agent=td3 env=pendulum agent.layer_norm=true {REPLAY}",
@@ -54,6 +59,15 @@ RUNS = {
     "auto-goals": f"{AUTO} env=Goal-v0 buffer=her",
     "ppo-memory": f"agent=ppo env=cartpole {MEMORY}",
     "bc": f"agent=bc env=pendulum {DEMOS} buffer.capacity=100",
+    "team": f"{AUTO} env=tests.kinds:Pair env.team=true env.action_mask=true env.frame_stack=2",
+    "pettingzoo": f"agent=dqn env=tests.kinds:Crew env.frame_stack=2 env.max_episode_steps=6 {REPLAY}",
+    "vector": f"agent=sac env=tests.kinds:copies env.frame_stack=2 {COPIES} {REPLAY}",
+    "vector-masks": f"agent=ppo env=tests.kinds:masked_copies env.kwargs.mode=SameStep {COPIES} {MASKS}",
+    "normalizers": f"agent=td3 env=tests.kinds:normalized env.num_envs=2 {REPLAY}",
+    "own-normalizer": "agent=ppo env=tests.kinds:standardized",
+    "old-gym": f"agent=dqn env=tests.kinds:Old env.workers=true {REPLAY}",
+    "ignored-masks": f"{AUTO} env=tests.kinds:Masked env.reseed=false env.ignore=[mission]",
+    "calls": f"agent=ddpg env=tests.kinds:Windy callbacks=[tests.kinds:Gusts] {REPLAY}",
 }
 SAMPLES = 12  # entries of each tensor
 
@@ -105,24 +119,45 @@ gym.register("Goal-v0", lambda **_: Goal())
 def behaviour(run: Path, checkpoint: str) -> dict[str, Any]:
     """A policy's actions for fixed observations. Q-values too, since a discrete action hides much."""
     policy = rltrain.load_policy(run, checkpoint)
-    env, seen, values = _raw_env(policy.config.env), [], []
+    seen, values = [], []
+    for obs, mask in _observations(policy.config.env):
+        action = policy(obs, mask if policy.config.env.action_mask else None)
+        seen.append(_numbers(action))
+        if policy.config.agent.name in ("ddpg", "td3", "sac", "dqn", "auto"):
+            values.append(_numbers(policy.q(obs, action)))
+    return {f"{checkpoint}.actions": seen, f"{checkpoint}.q": values}
+
+
+def _numbers(value: Any) -> list[float]:
+    return np.ravel(list(value.values()) if isinstance(value, dict) else value).tolist()
+
+
+def _observations(config: Any) -> Iterator[tuple[Any, Any]]:
+    """Some of the raw env's, with their masks."""
+    env = _raw_env(config)
+    if isinstance(env, kinds.Crew):
+        yield from ((env.reset(seed)[0], None) for seed in range(5))
+        return
+    if isinstance(env, kinds.Old):
+        yield from (([x], None) for x in (-1, 0, 1))
+        return
     obs, info = env.reset(seed=5)
     env.action_space.seed(5)
     for step in range(40):
         if step % 8 == 7:
-            action = policy(obs, info.get("action_mask"))
-            seen.append(np.ravel(action).tolist())
-            if policy.config.agent.name in ("ddpg", "td3", "sac", "dqn", "auto"):
-                values.append(np.ravel(policy.q(obs, action)).tolist())
+            yield obs, info.get("action_mask")
         obs, _, terminated, _, info = env.step(env.action_space.sample())
         if terminated:
             obs, info = env.reset()
-    return {f"{checkpoint}.actions": seen, f"{checkpoint}.q": values}
 
 
-def _raw_env(config: Any) -> gym.Env:
+def _raw_env(config: Any) -> Any:
     from rltrain.envs.elevator import LearnerView
 
+    if config.id.startswith("tests.kinds:"):
+        env = pkgutil.resolve_name(config.id)(**config.kwargs)
+        env = env.envs[0] if isinstance(env, gym.vector.SyncVectorEnv) else env
+        return getattr(env, "unwrapped", env)
     env = gym.make(config.id, disable_env_checker=True, **config.kwargs)
     return LearnerView(env) if config.wrappers else env
 
@@ -167,7 +202,8 @@ def store(overrides: str, target: Path) -> None:
 
     # Neither this machine's folders nor its name, which TensorBoard puts in its file's.
     with tempfile.TemporaryDirectory() as folder, chdir(folder), patch("socket.gethostname", lambda: "host"):
-        with patch.object(compose, "to_config", without_paths):
+        no_sources = patch("rltrain.runs.run.fingerprints", return_value={})
+        with patch.object(compose, "to_config", without_paths), no_sources:
             run = rltrain.train([*TINY.split(), *overrides.split(), "hydra.run.dir=run"])
         shutil.rmtree(target, ignore_errors=True)
         shutil.copytree(run, target, ignore=shutil.ignore_patterns(".lock", "previous.pt"))

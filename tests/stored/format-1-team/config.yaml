@@ -1,0 +1,132 @@
+seed: 0
+init_from: null
+demos: null
+agent:
+  name: auto
+  _target_: rltrain.agents.Auto
+  hidden:
+  - 8
+  - 8
+  critic_hidden: null
+  activation: relu
+  layer_norm: true
+  cnn: small
+  network: null
+  normalize: running
+  obs_clip: null
+  obs_min_std: 0.0
+  batch_size: 8
+  gamma: 0.995
+  n_step: 2
+  scale_rewards: true
+  max_grad_norm: null
+  lr_decay_steps: 300000
+  lr_end_factor: 0.2
+  memory: none
+  memory_size: 64
+  memory_steps: 32
+  critics: 2
+  atoms: 7
+  curvature: 2.0
+  actor_lr: 0.001
+  critic_lr: 0.001
+  temperature_lr: 0.003
+  weight_decay: 0.03
+  temperature: 0.01
+  goal_temperature: 0.02
+  target_entropy: -0.75
+  choice_entropy: 0.2
+  longest_horizon: 1000
+  fast_horizon: 100
+  pessimism: 0.5
+  tau: 0.01
+  actor_every: 2
+env:
+  name: gym
+  id: tests.kinds:Pair
+  game: null
+  kwargs: {}
+  wrappers: []
+  num_envs: 1
+  workers: false
+  max_episode_steps: 25
+  frame_stack: 2
+  action_repeat: 1
+  action_bounds: null
+  action_mask: true
+  team: true
+  reward_scale: 1.0
+  reward_min: null
+  reward_max: null
+  failure_reward: null
+  terminal_on_life_loss: false
+  replay: true
+  joint_actions: false
+  vector: false
+  keep_copies: false
+  reseed: true
+  on_error: stop
+  timeout_seconds: null
+  folder: null
+buffer:
+  name: uniform
+  _target_: rltrain.buffers.Replay
+  capacity: 100
+  pack_images: true
+  recency: null
+noise:
+  name: bursts
+  _target_: rltrain.noise.Bursts
+  epsilon_start: 1.0
+  epsilon_end: 0.03
+  epsilon_steps: 40000
+  after: 5000
+  fade_steps: 10000
+  longest: 64
+device:
+  name: cpu
+  threads: 1
+  engine: auto
+  cuda_graphs: false
+  precision: float32
+train:
+  epochs: null
+  cycles: 2
+  rollout_steps: 20
+  train_steps: 5
+  total_steps: 60
+  patience: 50000
+  target_return: null
+  max_seconds: null
+  warmup_steps: 20
+  random_steps: 20
+  overlap: false
+  demo_episodes: 20
+  demo_share: 0.5
+eval:
+  episodes: 1
+  steps: 0
+  confirm_episodes: 1
+  confirm_above: null
+  confirm_margin: 0.0
+  later_wins_ties: true
+  target_episodes: 100
+  test_episodes: 1
+  max_steps: 10000
+  seed: 10000
+  epsilon: 0.0
+  average_steps: 2000
+  video_every: null
+  env:
+    id: null
+    kwargs: {}
+    wrappers: null
+checkpoint:
+  every_seconds: 30.0
+  keep_every_epochs: null
+tracker:
+  name: none
+  project: rltrain
+  uri: null
+callbacks: []
+code_paths: []
