@@ -35,7 +35,7 @@ eval:
   confirm_above: null   # under this return, a best needs no confirming
   target_episodes: 100  # fresh ones on which a policy must score train.target_return too
   test_episodes: null   # held-out ones that the best checkpoint plays at the end; null is 3 times eval.episodes
-  max_steps: 10000      # an episode that lasts longer is stopped
+  max_steps: null       # an episode that lasts longer is stopped; null is the env's own limit, or 10,000 if it has none
   seed: 10000           # episode i resets with seed + i
   epsilon: 0            # the share of random actions
   average_steps: null   # evaluate and deploy a moving average of the weights over about this many env steps

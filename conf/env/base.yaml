@@ -11,7 +11,9 @@ max_episode_steps: null       # replaces the env's own time limit
 frame_stack: 1                # observations that the agent sees at once
 action_repeat: 1              # env steps for each action, which count as one
 action_bounds: null           # [low, high], to bound or narrow continuous actions
-action_mask: false            # obey info["action_mask"], or the env's action_masks()
+action_mask: null             # obey the env's action masks; null does if it gives any
+ignore: []                    # parts of the observation to leave out; null is all that no network can take
+obs_offsets: null             # [feature, offset] pairs, subtracted before rounding to float32; null finds them
 joint_actions: false          # one choice among all combinations of discrete parts, not a head for each part
 team: false                   # observations and actions have a row for each member, and all share one policy
 reward_min: null              # floors the reward that is learned from; scores keep the true one
@@ -20,7 +22,8 @@ reward_scale: 1               # then multiplies it
 failure_reward: null          # a training episode ends at a reward this low
 terminal_on_life_loss: false  # for learning, a drop in info["lives"] ends the bootstrap
 replay: true                  # a resume may replay the episode's actions; turn off for real hardware
-reseed: true                  # false gives only the first reset a seed, for an env that rewinds when seeded
+reseed: null                  # false gives only the first reset a seed; null does for an env that rewinds when seeded
+uses_torch: null              # give the env a stream of torch's generator to itself; null does if it draws from it
 on_error: stop                # when the env fails: save and stop, or skip the episode and make a new env
 timeout_seconds: null         # a call into the env that takes longer is a failure; puts envs in workers
 folder: null                  # the env's working folder; null becomes the one that the run is started from

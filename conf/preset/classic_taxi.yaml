@@ -10,6 +10,9 @@ agent:
   dueling: false
   scale_rewards: false
 
+env:
+  action_mask: false
+
 train:
   epochs: 100
   cycles: 200

@@ -3,8 +3,7 @@
 import itertools
 import statistics
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -12,30 +11,28 @@ from typing import NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from rltrain.base import notices
+from rltrain.base import archive, notices
 from rltrain.base.errors import RunError
 from rltrain.base.imports import imports_restored
 from rltrain.base.loading import extend_path
 from rltrain.base.state import State, globals_preserved
-from rltrain.check.probe import Moment, Probe
+from rltrain.check.generators import USE_THE_SEED, unseeded_generator
 from rltrain.check.survey import Survey, first_difference
+from rltrain.check.trial import Moment, Trial, WatchedSimulator
 from rltrain.config.schema import Config
 from rltrain.networks.normalizer import Moments, Normalizer
-from rltrain.runs import archive
 from rltrain.runs.threads import torch_threads
-from rltrain.vecenv.copies import UnknownAutoreset
+from rltrain.vecenv.adapters.vector import AutoresetError
+from rltrain.vecenv.codecs.members import MembersCodec
+from rltrain.vecenv.codecs.spaces import leaves
 from rltrain.vecenv.factory import resolve_paths
 from rltrain.vecenv.goals import has_goals
-from rltrain.vecenv.masks import JointMask
-from rltrain.vecenv.members import MembersCodec
-from rltrain.vecenv.seeding import PROBE_SEEDS, USE_THE_SEED
-from rltrain.vecenv.spaces import leaves
 
 SURVEY, RESUMED, OTHER = range(3)  # streams of random actions
 FEWEST_STEPS = 1000  # to conclude that something never happens
 
 
-class Finding(NamedTuple):
+class CheckResult(NamedTuple):
     check: str
     is_problem: bool  # it spoils a run; else it is a note
     message: str
@@ -51,25 +48,21 @@ class Examination:
         plain = {"num_envs": 1, "workers": False, "failure_reward": None, "terminal_on_life_loss": False}
         self.config = config.model_copy(update={"env": config.env.model_copy(update=plain)})
         self.steps, self.seconds = steps, seconds
-        self.findings: list[Finding] = []
+        self.findings: list[CheckResult] = []
         self.spaces: tuple[spaces.Space, spaces.Space] | None = None
         self.survey: Survey | None = None
         self.is_own, self.is_vector, self.steps_per_second = True, False, 0.0
-        with imports_restored(), globals_preserved(), torch_threads(1), self._notices_as("notice", False):
+        with imports_restored(), globals_preserved(), torch_threads(1), notices.channel(self._note):
             extend_path(config.code_paths)
             try:
                 resolve_paths(self.config.env, None)
-                try:
-                    self._examine()
-                except JointMask:  # training joins the action's parts too
-                    self.config.env.joint_actions = True
-                    self._examine()
-            except UnknownAutoreset as error:
+                self._examine()
+            except AutoresetError as error:
                 self._add("autoreset", True, str(error))
             except RunError as error:
                 traceback = "".join(getattr(error, "__notes__", ())) or None
                 message = str(error) if str(error).endswith(".") else f"The env could not be made: {error}."
-                self.findings.append(Finding("failure", True, message, None, traceback))
+                self.findings.append(CheckResult("failure", True, message, None, traceback))
         self.findings.sort(key=lambda finding: not finding.is_problem)
 
     @property
@@ -77,61 +70,74 @@ class Examination:
         return any(finding.is_problem for finding in self.findings)
 
     def _examine(self) -> None:
-        may_replay = self.config.env.replay
-        with closing(Probe(self.config)) as probe:
-            self.spaces = probe.codec.observation_space, probe.codec.action_space
-            probe.start(1)
-            self.is_own, self.is_vector, *_ = probe.ask("inspect")
-            with self._notices_as("mask", self.is_own, "env.action_mask=true"):
-                probe.ask("check_masks")
-            with self._notices_as("seeds", True):
-                probe.ask("check_generators")
-            self.survey = survey = Survey(probe.play(SURVEY), self.steps, self.seconds)
-            traits = probe.ask("inspect")
+        env, seed = self.config.env, self.config.seed
+        with closing(Trial(env, seed)) as trial:
+            env, self.is_vector = trial.envs.config, trial.envs.facts.copies is not None
+            self.spaces = trial.codec.observation_space, trial.codec.action_space
+            trial.start(1)
+            self.is_own = trial.run(WatchedSimulator.inspect).is_own
+            if cause := trial.run(unseeded_generator):
+                self._add("seeds", True, cause)
+            self.survey = survey = Survey(trial.play(SURVEY), self.steps, self.seconds)
+            traits = trial.run(WatchedSimulator.inspect)
             self.steps_per_second = traits.steps_per_second
-            self._check_observations(probe, survey, traits.outside)
-            self._check_episodes(survey)
-            if not traits.is_zero_sum:
-                self._check_rewards(probe, survey)
+            self._check_observations(trial, survey, traits.outside)
+            self._check_episodes(survey, trial.envs.facts.time_limit)
+            if traits.is_zero_sum:
+                self._note(
+                    "The members' rewards cancel out, so every policy scores 0, and the latest is kept."
+                )
+            else:
+                self._check_rewards(trial, survey)
             if self.is_vector and survey.returns:
-                probe.where = "as it was stepped past an episode's end"
+                trial.where = "as it was stepped past an episode's end"
                 steps = min(survey.steps, 2 * max(map(len, survey.rewards)) + 1)
-                probe.ask("pass_an_end", steps, calls=steps)
-            if not may_replay:
+                trial.run(WatchedSimulator.pass_an_end, steps, calls=steps)
+            if not env.replay:
                 return self._add("seeds", False, "With env.replay=false, seeds and resuming are not checked.")
-            probe.start(1)
-            leak = first_difference(survey.opening, probe.play(SURVEY))
-            with self._notices_as("rewinding", True, "env.reseed=false"):
-                probe.ask("check_rewinding", calls=2 * len(PROBE_SEEDS))
+            trial.start(1)
+            leak = first_difference(survey.opening, trial.play(SURVEY))
+            if env.reseed is False and self.config.env.reseed is None:
+                message = (
+                    "The env starts over whenever its reset gets a seed, so only the first reset gets one."
+                )
+                self._add("rewinding", False, message)
+            elif trial.envs.facts.rewinds and env.reseed:
+                message = (
+                    "The env starts over at every seeded reset, so training would see only its first data."
+                )
+                self._add("rewinding", True, message, "env.reseed=false")
 
-        with closing(Probe(self.config)) as probe:
-            probe.start(1)
-            if difference := first_difference(survey.opening, probe.play(SURVEY)):
+        with closing(Trial(env, seed)) as trial:
+            trial.start(1)
+            if difference := first_difference(survey.opening, trial.play(SURVEY)):
                 return self._report_seeds(difference)
             self.findings = [each for each in self.findings if each.check != "seeds"]  # an unused generator
-            if leak:
+            if leak and (env.reseed or traits.saves):
                 self._report_leak(leak, traits.saves)
-            snapshot, expected = self._interrupt(probe, len(survey.opening))
-        with closing(Probe(self.config)) as probe:
-            self._check_resume(probe, snapshot, expected, traits.saves)
+            snapshot, expected = self._interrupt(trial, len(survey.opening))
+        with closing(Trial(env, seed)) as trial:
+            self._check_resume(trial, snapshot, expected, traits.saves)
             # It would repeat what is known, and take forbidden actions.
-            if not (self.has_problems or leak or probe.spec.masked):
-                self._ask_gymnasium(probe)
+            if not (self.has_problems or leak or trial.spec.masked):
+                self._ask_gymnasium(trial)
 
-    def _check_observations(self, probe: Probe, survey: Survey, outside: str | None) -> None:
+    def _check_observations(self, trial: Trial, survey: Survey, outside: str | None) -> None:
         if outside:
             remedy = (
                 "Training does not clip it, so look for a wrong unit or a runaway state, or widen the space."
             )
             self._add("bounds", self.is_own, f"The {outside}. {remedy}")
-        space, spec = probe.codec.observation_space, probe.spec
+        space, spec = trial.codec.observation_space, trial.spec
         if not survey.varies.any() and not all(_has_one_value(leaf) for _, leaf in leaves(space)):
             message = (
                 f"The observation never changed in {survey.steps:,} steps, so a policy has nothing to go by."
             )
             self._add("constant", self.is_own and self._is_enough(survey), message)
-        elif self.is_own and survey.returns and (names := _constant_features(probe, survey)):
-            listed = ", ".join(names[:5]) + f" and {len(names) - 5:,} more" * (len(names) > 5)
+        elif self.is_own and survey.returns and (names := _constant_features(trial, survey)):
+            listed = ", ".join(names[:5])
+            if len(names) > 5:
+                listed += f" and {len(names) - 5:,} more"
             self._add("constant", False, f"Under random actions, {listed} never changed.")
         if not spec.image_shape:
             rows = np.array([moment.obs for moment in survey.opening]).reshape(-1, *spec.obs_shape)
@@ -151,8 +157,10 @@ class Examination:
             )
             self._add("goal", False, message, "buffer=her")
 
-    def _check_episodes(self, survey: Survey) -> None:
-        longest, limit = max(map(len, survey.rewards)), self.config.eval.max_steps
+    def _check_episodes(self, survey: Survey, time_limit: int | None) -> None:
+        longest, limit = max(map(len, survey.rewards)), self.config.eval.step_limit
+        if self.config.eval.max_steps is None and (time_limit or survey.returns):
+            limit = longest  # evaluation plays its episodes whole
         if longest <= limit:
             if not survey.returns:
                 message = (
@@ -172,7 +180,7 @@ class Examination:
                 "endless", self.is_own, f"{message} Set env.max_episode_steps.", "env.max_episode_steps=1000"
             )
 
-    def _check_rewards(self, probe: Probe, survey: Survey) -> None:
+    def _check_rewards(self, trial: Trial, survey: Survey) -> None:
         """Plays the same seeds with other actions, the episodes with the rarest returns first."""
         usual = statistics.median(survey.returns or [0])
         episodes = sorted(enumerate(survey.rewards, 1), key=lambda pair: -abs(sum(pair[1]) - usual))
@@ -180,8 +188,8 @@ class Examination:
         deadline, compared = time.monotonic() + self.seconds, 0
         for episode, rewards in episodes:
             if rewards and time.monotonic() < deadline:
-                probe.start(episode)
-                for reward, moment in zip(rewards, probe.play(OTHER + episode, holds=True), strict=False):
+                trial.start(episode)
+                for reward, moment in zip(rewards, trial.play(OTHER + episode, holds=True), strict=False):
                     ends = moment.step == len(rewards) and episode <= len(survey.returns)
                     # How long an episode lasts matters unless nothing is ever paid.
                     if moment.reward != reward or (moment.ends != ends and values != {0}):
@@ -202,7 +210,7 @@ class Examination:
                 f"The reward ignores the action: with the same seeds, other actions got the same rewards "
                 f"for {compared:,} steps. Check that step uses the action."
             )
-        is_goal_env = has_goals(probe.codec.observation_space)
+        is_goal_env = has_goals(trial.codec.observation_space)
         self._add(
             "reward", self.is_own and self._is_enough(survey) and not (is_sparse and is_goal_env), message
         )
@@ -224,59 +232,55 @@ class Examination:
         )
         if saves:
             self._add("reset", False, f"{message} If that is a curriculum, all is well.")
-        elif self.config.env.reseed:
+        else:
             remedy = "Set it in reset. If it is meant to last, give the env state_dict and load_state_dict."
             self._add("reset", True, f"{message} {remedy}")
 
-    def _interrupt(self, probe: Probe, steps: int) -> tuple[State, list[Moment]]:
+    def _interrupt(self, trial: Trial, steps: int) -> tuple[State, list[Moment]]:
         """A save in the middle of an episode, as a checkpoint holds it, and how the env went on."""
-        for moment in itertools.islice(probe.play(RESUMED), 20):
+        for moment in itertools.islice(trial.play(RESUMED), 20):
             if moment.step > 2 and not moment.ends:
                 break
-        probe.where = "as it was saved"
+        trial.where = "as it was saved"
         with TemporaryDirectory() as folder:
-            archive.write(Path(folder, "env.pt"), probe.ask("save"))
+            archive.write(Path(folder, "env.pt"), trial.run(WatchedSimulator.save))
             snapshot = archive.read(Path(folder, "env.pt"))
-        return snapshot, list(itertools.islice(probe.play(RESUMED), steps))
+        return snapshot, list(itertools.islice(trial.play(RESUMED), steps))
 
-    def _check_resume(self, probe: Probe, snapshot: State, expected: list[Moment], saves: bool) -> None:
-        probe.where = "as it was restored"
-        probe.view, reason = probe.ask("load", snapshot, calls=self.steps)
-        if not reason and (reason := first_difference(expected, probe.play(RESUMED))) and saves:
+    def _check_resume(self, trial: Trial, snapshot: State, expected: list[Moment], saves: bool) -> None:
+        trial.where = "as it was restored"
+        trial.view, reason = trial.run(WatchedSimulator.load, snapshot, calls=self.steps)
+        if not reason and (reason := first_difference(expected, trial.play(RESUMED))) and saves:
             reason += ". Check that state_dict holds all that changes"
         if reason and not any(each.check == "reset" and each.is_problem for each in self.findings):
             self._add("resume", True, f"A resume would not be exact: {reason}.")
 
-    def _ask_gymnasium(self, probe: Probe) -> None:
-        if objection := probe.ask("ask_gymnasium", calls=100):
+    def _ask_gymnasium(self, trial: Trial) -> None:
+        if objection := trial.run(WatchedSimulator.ask_gymnasium, calls=100):
             message = f"rltrain takes this env as it is, but Gymnasium's checker objects: {objection}"
             self._add("gymnasium", False, message)
 
     def _add(self, check: str, is_problem: bool, message: str, override: str | None = None) -> None:
         if all(finding.message != message for finding in self.findings):
-            self.findings.append(Finding(check, is_problem, message, override))
+            self.findings.append(CheckResult(check, is_problem, message, override))
 
-    @contextmanager
-    def _notices_as(self, check: str, is_problem: bool, override: str | None = None) -> Iterator[None]:
-        with notices.channel(lambda message: self._add(check, is_problem, message, override)):
-            yield
+    def _note(self, message: str) -> None:
+        self._add("notice", False, message)
 
 
 def _has_one_value(leaf: spaces.Space) -> bool:
-    return (
-        leaf.n == 1
-        if isinstance(leaf, spaces.Discrete)
-        else isinstance(leaf, spaces.Box) and (leaf.low == leaf.high).all()
-    )
+    if isinstance(leaf, spaces.Discrete):
+        return bool(leaf.n == 1)
+    return isinstance(leaf, spaces.Box) and bool((leaf.low == leaf.high).all())
 
 
-def _constant_features(probe: Probe, survey: Survey) -> list[str]:
+def _constant_features(trial: Trial, survey: Survey) -> list[str]:
     """Of real-valued parts: it is no surprise that chance never shows some pixel or category."""
-    columns, names = probe.codec.features(), list[str]()
-    varies = np.asarray(survey.varies.reshape(-1, probe.spec.obs_size // probe.spec.frame_stack).any(axis=0))
-    is_array_team = probe.codec.team and not isinstance(probe.codec, MembersCodec)
+    columns, names = trial.codec.features(), list[str]()
+    varies = np.asarray(survey.varies.reshape(-1, trial.spec.obs_size // trial.spec.frame_stack).any(axis=0))
+    is_array_team = trial.codec.team and not isinstance(trial.codec, MembersCodec)
     for path, leaf in leaves(
-        probe.codec.observations.space if is_array_team else probe.codec.observation_space
+        trial.codec.observations.space if is_array_team else trial.codec.observation_space
     ):
         if leaf.dtype.kind == "f":
             still = ~varies[columns[path]].reshape(leaf.shape)

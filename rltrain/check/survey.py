@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from rltrain.base.spec import Array
-from rltrain.check.probe import Moment
+from rltrain.check.trial import Moment
 
 OPENING_STEPS = 1000  # kept whole, to be played again
 LONGEST = 5  # times the steps asked for, while an episode has not ended

@@ -4,7 +4,7 @@ import argparse
 import statistics
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack, redirect_stdout
+from contextlib import ExitStack, closing, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -87,7 +87,7 @@ def main(argv: list[str]) -> None:
         "env_kwargs": config.env.kwargs,
     }
     if cut := sum(episode.cut for episode in episodes):
-        limit = config.eval.max_steps
+        limit = config.eval.step_limit
         print(f"eval.max_steps={limit} stopped {cut} of the episodes.", file=sys.stderr)
     if arguments.json:
         print(to_json(result))
@@ -115,7 +115,8 @@ def _play(arguments: argparse.Namespace, run: RunFolder | None) -> tuple[list[An
 
     from rltrain.runs import datasets, demos
     from rltrain.runs.scoring import open_player
-    from rltrain.vecenv.tapes import TapedRunner
+    from rltrain.training.episodes import open_arena
+    from rltrain.vecenv.tapes import TapedSimulator
 
     seeds = range(arguments.seed, arguments.seed + arguments.episodes)
     dataset = None if arguments.dataset is None else Path(arguments.dataset).expanduser().absolute()
@@ -123,7 +124,7 @@ def _play(arguments: argparse.Namespace, run: RunFolder | None) -> tuple[list[An
         datasets.check_writable(dataset)
     with ExitStack() as stack:
         if run:
-            taped = (lambda config: TapedRunner(config.env, None, config.seed)) if dataset else None
+            taped = TapedSimulator if dataset else None
             player = stack.enter_context(
                 open_player(run.path, arguments.checkpoint, arguments.overrides, taped, arguments.trust)
             )
@@ -133,11 +134,11 @@ def _play(arguments: argparse.Namespace, run: RunFolder | None) -> tuple[list[An
             stack.enter_context(imports_restored())
             extend_path(config.code_paths)
             function = demos.load_function(config)
-            arena = stack.enter_context(demos.open_stage(config))
+            arena = stack.enter_context(closing(open_arena(config, None, TapedSimulator)))
             policy = demos.Teacher(function, arguments.run, arena.hosts[0])
         if dataset:
             episodes, tapes = demos.record(arena, policy, seeds)
-            datasets.write(dataset, tapes, arena.hosts[0].runner.codec, Path(arguments.run).name)
+            datasets.write(dataset, tapes, arena.envs.codec, Path(arguments.run).name)
         else:
             episodes = arena.play(policy, seeds)
     return episodes, config, player.loaded.env_steps if run else None

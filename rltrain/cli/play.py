@@ -28,20 +28,22 @@ def main(argv: list[str]) -> None:
         output.check_display()
 
     from rltrain.runs.scoring import open_player
-    from rltrain.video.camera import Camera, drawing_runner
+    from rltrain.video.camera import Camera, drawing_simulator
 
     with open_player(
-        folder.path, arguments.checkpoint, arguments.overrides, drawing_runner, arguments.trust
+        folder.path, arguments.checkpoint, arguments.overrides, drawing_simulator, arguments.trust
     ) as player:
-        camera = Camera(player.runner, player.config, output.GIF_FPS if is_gif else output.SMOOTH_FPS)
+        camera = Camera(player.arena, output.GIF_FPS if is_gif else output.SMOOTH_FPS)
         seconds = arguments.seconds or (output.GIF_SECONDS if is_gif else None)
 
         def episodes() -> Iterator[output.Picture]:
             for seed in range(arguments.seed, arguments.seed + arguments.episodes):
                 yield from camera.film(player.loaded.policy, seed, seconds)
-                score_so_far, steps = player.runner.score, player.runner.length
-                limit = "eval.max_steps" if steps == player.config.eval.max_steps else f"--seconds {seconds}"
-                cut = "" if camera.ended else f", stopped at {limit}"
+                score_so_far, steps, cut = camera.simulator.score, camera.simulator.length, ""
+                if camera.episode is None:
+                    cut = f", stopped at --seconds {seconds}"
+                elif camera.episode.cut:
+                    cut = ", stopped at eval.max_steps"
                 print(f"Seed {seed}: return {score(score_so_far)} in {steps:,} steps{cut}.")
 
         pictures = output.sized(episodes(), arguments.width, output.GIF_WIDTH if is_gif else None)

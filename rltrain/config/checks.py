@@ -8,9 +8,8 @@ from pydantic import ValidationError
 from rltrain.base import secrets
 from rltrain.base.errors import ConfigError, suggest
 from rltrain.base.loading import extend_path, locate
-from rltrain.config.env import MOST_COPIES, MOST_ENVS
+from rltrain.config.env import MOST_COPIES
 from rltrain.config.fields import Part, Section
-from rltrain.config.limits import MOST_WORKERS
 from rltrain.config.schema import AgentConfig, BufferConfig, Config, NoiseConfig
 from rltrain.config.synonyms import translations
 from rltrain.config.upgrade import upgrade_config
@@ -29,15 +28,8 @@ def validate(data: dict[str, Any], load_parts: bool = True) -> Config:
     config = _parse(Config, data, "")
     if config.env.name == "atari" and config.env.game is None:
         raise ConfigError("env=atari needs a game, as in env.game=breakout.")
-    if config.env.num_envs > (MOST_COPIES if config.env.vector else MOST_ENVS):
-        raise ConfigError(
-            f"env.num_envs={config.env.num_envs} is beyond the limit of {MOST_ENVS:,}, "
-            f"or with env.vector=true of {MOST_COPIES:,}."
-        )
-    if config.env.in_workers and not config.env.vector and config.env.num_envs > MOST_WORKERS:
-        raise ConfigError(
-            f"env.num_envs={config.env.num_envs} is beyond the limit of {MOST_WORKERS} worker processes."
-        )
+    if config.env.num_envs > MOST_COPIES:  # the lower limits depend on the kind of env
+        raise ConfigError(f"env.num_envs={config.env.num_envs} is beyond the limit of {MOST_COPIES:,}.")
     low, high = config.env.reward_min, config.env.reward_max
     if low is not None and high is not None and low > high:
         raise ConfigError(f"env.reward_min={low} lies above env.reward_max={high}.")

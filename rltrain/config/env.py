@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PlainSerializer
 
-from rltrain.config.fields import Number, Positive, Section, Size, at_most
+from rltrain.config.fields import Count, Number, Positive, Section, Size, at_most
 
 FACTORY_ID = "factory:"  # begins the id of an env that `rltrain.train` was given, and that cannot be imported
-MOST_ENVS, MOST_COPIES = 20_000, 1_000_000  # single envs, and copies in a vector env
+MOST_WORKERS, MOST_ENVS, MOST_COPIES = 512, 20_000, 1_000_000  # the last are those in a vector env
 
 # A YAML key with nothing under it is null.
 Kwargs = Annotated[dict[str, Any], BeforeValidator(lambda value: value or {})]
@@ -27,7 +27,10 @@ class EnvConfig(Section):
     frame_stack: Annotated[Size, at_most(10_000)]
     action_repeat: Annotated[Size, at_most(100_000)]
     action_bounds: Annotated[tuple[Number, Number], PlainSerializer(list)] | None
-    action_mask: bool
+    action_mask: bool | None
+    ignore: list[Annotated[str, BeforeValidator(str)]] | None
+    obs_offsets: list[Annotated[tuple[Count, float], PlainSerializer(list)]] | None
+    uses_torch: bool | None
     team: bool
     reward_scale: Positive
     reward_min: Number | None
@@ -38,7 +41,7 @@ class EnvConfig(Section):
     joint_actions: bool = True
     vector: bool = False
     keep_copies: bool = False
-    reseed: bool = True
+    reseed: bool | None
     on_error: Literal["stop", "skip"] = "stop"
     timeout_seconds: Positive | None = None
     folder: str | None = None
@@ -78,7 +81,13 @@ class EvalEnvConfig(Section):
 
     def over(self, env: EnvConfig) -> EnvConfig:
         wrappers = env.wrappers if self.wrappers is None else self.wrappers
-        own = {"id": self.id or env.id, "kwargs": _merged(env.kwargs, self.kwargs), "wrappers": wrappers}
+        own: dict[str, Any] = {
+            "id": self.id or env.id,
+            "kwargs": _merged(env.kwargs, self.kwargs),
+            "wrappers": wrappers,
+        }
+        if self.id:  # what was found of training's env need not hold for this one
+            own |= {"uses_torch": None, "reseed": None if env.reseed else env.reseed}
         return env.model_copy(update=own)
 
 

@@ -9,7 +9,6 @@ from typing import Any
 from rltrain.base.errors import ConfigError
 
 MOST_BYTES, MOST_VALUES, MOST_LEVELS = 1_000_000, 50_000, 32
-MOST_WORKERS = 512
 REFERENCE = re.compile(r"\$\{\s*(?:oc\.select:\s*)?(\.*)([\w.\[\]-]+)\s*[,}]")
 
 KeyPath = tuple[str, ...]

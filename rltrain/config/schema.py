@@ -93,12 +93,17 @@ class EvalConfig(Section):
     confirm_above: Number | None
     target_episodes: Annotated[Count, at_most(1e6)] = 0
     test_episodes: Annotated[Count | None, at_most(1e6)] = 0
-    max_steps: Size
+    max_steps: Size | None
     seed: Count
     epsilon: Fraction
     average_steps: Size | None
     video_every: Size | None
     env: Annotated[EvalEnvConfig, BeforeValidator(lambda value: value or {})] = EvalEnvConfig()
+
+    @property
+    def step_limit(self) -> int:
+        """The steps that count of an episode that does not end."""
+        return self.max_steps or 10_000
 
     @property
     def held_out_episodes(self) -> int:

@@ -22,8 +22,8 @@ from rltrain.export.contents import Exported, about, describe, load
 from rltrain.export.graph import RawPolicy
 from rltrain.export.verify import Feed, compare, expected_actions, probes
 from rltrain.runs.threads import torch_threads
-from rltrain.vecenv.observations import is_image
-from rltrain.vecenv.spaces import leaves
+from rltrain.vecenv.codecs.observations import is_image
+from rltrain.vecenv.codecs.spaces import leaves
 
 FUNCTION = "policy_act"
 COMPILERS = ("cc", "gcc", "clang")
@@ -50,13 +50,17 @@ def export(run: Path, checkpoint: str) -> Exported:
 
 
 def _arguments(graph: RawPolicy, feed: Feed) -> tuple[list[Argument], list[Argument]]:
-    """Numbers are floats and choices are ints, whatever the space's dtype."""
+    """Numbers are floats and choices are ints, whatever the space's dtype. Those with offsets are doubles."""
+    spans, offsets = graph.codec.features(), graph.codec.offsets((graph.spec.obs_size,))
+    wide = {port.name for port in graph.inputs if port.path in spans and offsets[spans[port.path]].any()}
     by_name = {port.name: port.leaf for port in (*graph.inputs, *graph.outputs)}
     may_return = len(leaves(graph.codec.action_space)) == 1
     arguments: list[Argument] = []
     for place, entry in enumerate(itertools.chain(*describe(graph, feed))):
         leaf, shape = by_name.get(entry["name"]), tuple(entry["shape"][1:])
-        if isinstance(leaf, spaces.Box):
+        if entry["name"] in wide:
+            dtype = torch.float64
+        elif isinstance(leaf, spaces.Box):
             dtype = torch.uint8 if is_image(leaf) else torch.float32
         else:
             dtype = getattr(torch, entry["dtype"]) if leaf is None else torch.int32  # a mask has no space

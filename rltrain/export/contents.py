@@ -30,7 +30,7 @@ def load(run: Path, checkpoint: str) -> tuple[LoadedPolicy, RawPolicy]:
             "This policy was trained behind a normalising wrapper whose work cannot be put in the file, "
             "since more than clipping follows it. Train without that wrapper, and with agent.normalize."
         )
-    return loaded, raw_policy(loaded.policy.clone(), loaded.codec, loaded.scaling).eval()
+    return loaded, raw_policy(loaded.policy.clone(), loaded.codec).eval()
 
 
 def describe(graph: RawPolicy, feed: Feed) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:

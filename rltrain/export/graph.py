@@ -12,12 +12,12 @@ from torch import Tensor, nn
 
 from rltrain.base.spec import Array
 from rltrain.networks.policy import Policy
-from rltrain.vecenv.actions import ActionCodec, JointActions, MixedActions, PartActions, ScaledActions
-from rltrain.vecenv.codec import Codec
-from rltrain.vecenv.members import MASK, Member, MembersCodec
-from rltrain.vecenv.normalizers import Scaling
-from rltrain.vecenv.observations import Vector, has_channels_last
-from rltrain.vecenv.spaces import Path, leaves
+from rltrain.vecenv.codecs.actions import ActionCodec, JointActions, MixedActions, PartActions, ScaledActions
+from rltrain.vecenv.codecs.codec import Codec
+from rltrain.vecenv.codecs.masks import MASK
+from rltrain.vecenv.codecs.members import Member, MembersCodec
+from rltrain.vecenv.codecs.observations import Vector, has_channels_last
+from rltrain.vecenv.codecs.spaces import Path, leaves
 
 STATE, NEXT_STATE = "state", "next_state"  # the input and the output for a memory
 
@@ -59,10 +59,10 @@ class RawPolicy(nn.Module):
     A memory's state is a last input and a last output.
     """
 
-    def __init__(self, policy: Policy, codec: Codec, scaling: Scaling | None = None) -> None:
+    def __init__(self, policy: Policy, codec: Codec) -> None:
         super().__init__()
         self.policy, self.codec, self.spec = policy, codec, policy.spec
-        self.scaling = scaling  # of a normalising wrapper, whose observation is one Box
+        self.scaling = codec.scaling  # of a normalising wrapper, whose observation is one Box
         self.inputs, self.outputs = ports(codec.observation_space, "obs"), ports(codec.action_space, "action")
         members = [self.spec.members] if codec.team or isinstance(codec, MembersCodec) else []
         self.state_shape = (*members, policy.memory.state_size) if policy.memory else None
@@ -124,7 +124,7 @@ class MembersPolicy(RawPolicy):
 
     @property
     def _masked(self) -> list[Member]:
-        members = self.codec.each if self.spec.masked else []
+        members = self.codec.each if self.codec.config.action_mask else []
         return [each for each in members if each.codec.has_choices and not each.observes_mask]
 
     def mask_argument(self, masks: list[Any]) -> Any:
@@ -163,8 +163,8 @@ class MembersPolicy(RawPolicy):
         return self._leaves(columns)
 
 
-def raw_policy(policy: Policy, codec: Codec, scaling: Scaling | None = None) -> RawPolicy:
-    return (MembersPolicy if isinstance(codec, MembersCodec) else RawPolicy)(policy, codec, scaling)
+def raw_policy(policy: Policy, codec: Codec) -> RawPolicy:
+    return (MembersPolicy if isinstance(codec, MembersCodec) else RawPolicy)(policy, codec)
 
 
 def _spread(rows: Tensor, columns: Array, others: Array) -> Tensor:
@@ -213,5 +213,7 @@ def _channels_first(rows: Tensor, leaf: Any) -> Tensor:
 
 def _floats(rows: Tensor, vector: Vector) -> Tensor:
     if not isinstance(vector.leaf, spaces.Discrete | spaces.MultiDiscrete):
+        if vector.offset is not None:
+            return (rows.double() - torch.tensor(vector.offset)).float()
         return vector.scale * rows.float()
     return (rows.long().index_select(1, torch.tensor(vector.elements)) == torch.tensor(vector.values)).float()

@@ -8,8 +8,8 @@ from rltrain.base.spec import Array
 from rltrain.export.graph import STATE, MembersPolicy, RawPolicy
 from rltrain.networks.policy import random_actions
 from rltrain.runs.policy import LoadedPolicy
-from rltrain.vecenv.members import MASK
-from rltrain.vecenv.spaces import assemble, pick
+from rltrain.vecenv.codecs.masks import MASK
+from rltrain.vecenv.codecs.spaces import assemble, pick
 
 PROBES = 200
 TOLERANCE = 1e-4  # of a continuous action's range
@@ -23,7 +23,7 @@ def probes(graph: RawPolicy) -> Feed:
     codec, normalizer, rng = graph.codec, graph.policy.normalizer, np.random.default_rng(0)
     depth, spans = graph.spec.frame_stack, codec.features()
     mean, scale = (part.numpy().reshape(depth, -1)[-1] for part in (normalizer.mean, normalizer.scale))
-    feed = {}
+    feed, offsets = {}, codec.offsets(mean.shape)
     for name, path, leaf in graph.inputs:
         leaf.seed(int(rng.integers(2**31)))
         with np.errstate(all="ignore"):
@@ -33,7 +33,9 @@ def probes(graph: RawPolicy) -> Feed:
         elif leaf.dtype.kind == "f":
             span = spans[path]
             noise = rng.standard_normal((values.size // len(span), len(span)))
-            typical = (mean[span] + noise / scale[span]).reshape(values.shape).astype(leaf.dtype)
+            typical = (
+                (offsets[span] + mean[span] + noise / scale[span]).reshape(values.shape).astype(leaf.dtype)
+            )
             values = np.where((leaf.low <= typical) & (typical <= leaf.high), typical, values)
         if graph.scaling:
             values = (graph.scaling.mean + graph.scaling.deviation * values).astype(leaf.dtype)

@@ -3,13 +3,13 @@
 from contextlib import suppress
 from pathlib import Path
 
-from rltrain.base import files
+from rltrain.base import archive, files
+from rltrain.base.archive import Damaged
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.notices import notify
 from rltrain.base.state import State
 from rltrain.buffers.ring import Ring
-from rltrain.runs import archive, migrations
-from rltrain.runs.archive import Damaged
+from rltrain.runs import migrations
 
 SEGMENT_BYTES = 64 << 20
 

@@ -16,15 +16,16 @@ from gymnasium import Space, spaces
 
 from rltrain.base.errors import ConfigError, RunError, require
 from rltrain.config.env import EnvConfig
-from rltrain.vecenv.agreement import difference
-from rltrain.vecenv.codec import Codec
-from rltrain.vecenv.hosts import Host, checked
-from rltrain.vecenv.spaces import assemble, leaves, pick
+from rltrain.vecenv.codecs.agreement import difference
+from rltrain.vecenv.codecs.codec import Codec
+from rltrain.vecenv.codecs.masks import MASK
+from rltrain.vecenv.codecs.spaces import assemble, leaves, pick
+from rltrain.vecenv.hosts import Host
+from rltrain.vecenv.simulator import Simulator
 from rltrain.vecenv.tapes import Tape
-from rltrain.vecenv.wrappers import layers_of, layers_of_copies
+from rltrain.vecenv.wrappers.layers import all_layers
 
 VERSION = re.compile(r"-v\d+$")  # ends a dataset's id
-MASK = "action_mask"
 
 
 class EnvName(NamedTuple):
@@ -40,20 +41,17 @@ class Recording(NamedTuple):
 
 
 def name_of(host: Host) -> EnvName:
-    if host.runner:
-        return _name_of(host.runner)
-    return checked(host.ask("apply", _name_of))
+    return host.run(_name_of)
 
 
-def _name_of(runner: Any) -> EnvName:
-    """Runs where the env lives."""
-    simulator = (layers_of_copies(runner.env) or [layers_of(runner.env)])[0][0]
-    env_id = getattr(getattr(simulator, "spec", None), "id", None)
-    if env_id and runner.config.game:
-        env_id = f"{env_id} ({runner.config.game})"
-    module = type(simulator).__module__
+def _name_of(simulator: Simulator) -> EnvName:
+    env = all_layers(simulator.adapter.env)[0]
+    env_id = getattr(getattr(env, "spec", None), "id", None)
+    if env_id and simulator.config.game:
+        env_id = f"{env_id} ({simulator.config.game})"
+    module = type(env).__module__
     file = getattr(sys.modules.get(module), "__file__", None)
-    return EnvName(env_id, f"{Path(file).stem if file else module}:{type(simulator).__name__}")
+    return EnvName(env_id, f"{Path(file).stem if file else module}:{type(env).__name__}")
 
 
 def read(source: str, codec: Codec, env: EnvName) -> Iterator[Tape]:
@@ -103,7 +101,7 @@ def _find(source: str) -> Path:
 
 def _check_spaces(source: str, dataset: Any, codec: Codec) -> None:
     def codec_of(observations: Space, actions: Space) -> Codec:
-        return Codec(Codec.describe(observations, actions), codec.config)
+        return Codec(Codec.describe(observations, actions, ignore=None), codec.config)
 
     theirs = dataset.observation_space, dataset.action_space
     ours = _storable(codec.observation_space), _storable(codec.action_space)
@@ -125,6 +123,7 @@ def _check_origin(source: str, metadata: dict[str, Any], env: EnvName, config: E
     entry_point = spec.get("entry_point") or ""
     their_id = metadata.get("env_id", spec.get("id"))
     their_class = metadata.get("env_class", entry_point.rpartition(".")[2])
+    ours: str | None
     if their_id and env.env_id:
         key, theirs, ours = "env_id", their_id, env.env_id
     else:

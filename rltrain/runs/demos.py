@@ -4,8 +4,8 @@ import copy
 import inspect
 import statistics
 import traceback
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,7 @@ from rltrain.base.errors import ConfigError
 from rltrain.base.loading import is_function, locate, making
 from rltrain.base.notices import notify
 from rltrain.base.spec import Array
-from rltrain.base.state import derive_seed, globals_preserved
+from rltrain.base.state import derive_seed
 from rltrain.buffers.demonstrations import WithDemonstrations, hindsight_of
 from rltrain.config.schema import Config
 from rltrain.networks.normalizer import Normalizer
@@ -24,16 +24,14 @@ from rltrain.runs import datasets
 from rltrain.runs.console import score
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.policy import LoadedPolicy
-from rltrain.training.episodes import Arena, Episode
+from rltrain.training.episodes import Arena, Episode, open_arena
 from rltrain.training.loop import Loop
-from rltrain.vecenv.agreement import difference
-from rltrain.vecenv.factory import Factory, resolve_paths
-from rltrain.vecenv.failures import Failures
+from rltrain.vecenv.codecs.agreement import difference
+from rltrain.vecenv.codecs.members import make_codec
+from rltrain.vecenv.factory import Factory
 from rltrain.vecenv.hosts import Host
-from rltrain.vecenv.members import make_codec
-from rltrain.vecenv.pool import open_hosts
 from rltrain.vecenv.surroundings import Surroundings
-from rltrain.vecenv.tapes import Tape, TapedRunner, encode_action, steps_of
+from rltrain.vecenv.tapes import Tape, TapedSimulator, encode_action, steps_of
 
 
 def load_function(config: Config) -> Callable[..., Any]:
@@ -51,22 +49,22 @@ class Teacher(Policy):
     """Asks a function, which sees the env's own observations. Its `reset` is called as an episode begins."""
 
     def __init__(self, function: Callable[..., Any], name: str, host: Host) -> None:
-        spec = host.runner.codec.spec()
+        spec = host.simulator.codec.spec()
         super().__init__(spec, Normalizer(spec), nn.Identity())
         self.ask, self.name, self.host = partial(_ask, function), name, host
 
     def act(self, obs: Array, mask: Array | None = None) -> Array:
-        runner = self.host.runner
+        simulator: Any = self.host.simulator
         try:
-            with runner.surroundings:
-                action = self.ask(copy.deepcopy(runner.tape.observations[-1]), mask, not runner.length)
+            with simulator.surroundings:
+                action = self.ask(copy.deepcopy(simulator.tape.observations[-1]), mask, not simulator.length)
         except Exception as cause:  # or it would count as the env's failure
             line = traceback.extract_tb(cause.__traceback__)[-1]
             raise ConfigError(
                 f"{self.name} raised {cause!r} ({line.filename}, line {line.lineno})."
             ) from None
         try:
-            return encode_action(runner.codec, action)
+            return encode_action(simulator.codec, action)
         except ValueError as error:
             raise ConfigError(f"{self.name} must give an action for an observation, and {error}.") from None
 
@@ -77,21 +75,16 @@ def _ask(function: Any, obs: Any, mask: Array | None, is_first: bool) -> Any:
     return function(obs, mask) if isinstance(function, LoadedPolicy) else function(obs)
 
 
-@contextmanager
-def open_stage(config: Config, factory: Factory | None = None) -> Iterator[Arena]:
-    """An env in this process that tapes its episodes."""
-    resolve_paths(config.env, factory)
-    host = Host(partial(TapedRunner, config.env, factory, config.seed))
-    with globals_preserved():
-        open_hosts([host], config.env)
-    with closing(Arena([host], config.eval, Failures(config.env.on_error))) as arena:
-        yield arena
-
-
 def record(arena: Arena, policy: Policy, seeds: Sequence[int]) -> tuple[list[Episode], datasets.Recording]:
-    played = [(arena.play(policy, [seed])[0], arena.hosts[0].runner.tape) for seed in seeds]
+    played = [(arena.play(policy, [seed])[0], _tape(arena)) for seed in seeds]
     recording = datasets.Recording([tape for _, tape in played], datasets.name_of(arena.hosts[0]))
     return [episode for episode, _ in played], recording
+
+
+def _tape(arena: Arena) -> Tape:
+    simulator = arena.hosts[0].simulator
+    assert isinstance(simulator, TapedSimulator)
+    return simulator.tape
 
 
 def teach(loop: Loop, factory: Factory | None) -> None:
@@ -141,8 +134,8 @@ def _tapes(loop: Loop, source: str, factory: Factory | None) -> Generator[Tape, 
         yield from datasets.read(source, codec, datasets.name_of(loop.collector.envs.hosts[0]))
         return
     exact = config.model_copy(update={"eval": config.eval.model_copy(update={"epsilon": 0})})
-    with open_stage(exact, factory) as arena:
+    with closing(open_arena(exact, factory, TapedSimulator)) as arena:
         teacher = Teacher(function, source, arena.hosts[0])
         for number in range(config.train.demo_episodes):
             arena.play(teacher, [derive_seed(config.seed, 1 << 31, number)])
-            yield arena.hosts[0].runner.tape
+            yield _tape(arena)

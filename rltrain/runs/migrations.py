@@ -1,7 +1,7 @@
 """Reading the checkpoints of earlier formats. Loaders know only today's form.
 
 A change to what a released checkpoint holds raises `FORMAT`, adds a step to `STEPS`, and stores runs of the
-new format with scripts/store_run.py. Stored runs of released formats never change.
+new format with tests/store_run.py. Stored runs of released formats never change.
 """
 
 from collections.abc import Callable
@@ -13,6 +13,7 @@ import torch
 
 from rltrain.base.errors import ConfigError
 from rltrain.base.state import State
+from rltrain.runs.format_1_envs import upgrade_envs
 
 FORMAT = 2
 
@@ -30,6 +31,7 @@ def upgrade(content: State, path: Path) -> State:
 
 def _from_format_1(content: State) -> State:
     _complete_normalizers(content)
+    upgrade_envs(content)
     if "loop" in content:
         content["loop"]["progress"].setdefault("paid_at", None)
         _rename_pace(content["loop"]["agent"])

@@ -1,6 +1,6 @@
 """A trained policy, outside the trainer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from rltrain.base.loading import extend_path
-from rltrain.base.notices import notify
 from rltrain.base.spec import Array
 from rltrain.base.state import State, globals_preserved
 from rltrain.config.checks import is_shipped, validate
@@ -20,9 +19,11 @@ from rltrain.networks.policy import Recall
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.folder import RunFolder
 from rltrain.training import registry
-from rltrain.vecenv.members import MembersCodec, make_codec
-from rltrain.vecenv.normalizers import Normalizers, Scaling
-from rltrain.vecenv.spaces import first_not_finite
+from rltrain.vecenv.codecs.masks import MASK
+from rltrain.vecenv.codecs.members import MembersCodec, make_codec
+from rltrain.vecenv.codecs.observations import Scaling
+from rltrain.vecenv.codecs.spaces import first_not_finite
+from rltrain.vecenv.wrappers.normalizers import FrozenStatistics, Normalizers
 
 
 class LoadedPolicy:
@@ -74,15 +75,16 @@ class LoadedPolicy:
         # The engine that scored it, so that it rounds the same way and scores the same again.
         self.policy.accelerator = TracedOutputs if content["engine"] == "fused" else None
         self.reset()
-        self.wrappers = content.get("wrappers")  # the statistics of training's normalising wrappers
-        self.scaling = (
-            Scaling(**self.wrappers["scaling"]) if self.wrappers and self.wrappers["scaling"] else None
-        )
-        self.lacks_wrappers = bool(self.wrappers and self.wrappers["observed"] and not self.scaling)
+        self.wrappers = content["wrappers"]  # the statistics of training's normalising wrappers
+        if self.wrappers and self.wrappers["scaling"]:
+            self.codec.scaling = Scaling(**self.wrappers["scaling"])
+        self.lacks_wrappers = bool(self.wrappers and self.wrappers["observers"] and not self.codec.scaling)
 
     def __call__(self, obs: Any, mask: Any = None) -> Any:
         """`mask` limits a discrete choice. It takes any form that the env may give in training."""
         stack = self._encode(obs, self.stack)
+        if mask is None and self.config.env.action_mask:
+            self._check_holds_masks(obs)
         try:
             allowed = self.codec.allowed(mask, obs)
         except (ValueError, TypeError) as error:
@@ -98,8 +100,9 @@ class LoadedPolicy:
 
     def prepare(self, env: gym.Env) -> gym.Env:
         """Freeze the normalising wrappers of `env` at training's statistics, and take its observations."""
-        self.scaling, self.lacks_wrappers = None, False
-        return Normalizers(env).freeze(self.wrappers, env)
+        normalizers = Normalizers(env, self.wrappers)
+        self.codec.scaling, self.lacks_wrappers = normalizers.freeze(self.wrappers), False
+        return FrozenStatistics(env, normalizers) if normalizers.held else env
 
     def reset(self) -> None:
         """Forget the episode so far. Needed at each one's start with `agent.memory` or `env.frame_stack`."""
@@ -118,14 +121,22 @@ class LoadedPolicy:
             }
         return values.numpy() if codec.team else values.item()
 
+    def _check_holds_masks(self, obs: Any) -> None:
+        if isinstance(self.codec, MembersCodec):
+            choosing = [each.name for each in self.codec.each if each.codec.has_choices and each.name in obs]
+            observations, call = [obs[name] for name in choosing], "policy(observations, infos)"
+        else:
+            observations, call = [obs], 'policy(obs, info["action_mask"]), or policy(obs, env.action_masks())'
+        if not all(isinstance(each, Mapping) and MASK in each for each in observations):
+            raise ValueError(f"This policy was trained with action masks, and needs one. Call {call}.")
+
     def _encode(self, obs: Any, stack: Array | None) -> Array:
         if self.lacks_wrappers:
-            notify(
+            raise ValueError(
                 "This policy was trained behind normalising wrappers that it cannot apply itself. "
                 "Give it the observations of env = policy.prepare(env), with those wrappers on the env."
             )
         try:
-            obs = self.scaling(obs) if self.scaling else obs
             encoded = self.codec.encode(obs, stack)
         except (ValueError, TypeError, LookupError) as error:
             raise ValueError(f"Expected one observation of {self.codec.observation_space}: {error}") from None
@@ -134,4 +145,4 @@ class LoadedPolicy:
         return encoded
 
     def _seen(self, encoded: Array) -> Array:
-        return self.recall.see(self.policy, encoded.reshape(-1, *self.policy.spec.obs_shape))
+        return self.recall.see(self.policy, encoded)

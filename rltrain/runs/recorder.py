@@ -74,9 +74,11 @@ class Recorder:
 
     def after_cycle(self) -> None:
         self.run.stop.reclaim()
-        collected = self.loop.collect_seconds - self.collected_before
-        self.collected_before = self.loop.collect_seconds
-        self.collect_seconds += max(0.0, collected - self.clock.compiling.seconds)
+        collected = self.loop.collector.env_seconds - self.collected_before
+        self.collected_before = self.loop.collector.env_seconds
+        if collected >= self.clock.compiling.seconds:  # it may have been the env that compiled
+            collected -= self.clock.compiling.seconds
+        self.collect_seconds += collected
         self.clock.lap("train_seconds")
         if self.clock.seconds - self.saved_at >= self.run.config.checkpoint.every_seconds:
             self.save()

@@ -1,6 +1,7 @@
 """Finding the state that a resume goes on from, without losing anything that is newer."""
 
 from rltrain.base import files
+from rltrain.base.archive import Damaged
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.notices import notify
 from rltrain.base.state import State
@@ -8,16 +9,15 @@ from rltrain.config import changes
 from rltrain.config.checks import validate
 from rltrain.config.sources import edited
 from rltrain.runs import checkpoints
-from rltrain.runs.archive import Damaged
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.console import shown
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.metrics import read_rows
 from rltrain.runs.run import Run
 from rltrain.runs.trackers.sender import lacks_rows
-from rltrain.vecenv.agreement import difference
-from rltrain.vecenv.codec import Codec
-from rltrain.vecenv.members import make_codec
+from rltrain.vecenv.codecs.agreement import difference
+from rltrain.vecenv.codecs.codec import Codec
+from rltrain.vecenv.codecs.members import make_codec
 
 
 def has_saved(folder: RunFolder) -> bool:

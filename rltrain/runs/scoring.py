@@ -1,34 +1,35 @@
 """A run's policy in a new env, whose settings may differ from those it was trained on."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from rltrain.base.errors import ConfigError
 from rltrain.base.imports import imports_restored
-from rltrain.base.loading import extend_path
 from rltrain.config import changes, compose
 from rltrain.config.arguments import parse
 from rltrain.config.schema import Config
 from rltrain.config.trust import PLAYING
 from rltrain.runs.policy import LoadedPolicy
 from rltrain.runs.threads import torch_threads
-from rltrain.training.episodes import Arena, Episode
-from rltrain.vecenv.agreement import difference
-from rltrain.vecenv.evaluation import open_evaluation
-from rltrain.vecenv.factory import resolve_paths
-from rltrain.vecenv.failures import Failures
-from rltrain.vecenv.hosts import Host
-from rltrain.vecenv.pool import open_hosts
-from rltrain.vecenv.runner import Runner
+from rltrain.training.episodes import Arena, Episode, open_arena
+from rltrain.vecenv.codecs.agreement import difference
+from rltrain.vecenv.opening import MakeSimulator
 
 CHANGEABLE = (
     *("env.id", "env.game", "env.kwargs", "env.wrappers", "env.max_episode_steps", "env.action_repeat"),
-    *("env.action_mask", "env.action_bounds", "env.reseed", "env.folder", "env.workers", "env.num_envs"),
+    *(
+        "env.action_mask",
+        "env.action_bounds",
+        "env.ignore",
+        "env.reseed",
+        "env.folder",
+        "env.workers",
+        "env.num_envs",
+    ),
     *("env.on_error", "env.timeout_seconds", "eval.max_steps", "eval.epsilon"),
 )
 # What people type by analogy with training, and the flag that they mean.
@@ -45,11 +46,6 @@ class Player:
     config: Config
     arena: Arena
 
-    @property
-    def runner(self) -> Runner:
-        """The one that `make_runner` made."""
-        return self.arena.hosts[0].runner
-
     def play(self, seeds: Sequence[int]) -> list[Episode]:
         return self.arena.play(self.loaded.policy, seeds)
 
@@ -59,10 +55,10 @@ def open_player(
     run: Path,
     checkpoint: str = "best",
     overrides: Sequence[str] = (),
-    make_runner: Callable[[Config], Runner] | None = None,
+    make: MakeSimulator | None = None,
     trust: bool = False,
 ) -> Iterator[Player]:
-    """On envs like evaluation's, or on the one that `make_runner` makes in this process."""
+    """On envs like evaluation's, or on the one that `make` makes in this process."""
     overrides = [re.sub(r"^(\+*)eval\.env\.", r"\1env.", override) for override in overrides]
     settings = [override for override in overrides if not override.startswith("env=")]
     for override in settings:
@@ -83,29 +79,14 @@ def open_player(
             stored["env"] |= _other_env(overrides)
             stored["code_paths"].insert(0, str(Path.cwd()))
         config = changes.apply(stored, settings, None if is_other else loaded.origin)
-        arena = _open_arena(config, loaded, make_runner)
-        with closing(arena), torch_threads(config.device.threads or 1):
+        with closing(open_arena(config, None, make)) as arena, torch_threads(config.device.threads or 1):
+            if found := difference(loaded.codec, arena.envs.codec):
+                raise ConfigError(
+                    "This env's observations or actions differ from those that the policy was trained on: "
+                    f"{found}."
+                )
             arena.prepare(loaded.wrappers)
             yield Player(loaded, config, arena)
-
-
-def _open_arena(
-    config: Config, loaded: LoadedPolicy, make_runner: Callable[[Config], Runner] | None
-) -> Arena:
-    extend_path(config.code_paths)
-    resolve_paths(config.env, None)
-    if make_runner:
-        hosts = [Host(partial(make_runner, config))]
-        codec = open_hosts(hosts, config.env)
-    else:
-        hosts, codec = open_evaluation(config.env, None, config.seed, config.env.num_envs)
-    arena = Arena(hosts, config.eval, Failures(config.env.on_error))
-    if found := difference(loaded.codec, codec):
-        arena.close()
-        raise ConfigError(
-            f"This env's observations or actions differ from those that the policy was trained on: {found}."
-        )
-    return arena
 
 
 def _other_env(overrides: Sequence[str]) -> dict[str, Any]:
@@ -114,4 +95,4 @@ def _other_env(overrides: Sequence[str]) -> dict[str, Any]:
         [*(text for text in overrides if text.startswith(("env=", "env.game="))), "preset=none"]
     )
     env = compose.to_config(compose.compose(arguments), arguments).env
-    return env.model_dump(include={"name", "id", "game", "kwargs", "folder"})
+    return env.model_dump(include={"name", "id", "game", "kwargs", "folder", "reseed", "uses_torch"})

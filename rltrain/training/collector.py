@@ -1,10 +1,13 @@
 """Runs the training envs, and turns what happens into a `Step`."""
 
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from typing import Any
 
 import numpy as np
 
+from rltrain.base.errors import ConfigError
 from rltrain.base.notices import notify
 from rltrain.base.spec import Array, Metrics, Progress, Spec, Step
 from rltrain.base.state import State, Stateful
@@ -13,10 +16,10 @@ from rltrain.networks.policy import Policy, Recall, random_actions
 from rltrain.noise import Noise
 from rltrain.noise.base import Extras
 from rltrain.training.stats import Means
+from rltrain.vecenv.contract import Outcome, View
 from rltrain.vecenv.failures import EnvFailure
-from rltrain.vecenv.pool import EnvPool
-from rltrain.vecenv.runner import View
-from rltrain.vecenv.streams import Change, Episodes, Streams
+from rltrain.vecenv.training import VecEnv
+from rltrain.vecenv.transitions import as_step
 
 MOST_INFO_NAMES = 500  # each is a column of metrics.csv, and a curve
 
@@ -26,79 +29,63 @@ class Collector(Stateful):
     keeps_infos = False  # whether a `Step` holds the numbers of each row's info
 
     def __init__(
-        self,
-        config: Config,
-        spec: Spec,
-        envs: EnvPool,
-        views: list[View],
-        noise: Noise,
-        recall: Recall,
-        rng: np.random.Generator,
+        self, config: Config, spec: Spec, envs: VecEnv, noise: Noise, recall: Recall, rng: np.random.Generator
     ) -> None:
-        self.config, self.spec, self.rng = config, spec, rng
-        self.envs, self.streams, self.noise = envs, Streams(envs, spec, views), noise
+        self.config, self.spec, self.envs, self.noise, self.rng = config, spec, envs, noise, rng
         self.stats, self.recall = Means(), recall
         self.idle: Array = np.zeros((spec.streams, *spec.action_shape), spec.action_dtype)
         self.broken: dict[int, str] = {}  # envs that a resume could not restore, and why
+        self.cut_off: set[int] = set()  # envs whose next rows do not continue those that the buffer has
         self.info_names: set[str] = set()
+        self.env_seconds = 0.0  # since this start
 
     def collect(self, policy: Policy, progress: Progress) -> Step:
         """One cycle's steps."""
-        began = progress.env_steps
+        envs, count, began = self.envs, self.spec.num_envs, progress.env_steps
+        views: list[View] = []
+        outcomes: list[Outcome] = []
+        actions, extras = [], []
         try:
-            return self._collect(policy, progress)
+            for _ in range(self.config.cycle_steps // count):
+                action, extra = self._act(policy, progress)
+                views += envs.views
+                started = time.perf_counter()
+                outcomes += envs.step(action, progress.env_steps)
+                self.env_seconds += time.perf_counter() - started
+                if envs.restarted is not None:
+                    self.restart(envs.restarted)
+                progress.env_steps += count
+                actions.append(action)
+                extras.append(extra)
         except EnvFailure:
             progress.env_steps = began  # the buffer never sees this cycle
-            self.streams.cut_off.update(range(len(self.envs.hosts)))
-            self._count(self.streams.episodes, progress)
-            self.streams.forget()
+            self.cut_off.update(range(len(envs.hosts)))
             raise
-
-    def take_cut_off(self) -> list[Array]:
-        """The streams of envs whose next rows do not continue those that the buffer has."""
-        hosts, self.streams.cut_off = sorted(self.streams.cut_off), set()
-        return list(self.streams.rows[hosts])
-
-    def _collect(self, policy: Policy, progress: Progress) -> Step:
-        streams, count = self.streams, self.spec.num_envs
-        act, dtype, random_steps = self.noise.act, self.idle.dtype, self.config.train.random_steps
-        actions, extras, is_plain = [], [], not self.recall.memory
-        for _ in range(self.config.cycle_steps // count):
-            # `_act`, without its calls.
-            if is_plain and streams.has_decisions and progress.env_steps >= random_steps:
-                action, extra = act(policy, streams.obs, streams.mask)
-                action = np.asarray(action, dtype)
-            else:
-                action, extra = self._act(policy, progress)
-            if change := streams.step(action, progress.env_steps):
-                action, extra = self._follow(change, policy, progress, action, extra)
-            progress.env_steps += count
-            actions.append(action)
-            extras.append(extra)
-        step, episodes, infos = streams.take(np.concatenate(actions))
-        self._count(episodes, progress)
+        finally:
+            self._count(outcomes, progress)
+        self.cut_off.update(index for index in range(len(envs.hosts)) if outcomes[index].score is None)
+        step = as_step(self.spec, views, np.concatenate(actions), outcomes)
+        if self.spec.masked:
+            self._check_allowed(step)
+        infos = [outcome.info for outcome in outcomes]
         self._note(filter(None, infos))
         if self.keeps_infos and not self.config.env.vector:
             step.extras["info"] = np.array(infos)
         return self._for_learning(step, extras)
 
-    def _follow(
-        self, change: Change | None, policy: Policy, progress: Progress, action: Array, extra: Extras
-    ) -> tuple[Array, Extras]:
-        """Begin the new episodes, and act again for the envs that took over from failed ones."""
-        while change:
-            self.restart(change.restarted)
-            if not len(rows := change.failed):
-                break
-            state = self.recall.state.copy()
-            new_action, new_extra = self._act(policy, progress)
-            state[rows], self.recall.state = self.recall.state[rows], state
-            action, extra = action.copy(), {name: column.copy() for name, column in extra.items()}
-            action[rows] = new_action[rows]
-            for name, column in new_extra.items():
-                extra.setdefault(name, np.ones_like(column))[rows] = column[rows]
-            change = self.streams.retry(action, progress.env_steps)
-        return action, extra
+    def take_cut_off(self) -> list[Array]:
+        """The streams of the envs that are `cut_off`."""
+        indices, self.cut_off = sorted(self.cut_off), set()
+        return list(self.envs.rows[indices])
+
+    def call_envs(self, method: str, args: tuple[Any, ...]) -> list[Any]:
+        """For a callback. The episodes that a `reset` breaks off are not counted."""
+        if method != "reset" or args:
+            return self.envs.call(method, args)
+        results = self.envs.restart()
+        self.cut_off.update(range(len(self.envs.hosts)))
+        self.restart(self.envs.rows.ravel())
+        return results
 
     def restart(self, rows: Array) -> None:
         """These streams begin an episode."""
@@ -114,25 +101,38 @@ class Collector(Stateful):
         return self.stats.take() | ({"train/env_errors": failures.count} if failures.skips else {})
 
     def _act(self, policy: Policy, progress: Progress) -> tuple[Array, Extras]:
-        recall, obs = self.recall, self.streams.obs
-        if not recall.memory:
-            return self._choose(policy, obs, progress)
-        state, seen = recall.state, recall.see(policy, obs)
-        action, extras = self._choose(policy, seen, progress)
-        recall.advance(seen, action)
-        return action, extras | {"state": state}
+        envs, recall = self.envs, self.recall
+        seen = recall.see(policy, envs.obs) if recall.memory else envs.obs
+        extras: Extras = {}
+        if not envs.has_decisions:
+            action = self.idle
+        elif progress.env_steps < self.config.train.random_steps:
+            action = random_actions(self.spec, self.spec.streams, envs.mask, self.rng)
+        else:
+            action, extras = self.noise.act(policy, seen, envs.mask)
+            action = np.asarray(action, self.idle.dtype)
+        if recall.memory:
+            extras = extras | {"state": recall.state}
+            recall.advance(seen, action)
+        return action, extras
 
-    def _choose(self, policy: Policy, obs: Array, progress: Progress) -> tuple[Array, Extras]:
-        streams = self.streams
-        if not streams.has_decisions:
-            return self.idle, {}
-        if progress.env_steps < self.config.train.random_steps:
-            return random_actions(self.spec, self.spec.streams, streams.mask, self.rng), {}
-        action, extras = self.noise.act(policy, obs, streams.mask)
-        return np.asarray(action, self.idle.dtype), extras
+    def _check_allowed(self, step: Step) -> None:
+        """A user's own agent or noise may never look at the mask."""
+        spec, mask = self.spec, step.extras["mask"]
+        indices = step.action.reshape(len(mask), -1)[:, spec.continuous_size :].astype(int)
+        is_allowed = np.take_along_axis(mask, indices + np.cumsum([0, *spec.choices[:-1]]), axis=1).all(
+            axis=1
+        )
+        decides = step.extras.get("active", True) & step.extras.get("present", True) & mask.any(axis=1)
+        if (decides & ~is_allowed).any():
+            raise ConfigError(
+                f"agent={self.config.agent.name} with noise={self.config.noise.name} chose an action that "
+                "the env's mask forbids. Make their `act` obey its `mask`, or set env.action_mask=false."
+            )
 
-    def _count(self, ended: list[Episodes], progress: Progress) -> None:
-        for count, score, length, info in ended:
+    def _count(self, outcomes: list[Outcome], progress: Progress) -> None:
+        for ended, info, _, score, length in (outcome.ending for outcome in outcomes if outcome.ending):
+            count = int(np.count_nonzero(ended))
             progress.episodes += count
             self.stats.add({"train/return": score, "train/episode_length": length}, count=count)
             self.stats.add({name: info[name] for name in self._logged(info)}, "info/final/", count)
@@ -167,26 +167,23 @@ class Collector(Stateful):
         self.stats.add({"train/reward": reward.sum() / max(rows, 1)})
         step.reward = env.to_learn_from(reward) * step.extras.get("present", True)
         # Steps on which the noise recorded nothing, such as random ones, get ones.
-        for name, example in {
-            name: value for extra in filter(None, extras) for name, value in extra.items()
-        }.items():
+        examples = {name: value for extra in filter(None, extras) for name, value in extra.items()}
+        for name, example in examples.items():
             ones = np.ones_like(example)
             step.extras[name] = np.concatenate([extra.get(name, ones) for extra in extras])
         return step
 
     def state_dict(self) -> State:
-        own = {"info_names": sorted(self.info_names), "env_errors": self.envs.failures.count}
-        own |= {"memory": self.recall.state} if self.recall.memory else {}
-        return (
-            super().state_dict() | own | {"envs": self.envs.snapshots(), "wrappers": self.envs.statistics()}
-        )
+        own = {
+            "info_names": sorted(self.info_names),
+            "memory": self.recall.state,
+            "envs": self.envs.state_dict(),
+        }
+        return super().state_dict() | own
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
-        self.info_names = set(state.get("info_names", ()))
-        self.envs.failures.count = state.get("env_errors", 0)
-        self.recall.state[...] = state.get("memory", 0)
-        results = self.envs.restore(state["envs"], state.get("wrappers"))
-        self.streams.show([view for view, _ in results])
-        self.broken = {index: reason for index, (_, reason) in enumerate(results) if reason}
-        self.streams.cut_off = set(self.broken)
+        self.info_names = set(state["info_names"])
+        self.recall.state[...] = state["memory"]
+        self.broken = self.envs.restore(state["envs"])
+        self.cut_off = set(self.broken)

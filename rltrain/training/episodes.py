@@ -1,27 +1,33 @@
-"""A policy plays whole episodes, on one env or on several workers at once."""
+"""A policy plays whole episodes: for evaluation, scores, videos and demonstrations alike."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from rltrain.base.errors import ConfigError, RunError
+from rltrain.base.loading import extend_path
 from rltrain.base.spec import Array
 from rltrain.base.state import State, derive_seed, globals_preserved
-from rltrain.config.schema import EvalConfig
+from rltrain.config.schema import Config, EvalConfig
 from rltrain.networks.own import eval_mode
 from rltrain.networks.policy import Policy, Recall, random_actions
+from rltrain.vecenv.contract import Outcome, View
+from rltrain.vecenv.factory import Factory, resolve_paths
 from rltrain.vecenv.failures import Failures
-from rltrain.vecenv.hosts import Host, Worker, ask_all, checked
-from rltrain.vecenv.runner import Outcome, Runner, View
+from rltrain.vecenv.hosts import ENV_ERRORS, Host
+from rltrain.vecenv.opening import MakeSimulator, OpenEnvs, open_evaluation
+from rltrain.vecenv.simulator import Simulator
 
 Stopping = Callable[[], object]
+# An env that declares no time limit may still have one, so an episode gets this long to show it.
+LONGEST_EPISODE = 200_000
 
 
 class Episode(NamedTuple):
     score: float
     length: int
-    cut: bool  # stopped at eval.max_steps
+    cut: bool  # stopped before it ended
     info: dict[str, float]  # of its last step
 
 
@@ -29,126 +35,137 @@ class Abandoned(Exception):
     """An evaluation that gave way to a stop."""
 
 
-class Actor:
-    """Chooses one episode's actions, from nothing but its seed and what it sees."""
+class EpisodePlayer:
+    """One episode, a step at a time. Its actions follow from nothing but its seed and what it sees.
 
-    def __init__(self, policy: Policy, seed: int, config: EvalConfig) -> None:
-        self.policy, self.epsilon = policy, config.epsilon
+    An episode that has not ended after `longest` steps counts only its first `counted`.
+    """
+
+    outcome: Outcome | None = None  # of the latest step
+    episode: Episode | None = None  # once it is over
+
+    def __init__(
+        self, host: Host, policy: Policy, seed: int, epsilon: float, counted: float, longest: float
+    ) -> None:
+        self.host, self.policy, self.seed, self.epsilon = host, policy, seed, epsilon
+        self.counted, self.longest, self.length = counted, longest, -1
         self.rng = np.random.default_rng([seed, 1])  # the env's own generator has the plain seed
-        self.action: Array | None = None
         self.recall = Recall(policy, policy.spec.members)
+        self.action: Array | None = None
+        self.pending: Callable[[], Outcome | View] = host.submit(_reset, seed)
 
-    def __call__(self, view: View) -> Array:
+    def advance(self) -> None:
+        """Take the result of the reset or the latest step, and send the env its next action."""
+        result = self.pending()
+        self.length += 1
+        if isinstance(result, Outcome):
+            self.outcome, view = result, result.view
+            if ending := result.ending:
+                self.episode = Episode(ending.score, self.length, False, ending.info)
+                return
+            if self.length == self.counted:
+                self.cut = Episode(self.host.run(Simulator.score_so_far), self.length, True, result.info)
+            if self.length == self.longest:
+                self.episode = self.cut
+                return
+        else:
+            view = result
+        self.pending = self.host.submit(_step, self.act(view))
+
+    def act(self, view: View) -> Array:
         if self.action is None or view.active is None or view.active.any():
-            spec = self.policy.spec
-            self.seen = self.recall.see(self.policy, view.obs.reshape(-1, *spec.obs_shape))
+            self.seen = self.recall.see(self.policy, view.obs)
             self.action = action = self.policy.act(self.seen, view.mask)
             if self.epsilon:
                 rows = self.rng.random(len(action)) < self.epsilon
-                action[rows] = random_actions(spec, len(action), view.mask, self.rng)[rows]
+                action[rows] = random_actions(self.policy.spec, len(action), view.mask, self.rng)[rows]
             self.recall.advance(self.seen, action, view.present)
         return self.action
 
 
-def steps(policy: Policy, runner: Runner, seed: int, config: EvalConfig) -> Iterator[Outcome]:
-    """One episode in this process, a step at a time."""
-    view, act = runner.reset(seed), Actor(policy, seed, config)
-    with eval_mode(policy):
-        for _ in range(config.max_steps):
-            outcome = runner.step(act(view))
-            yield outcome
-            if outcome.terminated or outcome.truncated:
-                return
-            view = outcome.view
+def _reset(simulator: Simulator, seed: int) -> View:
+    return simulator.reset(seed)  # which a subclass may extend
 
 
-def play(
-    policy: Policy, runner: Runner, seed: int, config: EvalConfig, stopping: Stopping = lambda: False
-) -> Episode:
-    for outcome in steps(policy, runner, seed, config):  # noqa: B007 (the last one is wanted)
-        if stopping():
-            raise Abandoned
-    return _episode(runner.score, runner.length, outcome)
+def _step(simulator: Simulator, actions: Array) -> Outcome:
+    return simulator.step(actions)
 
 
 class Arena:
     """The evaluation envs. Episodes depend only on their seeds, so it doesn't matter which env plays one."""
 
-    def __init__(self, hosts: list[Host], config: EvalConfig, failures: Failures) -> None:
-        self.hosts, self.config, self.failures = hosts, config, failures
+    def __init__(self, envs: OpenEnvs, config: EvalConfig, failures: Failures) -> None:
+        self.envs, self.hosts, self.config, self.failures = envs, envs.hosts, config, failures
         self.statistics: State | None = None
+        self.is_endless = False  # an episode has outlasted `LONGEST_EPISODE`
 
     def prepare(self, statistics: State | None) -> None:
         """Before a policy's first episode, with the statistics of the wrappers that it was trained behind."""
         self.statistics = statistics
-        for reply in ask_all(self.hosts, "prepare", statistics):
-            if not isinstance(reply, RunError):  # a dead worker fails again at its reset
-                checked(reply)
+        for host in self.hosts:
+            try:
+                host.run(Simulator.prepare, statistics)
+            except ENV_ERRORS as error:  # its worker has died since
+                self._replace(host, error, "The env failed before an evaluation", 0)
+
+    def player(self, policy: Policy, seed: int, host: Host | None = None) -> EpisodePlayer:
+        counted = longest = float(self.config.step_limit)
+        if self.config.max_steps is None and self.envs.facts.time_limit:
+            counted = longest = math.inf
+        elif self.config.max_steps is None and not self.is_endless:
+            longest = LONGEST_EPISODE
+        return EpisodePlayer(host or self.hosts[0], policy, seed, self.config.epsilon, counted, longest)
 
     def play(self, policy: Policy, seeds: Sequence[int], stopping: Stopping = lambda: False) -> list[Episode]:
+        """The policy stays here, and acts for one env at a time, so that it rounds the same with workers."""
+        waiting, episodes = list(enumerate(seeds))[::-1], {}
+        failures = dict.fromkeys(range(len(seeds)), 0)  # in a row, for each of the episodes
+
+        def next_on(host: Host) -> list[tuple[int, EpisodePlayer]]:
+            if not waiting:
+                return []
+            place, seed = waiting.pop()
+            return [(place, self.player(policy, seed, host))]
+
         with globals_preserved(), eval_mode(policy):
-            if isinstance(self.hosts[0], Worker):
-                return self._on_workers(policy, seeds, stopping)
-            return [self._here(policy, seed, stopping) for seed in seeds]
-
-    def close(self) -> None:
-        for host in self.hosts:
-            host.close()
-
-    def _here(self, policy: Policy, seed: int, stopping: Stopping) -> Episode:
-        host, in_a_row = self.hosts[0], 0
-        while True:
-            try:
-                return play(policy, host.runner, seed, self.config, stopping)
-            except (Abandoned, ConfigError):
-                raise
-            except (Exception, SystemExit) as cause:
-                seed, in_a_row = self._replace(host, RunError.of(cause), seed, in_a_row)
-
-    def _on_workers(self, policy: Policy, seeds: Sequence[int], stopping: Stopping) -> list[Episode]:
-        """The policy stays here, and acts for one env at a time, so that it rounds as without workers."""
-        waiting, episodes = iter(enumerate(seeds)), {}
-
-        def work(host: Host) -> Iterator[None]:
-            for place, seed in waiting:
-                in_a_row = 0
-                while isinstance(result := (yield from self._remotely(host, policy, seed)), Exception):
-                    seed, in_a_row = self._replace(host, result, seed, in_a_row)
-                episodes[place] = result
-
-        busy = [work(host) for host in self.hosts]
-        try:
-            while busy := [job for job in busy if next(job, True) is None]:
+            playing = [entry for host in self.hosts for entry in next_on(host)]
+            while playing:
+                place, player = playing.pop(0)
+                try:
+                    player.advance()
+                except ENV_ERRORS as error:
+                    context = f"The env failed in the evaluation episode with seed {player.seed}"
+                    failures[place] = self._replace(player.host, error, context, failures[place])
+                    # Another seed, so that every score has as many episodes.
+                    player = self.player(policy, derive_seed(player.seed), player.host)
+                if player.episode:
+                    episodes[place] = player.episode
+                    self.is_endless |= player.length == LONGEST_EPISODE and player.episode.cut
+                    playing += next_on(player.host)
+                else:
+                    playing.append((place, player))
                 if stopping():
                     raise Abandoned
-        except (Abandoned, RunError):
-            for host in self.hosts:
-                host.settle()
-            raise
         return [episodes[place] for place in range(len(seeds))]
 
-    def _remotely(self, host: Host, policy: Policy, seed: int) -> Any:
-        """An episode or an error. Pauses whenever the worker has something to do."""
-        host.send("reset", seed)
-        yield
-        reply, act = host.receive(), Actor(policy, seed, self.config)
-        for length in range(self.config.max_steps):
-            if isinstance(reply, Exception) or (length and (reply.terminated or reply.truncated)):
-                break
-            host.send("step", act(reply.view if length else reply))
-            yield
-            reply = host.receive()
-        tally = reply if isinstance(reply, Exception) else host.ask("tally")
-        return tally if isinstance(tally, Exception) else _episode(tally[0], tally[1], reply)
+    def close(self) -> None:
+        self.envs.close()
 
-    def _replace(self, host: Host, error: Exception, seed: int, in_a_row: int) -> tuple[int, int]:
-        """A new env, and a seed in place of the one that failed, so that every score has as many episodes."""
-        context = f"The env failed in the evaluation episode with seed {seed}"
-        _, in_a_row = self.failures.replace(
-            host, error, context, in_a_row, lambda: host.ask("prepare", self.statistics)
-        )
-        return derive_seed(seed), in_a_row
+    def _replace(self, host: Host, error: BaseException, context: str, in_a_row: int) -> int:
+        def start() -> None:
+            host.run(Simulator.start)
+            host.run(Simulator.configure, self.envs.config)
+            host.run(Simulator.prepare, self.statistics)
+
+        return self.failures.replace(host, error, context, in_a_row, start)[1]
 
 
-def _episode(score: float, length: int, last: Outcome) -> Episode:
-    return Episode(score, length, not (last.terminated or last.truncated), last.info)
+def open_arena(config: Config, factory: Factory | None, make: MakeSimulator | None = None) -> Arena:
+    """Outside training. A simulator from `make` lives in this process, where its caller can look at it."""
+    extend_path(config.code_paths)
+    resolve_paths(config.env, factory)
+    env, failures = config.env, Failures(config.env.on_error)
+    if make:
+        env = env.model_copy(update={"workers": False, "timeout_seconds": None})
+    envs = open_evaluation(env, factory, config.seed, failures, env.num_envs, make or Simulator)
+    return Arena(envs, config.eval, failures)

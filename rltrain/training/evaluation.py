@@ -106,11 +106,14 @@ class Evaluator:
         return result | {"test_std": spread, "test_episodes": count, "test_seed": first}
 
     def state_dict(self) -> State:
-        return {"best": self.best.state_dict() if self.best else None, "last_return": self.last_return}
+        best, is_endless = self.best and self.best.state_dict(), bool(self.arena and self.arena.is_endless)
+        return {"best": best, "last_return": self.last_return, "is_endless": is_endless}
 
     def load_state_dict(self, state: State) -> None:
         self.best = Candidate(**state["best"]) if state["best"] else None
         self.last_return = state["last_return"]
+        if self.arena:
+            self.arena.is_endless = state["is_endless"]
 
     def _candidate(self, policy: Policy, env_steps: int, wrappers: State | None) -> Candidate:
         return copy.deepcopy(Candidate(policy.state_dict(), self.agent.weights(), wrappers, env_steps))
@@ -120,7 +123,9 @@ class Evaluator:
         assert self.arena is not None and self.player is not None
         self.player.load_state_dict(candidate.policy)
         self.arena.prepare(candidate.wrappers)
-        if candidate.returns and not self.config.env.reseed:  # the env has rewound to its first episode
+        if (
+            candidate.returns and not self.arena.envs.config.reseed
+        ):  # the env has rewound to its first episode
             picking = self._picking_seeds(candidate)
             self._play(itertools.count(picking.start), len(picking) + len(candidate.fresh_returns), stopping)
 

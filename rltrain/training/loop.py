@@ -1,9 +1,8 @@
 """The one loop: epochs of cycles, each a rollout and some train-steps."""
 
 import math
-import time
 from contextlib import suppress
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 
@@ -56,10 +55,9 @@ class Loop(Stateful):
         self.snapshot = self.policy.clone() if self.config.train.overlap else None
         self.average = self.policy.clone() if self.config.eval.average_steps else None
         self.unsaved = False  # whether a cycle has ended since `state_dict`
-        self.collect_seconds = 0.0  # since this start
 
     def rings(self) -> dict[str, Ring]:
-        return self.buffer.rings()
+        return self.buffer.rings() | {"calls": self.collector.envs.log.ring}
 
     def run(self, observer: Supervisor, threaded: bool) -> None:
         threaded = threaded and self.config.train.overlap and not self.collector.envs.swaps_torch
@@ -91,13 +89,15 @@ class Loop(Stateful):
         self.agent.on_cycle(self.buffer, progress)
         self.noise.on_cycle(self.policy, self.buffer, progress)
         if self.snapshot is None:
-            step = self._collect(self.policy)
+            step = self.collector.collect(self.policy, progress)
             self._store(step)
             metrics = self.learn(learning)
         else:
             snapshot = self.snapshot
             snapshot.copy_from(self.policy)
-            step, metrics = both(lambda: self._collect(snapshot), lambda: self.learn(learning))
+            step, metrics = both(
+                lambda: self.collector.collect(snapshot, progress), lambda: self.learn(learning)
+            )
             self._store(step)
         self.check(metrics)
         self.stats.add(metrics)
@@ -109,19 +109,19 @@ class Loop(Stateful):
         progress.cycle += 1
         self.unsaved = True
 
-    def _collect(self, policy: Policy) -> Step:
-        began = time.perf_counter()
-        step = self.collector.collect(policy, self.progress)
-        self.collect_seconds += time.perf_counter() - began
-        return step
-
     def _store(self, step: Step) -> None:
-        if self.collector.streams.cut_off:
+        if self.collector.cut_off:
             self._drop_cut_off()
         transitions = step.transitions()
         self.buffer.add(step if self.buffer.on_policy else transitions)
         self.agent.on_store(self.buffer, step)
         self.length.add_steps(transitions)
+
+    def call_envs(self, method: str, args: tuple[Any, ...]) -> list[Any]:
+        """For a callback, between two cycles."""
+        results = self.collector.call_envs(method, args)
+        self._drop_cut_off()
+        return results
 
     def _drop_cut_off(self) -> None:
         for streams in self.collector.take_cut_off():
@@ -190,4 +190,4 @@ class Loop(Stateful):
         self.parts.learner.load_state_dict(state)
         self._drop_cut_off()
         for index in self.collector.broken:
-            self.collector.restart(self.collector.streams.rows[index])
+            self.collector.restart(self.collector.envs.rows[index])

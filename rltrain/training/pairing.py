@@ -14,7 +14,7 @@ from rltrain.config.schema import Config
 from rltrain.engine.tracing.record import is_users
 from rltrain.networks.memory import has_memory
 from rltrain.noise.parameter import ParameterNoise
-from rltrain.vecenv.actions import MOST_JOINT_ACTIONS
+from rltrain.vecenv.codecs.actions import MOST_JOINT_ACTIONS
 from rltrain.vecenv.tapes import ONE_AGENT
 
 

@@ -11,7 +11,7 @@ from rltrain.networks.policy import Policy
 from rltrain.noise import Noise
 from rltrain.training.collector import Collector
 from rltrain.training.evaluation import Evaluator
-from rltrain.vecenv.spaces import Description
+from rltrain.vecenv.codecs.spaces import Description
 
 
 @dataclass

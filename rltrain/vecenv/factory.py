@@ -1,14 +1,13 @@
-"""From an env's config to a Gymnasium env."""
+"""From an env's config to the object that the user's code makes, in the adapter for its kind."""
 
 import copy
 import inspect
-import itertools
 import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -16,56 +15,44 @@ from gymnasium.vector import VectorEnv
 
 import rltrain.envs  # noqa: F401 (registers the shipped ids)
 from rltrain.base.errors import ConfigError, install_hint, nearest, require
-from rltrain.base.loading import (
-    folder_chosen_by,
-    import_owner,
-    instantiate,
-    is_file_target,
-    lacking,
-    locate,
-    making,
-)
+from rltrain.base.loading import import_owner, is_file_target, lacking, locate, making
 from rltrain.base.secrets import resolved
 from rltrain.base.state import derive_seed, seed_globals
 from rltrain.config.env import FACTORY_ID, EnvConfig
-from rltrain.vecenv.copies import Copies, FirstCopy
-from rltrain.vecenv.old_gym import Foreign, modernized
-from rltrain.vecenv.parallel import TURN_BASED, Parallel, is_pettingzoo
-from rltrain.vecenv.surroundings import Enclosed, Surroundings
-from rltrain.vecenv.wrappers import ActionRepeat, WithoutOptions, layers_of, takes
+from rltrain.vecenv.adapters import Adapter, adapter_for
+from rltrain.vecenv.surroundings import Surroundings
+from rltrain.vecenv.wrappers.layers import layers_of
 
 Factory = Callable[..., Any]
-BAD_STEP = (
-    "The env's step must return (obs, reward, terminated, truncated, info), under each of its wrappers too."
-)
-BAD_RESET = "The env's reset must take a seed and return (obs, info), under each of its wrappers too."
 SPACES = ("observation_space", "action_space")
-# What a vector env or a PettingZoo env has to do by itself, and each key's idle value.
-FOR_PLAIN_ENVS = {"action_repeat": 1, "terminal_on_life_loss": False, "failure_reward": None}
 
 
-def make_env(
-    config: EnvConfig,
-    factory: Factory | None = None,
-    render_mode: str | None = None,
-    seed: int = 0,
-    all_copies: bool = False,
-) -> Enclosed:
+def make_adapter(
+    config: EnvConfig, factory: Factory | None, seed: int, all_copies: bool, render_mode: str | None
+) -> Adapter:
     """`seed` is the run's: an env that draws its layout from `np.random` gets the same one every time.
 
-    Of a vector env it gives the first copy, unless `all_copies`.
+    For a vector env, the adapter follows only the first copy, unless `all_copies`.
     """
-    surroundings = Surroundings(folder_chosen_by(config.id) or config.folder, derive_seed(seed))
-    with surroundings:
-        factory = factory or _factory(config.id)
-        seed_globals(derive_seed(seed))
-        kwargs = resolved(config.kwargs, "env.kwargs") | ({"game": config.game} if config.game else {})
-        kwargs |= {"render_mode": render_mode} if render_mode else {}
-        with making(f"{config.id} with env.kwargs {kwargs}" if kwargs else config.id):
-            made = _make(config, factory, kwargs, all_copies)
-        _seed_through_globals(origin := layers_of(made.env)[0])
-        env = _adapted(made, config, all_copies)
-    return Enclosed(env, surroundings, origin)
+    factory = factory or _factory(config.id)
+    seed_globals(derive_seed(seed))
+    kwargs = resolved(config.kwargs, "env.kwargs")
+    if config.game:
+        kwargs["game"] = config.game
+    if render_mode:
+        kwargs["render_mode"] = render_mode
+    with making(f"{config.id} with env.kwargs {kwargs}" if kwargs else config.id):
+        if factory:
+            env, limit = _call(factory, kwargs, config, all_copies), config.max_episode_steps
+        else:
+            env, limit = _from_registry(config, kwargs, all_copies)
+    if all_copies and not isinstance(env, VectorEnv):
+        raise ConfigError(
+            f"env.vector=true needs a vector env or a Gymnasium id, and {config.id} is neither."
+        )
+    _seed_through_globals(layers_of(env)[0])
+    config = config.model_copy(update={"max_episode_steps": limit, "vector": all_copies})
+    return adapter_for(env, config)(env, config)
 
 
 def resolve_paths(config: EnvConfig, factory: Factory | None) -> None:
@@ -96,69 +83,6 @@ def _entry_point(env_id: str) -> Any:
         entry = gym.spec(env_id.rpartition(":")[2]).entry_point
         return locate(entry) if isinstance(entry, str) else entry
     return None
-
-
-class Made(NamedTuple):
-    env: Any
-    limit: int | None = None  # a time limit that is still to be put around it
-
-
-def _adapted(made: Made, config: EnvConfig, all_copies: bool) -> gym.Env:
-    env = made.env
-    if isinstance(env, VectorEnv):
-        _refuse(config, "a vector env", FOR_PLAIN_ENVS | {"team": False})
-        if made.limit:
-            raise ConfigError(
-                "env.max_episode_steps cannot end one copy of a vector env. Give the env a limit of its own, "
-                "and set it through env.kwargs."
-            )
-        env = _in_wrappers(env, config, VectorEnv)
-        return Copies(env) if all_copies else FirstCopy(env, config)
-    if all_copies:
-        raise ConfigError(
-            f"env.vector=true needs a vector env or a Gymnasium id, and {config.id} is neither."
-        )
-    if is_pettingzoo(env):
-        if hasattr(env, "agent_iter"):
-            raise ConfigError(TURN_BASED.format(config.id))
-        _refuse(config, "a PettingZoo env", FOR_PLAIN_ENVS)
-        return _limited(Parallel(_in_wrappers(env, config, object)), made.limit, config)
-    env = modernized(env if isinstance(env, gym.Env) else Foreign(env), bool(config.wrappers))
-    env = _limited(env, made.limit, config)
-    if type(env.unwrapped).__module__ == "gymnasium.envs.box2d.bipedal_walker":
-        env = instantiate("rltrain.envs.walker:FreshWorld", env)
-    env = _in_wrappers(env, config, gym.Env)
-    env = ActionRepeat(env, config.action_repeat) if config.action_repeat > 1 else env
-    for inner, outer in itertools.pairwise(layers_of(env)):
-        if isinstance(outer, gym.Wrapper) and not takes(inner.reset, "options"):  # which wrappers pass on
-            outer.env = WithoutOptions(outer.env)
-    return env
-
-
-def _refuse(config: EnvConfig, kind: str, idle: dict[str, Any]) -> None:
-    for key, value in idle.items():
-        if getattr(config, key) != value:
-            raise ConfigError(f"env.{key} cannot apply to {kind}. Do that in the env, or in env.wrappers.")
-
-
-def _limited(env: gym.Env, limit: int | None, config: EnvConfig) -> gym.Env:
-    env = gym.wrappers.TimeLimit(env, limit) if limit else env
-    limits = [
-        layer
-        for layer in layers_of(env)
-        if type(layer).__name__ == "TimeLimit" or isinstance(layer, gym.wrappers.TimeLimit)
-    ]
-    for inner_limit in limits[:-1] if config.max_episode_steps else ():
-        inner_limit._max_episode_steps = sys.maxsize
-    return env
-
-
-def _in_wrappers(env: Any, config: EnvConfig, kind: type) -> Any:
-    for wrapper in config.wrappers:
-        env = instantiate(wrapper, env)
-        if not (isinstance(env, kind) and hasattr(env, "step")):
-            raise ConfigError(f"{wrapper} of env.wrappers gave a {type(env).__name__}, not the wrapped env.")
-    return env
 
 
 def _factory(env_id: str) -> Factory | None:
@@ -197,30 +121,38 @@ def _seed_through_globals(owner: Any) -> None:
             _seed_through_globals(part)
 
 
-def _make(config: EnvConfig, factory: Factory | None, kwargs: dict[str, Any], all_copies: bool) -> Made:
-    if factory:
-        return Made(_call(factory, kwargs, config, all_copies), config.max_episode_steps)
-    name = config.id.rpartition(":")[2]  # its module is already imported
+def _from_registry(config: EnvConfig, kwargs: dict[str, Any], all_copies: bool) -> tuple[Any, int | None]:
+    """The env, and the time limit that it is to have."""
+    name, limit = config.id.rpartition(":")[2], config.max_episode_steps  # its module is already imported
     if "ale_py" not in sys.modules and (config.id.startswith("ALE/") or "NoFrameskip" in config.id):
         require("ale_py", "atari")  # registers its ids
-    if name not in gym.registry and (old := sys.modules.get("gym")):
-        with suppress(old.error.UnregisteredEnv, old.error.DeprecatedEnv):
-            return Made(old.make(name, **kwargs), config.max_episode_steps)
+    spec = gym.registry.get(name)
+    if spec is None and (old := sys.modules.get("gym")):
+        with suppress(old.error.Error):
+            # Without the old Gym's own wrappers, which fail on NumPy 2 and on its older API.
+            return _from_spec(old.spec(name), config, kwargs, all_copies)
     with _in_plain_words(config, kwargs):
-        spec = gym.registry.get(name)
         if all_copies or (spec and spec.vector_entry_point and (config.vector or not spec.entry_point)):
-            kwargs = kwargs | (
-                {"max_episode_steps": config.max_episode_steps} if config.max_episode_steps else {}
-            )
+            own: dict[str, Any] = {"max_episode_steps": limit} if limit else {}
+            if spec and str(spec.vector_entry_point).startswith("ale_py."):
+                own["reward_clipping"] = False  # its default would clip the scores too
+            kwargs = own | kwargs
             count = kwargs.pop("num_envs", config.num_envs)
-            return Made(gym.make_vec(name, count if all_copies else 1, **kwargs))
+            return gym.make_vec(name, count if all_copies else 1, **kwargs), None
         try:
-            return Made(gym.make(name, config.max_episode_steps, disable_env_checker=True, **kwargs))
+            return gym.make(name, limit, disable_env_checker=True, **kwargs), limit
         except TypeError as error:
             if not (spec and "gymnasium.Env" in str(error)):
                 raise
-    env = _call(_entry_point(name), copy.deepcopy(spec.kwargs) | kwargs, config, all_copies)
-    return Made(env, config.max_episode_steps or spec.max_episode_steps)
+    return _from_spec(spec, config, kwargs, all_copies)
+
+
+def _from_spec(
+    spec: Any, config: EnvConfig, kwargs: dict[str, Any], all_copies: bool
+) -> tuple[Any, int | None]:
+    entry = locate(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+    env = _call(entry, copy.deepcopy(spec.kwargs) | kwargs, config, all_copies)
+    return env, config.max_episode_steps or spec.max_episode_steps
 
 
 def _call(factory: Factory, kwargs: dict[str, Any], config: EnvConfig, all_copies: bool) -> Any:
@@ -239,17 +171,7 @@ def _call(factory: Factory, kwargs: dict[str, Any], config: EnvConfig, all_copie
         signature.bind(**kwargs)
     except TypeError as error:
         raise ConfigError(f"Cannot make {config.id} with env.kwargs {kwargs}: {error}.") from None
-    env = factory(**kwargs)
-    if hasattr(env, "step_wait") and not isinstance(env, VectorEnv):
-        raise ConfigError(
-            f"{config.id} gave another library's vector env. Give one env, or Gymnasium's VectorEnv."
-        )
-    if not hasattr(env, "reset") or not hasattr(env, "step"):
-        raise ConfigError(f"{config.id} gave a {type(env).__name__}, which is no Gymnasium env.")
-    for name in () if isinstance(env, VectorEnv) else SPACES:
-        if not hasattr(env, name):
-            raise ConfigError(f"{config.id} has no {name}. Set self.{name} in its __init__.")
-    return env
+    return factory(**kwargs)
 
 
 @contextmanager

@@ -1,11 +1,10 @@
 """What `env.on_error` makes of an env that raises, hangs, dies or returns NaN."""
 
 from collections.abc import Callable
-from typing import Any
 
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.notices import notify
-from rltrain.vecenv.hosts import Host
+from rltrain.vecenv.hosts import Host, T, reported, result_of
 
 MOST_IN_A_ROW = 10
 
@@ -20,10 +19,11 @@ class Failures:
     def __init__(self, on_error: str) -> None:
         self.skips, self.count = on_error == "skip", 0
 
-    def tolerate(self, error: Exception, context: str, in_a_row: int) -> None:
+    def tolerate(self, cause: BaseException, context: str, in_a_row: int) -> None:
         """Count it, or raise if the run must stop."""
+        error = reported(cause)
         if isinstance(error, ConfigError):
-            raise error
+            raise error from None
         if not self.skips or in_a_row >= MOST_IN_A_ROW:
             advice = (
                 f"That makes {in_a_row} failures in a row, which even env.on_error=skip stops at."
@@ -41,13 +41,15 @@ class Failures:
             )
 
     def replace(
-        self, host: Host, error: Exception, context: str, in_a_row: int, begin: Callable[[], Any]
-    ) -> tuple[Any, int]:
-        """Make new envs until `begin` succeeds on one. Gives its reply, and the failures in a row."""
-        reply: Any = error
-        while isinstance(reply, Exception):
+        self, host: Host, error: BaseException, context: str, in_a_row: int, start: Callable[[], T]
+    ) -> tuple[T, int]:
+        """Make new envs until `start` succeeds on one. Gives its result, and the failures in a row."""
+        while True:
             in_a_row += 1
-            self.tolerate(reply, context, in_a_row)
+            self.tolerate(error, context, in_a_row)
             host.close()
-            reply = host.ask("open") or begin()
-        return reply, in_a_row
+            try:
+                result_of(host.open())
+                return start(), in_a_row
+            except RunError as next_error:
+                error = next_error

@@ -1,21 +1,19 @@
 """An env with goals: where they lie in an observation, and what it would have paid for other ones."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 from gymnasium import RewardWrapper, Space, spaces
-from gymnasium.vector import SyncVectorEnv
 
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.notices import notify
 from rltrain.base.spec import MOST_INFO, Array
-from rltrain.vecenv.codec import Codec
-from rltrain.vecenv.hosts import Host, checked
-from rltrain.vecenv.observations import Vector
-from rltrain.vecenv.runner import Runner
-from rltrain.vecenv.wrappers import layers_of, layers_of_copies
+from rltrain.vecenv.codecs.codec import Codec
+from rltrain.vecenv.codecs.observations import Vector
+from rltrain.vecenv.hosts import Host
+from rltrain.vecenv.simulator import Simulator
+from rltrain.vecenv.wrappers.layers import all_layers
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 
@@ -42,7 +40,7 @@ class Goals:
             )
         columns = (codec.features()[each.path] for each in self.vectors)
         self.achieved_columns, self.desired_columns = (slice(each[0], each[-1] + 1) for each in columns)
-        if not checked(host.ask("apply", method_of, "compute_reward", True)):
+        if not host.run(_computes_rewards):
             raise ConfigError(
                 f"buffer=her needs the method compute_reward({ACHIEVED}, {DESIRED}, info) on {label}."
             )
@@ -64,8 +62,11 @@ class Goals:
             return np.zeros(0, np.float32), np.zeros(0, bool)
         goals = list(map(_decoded, (achieved, desired), self.vectors))
         # Gathering the info of so many steps takes long, and few envs read it.
-        ask = partial(self.host.ask, "apply", _judge, *goals, self.probe, calls=2 * len(rows))
-        reward, terminated, probe = checked(ask(None)) or checked(ask((names, info[rows])))
+        arguments, calls = (goals[0], goals[1], self.probe), 2 * len(rows)
+        judged = self.host.run(_judge, *arguments, None, calls=calls)
+        judged = judged or self.host.run(_judge, *arguments, (names, info[rows]), calls=calls)
+        assert judged is not None
+        reward, terminated, probe = judged
         if self.probe not in (None, probe):
             raise RunError(
                 "buffer=her passes relabelled rewards through the env's RewardWrapper, whose answer to the "
@@ -81,19 +82,22 @@ class Goals:
 def _decoded(rows: Array, vector: Vector) -> Array:
     if vector.ranges:
         rows = np.broadcast_to(vector.values, rows.shape)[rows > 0]
+    if vector.offset is not None:
+        rows = rows + vector.offset
     return rows.reshape(-1, *vector.leaf.shape).astype(vector.leaf.dtype)
 
 
-def method_of(runner: Runner, name: str, only_whether: bool = False) -> Any:
-    inner, env = layers_of(runner.env)[0], runner.env
-    if isinstance(inner, SyncVectorEnv) and not env.has_wrapper_attr(name):
-        env = inner.envs[0]
-    found = env.has_wrapper_attr(name)
-    return found if only_whether or not found else env.get_wrapper_attr(name)
+def _method_of(simulator: Simulator, name: str) -> Any:
+    layers = reversed(all_layers(simulator.adapter.env))
+    return next((getattr(layer, name) for layer in layers if hasattr(layer, name)), None)
+
+
+def _computes_rewards(simulator: Simulator) -> bool:
+    return _method_of(simulator, "compute_reward") is not None
 
 
 def _judge(
-    runner: Runner,
+    simulator: Simulator,
     achieved: Array,
     desired: Array,
     probe: tuple[float, float] | None,
@@ -102,8 +106,8 @@ def _judge(
     """Runs where the env lives. None if it takes single calls, and so `infos`."""
     results = []
     for name in ("compute_reward", "compute_terminated"):
-        method = method_of(runner, name)
-        with runner.surroundings:
+        method = _method_of(simulator, name)
+        with simulator.surroundings:
             may_be_false = name == "compute_terminated"
             result = _at_once(method, achieved, desired, may_be_false) if method else np.zeros(len(achieved))
             if result is None and infos is None:
@@ -115,15 +119,15 @@ def _judge(
             raise RunError(f"The env's {name} gave NaN or infinity for a goal that was reached.")
     rewards, terminated = results
     known = probe[0] if probe else float(rewards[np.abs(rewards).argmax()])
-    with runner.surroundings:
-        wrapped = _through_wrappers(runner, np.append(rewards, known))
+    with simulator.surroundings:
+        wrapped = _through_wrappers(simulator, np.append(rewards, known))
     return wrapped[:-1], terminated, (known, float(wrapped[-1]))
 
 
-def _through_wrappers(runner: Runner, rewards: Array) -> Array:
+def _through_wrappers(simulator: Simulator, rewards: Array) -> Array:
     """As the `RewardWrapper`s around the owner of compute_reward change a step's reward."""
     wrappers: list[RewardWrapper] = []
-    for layer in (layers_of_copies(runner.env) or [layers_of(runner.env)])[0]:
+    for layer in all_layers(simulator.adapter.env):
         if hasattr(type(layer), "compute_reward"):
             wrappers.clear()
         elif isinstance(layer, RewardWrapper):

@@ -29,6 +29,8 @@ def means_in(info: dict[str, Any], copies: Array, prefix: str = "") -> dict[str,
     for key, value in info.items():
         if str(key).startswith(("_", "final_obs", "final_info")):
             continue
+        if isinstance(value, np.ndarray) and value.dtype == object:  # as Gymnasium gathers np.bool_
+            value = np.array([float(each) if isinstance(each, NUMBERS) else np.nan for each in value.flat])
         if isinstance(value, dict):
             means |= means_in(value, copies, f"{prefix}{key}/")
         elif isinstance(value, np.ndarray) and value.shape == copies.shape and value.dtype.kind in "biuf":

@@ -9,9 +9,10 @@ from gymnasium import spaces
 
 from rltrain.base.errors import ConfigError
 from rltrain.base.spec import Array, Step
-from rltrain.vecenv.codec import Codec
-from rltrain.vecenv.runner import Outcome, Runner, View
-from rltrain.vecenv.spaces import choices, in_shape, pick
+from rltrain.vecenv.codecs.codec import Codec
+from rltrain.vecenv.codecs.spaces import choices, in_shape, pick
+from rltrain.vecenv.contract import Outcome, View
+from rltrain.vecenv.simulator import Simulator
 
 ONE_AGENT = "Demonstrations and datasets are for an env with one agent, not a team or a PettingZoo env."
 
@@ -29,28 +30,29 @@ class Tape:
     terminated: bool = False
 
 
-class TapedRunner(Runner):
+class TapedSimulator(Simulator):
     """Keeps its current episode."""
 
     def reset(self, seed: int) -> View:
-        if self.codec.team or self.has_names:
+        if self.codec.team:
             raise ConfigError(ONE_AGENT)
         self.tape = Tape(seed)
-        return super().reset(seed)
+        self._keep(super().reset(seed))
+        return self.view
 
-    def step(self, action: Array) -> Outcome:
-        outcome = super().step(action)
-        self.tape.actions.append(self.codec.decode(action))
-        self.tape.rewards.append(self.reward)
+    def step(self, actions: Array) -> Outcome:
+        outcome = super().step(actions)
+        self._keep(outcome.view)
+        self.tape.actions.append(self.codec.decode(actions))
+        self.tape.rewards.append(outcome.score)
         self.tape.infos.append(outcome.info)
-        self.tape.terminated = outcome.terminated
+        self.tape.terminated = bool(outcome.terminated[0])
         return outcome
 
-    def _view(self, raw: Any, info: dict[str, Any], before: Array | None, is_last: bool) -> View:
-        view = super()._view(raw, info, before, is_last)
-        self.tape.observations.append(copy.deepcopy(raw))
-        self.tape.masks += [] if view.mask is None else [view.mask[0].copy()]
-        return view
+    def _keep(self, view: View) -> None:
+        self.tape.observations.append(copy.deepcopy(self.adapter.own_obs()))
+        if view.mask is not None:
+            self.tape.masks.append(view.mask[0].copy())
 
 
 def encode_action(codec: Codec, action: Any) -> Array:
@@ -78,7 +80,7 @@ def steps_of(tape: Tape, codec: Codec, keeps_infos: bool = False) -> Step:
     config, count, stack, stacks = codec.config, len(tape.actions), None, []
     for raw in tape.observations:
         stacks.append(stack := codec.encode(raw, stack))
-    obs, reward = np.array(stacks), np.array(tape.rewards, float)
+    obs, reward = np.concatenate(stacks), np.array(tape.rewards, float)
     if len(obs) != count + 1 or len(reward) != count:
         raise ValueError(f"it has {len(obs)} observations and {len(reward)} rewards for {count} actions")
     if not (np.isfinite(obs).all() and np.isfinite(reward).all()):

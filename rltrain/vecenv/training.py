@@ -1,216 +1,260 @@
-"""A runner that goes from episode to episode, and can be restored in the middle of one."""
+"""A run's training envs as one batch, whether they are in this process or in workers."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+import random
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.notices import notify
 from rltrain.base.spec import Array
-from rltrain.base.state import State, derive_seed, global_state, load_global_state
-from rltrain.config.env import EnvConfig
-from rltrain.vecenv import seeding, steering
-from rltrain.vecenv.copies import is_vector
-from rltrain.vecenv.factory import Factory
-from rltrain.vecenv.runner import Outcome, Runner, View
+from rltrain.base.state import (
+    State,
+    derive_seed,
+    global_state,
+    globals_preserved,
+    load_global_state,
+    seed_globals,
+)
+from rltrain.vecenv import calls, resume
+from rltrain.vecenv.contract import Outcome, View
+from rltrain.vecenv.failures import Failures
+from rltrain.vecenv.hosts import ENV_ERRORS, result_of, run_all
+from rltrain.vecenv.opening import OpenEnvs
+from rltrain.vecenv.simulator import ResetError, Simulator
 
-LONGEST_REPLAY = 100_000  # steps of one episode whose actions are kept
+SOUND_STEPS = 100  # without a failure, these end a row of failures, as a whole episode does
 
 
-class Ending(NamedTuple):
-    score: float
-    length: float
-    view: Any  # of the episode that follows; on its way to the pool, maybe the error of that reset
-    copies: Array | None = None  # those of a vector env that ended; the other fields are their means
-    info: dict[str, float] | None = None  # of their last steps
+class VecEnv:
+    """`obs` and `mask` have a row for each stream of each env. `step` takes an action for each row."""
 
+    obs: Array
+    mask: Array | None = None
+    restarted: Array | None = None  # the rows whose next step begins an episode
+    has_decisions = True  # false while every member of every team is inactive
 
-class TrainingRunner(Runner):
-    def __init__(self, config: EnvConfig, factory: Factory | None, seed: int, index: int) -> None:
-        super().__init__(config, factory, seed)
-        self.run_seed, self.index, self.episode = seed, index, 0
-        self.streams = self.codec.members
-        self.rows = slice(index * self.streams, (index + 1) * self.streams)
-        self.actions: bytearray | None = None
-        self.lives: int | None = None
-        self.floor = config.failure_reward
-        self.called_at: list[int] = []  # this episode's length at each `call`
+    def __init__(
+        self, envs: OpenEnvs, seed: int, failures: Failures, statistics: State | None = None
+    ) -> None:
+        self.hosts, self.facts, self.config = envs
+        self.codec, self.seed, self.failures = envs.codec, seed, failures
+        self.latest_statistics = statistics  # of normalising wrappers, for an env that replaces a failed one
+        self.log = calls.CallLog()
+        self.steps, self.episodes = 0, run_all(self.hosts, _episode_of)
+        self.failed: set[int] = set()  # envs whose failure stops the run
+        self.streaks: dict[int, tuple[int, int]] = {}  # by env: failures in a row, and the last one's step
+        self._show(run_all(self.hosts, Simulator.configure, self.config))
+        self.rows = np.arange(len(self.obs)).reshape(len(self.hosts), -1)  # by env
+        self.may_lack_rows = self.config.vector or bool(self.facts.description.get("by_name"))
+        self.spans = [slice(rows[0], rows[-1] + 1) for rows in self.rows.tolist()]
 
-    def begin(self, episode: int) -> View:
-        """Each episode's seed follows from its number."""
-        self.episode, self.statistics_at_start = episode, self.normalizers.read()
-        self.actions = bytearray() if self.config.replay and not self.layers.complete else None
-        self.called_at = []
-        view = self.reset(derive_seed(self.run_seed, self.index, episode))
-        self.lives = int(self.info.get("lives", 0)) if self.config.terminal_on_life_loss else None
+    @property
+    def swaps_torch(self) -> bool:
+        """If so, no other thread may draw from torch's generator while the envs step."""
+        return not self.config.in_workers and self.hosts[0].simulator.surroundings.torch_state is not None
+
+    def step(self, actions: Array, env_steps: int) -> list[Outcome]:
+        """Each env's outcome. `env_steps` is the run's count, for messages."""
+        pending = []
+        for index, host in enumerate(self.hosts):
+            pending.append(host.submit(Simulator.step, actions[self.spans[index]]))
+        outcomes: list[Any] = []
+        views: list[Any] = []
+        ended, errors = [], {}
+        for index, result in enumerate(pending):
+            try:
+                outcome = result()
+                if outcome.ending:
+                    ended.append(index)
+                outcomes.append(outcome)
+                views.append(outcome.view)
+            except ENV_ERRORS as error:
+                errors[index] = error
+                outcomes.append(None)
+                views.append(None)
+        self.steps += 1
+        self.restarted = None
+        if ended or errors or self.may_lack_rows:
+            self._follow_up(outcomes, ended, errors, env_steps)
+            views = [outcome.view for outcome in outcomes]
+        self._show(views)
+        return outcomes
+
+    def _follow_up(
+        self, outcomes: list[Any], ended: list[int], errors: dict[int, Any], env_steps: int
+    ) -> None:
+        """Counts the episodes that ended, replaces the envs that failed, and sets `restarted`."""
+        self.failed.update(errors)
+        restarted = [self.rows[index] for index in errors]
+        for index in ended:
+            self._count(index)
+            rows = self.rows[index]
+            restarted.append(rows[outcomes[index].ending.ended] if self.config.vector else rows)
+        for index, error in errors.items():
+            outcomes[index] = self._take_over(index, error, f"at step {env_steps + 1:,}")
+        if self.may_lack_rows:
+            pairs = zip(self.rows, self.views, strict=True)
+            restarted += [rows[~view.present] for rows, view in pairs if view.present is not None]
+        if restarted:
+            self.restarted = np.concatenate(restarted)
+
+    def _show(self, views: list[View]) -> None:
+        self.views = views
+        if len(views) == 1:
+            self.obs, self.mask = views[0].obs, views[0].mask
+        else:
+            self.obs = np.concatenate([view.obs for view in views])
+            self.mask = None if views[0].mask is None else np.concatenate([view.mask for view in views])
+        if self.facts.is_turn_based:
+            self.has_decisions = any(view.active is None or True in view.active.tolist() for view in views)
+
+    def _count(self, index: int) -> None:
+        self.streaks.pop(index, None)
+        if not self.config.vector:  # to a resume, a vector env's whole run is one episode
+            self.episodes[index] += 1
+
+    def _take_over(self, index: int, error: BaseException, when: str) -> Outcome:
+        """A new env does. If the step itself failed, its outcome has no score, and its rows are absent."""
+        if isinstance(error, ResetError):
+            self._count(index)
+            return error.outcome._replace(view=self._replace(index, error, when))
+        nothing = np.zeros(self.rows.shape[1], bool)
+        return Outcome(self._replace(index, error, when), nothing * 0.0, nothing, nothing, None, {})
+
+    def _replace(self, index: int, error: BaseException, when: str) -> View:
+        host, statistics = self.hosts[index], self.latest_statistics
+        if self.facts.normalizes and host.is_open:
+            with suppress(RunError):
+                statistics = host.run(Simulator.statistics)
+
+        def start() -> View:
+            self.episodes[index] += 1
+            host.run(Simulator.start, self.episodes[index], statistics)
+            view = host.run(Simulator.configure, self.config)
+            if earlier := self.log.calls():
+                return host.run(calls.repeat_calls, earlier, calls=len(earlier) + 1)
+            return view
+
+        in_a_row, last = self.streaks.get(index, (0, 0))
+        if self.steps - last > SOUND_STEPS:
+            in_a_row = 0
+        view, in_a_row = self.failures.replace(host, error, f"The env failed {when}", in_a_row, start)
+        self.streaks[index] = (in_a_row, self.steps)
+        self.failed.discard(index)
         return view
 
-    def advance(self, actions: Array) -> tuple[Outcome, Ending | None]:
-        """`actions` has the rows of all envs."""
-        action, floor = actions if len(actions) == self.streams else actions[self.rows], self.floor
-        outcome = self.step(action)
-        if self.actions is not None:
-            self.actions += action.tobytes()
-            if self.length > LONGEST_REPLAY:
-                self.actions = None
-        if floor is not None and self.reward <= floor:
-            outcome = outcome._replace(terminated=True)
-        if self.has_names:
-            return self._by_member(outcome)
-        if outcome.terminated or outcome.truncated:
-            return outcome, self._end()
-        if self.lives is not None:
-            before, self.lives = self.lives, int(self.info.get("lives", self.lives))
-            outcome = outcome._replace(terminated=self.lives < before)
-        return outcome, None
+    def call(self, method: str, args: tuple[Any, ...]) -> list[Any]:
+        """A method of each env, for a callback. If one raises, the others have still made the call."""
+        if not all(run_all(self.hosts, calls.has_method, method)):
+            raise RunError(f"the env has no method {method}")
+        call = calls.Call(method, args, derive_seed(self.seed, len(self.log.entries), 2**33))
+        results, errors, views = [], [], list(self.views)
+        for index, pending in enumerate([host.submit(calls.make_call, call) for host in self.hosts]):
+            try:
+                result, views[index] = result_of(pending)
+                results.append(result)
+            except (ConfigError, RunError) as error:
+                errors.append(error)
+        self.log.add(call._replace(raised=bool(errors)))
+        self._show(views)
+        if errors:
+            raise errors[0]
+        return results
 
-    def _by_member(self, outcome: Outcome) -> tuple[Outcome, Ending | None]:
-        """What ends the whole episode, as a time limit does, also ends it for those who would have stayed."""
-        terminated, truncated, staying = self.info["roster"]
-        own = outcome._replace(
-            terminated=terminated | (staying & outcome.terminated),
-            truncated=truncated | (staying & outcome.truncated),
-        )
-        return own, self._end() if outcome.terminated or outcome.truncated else None
-
-    def _end(self) -> Ending:
-        score, length = self.score, self.length
-        self.check_masks()
-        try:
-            return Ending(score, length, self.begin(self.episode + 1))
-        except ConfigError:
-            raise
-        except (Exception, SystemExit) as error:  # the episode that ended still counts
-            return Ending(score, length, RunError.of(error))
-
-    def offers_masks(self) -> bool:
-        offered = self.mask_method is not None or (self.info and self.info.get("action_mask") is not None)
-        return bool(offered and self.codec.has_choices)
-
-    def check_masks(self) -> None:
-        if not (self.config.action_mask or self.has_names) and self.offers_masks():
-            notify("The env gives action masks, which are ignored. To obey them, set env.action_mask=true.")
-
-    def check_first_reset(self) -> None:
-        self.check_masks()
-        seeding.check_generators(self.env)
-
-    def check_rewinding(self) -> None:
-        seeding.check_rewinding(self)
-
-    def traits(self) -> tuple[bool, bool]:
-        """Whether it has normalising wrappers, and whether it may draw from torch."""
-        return bool(self.normalizers.all), self.surroundings.torch_state is not None
-
-    def copies_made(self) -> int | None:
-        """None unless it is a vector env."""
-        return self.streams if is_vector(self.env) else None
+    def restart(self) -> list[Any]:
+        """Begin new episodes, for a callback. Gives what each env's `reset` did."""
+        results, views = zip(*run_all(self.hosts, calls.restart), strict=True)
+        self.episodes = [episode + 1 for episode in self.episodes]
+        self._show(list(views))
+        return list(results)
 
     def statistics(self) -> State | None:
-        return self.normalizers.statistics()
+        """Those of the first env's normalising wrappers, if it has any."""
+        if (self.facts.normalizes or self.latest_statistics) and self.hosts[0].is_open:
+            with suppress(RunError):
+                self.latest_statistics = self.hosts[0].run(Simulator.statistics)
+        return self.latest_statistics
 
-    def adopt(self, statistics: State | None) -> None:
-        """Go on from another env's statistics."""
-        if statistics and self.normalizers.fit(statistics):
-            self.normalizers.write(statistics["values"])
+    def state_dict(self) -> State:
+        snapshots = []
+        for index, host in enumerate(self.hosts):
+            saved: State = {"state": None, "globals": None}
+            if index in self.failed and host.is_open:
+                with suppress(
+                    RunError
+                ):  # what it can still tell may outlast the episode, as a curriculum does
+                    saved = host.run(resume.snapshot)
+            elif host.is_open:
+                saved = host.run(resume.snapshot)
+            if index in self.failed or not host.is_open:
+                saved |= {"episode": self.episodes[index], "failed": True}
+            snapshots.append(saved)
+        state = {"snapshots": snapshots, "calls": list(self.log.entries), "errors": self.failures.count}
+        return state | {"wrappers": self.statistics()}
 
-    def call(self, method: str, args: tuple[Any, ...]) -> Any:
-        result = steering.call(self, method, args)
-        self.called_at.append(self.length)
-        return result
+    def restore(self, state: State) -> dict[int, str]:
+        """Gives the envs that had to begin a new episode, and why."""
+        self.log.entries, self.failures.count = list(state["calls"]), state["errors"]
+        self.latest_statistics, snapshots = state["wrappers"], state["snapshots"]
+        run_all(self.hosts, Simulator.adopt, state["wrappers"])  # for an env that died, and left none
+        earlier, pending = self.log.calls() if self.config.replay else [], []
+        for host, saved in zip(self.hosts, snapshots, strict=True):
+            count = saved["state"]["length"] + saved["state"]["resets"] if saved["state"] else 1
+            pending.append(host.submit(resume.restore, saved, earlier, calls=count + len(earlier) + 1))
+        views, reasons = [], {}
+        for index, result in enumerate(pending):
+            self.episodes[index] = snapshots[index]["episode"]
+            try:
+                view, reason = result()
+                self.episodes[index] += reason is not None
+            except ENV_ERRORS as error:
+                view = self._replace(index, error, "while it was being restored")
+                reason = "it failed while it was being restored"
+            views.append(view)
+            if reason:
+                reasons[index] = reason
+        self._show(views)
+        return reasons
 
-    def apply(self, function: Callable[..., Any], *args: Any) -> Any:
-        """Where the env lives. Unlike a `call`, it must leave the env as it is."""
-        return function(self, *args)
-
-    def repeat(self, calls: list[steering.Call]) -> None:
-        steering.Backlog(self, calls).repeat()
-
-    def snapshot(self) -> State:
-        state: State = {"seed": self.seed, "length": self.length, "score": self.score, "lives": self.lives}
-        actions = None if self.actions is None else np.frombuffer(bytes(self.actions), np.uint8)
-        with self.surroundings:
-            state |= {"view": tuple(self.view), "actions": actions, "layers": self.layers.state_dict()}
-        if self.normalizers.all:
-            state["normalizers"] = {"at_start": self.statistics_at_start, "now": self.normalizers.read()}
-        if self.surroundings.torch_state is not None:
-            state["torch"] = self.surroundings.torch_state.numpy()
-        if not self.config.reseed:
-            state["resets"] = self.resets
-        if self.called_at:
-            state["called_at"] = list(self.called_at)
-        # A worker has global generators of its own.
-        return {
-            "episode": self.episode,
-            "runner": state,
-            "globals": global_state() if self.config.in_workers else None,
-        }
-
-    def load_globals(self, state: State) -> None:
-        load_global_state(state)
-
-    def restore(self, snapshot: State, calls: Sequence[steering.Call] = ()) -> tuple[View, str | None]:
-        """Return to mid-episode. Where that fails, begin a new episode and say why."""
-        episode, state = snapshot["episode"], snapshot["runner"]
-        backlog = steering.Backlog(self, calls, (state or {}).get("called_at", ()))
-        backlog.repeat(-1)
-        if snapshot.get("failed"):
-            reason = "it failed in the last one"
-        elif self.layers.complete and self.layers.fit(state["layers"]):
-            reason = None
-            self.rewind()
-            self.begin(episode)
+    def hand_over_globals(self, state: State) -> None:
+        """After the trainer's global generators are restored, in case the envs have changed process since."""
+        theirs = [saved["globals"] for saved in state["snapshots"] if saved["globals"]]
+        seeds = [saved["state"]["seed"] for saved in state["snapshots"] if not saved["failed"]]
+        if bool(theirs) == self.config.in_workers or not seeds:
+            return
+        if len(self.hosts) > 1:
+            if not all(_is_unused(each, seeds) for each in theirs or [global_state()]):
+                notify(
+                    "The envs draw from random or np.random, which they share in one process and not in "
+                    "workers. With env.workers changed, the run goes on, but differs from an unbroken one."
+                )
+        elif theirs:
+            load_global_state(theirs[0])
         else:
-            reason = self._replay(episode, state, backlog)
-        backlog.repeat()
-        if state:  # also after a replay, or before a new episode: it may hold what outlasts an episode
-            self._load(state)
-        if snapshot["globals"]:
-            load_global_state(snapshot["globals"])
-        return self.begin(episode + 1) if reason else self.view, reason
+            self.hosts[0].run(resume.take_globals, global_state())
 
-    def _load(self, state: State) -> None:
-        with self.surroundings:
-            self.layers.load_state_dict(state["layers"])
-        self.view, self.length, self.score = View(*state["view"]), state["length"], state["score"]
-        self.lives, self.resets = state["lives"], state.get("resets", 1)
-        self.called_at = list(state.get("called_at", ()))
-        if "normalizers" in state:
-            self.statistics_at_start = state["normalizers"]["at_start"]
-            self.normalizers.write(state["normalizers"]["now"])
-        if "torch" in state and self.surroundings.torch_state is not None:
-            self.surroundings.torch_state.numpy()[:] = state["torch"]
+    def close(self) -> None:
+        for host in self.hosts:
+            host.close()
 
-    def _replay(self, episode: int, state: State, backlog: steering.Backlog) -> str | None:
-        if not self.config.replay:
-            return "env.replay is off"
-        if state["actions"] is None:
-            return self._why_not_kept()
-        self.rewind()
-        for earlier in range(episode + 1 - state.get("resets", 1), episode):  # with env.reseed=false
-            self.begin(earlier)
-        self.normalizers.write(state.get("normalizers", {}).get("at_start", []))
-        self.begin(episode)
-        spec = self.codec.spec()
-        actions = state["actions"].view(spec.action_dtype).reshape(-1, self.streams, *spec.action_shape)
-        ended = False
-        for action in actions:
-            backlog.repeat(self.length)
-            if ended := self._step_again(action):
-                break
-        if ended or self.score != state["score"] or not np.array_equal(self.view.obs, state["view"][0]):
-            return (
-                "the same seed and actions led somewhere else "
-                f"(state_dict and load_state_dict methods on {self.layers.lacking} would mend this)"
-            )
-        self.actions = None if self.actions is None else bytearray(state["actions"].tobytes())
-        return None
 
-    def _step_again(self, action: Array) -> bool:
-        """Whether that ended the episode."""
-        outcome = self.step(action)
-        return bool(outcome.terminated or outcome.truncated)
+def _episode_of(simulator: Simulator) -> int:
+    return simulator.episode
 
-    def _why_not_kept(self) -> str:
-        return f"its actions were not kept (episodes are replayed up to {LONGEST_REPLAY:,} steps)"
+
+def _is_unused(state: State, seeds: list[int]) -> bool:
+    """Whether the global generators are as one of these seeds left them."""
+
+    def next_draws() -> tuple[float, float]:
+        return random.random(), np.random.random()
+
+    with globals_preserved():
+        load_global_state(state)
+        drawn = next_draws()
+        for seed in seeds:
+            seed_globals(seed)
+            if next_draws() == drawn:
+                return True
+    return False

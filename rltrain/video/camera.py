@@ -16,12 +16,13 @@ from hydra.core.utils import env_override
 from PIL import Image
 
 from rltrain.base.errors import ConfigError, RunError
-from rltrain.config.schema import Config
+from rltrain.config.env import EnvConfig
+from rltrain.networks.own import eval_mode
 from rltrain.networks.policy import Policy
-from rltrain.training import registry
-from rltrain.training.episodes import steps
+from rltrain.training.episodes import Arena, Episode
 from rltrain.vecenv.factory import Factory
-from rltrain.vecenv.runner import Runner
+from rltrain.vecenv.simulator import Simulator
+from rltrain.vecenv.wrappers.layers import layers_of
 from rltrain.video.output import has_display
 
 USUAL_FPS = 30  # for an env that names no render_fps
@@ -34,16 +35,16 @@ NO_OPENGL = (
 class Camera:
     """Films episodes in real time, skipping frames to stay within `most_fps`."""
 
-    def __init__(self, runner: Runner, config: Config, most_fps: float) -> None:
-        self.runner, self.config = runner, config
-        steps_a_second = (runner.env.metadata.get("render_fps") or USUAL_FPS) / config.env.action_repeat
+    def __init__(self, arena: Arena, most_fps: float) -> None:
+        self.arena, self.simulator = arena, arena.hosts[0].simulator
+        metadata = getattr(self.simulator.adapter.env, "metadata", None) or {}
+        steps_a_second = (metadata.get("render_fps") or USUAL_FPS) / self.simulator.config.action_repeat
         self.every = math.ceil(steps_a_second / most_fps)
         self.fps: float = steps_a_second / self.every
-        self.ended = False  # whether the last film reached its episode's end
-        runner.env = self.env = _OpeningShot(runner.env)
+        self.episode: Episode | None = None  # of the last film, if that showed all of it
 
     def film(self, policy: Policy, seed: int, seconds: float | None = None) -> Iterator[Image.Image]:
-        self.ended = False
+        self.episode = None
         count = None if seconds is None else math.ceil(seconds * self.fps)
         try:
             yield from itertools.islice(self._pictures(policy, seed), count)
@@ -53,35 +54,32 @@ class Camera:
             raise RunError.of(cause).within(f"The env failed in the episode with seed {seed}") from None
 
     def _pictures(self, policy: Policy, seed: int) -> Iterator[Image.Image]:
-        for step, outcome in enumerate(steps(policy, self.runner, seed, self.config.eval), 1):
-            self.ended = outcome.terminated or outcome.truncated
-            if step == 1:
-                yield self.env.opening
-            if step % self.every == 0 or self.ended:
-                yield _picture(self.env)
+        player = self.arena.player(policy, seed)
+        with eval_mode(policy):
+            player.advance()
+            yield self.first_picture()
+            while not self.episode:
+                player.advance()
+                self.episode = player.episode
+                if player.length % self.every == 0 or self.episode:
+                    yield _picture(self.simulator)
+
+    def first_picture(self) -> Image.Image:
+        with _drawing(layers_of(self.simulator.adapter.env)[0]):
+            return _picture(self.simulator)
 
 
-class _OpeningShot(gym.Wrapper):
-    """Keeps the picture of an episode's start, which is gone by its first step."""
-
-    def reset(self, **kwargs: Any) -> Any:
-        result = self.env.reset(**kwargs)
-        with _drawing(self.env):
-            self.opening = _picture(self.env)
-        return result
-
-
-def drawing_runner(config: Config, factory: Factory | None = None) -> Runner:
+def drawing_simulator(config: EnvConfig, factory: Factory | None, seed: int) -> Simulator:
     # An env that refuses the mode may draw without it. Any other fault comes back at the second try.
     with suppress(Exception):
-        return registry.make_runner(config, factory, "rgb_array")
-    return registry.make_runner(config, factory)
+        return Simulator(config, factory, seed, render_mode="rgb_array")
+    return Simulator(config, factory, seed)
 
 
-def _picture(env: gym.Env) -> Image.Image:
+def _picture(simulator: Simulator) -> Image.Image:
     pixels = np.zeros(0)
     with suppress(NotImplementedError):
-        pixels = np.asarray(env.render())
+        pixels = np.asarray(simulator.render())
     if pixels.dtype.kind not in "uif" or pixels.ndim < 2 or pixels.shape[2:] not in ((), (1,), (3,), (4,)):
         raise ConfigError(
             "This env draws no pictures. Let its __init__ take render_mode, and with "
@@ -94,10 +92,10 @@ def _picture(env: gym.Env) -> Image.Image:
 
 
 @contextmanager
-def _drawing(env: gym.Env) -> Iterator[None]:
+def _drawing(env: Any) -> Iterator[None]:
     """Around an episode's first picture, at which pygame and MuJoCo choose their drivers."""
     drivers = {"SDL_AUDIODRIVER": "dummy", "SDL_NO_SIGNAL_HANDLERS": "1"}
-    is_mujoco = hasattr(env.unwrapped, "mujoco_renderer")
+    is_mujoco = hasattr(env, "mujoco_renderer")
     if not has_display():
         drivers["SDL_VIDEODRIVER"] = "dummy"
         drivers["MUJOCO_GL"] = "osmesa" if is_mujoco and not find_library("EGL") else "egl"

@@ -26,7 +26,8 @@ from tensorboard.backend.event_processing.event_file_loader import RawEventFileL
 from tensorboard.compat.proto.event_pb2 import Event
 
 import rltrain
-from rltrain.runs import archive, checkpoints
+from rltrain.base import archive
+from rltrain.runs import checkpoints
 from rltrain.runs.folder import EVENTS, RunFolder
 from rltrain.runs.recorder import Recorder
 

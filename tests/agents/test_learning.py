@@ -4,7 +4,6 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from rltrain.training.episodes import play
 from rltrain.training.loop import Loop
 from tests.support import parts_of
 
@@ -71,10 +70,10 @@ CASES = {
 
 def scores_before_and_after(overrides, steps):
     parts = parts_of(SMALL, overrides, env=Echo)
-    loop, runner = Loop(parts), parts.evaluator.arena.hosts[0].runner
+    loop = Loop(parts)
 
     def score():
-        return np.mean([play(parts.policy, runner, seed, parts.config.eval).score for seed in range(20)])
+        return np.mean([episode.score for episode in parts.evaluator.arena.play(parts.policy, range(20))])
 
     before = score()
     while loop.progress.env_steps < steps:

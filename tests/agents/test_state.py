@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from rltrain.base import redaction
+from rltrain.base import archive, redaction
 from rltrain.base.errors import ConfigError
 from rltrain.base.spec import Spec
-from rltrain.runs import archive
 from tests.engine.agents import Plain, rig_of
 from tests.rigs import agent_of
 from tests.runs.test_exact_resume import check_exact

@@ -36,13 +36,12 @@ def findings(text):
         ("Unsavable", "failure", "is a set"),
         ("OwnGenerator", "seeds", "OwnGenerator.rng is a generator of its own"),
         ("Shared", "seeds", "state in a class or module"),
-        ("Rewinds", "rewinding", "env.reseed=false"),
+        ("Rewinds env.reseed=true", "rewinding", "only its first data"),
         ("Deaf", "reward", "ignores the action"),
         ("deaf_copies", "reward", "ignores the action"),
         ("LeakyCrew", "reset", "State survives a reset"),
         ("NeverPays", "reward", "was 0 at each of 400 random steps"),
         ("Blind", "constant", "never changed in 200 steps"),
-        ("Masked", "mask", "env.action_mask=true"),
         ("Sound env.kwargs.length=null eval.max_steps=500", "endless", "No episode ended in 1,000 steps"),
     ],
 )
@@ -57,7 +56,8 @@ def test_each_fault_is_found_and_nothing_else(env, kind, message, workdir):
         *((env, []) for env in ("Sound", "RarelyPays", "Survival", "UnusedGenerator", "OldGym")),
         ("Sound env.wrappers=[gymnasium.wrappers.NormalizeObservation] env.frame_stack=2", []),
         ("Sound env.kwargs.length=300 eval.max_steps=100", ["endless"]),
-        ("JointMasks env.action_mask=true", []),
+        *((env, []) for env in ("JointMasks", "Masked")),
+        ("Rewinds", ["rewinding"]),
         ("Rivals", ["notice"]),
         ("Curriculum", ["reset"]),
         ("DeadSensor", ["constant"]),
@@ -66,14 +66,16 @@ def test_each_fault_is_found_and_nothing_else(env, kind, message, workdir):
         ("Leaks env.replay=false", ["seeds"]),
         *((env, []) for env in ("CartPole-v1", "Pendulum-v1", "Blackjack-v1", "FrozenLake-v1")),
         ("MountainCar-v0", ["reward"]),
-        ("Taxi-v4", ["mask"]),
+        ("Taxi-v4", ["reward"]),
     ],
 )
 def test_no_false_alarm(env, notes, workdir):
     assert findings(env) == ([], notes)
 
 
-@pytest.mark.parametrize("env", ["Masked", "Rewinds", "Sound env.kwargs.length=null eval.max_steps=999"])
+@pytest.mark.parametrize(
+    "env", ["Rewinds env.reseed=true", "Sound env.kwargs.length=null eval.max_steps=999"]
+)
 def test_the_suggested_command_mends_what_a_key_can(env, command):
     first, *others = env.split()
     code, output, _ = command(

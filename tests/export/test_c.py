@@ -15,7 +15,7 @@ from rltrain.export import c
 from rltrain.export.c_function import Argument, CFunction
 from rltrain.export.graph import ports
 from rltrain.networks.policy import Policy
-from rltrain.vecenv.spaces import pick
+from rltrain.vecenv.codecs.spaces import pick
 from tests.export.test_export import CASES, toy_run
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")

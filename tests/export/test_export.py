@@ -15,7 +15,7 @@ from rltrain.export.contents import load
 from rltrain.export.graph import ports
 from rltrain.export.verify import compare
 from rltrain.networks.policy import Policy
-from rltrain.vecenv.spaces import assemble, pick
+from rltrain.vecenv.codecs.spaces import assemble, pick
 from tests.support import train
 from tests.toys import with_spaces
 

@@ -17,7 +17,7 @@ from rltrain.config.checks import validate
 from rltrain.report.comparison import Report, print_comparison
 from rltrain.report.plots import _is_flat, band
 from rltrain.runs.folder import RunFolder
-from scripts.store_run import STORED
+from tests.store_run import STORED
 from tests.support import summary_of, train
 
 

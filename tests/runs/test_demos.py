@@ -226,7 +226,11 @@ def test_a_written_dataset_teaches_what_its_function_does(command, workdir, monk
 def test_too_many_demonstrations_are_refused_as_the_limit_is_passed():
     env = with_spaces()
     with pytest.raises(ConfigError, match=r"more steps than buffer\.capacity=25"):
-        taught(TINY, f"agent=bc demos={HERE}:idle train.demo_episodes=300 buffer.capacity=25", env=env)
+        taught(
+            TINY,
+            f"agent=bc demos={HERE}:idle train.demo_episodes=300 buffer.capacity=25 env.replay=false",
+            env=env,
+        )
     assert len(env.seen) == 30
 
 

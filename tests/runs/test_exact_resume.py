@@ -48,7 +48,7 @@ def check_exact(*overrides, env=None):
     with sigterm_at(STOP):
         launch.start(config, broken, env)
     envs = checkpoints.read(broken / "checkpoints/last.pt")["loop"]["collector"]["envs"]
-    assert any(state["runner"]["length"] for state in envs)
+    assert any(each["state"]["length"] for each in envs["snapshots"])
     rltrain.resume(broken, env=env)
     assert "new episode" not in (broken / "train.log").read_text()
     assert differences(launch.start(config, None, env), broken) == []

@@ -14,8 +14,9 @@ import torch
 
 import rltrain
 from rltrain.agents import DDPG
+from rltrain.base import archive
 from rltrain.base.errors import RunError
-from rltrain.runs import archive, checkpoints, signals
+from rltrain.runs import checkpoints, signals
 from rltrain.runs.console import Display
 from rltrain.runs.folder import RunFolder
 from scripts.resume import kill_test

@@ -1,4 +1,4 @@
-"""Runs that earlier releases wrote keep working. scripts/store_run.py makes the stored ones."""
+"""Runs that earlier releases wrote keep working. tests.store_run.py makes the stored ones."""
 
 import json
 import shutil
@@ -10,9 +10,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import rltrain
 from rltrain.agents import DDPG
+from rltrain.base import archive
 from rltrain.config.fields import Resumable
-from rltrain.runs import archive, checkpoints, migrations
-from scripts.store_run import STORED
+from rltrain.runs import checkpoints, migrations
+from tests.store_run import STORED
 from tests.support import rows_of, summary_of
 
 

@@ -10,12 +10,11 @@ from unittest.mock import patch
 import pytest
 
 import rltrain
-from rltrain.base import files
+from rltrain.base import archive, files
 from rltrain.report.results import Result
-from rltrain.runs import archive
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.metrics import csv_text, json_line, read_rows
-from scripts.store_run import STORED, extend
+from tests.store_run import STORED, extend
 from tests.support import TINY, after_step, interrupted, rows_of, sigterm_at, train
 from tests.toys import Counter
 

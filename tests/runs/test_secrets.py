@@ -9,9 +9,8 @@ from unittest.mock import patch
 import pytest
 
 import rltrain
-from rltrain.base import records, secrets
+from rltrain.base import archive, records, secrets
 from rltrain.base.redaction import redacted
-from rltrain.runs import archive
 from rltrain.runs.observers.tracker import Tracker
 from tests.runs.test_trackers import offline, send  # noqa: F401 (a fixture)
 from tests.support import TINY, config_of, summary_of, train, words

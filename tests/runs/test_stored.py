@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import rltrain.envs  # noqa: F401 (registers the ids)
-from scripts.store_run import RUNS, STORED, behaviour, extend, tensors
+from tests.store_run import RUNS, STORED, behaviour, extend, tensors
 from tests.support import rows_of, summary_of
 
 PUBLIC = {

@@ -1,31 +1,45 @@
 """Which policy the evaluator keeps, and how many episodes it spends on each."""
 
+from contextlib import contextmanager
 from statistics import fmean
 from unittest.mock import patch
 
 import pytest
 
+from rltrain.base import archive
 from rltrain.base.notices import channel
-from rltrain.runs import archive, migrations
+from rltrain.runs import migrations
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.training import episodes
 from rltrain.training.evaluation import TEST_SEED
 from rltrain.training.stats import RecentLoss
-from scripts.store_run import STORED
+from tests.store_run import STORED
 from tests.support import TINY, assert_same, parts_of, summary_of, train
 from tests.toys import Counter
 
 SCREEN = "agent=ddpg env=pendulum eval.episodes=2 eval.confirm_episodes=4 eval.seed=0"
 
 
+@contextmanager
+def scoring(scores):
+    """Episodes score these in turn. Gives the seeds that they were played with."""
+    scores, seeds = iter(scores), []
+
+    def play(arena, policy, wanted, stopping):
+        seeds.extend(wanted)
+        return [episodes.Episode(next(scores), 1, False, {}) for _ in wanted]
+
+    with patch.object(episodes.Arena, "play", play):
+        yield seeds
+
+
 def judge(overrides, *epochs):
     """An epoch is its episodes' scores. Gives the best epoch, its score, and each one's episodes played."""
     parts, played = parts_of(TINY, SCREEN, overrides), []
     for epoch, scores in enumerate(epochs):
-        with patch.object(episodes, "play") as play:
-            play.side_effect = [episodes.Episode(score, 1, False, {}) for score in scores]
+        with scoring(scores) as seeds:
             parts.evaluator.evaluate(parts.policy, epoch, lambda: False)
-        played.append(play.call_count)
+        played.append(len(seeds))
     return parts.evaluator.best.env_steps, parts.evaluator.best_return, played
 
 
@@ -63,10 +77,9 @@ def tried(*epochs, resumed=None):
     if resumed:
         parts.evaluator.load_state_dict(resumed.state_dict())
     for epoch, scores in enumerate(epochs, start=bool(resumed)):
-        with patch.object(episodes, "play") as play, channel(print):
-            play.side_effect = [episodes.Episode(score, 1, False, {}) for score in scores]
+        with scoring(scores) as played, channel(print):
             parts.evaluator.evaluate(parts.policy, epoch, lambda: False)
-        seeds.append([call.args[2] for call in play.call_args_list])
+        seeds.append(played)
     return parts.evaluator, seeds
 
 
@@ -100,7 +113,7 @@ def test_of_two_missed_attempts_the_fresh_episodes_count_too():
 )
 def test_a_best_from_before_the_target_was_set_gets_its_own_attempt(scores, best):
     earlier = parts_of(TINY, SCREEN)
-    with patch.object(episodes, "play", return_value=episodes.Episode(50, 1, False, {})):
+    with scoring([50] * 6):
         earlier.evaluator.evaluate(earlier.policy, 0, lambda: False)
     evaluator, _ = tried(scores, resumed=earlier.evaluator)
     assert evaluator.reached_target and (evaluator.best.env_steps, evaluator.best_return) == best

@@ -133,7 +133,7 @@ def test_a_loaded_policy_takes_both_forms_of_mask():
     masks = [np.arange(n) == index for n, index in zip(Orders.action_space.nvec, wanted, strict=True)]
     for mask in (tuple(map(np.int8, masks)), np.concatenate(masks)):
         assert (policy(0, mask) + 1).tolist() == wanted
-    assert np.isfinite(policy.q(0, policy(0)))
+    assert np.isfinite(policy.q(0, policy(0, mask)))
 
 
 class Mine(DQN):
@@ -167,12 +167,12 @@ class Diagonal(Counter):
         (f"agent._target_={__name__}:Modern", (3, 3)),
         (f"agent._target_={__name__}:Mine", (9,)),
         (f"noise=none noise._target_={__name__}:Still", (9,)),
-        ("env.action_mask=true", (9,)),
+        ("env.action_mask=null", (9,)),
         ("env.joint_actions=true", (9,)),
     ],
 )
 def test_who_gets_joint_actions(settings, choices):
-    parts = parts_of(TINY, "agent=dqn", settings, env=Diagonal)
+    parts = parts_of(TINY, "agent=dqn env.action_mask=false", settings, env=Diagonal)
     assert (parts.spec.choices, parts.config.env.joint_actions) == (choices, choices == (9,))
 
 

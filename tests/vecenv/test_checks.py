@@ -8,16 +8,17 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 import rltrain
-from rltrain.base import notices
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.spec import Progress
-from rltrain.training import collector
-from rltrain.vecenv import precision
-from rltrain.vecenv.actions import action_codec
-from rltrain.vecenv.agreement import difference
-from rltrain.vecenv.codec import Codec
-from rltrain.vecenv.runner import Runner
-from rltrain.vecenv.spaces import describe, rebuild
+from rltrain.config.schema import EvalConfig
+from rltrain.noise import Noise
+from rltrain.training import collector, episodes
+from rltrain.vecenv.codecs.actions import action_codec
+from rltrain.vecenv.codecs.agreement import difference
+from rltrain.vecenv.codecs.codec import Codec
+from rltrain.vecenv.codecs.spaces import describe, rebuild
+from rltrain.vecenv.failures import Failures
+from rltrain.vecenv.opening import open_evaluation
 from tests.support import TINY, config_of, parts_of, rows_of, train
 from tests.toys import Counter, with_spaces
 
@@ -31,7 +32,8 @@ def codec(obs=UNIT, action=UNIT, method=False, **keys):
 
 
 def runner(env, **keys):
-    return Runner(ENV.model_copy(update=keys), env, 0)
+    known = {"reseed": True, "obs_offsets": []}  # so that no probe runs
+    return open_evaluation(ENV.model_copy(update=known | keys), env, 0, Failures("stop")).hosts[0].simulator
 
 
 @pytest.mark.parametrize(
@@ -52,9 +54,9 @@ def test_a_teams_observation_turned_over():
 
 
 def test_axes_of_one_come_and_go():
-    assert codec(Box(0, 9, (2, 1))).encode([[1, 2]]).tolist() == [1, 2]
-    assert codec(UNIT).encode(0.5).tolist() == [0.5]
-    assert codec(IMAGE).encode(np.ones((4, 5), np.uint8)).shape == (1, 4, 5)
+    assert codec(Box(0, 9, (2, 1))).encode([[1, 2]]).tolist() == [[1, 2]]
+    assert codec(UNIT).encode(0.5).tolist() == [[0.5]]
+    assert codec(IMAGE).encode(np.ones((4, 5), np.uint8)).shape == (1, 1, 4, 5)
 
 
 @pytest.mark.parametrize("value", [0.5, -3.0, 300, np.nan])
@@ -107,12 +109,47 @@ def test_each_form_of_mask(space, mask, allowed):
         assert [by_part.actions.numbers(np.array(row)).tolist() for row in rows] == allowed
 
 
-def test_a_flat_mask_in_info_that_reads_both_ways_is_joint_and_says_so():
-    said = []
-    with notices.channel(said.append):
-        masks = codec(action=MultiDiscrete([2, 2]), joint_actions=True).masks
-        assert masks.read([0, 1, 1, 1]).tolist() == [[0, 1, 1, 1]]
-    assert "give a tuple of arrays" in said[0]
+@pytest.mark.parametrize("mask", [[1, 0, 1, 1], np.array([[1, 0], [1, 1]])])
+def test_a_mask_that_reads_both_ways_is_refused(mask):
+    class Either(with_spaces(action_space=MultiDiscrete([2, 2]))):
+        def reset(self, **kwargs):
+            return super().reset(**kwargs)[0], {"action_mask": mask}
+
+    with pytest.raises(ConfigError, match=r"two ways.*a tuple with an array.*env\.joint_actions=true"):
+        train("agent=dqn", env=Either)
+    assert codec(action=MultiDiscrete([2, 2]), joint_actions=True).masks.read([0, 1, 1, 1]).tolist() == [
+        [0, 1, 1, 1]
+    ]
+
+
+def masked(space, mask_at):
+    class Masked(with_spaces(action_space=space)):
+        def reset(self, **kwargs):
+            return super().reset(**kwargs)[0], self.info()
+
+        def info(self):
+            return {} if mask_at(self.t) is None else {"action_mask": mask_at(self.t)}
+
+    return Masked
+
+
+@pytest.mark.parametrize(
+    ("space", "mask_at", "cause"),
+    [
+        (MultiBinary(3), lambda t: np.int8([1, t % 2, 1]), "never leaves a choice.*2 leaves it open"),
+        (Discrete(3), lambda t: [0, 0, 0], "never allows any action"),
+        (Discrete(2), lambda t: [1, 0] if t else None, "none at its first reset"),
+    ],
+)
+def test_masks_that_cannot_be_meant_as_they_are_read(space, mask_at, cause):
+    with pytest.raises((ConfigError, RunError), match=cause):
+        train("agent=dqn", env=masked(space, mask_at))
+
+
+def test_a_binary_mask_that_sometimes_leaves_a_choice():
+    env = masked(MultiBinary(3), lambda t: np.int8([1, 2 * (t % 2), 0]))
+    train("agent=dqn", env=env)
+    assert {tuple(action) for action in env.seen} == {(1, 0, 0), (1, 1, 0)}
 
 
 @pytest.mark.parametrize(
@@ -143,13 +180,15 @@ class Dials(Counter):
 
 
 def test_a_mask_method_is_obeyed_in_training_and_by_the_loaded_policy():
-    policy = rltrain.load_policy(train("agent=dqn env.action_mask=true env.max_episode_steps=99", env=Dials))
+    policy = rltrain.load_policy(train("agent=dqn env.max_episode_steps=99", env=Dials))
     assert policy([1], [False, True, False, True]).tolist() == [1, 1]
     assert policy([1], ([1, 0], [0, 1])).tolist() == [0, 1]
+    with pytest.raises(ValueError, match=r"needs one\. Call policy\(obs, info"):
+        policy([1])
     with pytest.raises(ValueError, match="mask does not fit"):
         policy([1], [1, 1, 1])
     with pytest.raises(ValueError, match=r"shape is \(2,\), and the space's is \(1,\)"):
-        policy([1, 1])
+        policy([1, 1], [1, 1, 1, 1])
 
 
 def test_only_a_last_step_may_lack_its_mask():
@@ -161,16 +200,101 @@ def test_only_a_last_step_may_lack_its_mask():
         env = runner(lambda length=length: Early(length), action_mask=True)
         env.reset(0)
         if first_step:
-            with pytest.raises(RunError, match="or an action_masks"):
+            with pytest.raises(RunError, match="or from an action_masks"):
                 env.step(np.zeros(1, int))
         else:
             assert env.step(np.zeros(1, int)).view.mask.tolist() == [[True, True]]
 
 
-@pytest.mark.parametrize(("env", "name"), [(Dials, ""), (None, "env=taxi")])
-def test_masks_that_are_ignored_get_a_notice(env, name):
-    with pytest.warns(UserWarning, match="set env.action_mask=true"):
-        parts_of(TINY, "agent=dqn", name, env=env)
+class Slots(Counter):
+    """Only the slot that the step names is free."""
+
+    observation_space, action_space = (
+        Dict(t=Counter.observation_space, action_mask=MultiBinary(3)),
+        Discrete(3),
+    )
+
+    def observe(self):
+        return {"t": super().observe(), "action_mask": np.int8(np.arange(3) == self.t % 3)}
+
+    def step(self, action):
+        is_illegal = action != self.t % 3
+        return *super().step(action)[:4], {"illegal": is_illegal}
+
+
+class SlotsByMethod(Slots):
+    observation_space, observe = Counter.observation_space, Counter.observe
+
+    def action_masks(self):
+        return np.arange(3) == self.t % 3
+
+
+@pytest.mark.parametrize(
+    ("agent", "env"),
+    [
+        ("dqn", Slots),
+        ("auto", Slots),
+        ("ppo", lambda: gym.vector.SyncVectorEnv([Slots] * 2)),
+        ("random", SlotsByMethod),
+    ],
+)
+def test_masks_are_obeyed_with_no_key_unless_it_is_false(agent, env):
+    for key, is_obeyed in (("", True), ("env.action_mask=false", False)):
+        parts = parts_of(TINY, f"agent={agent}", key, env=env)
+        parts.collector.collect(parts.policy, Progress())
+        assert (parts.collector.take_metrics()["info/illegal"] == 0) == is_obeyed
+
+
+def test_a_loaded_policy_finds_its_mask_in_the_observation():
+    policy = rltrain.load_policy(train("agent=dqn", env=Slots))
+    assert [policy({"t": [0], "action_mask": mask}) for mask in np.eye(3, dtype=np.int8)] == [0, 1, 2]
+
+
+class Heedless(Noise):
+    def act(self, policy, obs, mask):
+        return np.zeros(len(obs), int), {}
+
+
+def test_a_part_that_ignores_the_mask_is_refused():
+    with pytest.raises((ConfigError, RunError), match="chose an action that the env's mask forbids"):
+        train(f"agent=dqn noise=none noise._target_={__name__}:Heedless", env=Slots)
+
+
+class Charger(Counter):
+    """Learns its limit at a reset."""
+
+    def __init__(self, at=1):
+        super().__init__()
+        self.resets_left = at
+
+    def reset(self, **kwargs):
+        self.resets_left -= 1
+        self.action_space = Box(10, 50, (1,)) if self.resets_left <= 0 else Box(-1, 1, (1,))
+        return super().reset(**kwargs)
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        return super().step(action)
+
+
+def test_a_space_that_is_replaced_in_reset():
+    assert 10 <= rltrain.load_policy(train(env=Charger))([0]) <= 50
+    with pytest.raises((ConfigError, RunError), match=r"changed its spaces.*runs from 10 to 50"):
+        train("env.kwargs.at=3", env=Charger)
+    with pytest.raises(ConfigError, match="a wrapper still has the old one"):
+        train(env=lambda: gym.wrappers.RescaleAction(Charger(), -1, 1))
+
+
+@pytest.mark.parametrize(
+    ("length", "settings", "score"), [(60, "", 60), (-1, "env.max_episode_steps=150", 150), (-1, "", 20)]
+)
+def test_evaluation_plays_to_the_envs_own_limit(length, settings, score, monkeypatch):
+    monkeypatch.setattr(EvalConfig, "step_limit", 20)
+    monkeypatch.setattr(episodes, "LONGEST_EPISODE", 100)
+    parts = parts_of(TINY, f"eval.max_steps=null env.kwargs.length={length}", settings, env=Counter)
+    arena = parts.evaluator.arena
+    assert [episode.score for episode in arena.play(parts.policy, range(2))] == [score] * 2
+    assert arena.hosts[0].simulator.adapter.env.unwrapped.total == (100 + 20 if score == 20 else 2 * score)
 
 
 def test_ever_new_info_names_stop_at_the_limit(monkeypatch, capsys):
@@ -228,7 +352,7 @@ def test_a_policy_meets_only_an_env_that_agrees(command):
             cause in command(*verb, run, "env.id=tests.vecenv.test_checks:Reversible", "env.kwargs.low=0")[2]
         )
     for copies in ("env.num_envs=2 eval.episodes=0", "env.num_envs=1"):
-        lows = [0, -1]
+        lows = [0, -1] if "eval" in copies else [0, -1, -1]  # the probe has a copy of its own
         with pytest.raises(ConfigError, match=cause):
             parts_of(TINY, copies, env=lambda lows=lows: Reversible(lows.pop()))
 
@@ -273,10 +397,9 @@ def test_an_info_that_is_no_dict():
         def step(self, action):
             return self.observe(), 1.0, False, False, [1]
 
-    runner = Runner(ENV, Listing, 0)
-    runner.reset(0)
+    env = runner(Listing)
     with pytest.raises(RunError, match="info is a list, not a dict"):
-        runner.step(np.zeros((1, 1), np.float32))
+        env.step(np.zeros((1, 1), np.float32))
 
 
 @pytest.mark.parametrize("flag", ["False", np.zeros(2, bool), -0.5])
@@ -285,26 +408,6 @@ def test_an_ending_that_is_not_one_flag(flag):
         def step(self, action):
             return self.observe(), 1.0, flag, False, {}
 
-    runner = Runner(ENV, Remote, 0)
-    runner.reset(0)
+    env = runner(Remote)
     with pytest.raises(RunError, match=r"terminated is .*, not true or false"):
-        runner.step(np.zeros((1, 1), np.float32))
-
-
-@pytest.mark.parametrize("copies", [False, True])
-@pytest.mark.parametrize(("change", "is_lost"), [(1e-9, True), (1e-3, False), (1e-15, False)])
-def test_a_reading_that_float32_flattens_gets_a_notice(change, is_lost, copies, monkeypatch):
-    class Fine(Counter):
-        observation_space = Dict(a=Discrete(2), b=Box(0, 99, (2,), np.float64))
-
-        def observe(self):
-            return {"a": 0, "b": np.array([self.t, 1 + change * (self.t % 2)])}
-
-    monkeypatch.setattr(precision, "WATCHED_STEPS", 5)
-    said = []
-    with notices.channel(said.append):
-        parts = parts_of(TINY, env=(lambda: gym.vector.SyncVectorEnv([Fine] * 2)) if copies else Fine)
-        parts.collector.collect(parts.policy, Progress())
-    assert [text[:57] for text in said] == [
-        "Feature 3 of the observation is too large for its changes"
-    ] * is_lost
+        env.step(np.zeros((1, 1), np.float32))

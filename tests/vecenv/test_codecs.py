@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rltrain.base.errors import ConfigError
-from rltrain.vecenv.actions import action_codec
-from rltrain.vecenv.observations import ObservationCodec, push
-from rltrain.vecenv.spaces import assemble, describe, rebuild
+from rltrain.vecenv.codecs.actions import action_codec
+from rltrain.vecenv.codecs.observations import ObservationCodec, push_rows
+from rltrain.vecenv.codecs.spaces import assemble, describe, rebuild
 
 seeded = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 seeds = st.integers(0, 2**31)
@@ -129,8 +129,8 @@ def test_a_description_rebuilds_the_space(space, seed):
 def test_a_stack_holds_the_last_frames(depth, count):
     frames, stack = [np.array([i, -i]) for i in range(count)], None
     for frame in frames:
-        stack = push(stack, frame, depth)
-    assert stack.tolist() == np.concatenate(([frames[0]] * depth + frames)[-depth:]).tolist()
+        stack = push_rows(stack, frame[None], depth)
+    assert stack[0].tolist() == np.concatenate(([frames[0]] * depth + frames)[-depth:]).tolist()
 
 
 def test_joint_action_counts():

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -15,13 +16,18 @@ import rltrain
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.spec import Progress
 from rltrain.training.loop import Loop
-from rltrain.vecenv.hosts import Worker
-from scripts.kill_test import differences
+from rltrain.vecenv.workers import WorkerHost
+from scripts.resume.kill_test import differences
 from tests.support import TINY, interrupted, parts_of, rows_of, summary_of, train
 from tests.toys import Counter
 
 pytestmark = pytest.mark.usefixtures("workdir")
 forks = pytest.mark.skipif(sys.platform != "linux", reason="the envs are local classes")
+
+
+def hang():
+    Path(f"hung-{os.getpid()}").touch()
+    time.sleep(999)
 
 
 class Brittle(Counter):
@@ -33,7 +39,7 @@ class Brittle(Counter):
 
     def step(self, action):
         if self.total + 1 == self.at:
-            {"raise": lambda: 1 / 0, "die": lambda: os._exit(3), "hang": lambda: time.sleep(99)}[self.how]()
+            {"raise": lambda: 1 / 0, "die": lambda: os._exit(3), "hang": hang}[self.how]()
         return super().step(action)
 
 
@@ -60,10 +66,19 @@ def test_the_run_saves_and_a_resume_can_skip(settings, cause, workdir, capsys):
         (6, ""),
         (9, ""),  # a cycle's first step
         (6, "env.workers=true env.kwargs.how=die"),
-        (6, "env.timeout_seconds=0.5 env.kwargs.how=hang"),
+        (6, "env.timeout_seconds=600 env.kwargs.how=hang"),
     ],
 )
-def test_no_transition_spans_a_failure(at, settings):
+def test_no_transition_spans_a_failure(at, settings, monkeypatch):
+    def receive(host):
+        """The time is up once the env hangs, and never for one that is only slow."""
+        while host.process and host.deadline and not host.pipe.poll(0.01):
+            if Path(f"hung-{host.process.pid}").exists():
+                host.deadline = 0
+        return real_receive(host)
+
+    real_receive = WorkerHost._receive
+    monkeypatch.setattr(WorkerHost, "_receive", receive)
     makes = "env.num_envs=2 env.on_error=skip eval.episodes=0 agent.n_step=2 agent.gamma=0.5 buffer=uniform"
     parts = parts_of(TINY, makes, f"env.kwargs.at={at}", settings, env=Brittle)
     loop = Loop(parts)
@@ -151,7 +166,7 @@ def test_an_env_in_a_worker_has_processes_of_its_own():
             return {"forked": forked.exitcode, "program": program.wait(20)}
 
     parts = parts_of(TINY, "env.workers=true eval.episodes=0", env=Parent)
-    ((outcome, _),) = parts.collector.envs.step(parts.collector.idle, 0)
+    (outcome,) = parts.collector.envs.step(parts.collector.idle, 0)
     parts.close()
     assert outcome.info == {"forked": -signal.SIGTERM, "program": -signal.SIGTERM}
 
@@ -167,8 +182,8 @@ def test_a_constructor_fails_in_a_worker_as_it_does_here():
 @forks
 def test_a_hung_worker_dies_with_its_trainer():
     def trainer(pipe):
-        worker = Worker(lambda: (pipe.send(os.getpid()), sum(range(10**12))), None)  # holding the GIL
-        worker.ask("open")
+        worker = WorkerHost(lambda: (pipe.send(os.getpid()), sum(range(10**12))), None)  # holding the GIL
+        worker.open()()
 
     ours, theirs = multiprocessing.Pipe()
     process = multiprocessing.Process(target=trainer, args=[theirs])

@@ -10,8 +10,9 @@ from gymnasium import wrappers
 import rltrain
 from rltrain.base.errors import ConfigError
 from rltrain.export.onnx import export
-from rltrain.vecenv.runner import Runner
-from scripts.kill_test import differences
+from rltrain.vecenv.failures import Failures
+from rltrain.vecenv.opening import open_evaluation
+from scripts.resume.kill_test import differences
 from tests.support import config_of, interrupted, rows_of, summary_of, train
 from tests.toys import Counter
 
@@ -32,6 +33,8 @@ def usual_chain():
 
 
 class Standardize(gym.ObservationWrapper):
+    running_statistics = ("mean", "var", "count")
+
     def __init__(self, env):
         super().__init__(env)
         self.count, self.mean, self.var = 0, np.zeros(1), np.ones(1)
@@ -56,9 +59,8 @@ def score_of(act, env):
     return total
 
 
-def test_evaluation_load_policy_and_export_agree_on_the_true_reward(command, capsys, monkeypatch):
+def test_evaluation_load_policy_and_export_agree_on_the_true_reward(command, monkeypatch):
     run = train(env=usual_chain)
-    assert capsys.readouterr().out.count("agent.normalize") == 1
     best = summary_of(run)["best_return"]
     assert all(990 < row["train/return"] < 1010 for row in rows_of(run))
     assert rows_of(run)[0]["train/reward"] <= 10  # what is learned from
@@ -67,7 +69,7 @@ def test_evaluation_load_policy_and_export_agree_on_the_true_reward(command, cap
         assert json.loads(output)["returns"] == pytest.approx([best] * 2, abs=1e-5)
     assert score_of(rltrain.load_policy(run), Paid()) == pytest.approx(best, abs=1e-5)
     # The observations 0 to 10, eight or nine times over.
-    scaling = rltrain.load_policy(run, "last").scaling
+    scaling = rltrain.load_policy(run, "last").codec.scaling
     assert (scaling.mean.item(), scaling.low, scaling.high) == pytest.approx((516 / 106, -1, 1), abs=1e-3)
     monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
     session = pytest.importorskip("onnxruntime").InferenceSession(export(run, "best").content)
@@ -83,14 +85,16 @@ def test_a_resume_is_exact(env):
 
 def test_a_wrapper_of_ones_own_is_frozen_too():
     config = config_of("env=pendulum").env
-    trained, scored = (Runner(config, lambda: Standardize(Paid()), 0) for _ in range(2))
-    wrapper = trained.layers.layers[-1]
+    trained, scored = (
+        open_evaluation(config, lambda: Standardize(Paid()), 0, Failures("stop")).hosts[0].simulator
+        for _ in range(2)
+    )
+    wrapper = trained.adapter.env.env
     wrapper.count, wrapper.mean[:], wrapper.var[:] = 10**9, 6, 4
-    with pytest.warns(UserWarning, match="running statistics of Standardize"):
-        statistics = trained.normalizers.statistics()
+    statistics = trained.statistics()
     scored.prepare(statistics)
     assert [scored.reset(seed).obs.item() for seed in range(2)] == pytest.approx([-3, -3])
-    assert scored.layers.layers[-1].count == 10**9 + 1
+    assert scored.adapter.env.env.count == 10**9 + 1
     assert (statistics["scaling"]["deviation"].item(), statistics["scaling"]["high"]) == pytest.approx(
         (2, np.inf)
     )
@@ -99,7 +103,7 @@ def test_a_wrapper_of_ones_own_is_frozen_too():
 def test_wrappers_that_a_policy_cannot_apply_itself():
     run = train(env=squashed)
     policy = rltrain.load_policy(run)
-    with pytest.warns(UserWarning, match=r"policy\.prepare\(env\)"):
+    with pytest.raises(ValueError, match=r"policy\.prepare\(env\)"):
         policy([0])
     assert score_of(policy, policy.prepare(squashed())) == pytest.approx(summary_of(run)["best_return"])
     pytest.importorskip("onnxscript")
@@ -134,9 +138,16 @@ def only_observations():
     return usual_chain().env.env
 
 
-def test_evaluations_env_may_leave_out_the_rewards_wrapper_but_not_bring_its_own(capsys):
+def test_evaluations_env_may_leave_out_the_rewards_wrapper_but_not_bring_its_own():
     run = train(f"eval.env.id={__name__}:only_observations", env=usual_chain)
     assert score_of(rltrain.load_policy(run), Paid()) == pytest.approx(summary_of(run)["best_return"])
-    assert "scores mean little" not in capsys.readouterr().out
-    train(f"eval.env.id={__name__}:only_observations", env=Paid)
-    assert "is scored behind NormalizeObservation" in " ".join(capsys.readouterr().out.split())
+    with pytest.raises(ConfigError, match="not trained behind NormalizeObservation"):
+        train(f"eval.env.id={__name__}:only_observations", env=Paid)
+
+
+def test_an_env_that_lacks_wrappers_which_the_policy_cannot_replace(command):
+    run = train(env=squashed)
+    code, _, errors = command("eval", run, f"env.id={__name__}:Paid")
+    assert code == 2 and "trained behind NormalizeObservation, which this env lacks" in errors
+    with pytest.raises(ConfigError, match="which this env lacks"):
+        rltrain.load_policy(run).prepare(Paid())

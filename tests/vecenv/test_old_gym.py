@@ -12,9 +12,9 @@ from gymnasium import spaces
 import rltrain
 from rltrain.base.errors import ConfigError
 from rltrain.base.spec import Progress
-from rltrain.vecenv.old_gym import modern_space
+from rltrain.vecenv.wrappers.old_api import modern_space
 from tests.runs.test_exact_resume import check_exact
-from tests.support import TINY, parts_of, train
+from tests.support import TINY, parts_of, rows_of, train
 from tests.toys import Counter, with_spaces
 
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -118,12 +118,44 @@ def test_old_spaces():
     ]
 
 
-def test_text_is_left_out_with_a_notice(capsys):
-    inner = spaces.Tuple([spaces.Text(3), spaces.Discrete(2)])
-    space = spaces.Dict(at=spaces.Box(0, 1, (2,)), mission=spaces.Text(9), more=inner)
-    policy = rltrain.load_policy(train("agent=ddpg env.num_envs=2", env=with_spaces(space)))
-    said = capsys.readouterr().out
-    assert said.count("observation['mission'] is left out") == said.count("['more'][0] is left out") == 1
-    assert policy.codec.encode({"at": [0.5, 1], "mission": "go", "more": ("a", 1)}).tolist() == [0.5, 1, 0, 1]
-    with pytest.raises(ConfigError, match="No agent can serve a Text space"):
-        train(env=with_spaces(spaces.Dict(mission=spaces.Text(9))))
+@pytest.mark.parametrize("name", ["OldThing-v0", "Older-v0"])
+def test_an_id_that_is_registered_with_the_real_old_gym(name, workdir):
+    pytest.importorskip("gym")
+    (workdir / "oldsim.py").write_text(OLD_SIM)
+    rows = rows_of(train(f"agent=dqn env=./oldsim.py:{name} env.kwargs.pay=2"))
+    assert (rows[0]["train/return"], rows[0]["eval/return"]) == (10, 10)
+
+
+OLD_SIM = """
+import gym, numpy as np
+class Thing(gym.Env):
+    observation_space, action_space = gym.spaces.Box(-1, 1, (2,)), gym.spaces.Discrete(2)
+    def __init__(self, pay=1): self.pay = pay
+    def reset(self, *, seed=None, options=None): return np.zeros(2, np.float32), {}
+    def step(self, action): return np.zeros(2, np.float32), self.pay, False, False, {}
+class Older(Thing):
+    def reset(self): return np.zeros(2, np.float32)
+    def step(self, action): return np.zeros(2, np.float32), self.pay, False, {}
+gym.envs.registry.pop("OldThing-v0", None), gym.envs.registry.pop("Older-v0", None)
+gym.register("OldThing-v0", entry_point=Thing, max_episode_steps=5)
+gym.register("Older-v0", entry_point=Older, max_episode_steps=5)
+"""
+
+
+def test_a_part_that_no_network_takes_is_refused_until_it_is_ignored():
+    inner = spaces.Tuple([spaces.Sequence(spaces.Discrete(2)), spaces.Discrete(2)])
+    env = with_spaces(
+        spaces.Dict(at=spaces.Box(0, 1, (2,)), mission=spaces.Text(9), more=inner, x=spaces.Box(0, 1))
+    )
+    for ignore, message in {
+        "": r"Text space of the observation's part mission.*env\.ignore=\[mission\]",
+        "mission": r"Sequence space.*env\.ignore=\[mission,more\.0\]",
+        "mision": "mision, which is no part of the observation. Did you mean mission",
+        "at,mission,more,x": "leaves nothing",
+    }.items():
+        with pytest.raises(ConfigError, match=message):
+            train(f"env.ignore=[{ignore}]", env=env)
+    policy = rltrain.load_policy(train("agent=ddpg env.num_envs=2 env.ignore=[mission,more.0,x]", env=env))
+    assert policy.codec.encode({"at": [0.5, 1], "mission": "go", "more": ((), 1)}).tolist() == [
+        [0.5, 1, 0, 1]
+    ]

@@ -8,9 +8,9 @@ import pytest
 from gymnasium import spaces
 
 import rltrain
+from rltrain.base import archive
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.spec import Progress
-from rltrain.runs import archive
 from tests.support import TINY, parts_of, rows_of, summary_of, train, words
 from tests.toys import Counter, with_spaces
 
@@ -112,7 +112,10 @@ def test_no_pair_spans_a_reset_of_two_envs(frames):
             return np.full(IMAGE.shape, self.t, np.uint8)
 
     lengths = itertools.cycle([3, 5])
-    batch = stored(lambda: (Shown if frames else Counter)(next(lengths)), "env.num_envs=2 env.frame_stack=2")
+    batch = stored(
+        lambda: (Shown if frames else Counter)(next(lengths)),
+        "env.num_envs=2 env.frame_stack=2 eval.episodes=0",
+    )
     assert pairs(batch)[0::2] == [(t % 3, t % 3 + 1) for t in range(8)]
     assert pairs(batch)[1::2] == [(t % 5, t % 5 + 1) for t in range(8)]
     assert batch.discount.tolist() == [0.5] * 16
@@ -240,6 +243,7 @@ def test_a_factory_must_make_a_new_env_each_time():
     env = Counter()
     with pytest.raises(ConfigError, match="gave the same env twice"):
         train(env=lambda: env)
+    env.total = 0
     train("eval.episodes=0", env=lambda: env)
     assert env.total == 96
 
@@ -307,4 +311,4 @@ def test_an_env_that_fails_to_close_spoils_nothing(capsys):
             raise OSError("port busy")
 
     assert summary_of(train(env=Stuck))["status"] == "finished"
-    assert capsys.readouterr().err.count("The env raised OSError('port busy') as it was closed.") == 2
+    assert capsys.readouterr().err.count("The env raised OSError('port busy') as it was closed.") == 3

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from scripts.record_transitions import FILE, KINDS, record
+from tests.record_transitions import FILE, KINDS, record
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -6,6 +6,7 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 import gymnasium as gym
 import numpy as np
@@ -17,8 +18,9 @@ import rltrain
 from rltrain.base import notices
 from rltrain.base.imports import imports_restored
 from rltrain.base.loading import extend_path, locate
-from scripts.kill_test import differences
-from tests.support import TINY, interrupted, parts_of, rows_of, summary_of, train
+from rltrain.check.examination import Examination
+from scripts.resume.kill_test import differences
+from tests.support import TINY, config_of, interrupted, parts_of, rows_of, summary_of, train
 from tests.toys import Counter
 
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -65,11 +67,12 @@ def test_each_env_and_wrapper_gets_its_own_kwargs():
     config = parts_of(
         TINY, settings, env=lambda config: popped.append(config.pop("price")) or Counter()
     ).config
-    assert (popped, config.env.kwargs) == ([5, 5], {"config": {"price": 5}})
+    assert (popped, config.env.kwargs) == ([5, 5, 5], {"config": {"price": 5}})
 
 
 MARKET = """\
 from pathlib import Path
+from unittest.mock import patch
 from tests.toys import Counter
 FEE = float(Path("fee.txt").read_text())
 class Market(Counter):
@@ -192,12 +195,20 @@ def notices_of(env, *overrides):
     return " ".join(said)
 
 
+def problems_of(env):
+    with patch.object(sys.modules[__name__], "Checked", env, create=True):
+        config = config_of(f"agent=auto env={__name__}:Checked")
+        return " ".join(
+            each.message for each in Examination(config, 20, 60).findings if each.check == "seeds"
+        )
+
+
 @pytest.mark.parametrize(
     ("make", "notice"),
     [
         (np.random.default_rng, "Own.rng is a generator"),
         (np.random.RandomState, "Own.rng is a"),
-        (random.Random, "same seed"),
+        (random.Random, "same seeds"),
     ],
 )
 def test_a_generator_that_no_seed_reaches(make, notice):
@@ -214,9 +225,9 @@ def test_a_generator_that_no_seed_reaches(make, notice):
             self.rng = make(seed)
             return super().reset(seed=seed)
 
-    assert notice in notices_of(Own)
-    assert notice in notices_of(lambda: gym.vector.SyncVectorEnv([Own] * 2))
-    assert notices_of(Reseeded) == ""
+    assert notice in problems_of(Own)
+    assert notice in problems_of(lambda: gym.vector.SyncVectorEnv([Own] * 2))
+    assert problems_of(Reseeded) == ""
 
 
 @pytest.mark.parametrize(
@@ -245,21 +256,6 @@ class Weeks(Counter):
         return self.week
 
     observation_space = Counter.observation_space.__class__(0, 99, (2,))
-
-
-class SameWeek(Weeks):
-    def observe(self):
-        return np.float32([0, self.np_random.random()])
-
-
-OTHER_EVAL_ENV = f"eval.env.id={__file__}:SameWeek"
-
-
-@pytest.mark.parametrize(
-    "overrides", ["", "eval.episodes=0", "env.workers=true", pytest.param(OTHER_EVAL_ENV, id="eval.env")]
-)
-def test_an_env_that_rewinds_when_seeded_is_noticed(overrides):
-    assert "env.reseed=false" in notices_of(Weeks, overrides)
 
 
 def test_seeding_only_the_first_reset(capsys):

@@ -1,6 +1,8 @@
 """A Gymnasium VectorEnv, in each autoreset mode."""
 
+import os
 import shutil
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -12,11 +14,12 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 import rltrain
 from rltrain.base.errors import ConfigError, RunError
+from rltrain.base.spec import Progress
 from rltrain.training import registry
 from rltrain.training.loop import Loop
-from rltrain.vecenv import vector
-from rltrain.vecenv.actions import action_codec
-from rltrain.vecenv.masks import MaskCodec
+from rltrain.vecenv import simulator
+from rltrain.vecenv.codecs.actions import action_codec
+from rltrain.vecenv.codecs.masks import MaskCodec
 from tests.runs.test_exact_resume import check_exact
 from tests.support import TINY, config_of, interrupted, learned, parts_of, rows_of, summary_of, train
 from tests.toys import Counter
@@ -95,7 +98,7 @@ def synced(mode):
 @pytest.mark.parametrize("env", [Clocks, synced])
 def test_every_transition_is_true(env, mode):
     settings = "agent=dqn agent.n_step=1 agent.gamma=0.5 env.frame_stack=2 train.rollout_steps=48"
-    parts = parts_of(TINY, settings, f"+env.kwargs.mode={mode} env.action_mask={env is synced}", env=env)
+    parts = parts_of(TINY, settings, f"+env.kwargs.mode={mode}", env=env)
     Loop(parts).cycle(None)
     batch = parts.buffer.batch(np.arange(len(parts.buffer)))
     half = batch.obs.shape[1] // 2
@@ -116,7 +119,7 @@ def test_evaluation_gives_the_copies_that_it_does_not_watch_allowed_actions(mode
             SyncVectorEnv([partial(Clock, n) for n in (3, 2)], autoreset_mode=mode)
         )
 
-    parts = parts_of(TINY, "agent=ppo env.action_mask=true", env=wrapped)
+    parts = parts_of(TINY, "agent=ppo", env=wrapped)
     assert [episode.length for episode in parts.evaluator.arena.play(parts.policy, range(2))] == [3, 3]
 
 
@@ -153,12 +156,12 @@ class Saving(Clocks):
 def test_exact_resume(env, mode, monkeypatch):
     monkeypatch.setattr("tests.runs.test_exact_resume.SHORT", "train.epochs=3")
     if env is Saving:
-        monkeypatch.setattr(vector, "LONGEST_REPLAY_BYTES", 0)
+        monkeypatch.setattr(simulator, "LONGEST_REPLAY_BYTES", 0)
     check_exact(f"agent=dqn +env.kwargs.mode={mode}", env=env)
 
 
 def test_a_resume_that_cannot_be_exact_says_so(monkeypatch):
-    monkeypatch.setattr(vector, "LONGEST_REPLAY_BYTES", 100)
+    monkeypatch.setattr(simulator, "LONGEST_REPLAY_BYTES", 100)
     run = rltrain.resume(interrupted(32, "agent=dqn", env=Clocks))
     assert "Each copy of the vector env starts a new episode" in (run / "train.log").read_text()
     assert summary_of(run)["status"] == "finished"
@@ -253,10 +256,78 @@ class Forgetful(Clocks):
         return super().reset(seed=seed)
 
 
-def test_a_reset_that_ignores_its_mask_gets_a_notice():
-    for env in (Clocks, Forgetful):
-        log = (train("agent=dqn env.kwargs.mode=Disabled", env=env) / "train.log").read_text()
-        assert ("copies that had not ended" in log) == (env is Forgetful)
+def test_a_reset_that_ignores_its_mask_is_refused():
+    with pytest.raises(ConfigError, match="copies that had not ended"):
+        train("agent=dqn env.kwargs.mode=Disabled", env=Forgetful)
+
+
+def test_an_env_whose_rewards_cannot_show_its_mode_must_name_it():
+    class Sparse(Clocks):
+        def __init__(self):
+            super().__init__(mode="SameStep")
+            self.metadata = {}
+
+        def step(self, actions):
+            obs, _, terminated, truncated, _ = super().step(actions)
+            return obs, 1.0 * (terminated | truncated), terminated, truncated, {}
+
+    with pytest.raises(ConfigError, match="its rewards do not show which it follows"):
+        train("agent=dqn", env=Sparse)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_numpy_booleans_in_the_info_count_as_with_one_env(mode):
+    class Reaching(Counter):
+        def info(self):
+            return {"is_success": np.bool_(self.length == 3)}
+
+    def copies():
+        return SyncVectorEnv([partial(Reaching, length) for length in (3, 6)], autoreset_mode=mode)
+
+    row = rows_of(train(env=copies))[0]
+    assert row["eval/success_rate"] == 1
+    assert row["train/success_rate"] == pytest.approx(
+        2 / 3
+    )  # six episodes beside three, or eight beside four
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_many_copies_need_no_key():
+    config = parts_of("agent=ppo device.engine=torch env.num_envs=30000 eval.episodes=0", env=Clocks).config
+    assert (config.env.vector, config.env.num_envs) == (True, 30_000)
+    with pytest.raises(ConfigError, match="limit of 20,000 envs"):
+        parts_of("agent=ppo env.num_envs=30000", env=Counter)
+
+
+def test_ales_vector_env_gives_true_scores():
+    pytest.importorskip("ale_py")
+    settings = (
+        "agent=random env=ALE/Qbert-v5 env.vector=true env.num_envs=1 train.rollout_steps=150 eval.episodes=0"
+    )
+    parts = parts_of("preset=none buffer.capacity=10", settings)
+    assert parts.collector.collect(parts.policy, Progress()).reward.max() >= 25
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only a forked process can change its group")
+def test_ctrl_c_at_a_terminal_does_not_reach_the_copies_of_an_async_env():
+    parts = parts_of(TINY, "eval.episodes=0", env=lambda: gym.vector.AsyncVectorEnv([Counter] * 2))
+    processes = parts.collector.envs.hosts[0].simulator.adapter.env.processes
+    groups = [os.getpgid(process.pid) for process in processes]
+    parts.close()
+    assert os.getpgrp() not in groups
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_interrupted_copy_of_an_async_env_is_a_failure_that_saves():
+    class Interrupted(Counter):
+        def step(self, action):
+            if self.total == 20:
+                raise KeyboardInterrupt
+            return super().step(action)
+
+    with pytest.raises(RunError, match="was interrupted"):
+        train("eval.episodes=0 hydra.run.dir=run", env=lambda: gym.vector.AsyncVectorEnv([Interrupted] * 2))
+    assert rltrain.load_policy("run", "last").env_steps == 32
 
 
 def test_masks_by_copy_are_not_taken_for_masks_by_part():
@@ -279,7 +350,7 @@ def test_normalising_wrappers_are_frozen_and_scores_are_true():
         row["train/episode_length"],
         row["eval/episode_length"],
     )
-    assert 0 < policy.scaling.deviation[0] < 0.5
+    assert 0 < policy.codec.scaling.deviation[0] < 0.5
 
 
 class Faulty(Clocks):

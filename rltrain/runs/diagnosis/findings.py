@@ -148,7 +148,7 @@ def train_and_eval_apart(run: Evidence) -> str | None:
         if gap > 0:
             facts += " If the two are equally hard, give training more variety through env.kwargs."
         return facts
-    if run.column("eval/episode_length").max(initial=0) >= run.settings["eval.max_steps"]:
+    if (run.column("eval/episode_length") == (run.settings["eval.max_steps"] or 10_000)).any():
         return f"{facts} Evaluation's episodes were cut short: raise eval.max_steps."
     if gap > 0:
         return (

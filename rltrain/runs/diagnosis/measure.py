@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,10 +16,9 @@ from rltrain.runs.console import Summary
 from rltrain.runs.diagnosis.findings import Scores, described, diagnose, is_worth_a_look, lead
 from rltrain.runs.metrics import read_rows
 from rltrain.runs.run import Run
-from rltrain.training.episodes import Abandoned, Actor, Arena, Stopping
+from rltrain.training.episodes import Abandoned, Arena, Stopping
 from rltrain.training.loop import Loop
 from rltrain.vecenv.failures import Failures
-from rltrain.vecenv.hosts import checked
 
 EPISODES, STEPS = 3, 1000  # the most that the last policy plays, and of each
 VALUED = 64  # steps of an episode whose values are compared
@@ -28,7 +27,7 @@ CHANCE_GROUP, CHANCE_EPISODES = 5, 15  # or as many in all as the best checkpoin
 
 class Trajectory(NamedTuple):
     obs: list[Array]  # each has a row for each member, and there is one more than there are rewards
-    actions: list[Array]
+    actions: list[Any]
     rewards: list[float]
     terminated: bool
 
@@ -80,7 +79,7 @@ def _measure(loop: Loop, stopping: Stopping) -> Iterator[Metrics]:
 def _chance(loop: Loop, arena: Arena, own: Scores, stopping: Stopping) -> Scores:
     """Random actions on evaluation's seeds, until it is plain that the policy beats them."""
     config, scores = loop.config.eval, list[float]()
-    at_random = Arena(arena.hosts, config.model_copy(update={"epsilon": 1.0}), Failures("stop"))
+    at_random = Arena(arena.envs, config.model_copy(update={"epsilon": 1.0}), Failures("stop"))
     while len(scores) < max(CHANCE_EPISODES, own["episodes"]) and (
         not scores or lead(own, described(scores)) < 4
     ):
@@ -92,19 +91,20 @@ def _chance(loop: Loop, arena: Arena, own: Scores, stopping: Stopping) -> Scores
 
 
 def _follow(loop: Loop, arena: Arena, seed: int, stopping: Stopping) -> Trajectory:
-    host, config = arena.hosts[0], loop.config
-    view, act = checked(host.ask("reset", seed)), Actor(loop.judged, seed, config.eval)
-    actions, obs, rewards, floor = [act(view)], [act.seen], [], config.env.failure_reward
-    for _ in range(min(STEPS, config.eval.max_steps)):
+    player, floor = arena.player(loop.judged, seed), loop.config.env.failure_reward
+    player.advance()
+    obs, actions, rewards, terminated = [player.seen], [player.action], list[float](), False
+    while len(rewards) < STEPS and not (terminated or player.episode):
         if stopping():
             raise Abandoned
-        outcome = checked(host.ask("step", actions[-1]))
-        rewards.append(float(np.mean(outcome.reward)))
-        actions.append(act(outcome.view))
-        obs.append(act.seen)
-        terminated = bool(np.all(outcome.terminated)) or (floor is not None and rewards[-1] <= floor)
-        if terminated or outcome.truncated:
-            break
+        player.advance()
+        assert player.outcome is not None
+        if player.episode:  # the last observation has a value too
+            player.act(player.outcome.view)
+        rewards.append(float(np.mean(player.outcome.reward)))
+        obs.append(player.seen)
+        actions.append(player.action)
+        terminated = bool(np.all(player.outcome.terminated)) or (floor is not None and rewards[-1] <= floor)
     return Trajectory(obs, actions, rewards, terminated)
 
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 
+from rltrain.base import archive
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.loading import extend_path, instantiate
 from rltrain.base.notices import notify
 from rltrain.base.spec import Metrics
 from rltrain.base.state import State, derive_seed, globals_preserved, seed_globals
 from rltrain.config.schema import Config
-from rltrain.runs import archive
 from rltrain.runs.callback import Callback
 from rltrain.runs.metrics import COUNTS
 from rltrain.runs.observers.base import Observer
@@ -102,7 +102,7 @@ class Controls:
 
     def call_envs(self, method: str, *args: Any) -> list[Any]:
         archive.check_storable(args, f"an argument of call_envs({method!r})")  # a resume repeats the call
-        return self._run.loop.collector.envs.call(method, args)
+        return self._run.loop.call_envs(method, args)
 
 
 class Callbacks(Observer):

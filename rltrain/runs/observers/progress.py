@@ -57,7 +57,7 @@ class ProgressDisplay(Observer):
 
     def on_epoch(self, row: Metrics) -> None:
         if self.run.loop.evaluator.was_cut:
-            notify(f"An evaluation episode was stopped at eval.max_steps={self.run.config.eval.max_steps}.")
+            notify(f"An evaluation episode was stopped at eval.max_steps={self.run.config.eval.step_limit}.")
         summary, last = self.run.summary(), row.get("eval/return", row.get("train/return"))
         self.returns = [*self.returns[-23:], last] if last is not None else self.returns
         line = (
@@ -98,7 +98,8 @@ class ProgressDisplay(Observer):
             self.display.notice(text)
         if status == "finished":
             longer = f"rltrain resume {path} {self.run.extension()}"
-            self._facts(score=f"rltrain eval {path}", watch=f"rltrain play {path}", extend=longer)
+            watch = {"watch": f"rltrain play {path}"} if self.run.loop.collector.envs.facts.can_draw else {}
+            self._facts(score=f"rltrain eval {path}", **watch, extend=longer)
         else:
             self._facts(resume=f"rltrain resume {path}")
 

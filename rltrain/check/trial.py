@@ -2,32 +2,34 @@
 
 import time
 import warnings
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
+import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv
 
 from rltrain.base.errors import RunError
 from rltrain.base.imports import own_modules
 from rltrain.base.spec import Array
 from rltrain.base.state import State, global_state, load_global_state
-from rltrain.config.schema import Config
+from rltrain.config.env import EnvConfig
 from rltrain.networks.policy import random_actions
-from rltrain.vecenv import seeding
-from rltrain.vecenv.copies import is_vector
-from rltrain.vecenv.hosts import checked, make_host
-from rltrain.vecenv.old_gym import is_old
-from rltrain.vecenv.parallel import Parallel
-from rltrain.vecenv.pool import open_hosts
-from rltrain.vecenv.runner import View
-from rltrain.vecenv.spaces import leaves, pick
+from rltrain.vecenv import resume
+from rltrain.vecenv.adapters.vector import FirstCopyAdapter
+from rltrain.vecenv.codecs.spaces import leaves, pick
+from rltrain.vecenv.contract import Outcome, View
+from rltrain.vecenv.factory import Factory
+from rltrain.vecenv.failures import Failures
+from rltrain.vecenv.hosts import Args, T
+from rltrain.vecenv.opening import open_evaluation
+from rltrain.vecenv.simulator import Simulator
 from rltrain.vecenv.surroundings import modules_of
-from rltrain.vecenv.training import TrainingRunner
-from rltrain.vecenv.wrappers import Adapter
+from rltrain.vecenv.wrappers.layers import layers_of
+from rltrain.vecenv.wrappers.old_api import OldApi
 
 HELD_STEPS = 20  # on average, when actions are held
 
@@ -45,77 +47,75 @@ class Moment(NamedTuple):
 
 class Traits(NamedTuple):
     is_own: bool  # the user's code, not an installed package's
-    is_vector: bool
     saves: bool  # it has a state_dict
     steps_per_second: float  # with its resets, and without its first step
     is_zero_sum: bool  # its members' rewards have always cancelled out
     outside: str | None  # the first value that left the observation space
 
 
-class ProbedRunner(TrainingRunner):
-    """Lives where the env does."""
+class WatchedSimulator(Simulator):
+    """Keeps its actions as in training. For a vector env it follows the first copy."""
 
-    def __init__(self, config: Config) -> None:
-        super().__init__(config.env, None, config.seed, 0)
+    def __init__(self, config: EnvConfig, factory: Factory | None, seed: int) -> None:
+        super().__init__(config, factory, seed)
         self.fresh_statistics = self.normalizers.read()
         self.steps, self.seconds = 0, 0.0
         self.outside: str | None = None
-        self.bounds: list[Any] = [
-            (path, leaf, leaf.low - _rounding(leaf.low), leaf.high + _rounding(leaf.high))
-            for path, leaf in leaves(self.codec.observation_space)
-            if isinstance(leaf, spaces.Box)
-        ]
+        self.has_paid = self.has_scored = False
 
-    def start(self, episode: int) -> View:
-        """As a new env would."""
+    def replay(self, episode: int) -> View:
+        """As a new env would begin it."""
+        self.trains = True
         self.rewind()
         self.normalizers.write(self.fresh_statistics)
         return self.begin(episode)
 
     def act(self, action: Array) -> tuple[Moment, View]:
         episode, step, obs, began = self.episode, self.length + 1, self.view.obs, time.perf_counter()
-        outcome, ending = self.advance(action)
+        self.trains = False  # so that the last observation can be looked at before the reset
+        outcome = self.step(action)
+        self.trains = True
+        self.seconds += time.perf_counter() - began
+        self._look_at(outcome)
+        began = time.perf_counter()
+        view = self.begin(episode + 1) if outcome.ending else outcome.view
         self.seconds = self.seconds + time.perf_counter() - began if self.steps else 0
         self.steps += 1
-        view = checked(ending.view) if ending else outcome.view
-        return Moment(episode, step, obs, self.reward, outcome.view.obs, ending is not None), view
+        return Moment(episode, step, obs, outcome.score, outcome.view.obs, outcome.ending is not None), view
 
     def save(self) -> State:
-        return self.snapshot() | {"globals": global_state()}
+        return resume.snapshot(self) | {"globals": global_state()}
 
     def load(self, snapshot: State) -> tuple[View, str | None]:
-        restored = self.restore(snapshot)
+        self.trains = True
+        restored = resume.restore(self, snapshot)
         load_global_state(snapshot["globals"])
         return restored
 
     def inspect(self) -> Traits:
-        layers = [layer for layer in self.layers.layers if not isinstance(layer, Adapter)]
+        layers, modules = layers_of(self.adapter.env), modules_of(self.adapter.env)
+        if isinstance(layers[0], AsyncVectorEnv):  # its copies are in other processes
+            modules.add(getattr(layers[0].env_fns[0], "__module__", ""))
         saves = any(hasattr(layer, "state_dict") for layer in layers)
-        modules, inner = modules_of(self.env), layers[0]
-        if isinstance(inner, SyncVectorEnv):
-            modules |= modules_of(inner.envs[0])
-        elif isinstance(inner, AsyncVectorEnv):  # its copies are in other processes
-            modules.add(getattr(inner.env_fns[0], "__module__", ""))
         speed = (self.steps - 1) / self.seconds if self.steps > 1 else 0
-        cancels = any(isinstance(layer, Parallel) and layer.cancelled for layer in self.layers.layers)
-        return Traits(bool(own_modules(modules)), is_vector(self.env), saves, speed, cancels, self.outside)
+        is_zero_sum = bool(self.description.get("by_name")) and self.has_paid and not self.has_scored
+        return Traits(bool(own_modules(modules)), saves, speed, is_zero_sum, self.outside)
 
     def pass_an_end(self, steps: int) -> None:
         """One step beyond an episode's last, as training takes with a vector env."""
-        rng, spec, view, is_over = np.random.default_rng(0), self.codec.spec(), self.start(1), False
+        assert isinstance(self.adapter, FirstCopyAdapter)
+        rng, view, is_over = np.random.default_rng(0), self.replay(1), False
         for _ in range(steps):
-            outcome = self.step(random_actions(spec, 1, view.mask, rng))
+            outcome = self.adapter.step(random_actions(self.codec.spec(), 1, view.mask, rng))
             if is_over:
                 return
-            view, is_over = outcome.view, outcome.terminated or outcome.truncated
-
-    def check_generators(self) -> None:
-        seeding.check_generators(self.env)
+            view, is_over = outcome.view, outcome.ending is not None
 
     def ask_gymnasium(self) -> str | None:
         """Its checker's first objection. Its warnings are advice that rltrain makes needless."""
-        env = self.env.unwrapped
-        if not own_modules([type(env).__module__]) or is_old(self.env):
+        env, *wrappers = layers_of(self.adapter.env)
+        is_old = any(isinstance(layer, OldApi) and layer.has_converted for layer in wrappers)
+        if is_old or not (isinstance(env, gym.Env) and own_modules([type(env).__module__])):
             return None
         try:
             with self.surroundings, warnings.catch_warnings(action="ignore"):
@@ -124,10 +124,12 @@ class ProbedRunner(TrainingRunner):
             return " ".join(str(error).split()) or repr(error)
         return None
 
-    def _view(self, raw: Any, *others: Any) -> View:
-        view, began = super()._view(raw, *others), time.perf_counter()
-        for path, leaf, low, high in self.bounds if self.outside is None else ():
-            if self.has_names and path[0] not in raw:  # a member that is away
+    def _look_at(self, outcome: Outcome) -> None:
+        self.has_paid |= bool(outcome.reward.any())
+        self.has_scored |= outcome.score != 0
+        raw = self.adapter.own_obs()
+        for path, leaf, low, high in self.bounds:
+            if self.outside or (self.description.get("by_name") and path[0] not in raw):  # a member is away
                 continue
             values = np.reshape(pick(raw, path), leaf.shape)
             if (beyond := (values < low) | (values > high)).any():
@@ -137,8 +139,14 @@ class ProbedRunner(TrainingRunner):
                     f"observation{place} was {values[index]:g}, and its space runs from "
                     f"{leaf.low[index]:g} to {leaf.high[index]:g}"
                 )
-        self.seconds -= time.perf_counter() - began
-        return view
+
+    @cached_property
+    def bounds(self) -> list[tuple[Any, ...]]:
+        return [
+            (path, leaf, leaf.low - _rounding(leaf.low), leaf.high + _rounding(leaf.high))
+            for path, leaf in leaves(self.codec.observation_space)
+            if isinstance(leaf, spaces.Box)
+        ]
 
 
 def _rounding(bound: Array) -> Array:
@@ -146,24 +154,24 @@ def _rounding(bound: Array) -> Array:
     return 1e-5 * np.abs(bound.astype(float)) + 1e-9
 
 
-class Probe:
+class Trial:
     """A new env. With `env.timeout_seconds` it is in a worker, so that a hang is a failure."""
 
-    def __init__(self, config: Config) -> None:
-        self.seed = config.seed
-        self.host = make_host(partial(ProbedRunner, config), config.env)
-        self.codec = open_hosts([self.host], config.env)
+    def __init__(self, config: EnvConfig, seed: int) -> None:
+        self.seed = seed
+        self.envs = open_evaluation(config, None, seed, Failures("stop"), make=WatchedSimulator)
+        self.host, self.codec = self.envs.hosts[0], self.envs.codec
         self.spec, self.where = self.codec.spec(), "as it was made"
 
-    def ask(self, method: str, *args: Any, calls: int = 1) -> Any:
-        reply = self.host.ask(method, *args, calls=calls)
-        if isinstance(reply, RunError):
-            raise reply.within(f"The env failed {self.where}")
-        return checked(reply)
+    def run(self, job: Callable[[Any, *Args], T], *args: *Args, calls: int = 1) -> T:
+        try:
+            return self.host.run(job, *args, calls=calls)
+        except RunError as error:
+            raise error.within(f"The env failed {self.where}") from None
 
     def start(self, episode: int) -> None:
         self.where = "at a reset"
-        self.view = self.ask("start", episode)
+        self.view = self.run(WatchedSimulator.replay, episode)
 
     def play(self, stream: int, holds: bool = False) -> Iterator[Moment]:
         """On and on. The actions follow from `stream`; held ones get further from the start than others."""
@@ -171,7 +179,7 @@ class Probe:
         while True:
             if action is None or not holds or self.spec.masked or rng.random() < 1 / HELD_STEPS:
                 action = random_actions(self.spec, self.spec.members, self.view.mask, rng)
-            moment, self.view = self.ask("act", action)
+            moment, self.view = self.run(WatchedSimulator.act, action)
             self.where = f"after step {moment.step:,} of episode {moment.episode:,}"
             yield moment
 

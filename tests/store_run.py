@@ -1,6 +1,6 @@
 """Store a tiny run of each agent under tests/stored/, with the values that its test expects.
 
-    python scripts/store_run.py [--replace] [NAME ...]
+    python -m tests.store_run [--replace] [NAME ...]
 
 It records whichever rltrain it imports, so PYTHONPATH can point to a release.
 Replace a run only while its checkpoint format is unreleased.
@@ -29,7 +29,7 @@ from rltrain.runs import checkpoints
 from rltrain.runs.migrations import FORMAT
 from tests import kinds
 
-STORED = Path(__file__).resolve().parents[1] / "tests" / "stored"
+STORED = Path(__file__).resolve().parent / "stored"
 # Each ends inside an episode and inside an epoch, with a best checkpoint from before that.
 TINY = (
     "agent.hidden=[8,8] agent.batch_size=8 train.total_steps=60 train.cycles=2 train.rollout_steps=20 "
@@ -189,7 +189,7 @@ def _sample(tensor: torch.Tensor) -> list[float]:
 def extend(run: Path) -> Path:
     """On the torch engine, which defines each agent."""
     steps = 2 * rltrain.load_policy(run, "last").env_steps
-    return rltrain.resume(run, [f"train.total_steps={steps}", "device.engine=torch"])
+    return rltrain.resume(run, [f"train.total_steps={steps}", "device.engine=torch"], trust=True)
 
 
 def store(overrides: str, target: Path) -> None:

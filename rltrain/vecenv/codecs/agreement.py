@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from rltrain.vecenv.actions import ScaledActions
-from rltrain.vecenv.codec import Codec
-from rltrain.vecenv.members import MembersCodec
-from rltrain.vecenv.observations import image_shape, is_image
-from rltrain.vecenv.spaces import choices, leaves, squeezed
+from rltrain.vecenv.codecs.actions import ScaledActions
+from rltrain.vecenv.codecs.codec import Codec
+from rltrain.vecenv.codecs.members import MembersCodec
+from rltrain.vecenv.codecs.observations import image_shape, is_image
+from rltrain.vecenv.codecs.spaces import choices, leaves, squeezed
 
 
 def difference(known: Codec, other: Codec, same_bounds: bool = False) -> str | None:

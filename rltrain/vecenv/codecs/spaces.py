@@ -1,13 +1,12 @@
 """Gymnasium's spaces as plain data, and as their leaves."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
-from rltrain.base.errors import ConfigError
-from rltrain.base.notices import notify
+from rltrain.base.errors import ConfigError, suggest
 
 Path = tuple[str | int, ...]
 Description = dict[str, Any]
@@ -50,27 +49,56 @@ def describe(space: Space) -> Description:
     )
 
 
-def describe_observation(space: Space, path: Path = ()) -> Description:
-    """Without the parts of a Dict or Tuple that no network can take, such as text."""
+def describe_observation(space: Space, ignore: Sequence[str] | None = ()) -> Description:
+    """Without the parts that `ignore` names. None leaves out every part that no network can take."""
+    description = _without(space, (), ignore)
+    if not leaves(rebuild(description)):
+        raise ConfigError(f"env.ignore leaves nothing of the observation, {space}.")
+    return description
+
+
+def check_ignored(observation_spaces: Sequence[Space], ignore: Sequence[str] | None) -> None:
+    names = [name for space in observation_spaces for name in _names(space, ())]
+    for name in ignore or ():
+        if name not in names:
+            hint = suggest(name, names) if names else "It is no Dict or Tuple."
+            raise ConfigError(f"env.ignore names {name}, which is no part of the observation. {hint}")
+
+
+def _parts(space: Space) -> list[tuple[Any, Space]]:
+    if isinstance(space, spaces.Dict):
+        return list(space.items())
+    return list(enumerate(space)) if isinstance(space, spaces.Tuple) else []
+
+
+def _name(path: Path) -> str:
+    return ".".join(map(str, path))
+
+
+def _names(space: Space, path: Path) -> Iterator[str]:
+    for key, part in _parts(space):
+        yield _name((*path, key))
+        yield from _names(part, (*path, key))
+
+
+def _without(space: Space, path: Path, ignore: Sequence[str] | None) -> Description:
     if not isinstance(space, spaces.Dict | spaces.Tuple):
         return describe(space)
     parts = {}
-    for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-        if isinstance(part, (*LEAVES, spaces.Dict, spaces.Tuple)):
-            parts[key] = describe_observation(part, (*path, key))
-        else:
-            place = "".join(f"[{each!r}]" for each in (*path, key))
-            notify(
-                f"observation{place} is left out, since no network can take a {type(part).__name__} space."
+    for key, part in _parts(space):
+        name, is_usable = _name((*path, key)), isinstance(part, (*LEAVES, spaces.Dict, spaces.Tuple))
+        if is_usable and name not in (ignore or ()):
+            parts[key] = _without(part, (*path, key), ignore)
+        elif ignore is not None and name not in ignore:
+            raise ConfigError(
+                f"No network can take the {type(part).__name__} space of the observation's part {name}. "
+                "Turn it into a Box with a wrapper, or leave it out with "
+                f"env.ignore=[{','.join([*ignore, name])}]."
             )
     if isinstance(space, spaces.Dict):
-        description: Description = {"kind": "Dict", "parts": parts}
-    else:  # an empty tuple keeps the others in their places
-        description = {
-            "kind": "Tuple",
-            "parts": [parts.get(i, describe(spaces.Tuple([]))) for i in range(len(space))],
-        }
-    return description if path or leaves(rebuild(description)) else describe(space)  # which refuses it
+        return {"kind": "Dict", "parts": parts}
+    empty = describe(spaces.Tuple([]))  # keeps the others in their places
+    return {"kind": "Tuple", "parts": [parts.get(index, empty) for index in range(len(space))]}
 
 
 def rebuild(description: Description) -> Space:
@@ -89,8 +117,7 @@ def rebuild(description: Description) -> Space:
 
 def leaves(space: Space, path: Path = ()) -> list[tuple[Path, Any]]:
     if isinstance(space, spaces.Tuple | spaces.Dict):
-        parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
-        return [leaf for key, part in parts for leaf in leaves(part, (*path, key))]
+        return [leaf for key, part in _parts(space) for leaf in leaves(part, (*path, key))]
     return [(path, space)]
 
 

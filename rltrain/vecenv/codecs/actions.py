@@ -9,7 +9,7 @@ from gymnasium import Space, spaces
 
 from rltrain.base.errors import ConfigError
 from rltrain.base.spec import Array
-from rltrain.vecenv.spaces import assemble, choices, leaves, pick
+from rltrain.vecenv.codecs.spaces import assemble, choices, leaves, pick
 
 MOST_JOINT_ACTIONS = 4096
 
@@ -119,7 +119,8 @@ class ScaledActions(ActionCodec):
                     f"env.action_bounds={list(bounds)} leaves nothing of the action space {space}."
                 )
         unbounded = np.concatenate([_unbounded(leaf).ravel() for _, leaf in self.leaves])
-        for dimension in np.flatnonzero(unbounded) if bounds is None else ():
+        if bounds is None and unbounded.any():
+            dimension = unbounded.argmax()
             raise ConfigError(
                 f"Dimension {dimension} of the action space is unbounded "
                 f"({low[dimension]} to {high[dimension]}). Set its range with env.action_bounds=[LOW,HIGH]."

@@ -1,13 +1,27 @@
 """From an env's own observations to what agents see: flat float32, or uint8 [channels, height, width]."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space, spaces
 
 from rltrain.base.spec import Array
-from rltrain.vecenv.spaces import Path, choices, in_shape, leaves, pick
+from rltrain.vecenv.codecs.spaces import Path, choices, in_shape, leaves, pick
+
+
+class Scaling(NamedTuple):
+    """What a frozen normalising wrapper, and any clipping after it, does to an observation."""
+
+    mean: Array
+    deviation: Array
+    low: float
+    high: float
+
+    def __call__(self, obs: Any, batch: tuple[int, ...] = ()) -> Array:
+        scaled = (in_shape(np.asarray(obs), (*batch, *self.mean.shape)) - self.mean) / self.deviation
+        # An infinite reading stays one, to be refused.
+        return np.where(np.isinf(scaled), scaled, scaled.clip(self.low, self.high)).astype(np.float32)
 
 
 class ObservationCodec:
@@ -29,6 +43,19 @@ class ObservationCodec:
         self.shape = self.image_shape if self.image_shape and not self.vectors else (size,)
         self.is_box = isinstance(space, spaces.Box) and not is_image(space)
         self.box_shape = space.shape or ()
+
+    def features(self) -> dict[Path, Array]:
+        """The columns of a frame that hold each leaf, images aside."""
+        ends = self.pixels + np.cumsum([vector.size for vector in self.vectors], dtype=int)
+        return {
+            each.path: np.arange(end - each.size, end) for each, end in zip(self.vectors, ends, strict=True)
+        }
+
+    def subtract(self, offsets: Array) -> None:
+        """From now on, one for each column of a frame, before it is rounded to float32."""
+        for vector, columns in zip(self.vectors, self.features().values(), strict=True):
+            if offsets[columns].any() and not vector.ranges:
+                vector.offset, self.is_box = offsets[columns], False
 
     def encode(self, obs: Any) -> Array:
         """Always a new array, since an env may go on to change its own."""
@@ -65,6 +92,7 @@ class Vector:
 
     def __init__(self, path: Path, leaf: Any) -> None:
         self.path, self.leaf = path, leaf
+        self.offset: Array | None = None
         self.scale = 1 / 255 if is_image(leaf) else 1.0
         one_hot = isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete)
         counts, starts = choices(leaf) if one_hot else (np.zeros(0, np.int64),) * 2
@@ -77,7 +105,7 @@ class Vector:
     def write(self, value: Any, zeros: Array) -> None:
         values = in_shape(np.asarray(value), self.leaf.shape).ravel()
         if not self.ranges:
-            zeros[:] = self.scale * values
+            zeros[:] = self._numbers(values)
             return
         start = 0
         for element, allowed in zip(values.tolist(), self.ranges, strict=True):
@@ -89,11 +117,14 @@ class Vector:
     def rows(self, value: Any, count: int) -> Array:
         values = in_shape(np.asarray(value), (count, *self.leaf.shape)).reshape(count, -1)
         if not self.ranges:
-            return self.scale * values
+            return self._numbers(values)
         flags = values[:, self.elements] == self.values
         if flags.sum() != values.size:
             raise ValueError(f"{values[flags.sum(axis=1).argmin()].squeeze()} is not in {self.leaf}")
         return flags
+
+    def _numbers(self, values: Array) -> Array:
+        return self.scale * values if self.offset is None else values - self.offset
 
 
 def is_image(leaf: Any) -> bool:
@@ -136,18 +167,13 @@ def _as_bytes(image: Array) -> Array:
     return image.astype(np.uint8)
 
 
-def push(stack: Array | None, frame: Array, depth: int, axis: int = 0) -> Array:
-    """The last `depth` frames, oldest first, joined along `axis`. A new stack repeats its first frame."""
-    if depth == 1:
-        return frame
-    if stack is None:
-        return np.concatenate([frame] * depth, axis)
-    return np.concatenate([stack[(slice(None),) * axis + (slice(frame.shape[axis], None),)], frame], axis)
-
-
 def push_rows(stacks: Array | None, frames: Array, depth: int, fresh: Array | None = None) -> Array:
-    """`push` for each row. The `fresh` ones begin a new stack."""
-    pushed = push(stacks, frames, depth, axis=1)
-    if depth > 1 and fresh is not None:
-        pushed[fresh] = push(None, frames[fresh], depth, axis=1)
+    """Each row's last `depth` frames, oldest first. A new or `fresh` stack repeats its first frame."""
+    if depth == 1:
+        return frames
+    if stacks is None:
+        return np.concatenate([frames] * depth, axis=1)
+    pushed = np.concatenate([stacks[:, frames.shape[1] :], frames], axis=1)
+    if fresh is not None:
+        pushed[fresh] = push_rows(None, frames[fresh], depth)
     return pushed

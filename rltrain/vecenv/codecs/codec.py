@@ -1,5 +1,6 @@
 """Both ways between an env's spaces and an agent's rows."""
 
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,13 +10,14 @@ from gymnasium import Space, spaces
 from rltrain.base.errors import ConfigError
 from rltrain.base.spec import Array, Spec
 from rltrain.config.env import EnvConfig
-from rltrain.vecenv.actions import action_codec
-from rltrain.vecenv.masks import MaskCodec
-from rltrain.vecenv.observations import ObservationCodec, push
-from rltrain.vecenv.spaces import (
+from rltrain.vecenv.codecs.actions import action_codec
+from rltrain.vecenv.codecs.masks import MASK, MaskCodec
+from rltrain.vecenv.codecs.observations import ObservationCodec, Scaling, push_rows
+from rltrain.vecenv.codecs.spaces import (
     Description,
     Path,
     assemble,
+    check_ignored,
     describe,
     describe_observation,
     leaves,
@@ -27,6 +29,8 @@ from rltrain.vecenv.spaces import (
 
 class Codec:
     """For a team env, what it encodes and decodes has a leading axis of members."""
+
+    scaling: Scaling | None = None  # in place of a normalising wrapper that training had
 
     def __init__(self, description: Description, config: EnvConfig) -> None:
         assert not description.get("by_name"), "make_codec gives the right kind"
@@ -45,21 +49,39 @@ class Codec:
             )
         self.observations = ObservationCodec(own_spaces[0])
         self.actions = action_codec(own_spaces[1], config.action_bounds, config.joint_actions)
+        self.observations.subtract(self.offsets(self.observations.shape))
         self.has_choices = self.actions.discrete or bool(self.actions.parts)
         if config.action_mask and not self.has_choices:
             raise ConfigError("env.action_mask=true needs discrete actions.")
 
     @staticmethod
-    def describe(observation_space: Space, action_space: Space, mask_method: bool = False) -> Description:
+    def describe(
+        observation_space: Space,
+        action_space: Space,
+        mask_method: bool = False,
+        ignore: Sequence[str] | None = (),
+    ) -> Description:
         """`mask_method` says that the env has sb3-contrib's `action_masks`, and so its layout of masks."""
-        both = {"obs": describe_observation(observation_space), "action": describe(action_space)}
+        check_ignored([observation_space], ignore)
+        both = {"obs": describe_observation(observation_space, ignore), "action": describe(action_space)}
         return both | {"mask_method": True} if mask_method else both
+
+    @property
+    def passes_vectors(self) -> bool:
+        """Whether a frame is the env's own vector, rounded to float32."""
+        return (
+            self.observations.is_box
+            and len(self.observations.box_shape) == 1
+            and not (self.team or self.scaling)
+        )
 
     @cached_property
     def masks(self) -> MaskCodec:
         if not self.has_choices:
             raise ValueError("only discrete actions have masks")
-        return MaskCodec(self.actions, self.members, self.description.get("mask_method"))
+        # What the env or the config declares decides where a flat mask could be read in two ways.
+        is_by_part = False if self.config.joint_actions else None
+        return MaskCodec(self.actions, self.members, self.description.get("mask_method") or is_by_part)
 
     def spec(self, turn_based: bool = False) -> Spec:
         first, *rest = self.observations.shape
@@ -71,28 +93,40 @@ class Codec:
             frame_stack=self.config.frame_stack,
             num_envs=self.config.num_envs,
             members=self.members,
-            masked=self.config.action_mask,
+            masked=bool(self.config.action_mask),
             turn_based=turn_based,
             parts=self.actions.parts,
         )
 
     def features(self) -> dict[Path, Array]:
         """The columns of a frame that hold each leaf, images aside."""
-        vectors = self.observations.vectors
-        ends = self.observations.pixels + np.cumsum([vector.size for vector in vectors], dtype=int)
-        return {each.path: np.arange(end - each.size, end) for each, end in zip(vectors, ends, strict=True)}
+        return self.observations.features()
 
     def allowed(self, mask: Any, obs: Any) -> Array | None:
         """A row of flags for each member. `ValueError` for a mask that does not fit."""
+        if mask is None and self.config.action_mask and isinstance(obs, Mapping):
+            mask = obs.get(MASK)
         return None if mask is None else self.masks.read(mask)
 
+    def first_allowed(self, masks: Array) -> Array:
+        """An action for each row of flags."""
+        spec = self.spec()
+        if not spec.parts:
+            return masks.argmax(axis=1)
+        indices = [part.argmax(axis=1) for part in np.split(masks, self.masks.starts[1:], axis=1)]
+        return np.column_stack([np.zeros((len(masks), spec.continuous_size), int), *indices])
+
+    def frames(self, obs: Any, copies: int | None = None) -> Array:
+        """A row for each member, or for each of the `copies` in a vector env's batch."""
+        if self.scaling:
+            obs = self.scaling(obs, () if copies is None else (copies,))
+        if copies is None and not self.team:
+            return self.observations.encode(obs)[None]
+        return self.observations.encode_rows(obs, copies or self.members)
+
     def encode(self, obs: Any, before: Array | None = None) -> Array:
-        """`obs`, stacked onto the episode's encoded observation `before`."""
-        frame = (
-            self.observations.encode_rows(obs, self.members) if self.team else self.observations.encode(obs)
-        )
-        depth = self.config.frame_stack
-        return frame if depth == 1 else push(before, frame, depth, axis=int(self.team))
+        """The `frames` of `obs`, stacked onto the episode's rows `before`."""
+        return push_rows(before, self.frames(obs), self.config.frame_stack)
 
     def decode(self, rows: Array) -> Any:
         """The env's action, from a row for each member."""
@@ -110,3 +144,11 @@ class Codec:
             return np.array([self.actions.encode(action)])
         columns = [np.reshape(pick(action, path), (self.members, -1)) for path, _ in self.action_leaves]
         return np.array([self.actions.row(numbers) for numbers in np.concatenate(columns, axis=1)])
+
+    def offsets(self, shape: tuple[int, ...]) -> Array:
+        """`env.obs_offsets`, for each column of a frame of this shape."""
+        offsets = np.zeros(np.prod(shape))
+        for feature, offset in self.config.obs_offsets or ():
+            if feature < len(offsets):  # or the env has other spaces, which `difference` will tell
+                offsets[feature] = offset
+        return offsets

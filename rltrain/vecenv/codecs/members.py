@@ -1,7 +1,7 @@
 """The codec of a PettingZoo env, whose members may differ in their spaces and yet share one policy."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -11,11 +11,18 @@ from gymnasium import spaces
 from rltrain.base.errors import ConfigError
 from rltrain.base.spec import Array, Spec
 from rltrain.config.env import EnvConfig
-from rltrain.vecenv.codec import Codec
-from rltrain.vecenv.observations import push_rows
-from rltrain.vecenv.spaces import Description, Path, rebuild
+from rltrain.vecenv.codecs.codec import Codec
+from rltrain.vecenv.codecs.masks import MASK
+from rltrain.vecenv.codecs.observations import push_rows
+from rltrain.vecenv.codecs.spaces import (
+    Description,
+    Path,
+    check_ignored,
+    describe,
+    describe_observation,
+    rebuild,
+)
 
-MASK = "action_mask"
 MOST_NAMED = 64  # members that are told apart one by one; a larger team is, only by their spaces
 
 
@@ -27,10 +34,12 @@ class Member:
     places: Array  # of the action
     choices: Array  # of the mask
 
-    def __init__(self, name: Any, obs: Description, action: Description, config: EnvConfig) -> None:
-        alone = config.model_copy(update={"team": False, "frame_stack": 1, "action_mask": False})
-        # A flat mask that could be read both ways is by part, unless the run has joint actions.
-        self.codec = Codec({"obs": obs, "action": action, "mask_method": not config.joint_actions}, alone)
+    def __init__(self, name: Any, description: Description, config: EnvConfig) -> None:
+        alone = config.model_copy(
+            update={"team": False, "frame_stack": 1, "action_mask": False, "obs_offsets": []}
+        )
+        own = {role: description[role]["parts"][name] for role in ("obs", "action")}
+        self.codec = Codec(own | {"mask_method": description.get("mask_method")}, alone)
         self.name, self.spec = name, self.codec.spec()
         space = self.codec.observation_space
         self.observes_mask = isinstance(space, spaces.Dict) and MASK in space.spaces
@@ -51,14 +60,25 @@ class MembersCodec(Codec):
             rebuild(description["obs"]),
             rebuild(description["action"]),
         )
-        actions = description["action"]["parts"]
-        self.each = [
-            Member(name, obs, actions[name], config) for name, obs in description["obs"]["parts"].items()
-        ]
+        self.each = [Member(name, description, config) for name in description["obs"]["parts"]]
         self.members, self.names = len(self.each), {member.name for member in self.each}
         self.shape, self.image_shape = self._lay_out_observations()
         self.shared = self._lay_out_actions()
         self.has_choices = bool(self.shared.choices)
+        offsets = self.offsets(self.shape)
+        for member in self.each:
+            member.codec.observations.subtract(offsets[member.columns])
+
+    @staticmethod
+    def describe_members(observations: Any, actions: Any, ignore: Sequence[str] | None) -> Description:
+        """From Dict spaces by member. `ignore` names parts of each member's own observation."""
+        check_ignored(list(observations.values()), ignore)
+        parts = {name: describe_observation(space, ignore) for name, space in observations.items()}
+        return {"obs": {"kind": "Dict", "parts": parts}, "action": describe(actions), "by_name": True}
+
+    @property
+    def passes_vectors(self) -> bool:
+        return False
 
     def _lay_out_observations(self) -> tuple[tuple[int, ...], tuple[int, ...] | None]:
         images = {member.spec.image_shape for member in self.each} - {None}
@@ -119,7 +139,7 @@ class MembersCodec(Codec):
             for path, columns in member.codec.features().items()
         }
 
-    def encode(self, obs: Any, before: Array | None = None) -> Array:
+    def frames(self, obs: Any, copies: int | None = None) -> Array:
         """A member that is not in `obs` gets zeros."""
         if not isinstance(obs, Mapping) or not obs.keys() <= self.names:
             raise ValueError(
@@ -128,13 +148,17 @@ class MembersCodec(Codec):
         frames: Array = np.zeros((self.members, self.shared.obs_size), self.shared.obs_dtype)
         for row, member in zip(frames, self.each, strict=True):
             if member.name in obs:
-                row[member.columns] = member.codec.encode(obs[member.name]).ravel()
+                row[member.columns] = member.codec.observations.encode(obs[member.name]).ravel()
                 if member.identity is not None:
                     row[member.identity] = 1
+        return frames.reshape(-1, *self.shape)
+
+    def encode(self, obs: Any, before: Array | None = None) -> Array:
+        """A member whose last frame is empty has just joined, and begins a new stack."""
         depth, joined = self.config.frame_stack, None
         if depth > 1 and before is not None:
             joined = np.asarray(~before.reshape(self.members, depth, -1)[:, -1].any(axis=1))
-        return push_rows(before, frames.reshape(-1, *self.shape), depth, joined)
+        return push_rows(before, self.frames(obs), depth, joined)
 
     def allowed(self, masks: Any, obs: Any) -> Array | None:
         """`masks` holds some members' masks, or their infos. Another's may be in its observation."""
@@ -149,8 +173,8 @@ class MembersCodec(Codec):
                 MASK in mask or not isinstance(member.codec.action_space, spaces.Dict)
             ):
                 mask = mask.get(MASK)
-            if mask is None and member.observes_mask and member.name in obs:
-                mask = obs[member.name][MASK]
+            if mask is None and isinstance(obs.get(member.name), Mapping):
+                mask = obs[member.name].get(MASK)
             if mask is not None and member.codec.has_choices:
                 own = member.codec.masks.read(mask)[0]
                 row[member.choices] = own

@@ -18,25 +18,32 @@ class Damaged(RunError):
     """A file that is missing, cut short, or fails its checksums."""
 
 
-def write(path: Path, tree: Any) -> None:
-    # By way of memory, since torch turns a full disk into an error that names no cause.
+def dumps(tree: Any) -> bytes:
     content = io.BytesIO()
     torch.save(_pack(tree, "state"), content)
+    return content.getvalue()
+
+
+def loads(content: bytes) -> Any:
+    return _unpack(torch.load(io.BytesIO(content), map_location="cpu", weights_only=True))
+
+
+def write(path: Path, tree: Any) -> None:
+    content = dumps(tree)  # by way of memory, since torch turns a full disk into an error that names no cause
     with atomic(path) as file:
-        file.write(content.getbuffer())
+        file.write(content)
 
 
 def read(path: Path) -> Any:
     try:
-        content = io.BytesIO(path.read_bytes())  # any other failure to read says nothing of the file
+        content = path.read_bytes()  # any other failure to read says nothing of the file
     except FileNotFoundError:
         raise Damaged(f"{path} is missing") from None
     try:
         # Torch writes a CRC for each record, but never checks it.
-        if zipfile.ZipFile(content).testzip() is not None:
+        if zipfile.ZipFile(io.BytesIO(content)).testzip() is not None:
             raise ValueError("a checksum is wrong")
-        content.seek(0)
-        return _unpack(torch.load(content, map_location="cpu", weights_only=True))
+        return loads(content)
     except Exception as error:  # damaged bytes fail in many ways
         if shortage(error):
             raise

@@ -9,14 +9,24 @@ import numpy as np
 from gymnasium import spaces
 
 from rltrain.base.errors import ConfigError
-from rltrain.base.notices import notify
 from rltrain.base.spec import Array
-from rltrain.vecenv.actions import ActionCodec
+from rltrain.vecenv.codecs.actions import ActionCodec
+from rltrain.vecenv.codecs.spaces import choices, pick
 from rltrain.vecenv.infos import copy_of
-from rltrain.vecenv.spaces import choices, pick
+
+MASK = "action_mask"  # its key, in an info or an observation
+NO_CHOICE = (
+    "The mask of the MultiBinary action never leaves a choice. In Gymnasium's form, with an entry for each "
+    "bit, 0 forces it off, 1 forces it on and 2 leaves it open. The other form has two flags for each bit: "
+    "whether it may be off, and whether it may be on."
+)
 
 
-class JointMask(ConfigError):
+class MaskError(ConfigError):
+    """A mask that can be read, but not in only one way that the run can obey."""
+
+
+class JointMaskError(MaskError):
     """A mask over combinations, which a head for each part cannot obey."""
 
 
@@ -65,12 +75,28 @@ class MaskCodec:
                 return self._never_empty(_flags(masks))
         return np.array([self._read_member(mask) for mask in masks]).reshape(shape)
 
+    def check_choices(self, masks: Array) -> None:
+        """Refuses rows that never leave a choice, where that suggests another form than the one read."""
+        if not masks.any():
+            raise MaskError("The action mask never allows any action. True or 1 must mark an allowed one.")
+        start = 0
+        for _, leaf in self.leaves:
+            size = int(choices(leaf)[0].sum())
+            allowed = masks[:, None] if self.is_joint else masks[:, start : start + size, None]
+            start += size
+            if isinstance(leaf, spaces.MultiBinary):
+                choices_left = allowed if self.is_joint else allowed.reshape(len(masks), -1, 2)
+                if choices_left.sum(axis=-1).max() < 2:
+                    raise MaskError(NO_CHOICE)
+
     def _read_member(self, mask: Any) -> Array:
         if mask is None or (isinstance(mask, dict) and not mask):  # of a copy that gave none
             return np.ones(self.shape[1], bool)
         if not self.has_parts:
             return _flags(mask).ravel()
         flags = self._nested(mask)
+        if flags is not None and isinstance(mask, np.ndarray) and list(mask.shape) == self.counts:
+            self._is_by_part(flags)  # it could be a table of the joint actions too
         if flags is None:
             flags = _flags(mask).ravel()
             if not self._is_by_part(flags):
@@ -98,20 +124,23 @@ class MaskCodec:
         if not self.may_be_joint or flags.size != self.joint_size:
             return True
         if self.flat_is_by_part is None:
-            notify(
-                f"The action mask is read as an entry for each of the {flags.size} joint actions. If it "
-                "has one for each value of a part, give a tuple of arrays, or an action_masks() method."
+            raise MaskError(
+                f"An action mask of {flags.size} entries can be read in two ways. If it has an entry for "
+                "each value of each part, give a tuple with an array for each part. If it has one for each "
+                "combination of the parts, give it flat, and set env.joint_actions=true."
             )
         return bool(self.flat_is_by_part)
 
     def _joint(self, flags: Array) -> Array:
         if not self.may_be_joint or flags.size != self.joint_size:
-            joint = f", or an entry for each of the {self.joint_size} joint actions" * self.may_be_joint
+            joint = ""
+            if self.may_be_joint:
+                joint = f", or an entry for each of the {self.joint_size} joint actions"
             raise ValueError(
                 f"it needs an array for each part, of {self.counts} entries, or those arrays joined{joint}"
             )
         if not self.is_joint:
-            raise JointMask(
+            raise JointMaskError(
                 "A mask with an entry for each joint action needs a run with env.joint_actions=true"
             )
         return flags

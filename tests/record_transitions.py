@@ -1,6 +1,6 @@
 """Record what a seed gives on each kind of env, in tests/stored/transitions.npz.
 
-    python scripts/record_transitions.py
+    python -m tests.record_transitions
 
 It records whichever rltrain it imports, so PYTHONPATH can point to a release. Actions are random, so the
 result does not depend on how a CPU rounds.
@@ -17,7 +17,7 @@ from rltrain.config import compose
 from rltrain.config.arguments import parse
 from rltrain.training import registry
 
-FILE = Path(__file__).resolve().parents[1] / "tests" / "stored" / "transitions.npz"
+FILE = Path(__file__).resolve().parent / "stored" / "transitions.npz"
 COMMON = (
     "agent=random preset=none seed=3 train.rollout_steps=24 train.random_steps=1000 eval.episodes=2 "
     "eval.epsilon=1 eval.max_steps=30 device=cpu device.engine=torch"
@@ -44,8 +44,8 @@ KINDS = {
         for mode in MODES
     },
     **{
-        f"masked copies, {mode}": f"env=tests.kinds:masked_copies env.kwargs.mode={mode} env.action_mask=true "
-        "env.ignore=[mission]"
+        f"masked copies, {mode}": f"env=tests.kinds:masked_copies env.kwargs.mode={mode} "
+        "env.action_mask=true env.ignore=[mission]"
         for mode in MODES
     },
     "make_vec": "env=CartPole-v1 env.vector=true env.num_envs=2",
@@ -56,7 +56,7 @@ KINDS = {
 
 def record(settings: str) -> dict[str, Any]:
     """Two cycles' steps, their metrics, and two episodes of evaluation."""
-    import scripts.store_run  # noqa: F401 (registers Dot-v0)
+    import tests.store_run  # noqa: F401 (registers Dot-v0)
 
     arguments = parse(f"{COMMON} {settings}".split())
     with closing(registry.build(compose.to_config(compose.compose(arguments), arguments))) as parts:

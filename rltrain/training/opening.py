@@ -1,0 +1,87 @@
+"""Opening a run's envs: those to train on, and those to evaluate on."""
+
+from contextlib import ExitStack, closing
+from typing import Any
+
+from rltrain.base.errors import ConfigError
+from rltrain.base.notices import notify
+from rltrain.base.state import State
+from rltrain.config.checks import validate
+from rltrain.config.schema import Config
+from rltrain.training.episodes import Arena
+from rltrain.training.pairing import reason_to_join
+from rltrain.vecenv.codecs.agreement import difference
+from rltrain.vecenv.codecs.members import make_codec
+from rltrain.vecenv.factory import Factory, resolve_paths
+from rltrain.vecenv.failures import Failures
+from rltrain.vecenv.opening import OpenEnvs, open_evaluation, open_training
+from rltrain.vecenv.training import VecEnv
+
+
+def training_envs(
+    config: Config, factory: Factory | None, classes: dict[str, Any], initial: State | None
+) -> VecEnv:
+    """Their `config` is `config.env`, resolved. `initial` is the checkpoint of `init_from`."""
+    resolve_paths(config.env, factory)
+    env, failures, statistics = config.env, Failures(config.env.on_error), initial and initial["wrappers"]
+    if initial is not None:  # its networks know the readings with these offsets
+        theirs = validate(initial["config"], load_parts=False).env
+        env = env.model_copy(update={"obs_offsets": theirs.obs_offsets})
+    is_only_env = not (config.eval.episodes or config.eval.held_out_episodes)
+    envs = open_training(env, factory, config.seed, failures, statistics, is_only_env)
+    with ExitStack() as on_failure:
+        on_failure.callback(envs.close)
+        if initial is not None and (found := difference(make_codec(initial["spaces"], theirs), envs.codec)):
+            raise ConfigError(
+                f"init_from={config.init_from} was trained on other spaces. In this env, {found}."
+            )
+        reason = reason_to_join(envs.codec.spec(), classes, initial)
+        if envs.config.joint_actions and not env.joint_actions:
+            reason = "the env's mask has an entry for each combination"
+        if reason:
+            envs = envs._replace(config=envs.config.model_copy(update={"joint_actions": True}))
+            notify(
+                f"The action's parts form {envs.codec.spec().action_size:,} joint actions, since {reason}."
+            )
+        batch = VecEnv(_with_copies(envs), config.seed, failures, statistics)
+        on_failure.pop_all()
+    return batch
+
+
+def _with_copies(envs: OpenEnvs) -> OpenEnvs:
+    config, count = envs.config, envs.facts.copies
+    if count is None:
+        return envs
+    if count != config.num_envs and not config.keep_copies:
+        notify(f"The vector env makes {count:,} copies, so env.num_envs={config.num_envs} is ignored.")
+    return envs._replace(config=config.model_copy(update={"num_envs": count}))
+
+
+def evaluation_arena(config: Config, factory: Factory | None, trained: VecEnv) -> Arena | None:
+    """None without evaluation, since real hardware may allow only one env."""
+    episodes, own = config.eval.episodes or config.eval.held_out_episodes, config.eval.env
+    if not episodes:
+        return None
+    env, factory = own.over(config.env), None if own.id else factory
+    try:
+        resolve_paths(env, factory)
+        own.kwargs = {name: env.kwargs[name] for name in own.kwargs}
+        envs = open_evaluation(env, factory, config.seed, trained.failures, episodes)
+    except ConfigError as error:
+        if own.differs:
+            raise ConfigError(f"eval.env: {error}") from None
+        raise
+    with ExitStack() as on_failure:
+        arena = on_failure.enter_context(closing(Arena(envs, config.eval, trained.failures)))
+        if found := difference(trained.codec, envs.codec):
+            if own.differs:
+                raise ConfigError(f"eval.env must have the spaces of training's env, but {found}.")
+            raise ConfigError(f"Each copy of {env.id} must have the same spaces, but in one {found}.")
+        if envs.facts.identity == trained.facts.identity:
+            raise ConfigError(f"{env.id} gave the same env twice. It must make a new one at each call.")
+        if own.differs and envs.facts.normalizes:
+            arena.prepare(
+                trained.statistics()
+            )  # refuses wrappers that are not training's, before any training
+        on_failure.pop_all()
+    return arena

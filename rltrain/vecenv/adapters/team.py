@@ -1,0 +1,39 @@
+"""A Gymnasium env whose spaces have a row for each member of a team: `env.team=true`."""
+
+from typing import Any
+
+import numpy as np
+
+from rltrain.base.spec import Array
+from rltrain.config.env import EnvConfig
+from rltrain.vecenv.adapters.plain import PlainAdapter
+from rltrain.vecenv.codecs.codec import Codec
+from rltrain.vecenv.contract import Outcome, View
+
+
+class TeamAdapter(PlainAdapter):
+    """`info` may hold each member's own `reward`, and whether it is `active`. They all end together."""
+
+    priority = 1
+
+    @classmethod
+    def accepts(cls, env: Any, config: EnvConfig) -> bool:
+        return config.team and super().accepts(env, config)
+
+    def use(self, codec: Codec) -> None:
+        super().use(codec)
+        self.nobody = np.zeros(codec.members, bool)
+
+    def view(self, is_last: bool = False) -> View:
+        active = np.array(self.info["active"], bool) if "active" in self.info else None
+        return View(self.frames(self.obs), self.mask(is_last), active)
+
+    def step(self, actions: Array) -> Outcome:
+        view, _, terminated, truncated, score, info, ending = super().step(actions)
+        shares = np.empty(self.codec.members)
+        shares[:] = self.info.get("reward", score)
+        if ending:
+            return Outcome(
+                view, shares, self.nobody | terminated, self.nobody | truncated, score, info, ending
+            )
+        return Outcome(view, shares, self.nobody, self.nobody, score, info)

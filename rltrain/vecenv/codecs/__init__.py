@@ -1,0 +1,1 @@
+"""Between an env's own spaces and the rows that agents see."""

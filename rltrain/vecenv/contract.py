@@ -1,0 +1,61 @@
+"""What every env gives the trainer, whatever its kind and place: arrays with a row for each stream.
+
+A stream is a plain env, a member of a team, or a copy in a vector env.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from rltrain.base.spec import Array
+from rltrain.vecenv.codecs.spaces import Description
+
+
+class View(NamedTuple):
+    """What a policy acts on."""
+
+    obs: Array
+    mask: Array | None = None  # the choices that are allowed
+    active: Array | None = None  # who has a decision to make; None is everyone
+    present: Array | None = None  # who takes part in the next step; None is everyone
+
+
+class Ending(NamedTuple):
+    """The episodes that a step ended."""
+
+    ended: Array  # a flag for each copy of a vector env; any other env has one
+    info: dict[str, float]  # the numbers in their last info
+    final: View | None = None  # what the step led to, if the next episodes have begun already
+    score: float = 0.0  # their mean return and length, which `Simulator` fills in
+    length: float = 0.0
+
+
+class Outcome(NamedTuple):
+    view: View  # for the next action
+    reward: Array  # to learn from
+    terminated: Array
+    truncated: Array
+    # The reward that counts for the episode: a float, or one for each copy of a vector env.
+    # None if the env failed and took no step, and `view` is of the one that replaces it.
+    score: Any
+    info: dict[str, float]
+    ending: Ending | None = None
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What opening an env shows."""
+
+    description: Description  # of its spaces
+    copies: int | None  # of a vector env
+    gives_masks: bool
+    has_joint_mask: bool  # with an entry for each combination of the action's parts
+    is_turn_based: bool
+    time_limit: int | None
+    normalizes: bool  # it has wrappers with running statistics
+    uses_torch: bool
+    can_draw: bool
+    is_known: bool  # all of it is Gymnasium's, ALE's or rltrain's, so it needs no probe
+    identity: tuple[int, int]  # its process and its object
+    # Only the probe finds these.
+    rewinds: bool = False
+    offsets: tuple[tuple[int, float], ...] = ()

@@ -1,0 +1,188 @@
+"""Opening envs, and filling in the keys that only an env can tell."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from rltrain.base.errors import ConfigError, RunError
+from rltrain.base.state import State, globals_preserved
+from rltrain.config.env import MOST_COPIES, MOST_ENVS, MOST_WORKERS, EnvConfig
+from rltrain.vecenv.codecs.agreement import difference
+from rltrain.vecenv.codecs.codec import Codec
+from rltrain.vecenv.codecs.members import make_codec
+from rltrain.vecenv.contract import Facts
+from rltrain.vecenv.factory import Factory
+from rltrain.vecenv.failures import Failures
+from rltrain.vecenv.hosts import ENV_ERRORS, Host, result_of, run_all
+from rltrain.vecenv.probe import for_probing, probe
+from rltrain.vecenv.simulator import Simulator
+from rltrain.vecenv.workers import WorkerHost
+
+MakeSimulator = Callable[[EnvConfig, Factory | None, int], Simulator]  # the last is the run's seed
+
+
+class OpenEnvs(NamedTuple):
+    """They have had their first reset, and wait for `Simulator.configure`."""
+
+    hosts: list[Host]
+    facts: Facts
+    config: EnvConfig  # resolved
+
+    @property
+    def codec(self) -> Codec:
+        return make_codec(self.facts.description, self.config)
+
+    def close(self) -> None:
+        for host in self.hosts:
+            host.close()
+
+
+def resolve_env(config: EnvConfig, facts: Facts) -> EnvConfig:
+    """A key that has a value keeps it. `action_mask` stays null for an env that has shown no mask."""
+    found: dict[str, Any] = {
+        "action_mask": facts.gives_masks or None,
+        "reseed": not facts.rewinds,
+        "obs_offsets": list(facts.offsets),
+    }
+    if config.reseed is None or config.obs_offsets is None:  # a run that has been probed goes on as it began
+        found["uses_torch"] = facts.uses_torch
+    update = {key: value for key, value in found.items() if getattr(config, key) is None}
+    update["vector"] = facts.copies is not None
+    update["joint_actions"] = config.joint_actions or facts.has_joint_mask
+    return config.model_copy(update=update)
+
+
+def make_host(make: Callable[[], Simulator], config: EnvConfig) -> Host:
+    return WorkerHost(make, config.timeout_seconds) if config.in_workers else Host(make)
+
+
+def start_all(hosts: Sequence[Host], failures: Failures, statistics: State | None = None) -> list[Facts]:
+    """Make their envs, and reset them."""
+    with ExitStack() as on_failure:
+        for host in hosts:
+            on_failure.callback(host.close)
+        for made in [host.open() for host in hosts]:
+            result_of(made)
+        facts = []
+        for host, started in [(host, host.submit(Simulator.start, 1, statistics)) for host in hosts]:
+            try:
+                facts.append(started())
+            except ENV_ERRORS as error:
+                facts.append(_start_anew(host, error, failures, statistics))
+        on_failure.pop_all()
+    return facts
+
+
+def _start_anew(host: Host, error: BaseException, failures: Failures, statistics: State | None) -> Facts:
+    episodes = iter(range(2, 100))
+    context = "The env failed at its first reset"
+    return failures.replace(
+        host, error, context, 0, lambda: host.run(Simulator.start, next(episodes), statistics)
+    )[0]
+
+
+def scout(host: Host, config: EnvConfig, facts: Facts, may_step: bool) -> tuple[Facts, bool]:
+    """Probe a started env, if the config leaves something to find. Also gives whether that moved the env."""
+    if facts.is_known or (config.reseed is not None and config.obs_offsets is not None):
+        return facts, False
+    probing = for_probing(resolve_env(config, facts)).model_copy(update={"obs_offsets": []})
+    try:
+        with globals_preserved():
+            host.run(Simulator.configure, probing)
+            codec = make_codec(facts.description, probing)
+            return probe(host, codec, facts, config.replay, may_step and config.replay), config.replay
+    except RunError:  # a real fault will show in an episode, where `env.on_error` applies
+        return facts, True
+
+
+def open_training(
+    config: EnvConfig,
+    factory: Factory | None,
+    seed: int,
+    failures: Failures,
+    statistics: State | None = None,
+    is_only_env: bool = False,
+) -> OpenEnvs:
+    """With `is_only_env` no second one may be made, as with real hardware, so the probe takes no steps."""
+
+    def host_for(index: int, config: EnvConfig) -> Host:
+        return make_host(partial(Simulator, config, factory, seed, index), config)
+
+    with ExitStack() as on_failure:
+        first = on_failure.enter_context(closing(host_for(0, config)))
+        (facts,) = start_all([first], failures, statistics)
+        facts, was_moved = scout(first, config, facts, may_step=not is_only_env)
+        resolved = resolve_env(config, facts)
+        _check_count(resolved)
+        if resolved.vector != config.vector or (was_moved and not is_only_env) or not first.is_open:
+            first.close()
+        elif was_moved:
+            first.run(_as_new, statistics)
+        hosts = [first] if first.is_open else [host_for(0, resolved)]
+        if not resolved.vector:
+            hosts += [host_for(index, resolved) for index in range(1, config.num_envs)]
+        found = [facts] if first.is_open else []
+        found += start_all([host for host in hosts if not host.is_open], failures, statistics)
+        on_failure.enter_context(closing(envs := OpenEnvs(hosts, found[0], resolved)))
+        check_agreement(found, envs.codec)
+        on_failure.pop_all()
+    return envs
+
+
+def _as_new(simulator: Simulator, statistics: State | None) -> None:
+    simulator.trains = True
+    simulator.rewind()
+    for each in simulator.normalizers.all:
+        each.write(each.initial)
+    simulator.start(1, statistics)
+
+
+def _check_count(config: EnvConfig) -> None:
+    if config.vector:
+        most, what = MOST_COPIES, "copies in a vector env"
+    elif config.in_workers:
+        most, what = MOST_WORKERS, "worker processes"
+    else:
+        most, what = MOST_ENVS, f"envs. A vector env may have {MOST_COPIES:,} copies"
+    if config.num_envs > most:
+        raise ConfigError(f"env.num_envs={config.num_envs} is beyond the limit of {most:,} {what}.")
+
+
+def open_evaluation(
+    config: EnvConfig,
+    factory: Factory | None,
+    seed: int,
+    failures: Failures,
+    most: int = 1,
+    make: MakeSimulator = Simulator,
+) -> OpenEnvs:
+    """Ready to play episodes: one env, or with workers as many as training has, up to `most`."""
+    # With env.reseed=false an episode follows from the one before.
+    is_parallel = config.workers and config.reseed and not config.vector
+    count = min(config.num_envs, most) if is_parallel else 1
+    with globals_preserved(), ExitStack() as on_failure:
+        hosts = [make_host(partial(make, config, factory, seed), config) for _ in range(count)]
+        found = start_all(hosts, failures)
+        for host in hosts:
+            on_failure.callback(host.close)
+        facts, was_moved = scout(hosts[0], config, found[0], may_step=True)
+        if was_moved:
+            hosts[0].close()
+            found[0] = start_all(hosts[:1], failures)[0]
+        envs = OpenEnvs(hosts, replace(facts, identity=found[0].identity), resolve_env(config, facts))
+        check_agreement(found, envs.codec)
+        run_all(hosts, Simulator.configure, envs.config)
+        run_all(hosts, Simulator.rewind)
+        on_failure.pop_all()
+    return envs
+
+
+def check_agreement(facts: list[Facts], known: Codec) -> None:
+    name = known.config.id
+    for each in facts:
+        if found := difference(known, make_codec(each.description, known.config)):
+            raise ConfigError(f"Each copy of {name} must have the same spaces, but in one {found}.")
+    if len({each.identity for each in facts}) < len(facts):
+        raise ConfigError(f"{name} gave the same env twice. It must make a new one at each call.")

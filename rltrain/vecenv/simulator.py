@@ -1,0 +1,311 @@
+"""One env of any kind, with all that is the same for every kind: seeds, frame stacks, checks and totals."""
+
+import math
+import os
+import sys
+from typing import Any
+
+import numpy as np
+
+from rltrain.base.errors import ConfigError, RunError
+from rltrain.base.loading import folder_chosen_by
+from rltrain.base.spec import Array
+from rltrain.base.state import State, derive_seed, seed_globals
+from rltrain.config.env import EnvConfig
+from rltrain.vecenv.adapters.vector import VectorAdapter
+from rltrain.vecenv.codecs.agreement import difference
+from rltrain.vecenv.codecs.masks import JointMaskError
+from rltrain.vecenv.codecs.members import make_codec
+from rltrain.vecenv.codecs.observations import push_rows
+from rltrain.vecenv.codecs.spaces import first_not_finite
+from rltrain.vecenv.contract import Ending, Facts, Outcome, View
+from rltrain.vecenv.factory import Factory, make_adapter
+from rltrain.vecenv.surroundings import Surroundings, holds_torch
+from rltrain.vecenv.wrappers.layers import SavedLayers, all_layers, can_draw, is_known, layers_of, time_limits
+from rltrain.vecenv.wrappers.normalizers import Normalizers
+
+LARGEST = 3e38  # what float32 holds
+OVERFLOW = 1e270  # takes any larger number to infinity
+# What a resume replays at the most. Every checkpoint holds these actions.
+LONGEST_REPLAY = 100_000  # steps of one episode
+LONGEST_REPLAY_BYTES = 16e6  # of a vector env's whole run
+
+
+class ResetError(RunError):
+    """The reset after an episode failed. That episode's last `outcome` still counts."""
+
+    outcome: Outcome
+
+
+class Simulator:
+    """Call `start`, then `configure`. One that trains has an `index`, and begins its next episode itself."""
+
+    score: Any  # of the episode so far: a float, or one for each copy of a vector env
+
+    def __init__(
+        self,
+        config: EnvConfig,
+        factory: Factory | None,
+        run_seed: int,
+        index: int | None = None,
+        render_mode: str | None = None,
+    ) -> None:
+        self.config, self.run_seed, self.index, self.trains = config, run_seed, index or 0, index is not None
+        self.surroundings = Surroundings(folder_chosen_by(config.id) or config.folder, derive_seed(run_seed))
+        with self.surroundings:
+            all_copies = config.vector and self.trains
+            self.adapter = make_adapter(config, factory, run_seed, all_copies, render_mode)
+        self.normalizers, self.layers = Normalizers(self.adapter.env), SavedLayers(self.adapter.env)
+        self.resets = 0  # since the env was last given a seed, that one included
+        self.actions: bytearray | None = None  # of this episode, if a resume would replay them
+
+    def start(self, episode: int = 1, statistics: State | None = None) -> Facts:
+        """The first reset, after which an env's spaces and masks are known."""
+        adapter, layers = self.adapter, all_layers(self.adapter.env)
+        self.adopt(statistics)
+        self._open_episode(episode)
+        inner_before = getattr(layers[0], "action_space", None), getattr(adapter.env, "action_space", None)
+        self._reset(self._seed_of(episode))
+        if inner_before[0] != getattr(layers[0], "action_space", None) and len(layers) > 1:
+            self._check_passed_on(inner_before[1])
+        self.spaces, self.description = adapter.spaces(), adapter.describe()
+        gives_masks, has_joint_mask = self._examine_mask()
+        self.uses_torch = self.surroundings.has_drawn or holds_torch(adapter.env)
+        limits = [layer._max_episode_steps for layer in time_limits(layers)]
+        return Facts(
+            description=self.description,
+            copies=adapter.count if isinstance(adapter, VectorAdapter) else None,
+            gives_masks=gives_masks,
+            has_joint_mask=has_joint_mask,
+            is_turn_based=self.config.team and "active" in adapter.info,
+            time_limit=min(limits, default=self.config.max_episode_steps),
+            normalizes=bool(self.normalizers.all),
+            uses_torch=self.uses_torch,
+            can_draw=can_draw(layers),
+            is_known=all(map(is_known, layers)),
+            identity=(os.getpid(), id(layers_of(adapter.env)[0])),
+        )
+
+    def configure(self, config: EnvConfig) -> View:
+        """With the keys resolved that depend on the env. Gives the view of the latest reset."""
+        self.config, self.codec = config, make_codec(self.description, config)
+        self.adapter.use(self.codec)
+        if not (self.uses_torch if config.uses_torch is None else config.uses_torch):
+            self.surroundings.torch_state = None
+        self.is_short = self.codec.spec().obs_size * self.rows <= 32
+        self.longest_replay = None if self.adapter.copies else LONGEST_REPLAY + 1
+        return self._first_view()
+
+    @property
+    def rows(self) -> int:
+        return self.adapter.copies or self.codec.members
+
+    def begin(self, episode: int) -> View:
+        """In training, each episode's seed follows from its number."""
+        self._open_episode(episode)
+        return self.reset(self._seed_of(episode))
+
+    def reset(self, seed: int) -> View:
+        self._reset(seed)
+        self.check_spaces()
+        return self._first_view()
+
+    def step(self, actions: Array) -> Outcome:
+        outcome = self.adapter.step(actions) if self.is_bare else self._step_with_extras(actions)
+        # The quickest test for a few numbers. It may overflow, so a failure only asks for a closer look.
+        if not self.is_short or not math.isfinite(
+            sum(outcome.view.obs.ravel().tolist(), sum(outcome.reward.tolist()) * OVERFLOW)
+        ):
+            self._check(outcome.view, outcome.reward)
+        if self.config.frame_stack > 1:
+            outcome = self._stacked(outcome)
+        self.view = outcome.view
+        self.score = self.score + outcome.score
+        self.length += 1
+        if self.actions is not None:
+            self.actions += actions.tobytes()
+            if len(self.actions) > LONGEST_REPLAY_BYTES or self.length == self.longest_replay:
+                self.actions = None
+        return self._end(outcome, outcome.ending) if outcome.ending else outcome
+
+    def score_so_far(self) -> float:
+        return self.score
+
+    def rewind(self) -> None:
+        """Give the next reset its seed, even with `env.reseed=false`."""
+        self.resets = 0
+
+    def statistics(self) -> State | None:
+        """Those of its normalising wrappers."""
+        return self.normalizers.statistics(self.codec.observation_space.shape or ())
+
+    def adopt(self, statistics: State | None) -> None:
+        """Go on from another env's statistics."""
+        self._find_normalizers(statistics)
+        self.normalizers.adopt(statistics)
+
+    def prepare(self, statistics: State | None) -> None:
+        """For scoring a policy: normalising wrappers get the statistics of training, and stop learning."""
+        self.rewind()
+        self._find_normalizers(statistics)
+        self.codec.scaling = self.normalizers.freeze(statistics)
+        self.adapter.use(self.codec)
+
+    def check_spaces(self) -> None:
+        spaces = self.adapter.spaces()
+        if spaces[0] is self.spaces[0] and spaces[1] is self.spaces[1]:
+            return
+        if spaces != self.spaces and (
+            found := difference(self.codec, make_codec(self.adapter.describe(), self.config))
+        ):
+            raise ConfigError(
+                f"The env changed its spaces after its first reset: {found}. They must stay the same."
+            )
+        self.spaces = spaces
+
+    def render(self) -> Any:
+        with self.surroundings:
+            return self.adapter.render()
+
+    def close(self) -> None:
+        try:
+            with self.surroundings:
+                self.adapter.close()
+        except Exception as error:  # the work is done by now, and this must not hide how it ended
+            print(f"The env raised {error!r} as it was closed.", file=sys.stderr)
+
+    def _seed_of(self, episode: int) -> int:
+        return derive_seed(self.run_seed, self.index, episode)
+
+    def _open_episode(self, episode: int) -> None:
+        self.episode, self.statistics_at_start = episode, self.normalizers.read()
+        self.called_at: list[int] = []  # the episode's length at each of a callback's calls
+        is_replayed = self.trains and self.config.replay and not self.layers.is_complete
+        self.actions = bytearray() if is_replayed else None
+
+    def _reset(self, seed: int) -> None:
+        self.seed, self.length = seed, 0
+        self.score = 0.0
+        self.began = np.zeros(self.adapter.copies or 1, np.int64)  # the `length` at which each episode did
+        seed_globals(seed)
+        self.surroundings.seed_torch(seed)
+        if self.config.reseed is False:
+            self.resets += 1
+            self.adapter.seed_generator(seed)
+        else:
+            self.resets = 1
+        self.normalizers.hold()
+        with self.surroundings:
+            self.adapter.reset(seed if self.resets == 1 else None)
+        for tap in self.normalizers.taps:  # a wrapper may take steps within a reset
+            tap.take()
+
+    def _first_view(self) -> View:
+        config = self.config
+        self.lives = None
+        self.floor = config.failure_reward if self.trains else None
+        if self.trains and config.terminal_on_life_loss:
+            self.lives = int(self.adapter.info.get("lives", 0))
+        has_rules = self.floor is not None or self.lives is not None
+        self.is_bare = not (self.surroundings.differ or self.normalizers.all or has_rules)
+        with self.surroundings:
+            view = self.adapter.view()
+        self._check(view)
+        self.view = view._replace(obs=push_rows(None, view.obs, config.frame_stack))
+        return self.view
+
+    def _step_with_extras(self, actions: Array) -> Outcome:
+        self.normalizers.hold()
+        with self.surroundings:
+            outcome = self.adapter.step(actions)
+        if self.normalizers.taps:
+            true = self.normalizers.true_rewards()
+            if not self.adapter.copies:
+                outcome = outcome._replace(score=float(true[0]))
+            else:
+                outcome = outcome._replace(
+                    score=true if self.view.present is None else true * self.view.present
+                )
+        if self.floor is not None and outcome.score <= self.floor:
+            ending = Ending(np.ones(1, bool), outcome.info)
+            return outcome._replace(terminated=outcome.terminated | True, ending=ending)
+        if self.lives is not None and not outcome.ending:
+            before, self.lives = self.lives, int(self.adapter.info.get("lives", self.lives))
+            return outcome._replace(terminated=outcome.terminated | (self.lives < before))
+        return outcome
+
+    def _check(self, view: View, reward: Array | None = None) -> None:
+        if reward is not None and not np.vdot(reward, reward) < LARGEST**2:
+            for row in np.flatnonzero(~(np.abs(reward) < LARGEST))[:1]:
+                whose = "" if len(reward) == 1 else f" of {'copy' if self.adapter.copies else 'member'} {row}"
+                raise RunError(f"the reward{whose} is {reward[row]}")
+        obs = view.obs
+        if obs.dtype.kind == "f" and not math.isfinite(np.vdot(obs, obs)) and not np.isfinite(obs).all():
+            raise RunError(first_not_finite(self.adapter.obs, self.codec.observation_space))
+
+    def _stacked(self, outcome: Outcome) -> Outcome:
+        """A row begins a new stack after its reset, and after a step that it was away for."""
+        before, depth, ending = self.view, self.config.frame_stack, outcome.ending
+        fresh = None if before.present is None else ~before.present
+        if ending and ending.final:
+            final = ending.final._replace(obs=push_rows(before.obs, ending.final.obs, depth))
+            fresh, ending = ending.ended, ending._replace(final=final)
+        view = outcome.view._replace(obs=push_rows(before.obs, outcome.view.obs, depth, fresh))
+        return outcome._replace(view=view, ending=ending)
+
+    def _end(self, outcome: Outcome, ending: Ending) -> Outcome:
+        if ending.final:
+            self._check(ending.final)
+        if self.adapter.copies:
+            ended = np.flatnonzero(ending.ended)
+            score, began = (sum(each[ended].tolist()) / len(ended) for each in (self.score, self.began))
+            # A copy that has not been reset yet spends the next step on that.
+            self.score[ended], self.began[ended] = 0, self.length + (ending.final is None)
+            return outcome._replace(ending=ending._replace(score=score, length=self.length - began))
+        if not math.isfinite(self.score):  # a team's own reward is not among its members'
+            raise RunError(f"the reward is {self.score}")
+        if not self.trains:
+            return outcome._replace(ending=ending._replace(score=self.score, length=self.length))
+        ending = Ending(ending.ended, ending.info, outcome.view, self.score, self.length)
+        try:
+            view = self.begin(self.episode + 1)
+        except ConfigError:
+            raise
+        except (Exception, SystemExit) as cause:
+            reason = RunError.of(cause)
+            error = ResetError(str(reason))
+            error.__notes__, error.outcome = getattr(reason, "__notes__", []), outcome._replace(ending=ending)
+            raise error from None
+        return Outcome(view, *outcome[1:6], ending)
+
+    def _find_normalizers(self, statistics: State | None) -> None:
+        """Again, if the statistics name a wrapper that does not declare any itself."""
+        names = {type(layer).__name__ for layer in all_layers(self.adapter.env)}
+        if statistics and (names & set(statistics["names"])) - {each.name for each in self.normalizers.all}:
+            self.normalizers = Normalizers(self.adapter.env, statistics)
+
+    def _examine_mask(self) -> tuple[bool, bool]:
+        """Whether the first reset gave a mask, and whether that is over the combinations of several parts."""
+        if self.config.action_mask is False and not self.description.get("by_name"):
+            return False, False
+        unmasked = self.config.model_copy(update={"action_mask": False})
+        if not make_codec(self.description, unmasked).has_choices:
+            return False, False
+        with self.surroundings:
+            if self.adapter.given_mask() is None:
+                return False, False
+            self.adapter.use(
+                make_codec(self.description, self.config.model_copy(update={"action_mask": True}))
+            )
+            try:
+                self.adapter.view()
+            except JointMaskError:
+                return True, True
+        return True, False
+
+    def _check_passed_on(self, outer_before: Any) -> None:
+        if getattr(self.adapter.env, "action_space", None) == outer_before:
+            raise ConfigError(
+                "The env replaced its action space at its first reset, and a wrapper still has the old one. "
+                "Set the space in the env's __init__."
+            )

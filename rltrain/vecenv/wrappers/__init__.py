@@ -1,0 +1,1 @@
+"""The wrappers around a user's env: finding them, saving them, and the few that rltrain adds."""

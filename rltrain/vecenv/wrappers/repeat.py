@@ -1,0 +1,32 @@
+"""`env.action_repeat`."""
+
+import copy
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rltrain.vecenv.wrappers.layers import Stateless
+
+
+class ActionRepeat(gym.Wrapper, Stateless):
+    """Takes each action several times, and sums the rewards."""
+
+    def __init__(self, env: gym.Env, repeats: int) -> None:
+        super().__init__(env)
+        self._repeats = repeats
+
+    def step(self, action: Any) -> Any:
+        total: Any = 0.0
+        shares: Any = 0.0
+        for _ in range(self._repeats):
+            # A copy each time, since an env may scale its action in place.
+            own = action.copy() if isinstance(action, np.ndarray) else copy.deepcopy(action)
+            obs, reward, terminated, truncated, info = self.env.step(own)
+            total = total + reward
+            if isinstance(info.get("reward"), np.ndarray):  # a team's, by member
+                shares = shares + info["reward"]
+                info = info | {"reward": shares}
+            if terminated or truncated:
+                break
+        return obs, total, terminated, truncated, info
