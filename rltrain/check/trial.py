@@ -125,7 +125,7 @@ class WatchedSimulator(Simulator):
         return None
 
     def _look_at(self, outcome: Outcome) -> None:
-        self.has_paid |= bool(outcome.reward.any())
+        self.has_paid |= bool(np.any(outcome.reward))
         self.has_scored |= outcome.score != 0
         raw = self.adapter.own_obs()
         for path, leaf, low, high in self.bounds:

@@ -131,8 +131,8 @@ class Collector(Stateful):
             )
 
     def _count(self, outcomes: list[Outcome], progress: Progress) -> None:
-        for ended, info, _, score, length in (outcome.ending for outcome in outcomes if outcome.ending):
-            count = int(np.count_nonzero(ended))
+        for info, copies, _, score, length in (outcome.ending for outcome in outcomes if outcome.ending):
+            count = 1 if copies is None else int(np.count_nonzero(copies))
             progress.episodes += count
             self.stats.add({"train/return": score, "train/episode_length": length}, count=count)
             self.stats.add({name: info[name] for name in self._logged(info)}, "info/final/", count)

@@ -22,8 +22,8 @@ class View(NamedTuple):
 class Ending(NamedTuple):
     """The episodes that a step ended."""
 
-    ended: Array  # a flag for each copy of a vector env; any other env has one
     info: dict[str, float]  # the numbers in their last info
+    copies: Array | None = None  # of a vector env, a flag for each that ended; any other env ends as a whole
     final: View | None = None  # what the step led to, if the next episodes have begun already
     score: float = 0.0  # their mean return and length, which `Simulator` fills in
     length: float = 0.0
@@ -31,9 +31,10 @@ class Ending(NamedTuple):
 
 class Outcome(NamedTuple):
     view: View  # for the next action
-    reward: Array  # to learn from
-    terminated: Array
-    truncated: Array
+    # Each is an array, or one value that holds for every row.
+    reward: Any  # to learn from
+    terminated: Any
+    truncated: Any
     # The reward that counts for the episode: a float, or one for each copy of a vector env.
     # None if the env failed and took no step, and `view` is of the one that replaces it.
     score: Any

@@ -92,7 +92,8 @@ class Simulator:
         self.adapter.use(self.codec)
         if not (self.uses_torch if config.uses_torch is None else config.uses_torch):
             self.surroundings.torch_state = None
-        self.is_short = self.codec.spec().obs_size * self.rows <= 32
+        spec, self.depth = self.codec.spec(), config.frame_stack
+        self.is_short = self.rows == 1 and spec.obs_size <= 32 and not spec.only_pixels
         self.longest_replay = None if self.adapter.copies else LONGEST_REPLAY + 1
         return self._first_view()
 
@@ -112,12 +113,12 @@ class Simulator:
 
     def step(self, actions: Array) -> Outcome:
         outcome = self.adapter.step(actions) if self.is_bare else self._step_with_extras(actions)
+        view, reward = outcome.view, outcome.reward
         # The quickest test for a few numbers. It may overflow, so a failure only asks for a closer look.
-        if not self.is_short or not math.isfinite(
-            sum(outcome.view.obs.ravel().tolist(), sum(outcome.reward.tolist()) * OVERFLOW)
-        ):
-            self._check(outcome.view, outcome.reward)
-        if self.config.frame_stack > 1:
+        is_quick = self.is_short and type(reward) is float
+        if not (is_quick and math.isfinite(sum(view.obs.tolist()[0], reward * OVERFLOW))):
+            self._check(view, reward)
+        if self.depth > 1:
             outcome = self._stacked(outcome)
         self.view = outcome.view
         self.score = self.score + outcome.score
@@ -211,7 +212,7 @@ class Simulator:
         with self.surroundings:
             view = self.adapter.view()
         self._check(view)
-        self.view = view._replace(obs=push_rows(None, view.obs, config.frame_stack))
+        self.view = View(push_rows(None, view.obs, self.depth), *view[1:])
         return self.view
 
     def _step_with_extras(self, actions: Array) -> Outcome:
@@ -227,37 +228,39 @@ class Simulator:
                     score=true if self.view.present is None else true * self.view.present
                 )
         if self.floor is not None and outcome.score <= self.floor:
-            ending = Ending(np.ones(1, bool), outcome.info)
-            return outcome._replace(terminated=outcome.terminated | True, ending=ending)
+            return outcome._replace(terminated=True, ending=Ending(outcome.info))
         if self.lives is not None and not outcome.ending:
             before, self.lives = self.lives, int(self.adapter.info.get("lives", self.lives))
-            return outcome._replace(terminated=outcome.terminated | (self.lives < before))
+            return outcome._replace(terminated=self.lives < before)
         return outcome
 
-    def _check(self, view: View, reward: Array | None = None) -> None:
-        if reward is not None and not np.vdot(reward, reward) < LARGEST**2:
+    def _check(self, view: View, reward: Any = 0.0) -> None:
+        if type(reward) is float:
+            if not -LARGEST < reward < LARGEST:
+                raise RunError(f"the reward is {reward}")
+        elif not np.vdot(reward, reward) < LARGEST:
             for row in np.flatnonzero(~(np.abs(reward) < LARGEST))[:1]:
-                whose = "" if len(reward) == 1 else f" of {'copy' if self.adapter.copies else 'member'} {row}"
-                raise RunError(f"the reward{whose} is {reward[row]}")
+                whose = "copy" if self.adapter.copies else "member"
+                raise RunError(f"the reward of {whose} {row} is {np.ravel(reward)[row]}")
         obs = view.obs
         if obs.dtype.kind == "f" and not math.isfinite(np.vdot(obs, obs)) and not np.isfinite(obs).all():
             raise RunError(first_not_finite(self.adapter.obs, self.codec.observation_space))
 
     def _stacked(self, outcome: Outcome) -> Outcome:
         """A row begins a new stack after its reset, and after a step that it was away for."""
-        before, depth, ending = self.view, self.config.frame_stack, outcome.ending
+        before, depth, ending = self.view, self.depth, outcome.ending
         fresh = None if before.present is None else ~before.present
         if ending and ending.final:
             final = ending.final._replace(obs=push_rows(before.obs, ending.final.obs, depth))
-            fresh, ending = ending.ended, ending._replace(final=final)
+            fresh, ending = ending.copies, ending._replace(final=final)
         view = outcome.view._replace(obs=push_rows(before.obs, outcome.view.obs, depth, fresh))
         return outcome._replace(view=view, ending=ending)
 
     def _end(self, outcome: Outcome, ending: Ending) -> Outcome:
         if ending.final:
             self._check(ending.final)
-        if self.adapter.copies:
-            ended = np.flatnonzero(ending.ended)
+        if ending.copies is not None:
+            ended = np.flatnonzero(ending.copies)
             score, began = (sum(each[ended].tolist()) / len(ended) for each in (self.score, self.began))
             # A copy that has not been reset yet spends the next step on that.
             self.score[ended], self.began[ended] = 0, self.length + (ending.final is None)
@@ -266,7 +269,7 @@ class Simulator:
             raise RunError(f"the reward is {self.score}")
         if not self.trains:
             return outcome._replace(ending=ending._replace(score=self.score, length=self.length))
-        ending = Ending(ending.ended, ending.info, outcome.view, self.score, self.length)
+        ending = Ending(ending.info, None, outcome.view, self.score, self.length)
         try:
             view = self.begin(self.episode + 1)
         except ConfigError:

@@ -46,7 +46,7 @@ class TapedSimulator(Simulator):
         self.tape.actions.append(self.codec.decode(actions))
         self.tape.rewards.append(outcome.score)
         self.tape.infos.append(outcome.info)
-        self.tape.terminated = bool(outcome.terminated[0])
+        self.tape.terminated = bool(outcome.terminated)
         return outcome
 
     def _keep(self, view: View) -> None:

@@ -48,7 +48,11 @@ class VecEnv:
         self._show(run_all(self.hosts, Simulator.configure, self.config))
         self.rows = np.arange(len(self.obs)).reshape(len(self.hosts), -1)  # by env
         self.may_lack_rows = self.config.vector or bool(self.facts.description.get("by_name"))
-        self.spans = [slice(rows[0], rows[-1] + 1) for rows in self.rows.tolist()]
+        self.places = [
+            (host, slice(rows[0], rows[-1] + 1))
+            for host, rows in zip(self.hosts, self.rows.tolist(), strict=True)
+        ]
+        self.in_workers = self.config.in_workers
 
     @property
     def swaps_torch(self) -> bool:
@@ -57,28 +61,27 @@ class VecEnv:
 
     def step(self, actions: Array, env_steps: int) -> list[Outcome]:
         """Each env's outcome. `env_steps` is the run's count, for messages."""
-        pending = []
-        for index, host in enumerate(self.hosts):
-            pending.append(host.submit(Simulator.step, actions[self.spans[index]]))
+        pending = None
+        if self.in_workers:  # they all step at the same time
+            pending = [host.submit(Simulator.step, actions[span]) for host, span in self.places]
         outcomes: list[Any] = []
         views: list[Any] = []
         ended, errors = [], {}
-        for index, result in enumerate(pending):
+        for host, span in self.places:
             try:
-                outcome = result()
+                outcome = pending[len(outcomes)]() if pending else host.simulator.step(actions[span])
                 if outcome.ending:
-                    ended.append(index)
-                outcomes.append(outcome)
+                    ended.append(len(outcomes))
                 views.append(outcome.view)
             except ENV_ERRORS as error:
-                errors[index] = error
-                outcomes.append(None)
-                views.append(None)
+                outcome, errors[len(outcomes)] = None, error
+            outcomes.append(outcome)
         self.steps += 1
         self.restarted = None
         if ended or errors or self.may_lack_rows:
             self._follow_up(outcomes, ended, errors, env_steps)
-            views = [outcome.view for outcome in outcomes]
+            if errors:
+                views = [outcome.view for outcome in outcomes]
         self._show(views)
         return outcomes
 
@@ -90,8 +93,8 @@ class VecEnv:
         restarted = [self.rows[index] for index in errors]
         for index in ended:
             self._count(index)
-            rows = self.rows[index]
-            restarted.append(rows[outcomes[index].ending.ended] if self.config.vector else rows)
+            rows, copies = self.rows[index], outcomes[index].ending.copies
+            restarted.append(rows if copies is None else rows[copies])
         for index, error in errors.items():
             outcomes[index] = self._take_over(index, error, f"at step {env_steps + 1:,}")
         if self.may_lack_rows:
@@ -120,8 +123,7 @@ class VecEnv:
         if isinstance(error, ResetError):
             self._count(index)
             return error.outcome._replace(view=self._replace(index, error, when))
-        nothing = np.zeros(self.rows.shape[1], bool)
-        return Outcome(self._replace(index, error, when), nothing * 0.0, nothing, nothing, None, {})
+        return Outcome(self._replace(index, error, when), 0.0, False, False, None, {})
 
     def _replace(self, index: int, error: BaseException, when: str) -> View:
         host, statistics = self.hosts[index], self.latest_statistics

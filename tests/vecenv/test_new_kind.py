@@ -3,18 +3,17 @@
 import re
 from pathlib import Path
 
-import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 
 import rltrain
-from rltrain.vecenv.adapters.base import NO, YES, Adapter
+from rltrain.vecenv.adapters.base import Adapter
 from rltrain.vecenv.contract import Ending, Outcome
 from tests.runs.test_exact_resume import check_exact
 from tests.support import rows_of, train
 
 PAGE = (Path(rltrain.__file__).parents[1] / "docs/architecture.md").read_text()
-NAMES = {"np": np, "Adapter": Adapter, "Ending": Ending, "Outcome": Outcome, "YES": YES, "NO": NO}
+NAMES = {"Adapter": Adapter, "Ending": Ending, "Outcome": Outcome}
 exec(re.search(r"```python\n(class TickerAdapter.*?)```", PAGE, re.DOTALL)[1], NAMES)
 
 

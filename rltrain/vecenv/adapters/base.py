@@ -17,9 +17,6 @@ from rltrain.vecenv.codecs.spaces import Description
 from rltrain.vecenv.contract import Outcome, View
 from rltrain.vecenv.wrappers.layers import attribute_of
 
-# One flag, shared by every step.
-YES, NO = np.broadcast_to(True, 1), np.broadcast_to(False, 1)
-
 NO_MASK = (
     'it gave no action mask. Give one at every reset and step, in info["action_mask"], in '
     'obs["action_mask"] or from an action_masks() method. Or set env.action_mask=false'

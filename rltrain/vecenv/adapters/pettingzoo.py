@@ -12,7 +12,7 @@ from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.spec import Array
 from rltrain.base.state import State
 from rltrain.config.env import EnvConfig
-from rltrain.vecenv.adapters.base import YES, Adapter, wrapped
+from rltrain.vecenv.adapters.base import Adapter, wrapped
 from rltrain.vecenv.codecs.masks import MASK, MaskError
 from rltrain.vecenv.codecs.members import MembersCodec
 from rltrain.vecenv.codecs.spaces import Description
@@ -84,7 +84,7 @@ class PettingZooAdapter(Adapter):
         self.seen, self.total = self.seen | self.present, self.total + paid
         score, info, ending = float(self.total / self.seen.sum() - before), self._numbers(), None
         if self.steps == self.config.max_episode_steps or not self.present.any():
-            truncated, ending = truncated | self.present, Ending(YES, info)
+            truncated, ending = truncated | self.present, Ending(info)
         return Outcome(self.view(), shares, terminated, truncated, score, info, ending)
 
     def view(self, is_last: bool = False) -> View:

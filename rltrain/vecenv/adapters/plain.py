@@ -12,7 +12,7 @@ from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.loading import instantiate
 from rltrain.base.spec import Array
 from rltrain.config.env import EnvConfig
-from rltrain.vecenv.adapters.base import NO, OPTIONAL_KEYS, YES, Adapter, wrapped
+from rltrain.vecenv.adapters.base import OPTIONAL_KEYS, Adapter, wrapped
 from rltrain.vecenv.codecs.codec import Codec
 from rltrain.vecenv.codecs.masks import MASK
 from rltrain.vecenv.contract import Ending, Outcome, View
@@ -95,11 +95,9 @@ class PlainAdapter(Adapter):
             view = _new(View, (obs.astype(np.float32)[None], None, None, None))
         else:
             view = self.view(terminated or truncated)
-        rewards, numbers = np.array((reward,)), numbers_in(info) if info else {}
-        if terminated or truncated:
-            flags = (YES if terminated else NO, YES if truncated else NO)
-            return Outcome(view, rewards, *flags, reward, numbers, Ending(YES, numbers))
-        return _new(Outcome, (view, rewards, NO, NO, reward, numbers, None))
+        numbers = numbers_in(info) if info else {}
+        ending = Ending(numbers) if terminated or truncated else None
+        return _new(Outcome, (view, reward, terminated, truncated, reward, numbers, ending))
 
 
 def _limited(env: gym.Env, steps: int) -> gym.Env:

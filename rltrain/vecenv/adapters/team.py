@@ -7,7 +7,6 @@ import numpy as np
 from rltrain.base.spec import Array
 from rltrain.config.env import EnvConfig
 from rltrain.vecenv.adapters.plain import PlainAdapter
-from rltrain.vecenv.codecs.codec import Codec
 from rltrain.vecenv.contract import Outcome, View
 
 
@@ -20,10 +19,6 @@ class TeamAdapter(PlainAdapter):
     def accepts(cls, env: Any, config: EnvConfig) -> bool:
         return config.team and super().accepts(env, config)
 
-    def use(self, codec: Codec) -> None:
-        super().use(codec)
-        self.nobody = np.zeros(codec.members, bool)
-
     def view(self, is_last: bool = False) -> View:
         active = np.array(self.info["active"], bool) if "active" in self.info else None
         return View(self.frames(self.obs), self.mask(is_last), active)
@@ -32,8 +27,4 @@ class TeamAdapter(PlainAdapter):
         view, _, terminated, truncated, score, info, ending = super().step(actions)
         shares = np.empty(self.codec.members)
         shares[:] = self.info.get("reward", score)
-        if ending:
-            return Outcome(
-                view, shares, self.nobody | terminated, self.nobody | truncated, score, info, ending
-            )
-        return Outcome(view, shares, self.nobody, self.nobody, score, info)
+        return Outcome(view, shares, terminated, truncated, score, info, ending)

@@ -14,7 +14,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.spec import Array
 from rltrain.config.env import EnvConfig
-from rltrain.vecenv.adapters.base import YES, Adapter, wrapped
+from rltrain.vecenv.adapters.base import Adapter, wrapped
 from rltrain.vecenv.codecs.masks import MASK
 from rltrain.vecenv.codecs.spaces import assemble, leaves, pick
 from rltrain.vecenv.contract import Ending, Outcome, View
@@ -169,7 +169,7 @@ class VectorAdapter(Adapter):
         else:
             self.waiting, final = ended, None
             view = self._of_all_copies(is_last=bool(ended.all()))
-        return view, Ending(ended, self._last_numbers(ended), final)
+        return view, Ending(self._last_numbers(ended), ended, final)
 
     def _last_numbers(self, ended: Array) -> dict[str, float]:
         numbers, info = means_in(self.last_info, ended), self.last_info
@@ -251,13 +251,13 @@ class FirstCopyAdapter(VectorAdapter):
         rows = actions.repeat(self.count, axis=0)
         if self.masks is not None and self.count > 1:
             rows[1:] = self.codec.first_allowed(self.masks[1:])
-        view, reward, terminated, truncated, score, _, ending = super().step(rows)
-        flags, self.has_ended = (terminated[:1], truncated[:1]), bool(ending and ending.ended[0])
+        view, rewards, terminated, truncated, _, _, ending = super().step(rows)
+        reward, flags = float(rewards[0]), (bool(terminated[0]), bool(truncated[0]))
+        self.has_ended = any(flags)
         if not (ending and self.has_ended):
-            info = means_in(self.info, self.first)
-            return Outcome(self._first_row(view), reward[:1], *flags, float(score[0]), info)
-        info, last = self._last_numbers(self.first), self._first_row(ending.final or view)
-        return Outcome(last, reward[:1], *flags, float(score[0]), info, Ending(YES, info))
+            return Outcome(self._first_row(view), reward, *flags, reward, means_in(self.info, self.first))
+        info = self._last_numbers(self.first)
+        return Outcome(self._first_row(ending.final or view), reward, *flags, reward, info, Ending(info))
 
     def _first_row(self, view: View) -> View:
         self.masks = view.mask
