@@ -6,7 +6,7 @@ defaults:
   - noise: none
   - device: auto
   - tracker: none
-  - agent: ddpg
+  - agent: auto
   - optional preset: ${agent}_${env}
 
 seed: 0          # seeds everything

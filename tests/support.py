@@ -19,8 +19,9 @@ from rltrain.runs.recorder import Recorder
 from rltrain.training import registry
 from rltrain.training.loop import Loop
 
-# 96 steps in 2 epochs of 3 cycles, for any agent.
+# 96 steps in 2 epochs of 3 cycles, for any agent. A later agent= replaces the first.
 TINY = (
+    "agent=ddpg "
     "preset=none train.epochs=2 train.cycles=3 train.rollout_steps=16 train.train_steps=2 "
     "train.warmup_steps=0 train.random_steps=0 agent.hidden=[8] agent.batch_size=8 "
     "++tuned.replay.capacity=200 eval.episodes=1 eval.confirm_episodes=1 eval.max_steps=20 "

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Generic, NamedTuple
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.distributions import Normal
 
@@ -26,7 +27,7 @@ class PPOConfig(MemoryConfig):
     clip: Resumable[Positive]
     value_weight: Resumable[Amount]
     entropy_weight: Resumable[Amount]
-    log_std: Annotated[Number, at_most(20)]
+    log_std: Annotated[Number, Field(ge=-20), at_most(20)]
     reward_clip: Resumable[Positive | None] = 10
 
 

@@ -11,7 +11,6 @@ from rltrain.base import secrets
 from rltrain.base.errors import ConfigError
 from rltrain.config import compose
 from rltrain.config.arguments import Arguments
-from rltrain.config.default_agent import advice, or_else_auto
 from rltrain.runs.admission import admit_config, admit_demos
 
 # Torch is imported late, so that a mistake in the command is reported at once.
@@ -24,10 +23,7 @@ def train_once(
         raise ConfigError("rltrain.train runs one job. Call it in a loop, or sweep from the command line.")
     if any(override.startswith("search=") for override in arguments.overrides):
         raise ConfigError("A search runs many jobs. Add -m.")
-    return or_else_auto(lambda chosen: _train(chosen, factory, callbacks), admit_config(arguments))
-
-
-def _train(arguments: Arguments, factory: Callable[..., Any] | None, callbacks: Sequence[Any]) -> Path:
+    arguments = admit_config(arguments)
     composed = compose.compose(arguments)
     if composed.hydra.mode == RunMode.MULTIRUN:
         raise ConfigError("This config describes a sweep. Add -m.")
@@ -38,7 +34,7 @@ def _train(arguments: Arguments, factory: Callable[..., Any] | None, callbacks: 
         from rltrain.runs import launch
 
         admit_demos(config, arguments.flags.trust)
-        return launch.start(config, path, factory, callbacks=callbacks, advice=advice(composed, arguments))
+        return launch.start(config, path, factory, callbacks=callbacks)
 
 
 def resume(

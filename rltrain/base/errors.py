@@ -29,10 +29,6 @@ class ConfigError(ValueError):
         super().__init__(redacted(str(message)))
 
 
-class Unserved(ConfigError):
-    """The chosen agent cannot do this, and `agent=auto` may."""
-
-
 class RunError(RuntimeError):
     """A run that cannot go on: exit code 1. A note holds the traceback of a user's code."""
 

@@ -84,7 +84,7 @@ def _settings(words: list[str], typed: str) -> list[str]:
         return [f"{key}={earlier}{option}" for option in parse(flags).options(key)]
     chosen = [word.partition(",")[0] for word in words if word.partition("=")[0] in GROUPS]
     is_check = words[:1] == ["check"]
-    arguments = parse(["agent=auto"] * is_check + chosen + flags)
+    arguments = parse([*chosen, *flags])
     groups = [f"{group}=" for group in (*GROUPS, *["search", "hydra.run.dir"] * (not is_check))]
     return groups + _assignments(OmegaConf.to_container(compose.compose(arguments)), typed)
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 
 from rltrain.config.arguments import Arguments
-from rltrain.config.default_agent import or_else_auto
 from rltrain.runs.admission import admit_config
 from rltrain.runs.console import is_live, make_console
 from rltrain.sweeps import plan
@@ -18,7 +17,7 @@ def start(arguments: Arguments) -> int:
     console = make_console()
     console.file = console.file  # the check redirects sys.stdout, to silence the user's env
     with console.status("Checking every job") if is_live(console) else nullcontext():
-        sweep = or_else_auto(plan.create, admit_config(arguments))
+        sweep = plan.create(admit_config(arguments))
     with sweep.locked():
         return run(sweep)
 

@@ -91,6 +91,8 @@ def _parse(schema: type[S], data: dict[str, Any], prefix: str) -> S:
         raise ConfigError(f"{key} must be a list, as in {key}=[{error['input']}].")
     if error["type"] == "too_long":
         raise ConfigError(f"{key} has more entries than the limit of {error['ctx']['max_length']}.")
+    if error["type"] == "less_than_equal":
+        raise ConfigError(f"{key}={error['input']} is beyond the limit of {error['ctx']['le']:,.0f}.")
     reason = error["msg"].removeprefix("Value error, ").replace("Input should", "must")
     raise ConfigError(f"{key}={error['input']} {reason}.")
 

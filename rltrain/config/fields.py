@@ -5,7 +5,6 @@ from fnmatch import fnmatch
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -41,13 +40,7 @@ def number(allowed: str, low: int, high: int, whole: bool) -> Any:
 
 def at_most(limit: float) -> Any:
     """A limit well above real use, so that a slip of the finger is refused before it fills the memory."""
-
-    def check(value: Any) -> Any:
-        if value is not None and abs(value) > limit:
-            raise ValueError(f"is beyond the limit of {limit:{',.0f' if limit < 1e10 else '.0e'}}")
-        return value
-
-    return AfterValidator(check)
+    return Field(le=limit)
 
 
 LARGEST_WHOLE = 2**128  # a seed may be this long
@@ -82,7 +75,9 @@ class Part(Section):
     @classmethod
     def _fits_the_arithmetic(cls, value: Any) -> Any:
         """Compiled code holds an int64, or a float32 and its square."""
-        return at_most(1e18).func(value) if isinstance(value, int | float) else value
+        if isinstance(value, int | float) and abs(value) > 1e18:
+            raise ValueError("is beyond the limit of 1e+18")
+        return value
 
     def resolved(self) -> Self:
         """What its class is given: with the value of each secret."""

@@ -41,7 +41,6 @@ def start(
     cores: int | None = None,
     quiet: bool = False,
     callbacks: Sequence[Any] = (),
-    advice: str | None = None,
 ) -> Path:
     """Train in a new folder, on `cores` cores (by default, all). A sweep's job is `quiet`."""
     clock, cores = Clock(), cores or available()
@@ -54,8 +53,6 @@ def start(
             if config.demos:
                 teach(loop, factory)
             made = make_callbacks(config, callbacks)
-            if advice:
-                notify(advice)
             record_own(config)
             with RunFolder.create(path, config) as folder:
                 run = Run(loop, folder, display, stop, clock)

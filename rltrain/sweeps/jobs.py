@@ -11,7 +11,7 @@ from hydra.core.utils import env_override
 from omegaconf import DictConfig, OmegaConf
 
 from rltrain.base import secrets
-from rltrain.base.errors import ConfigError, Unserved
+from rltrain.base.errors import ConfigError
 from rltrain.base.redaction import redacted
 from rltrain.config import compose
 from rltrain.config.arguments import Arguments
@@ -48,8 +48,7 @@ def blaming(job: str) -> Iterator[None]:
     try:
         yield
     except ConfigError as error:
-        kind = Unserved if isinstance(error, Unserved) else ConfigError
-        raise kind(f"{error} (In the job {job}.)" if job else str(error)) from None
+        raise ConfigError(f"{error} (In the job {job}.)" if job else str(error)) from None
 
 
 def check_all(jobs: Sequence[Job], plan: Plan) -> None:

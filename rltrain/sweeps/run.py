@@ -39,7 +39,7 @@ def run(sweep: Sweep) -> int:
 
         def launch_as_own(jobs: list[Job]) -> None:
             if sweep.is_trusted:
-                record_own(plan, jobs)
+                record_own(sweep.plan(), jobs)  # a search may have added to its plan
             launch(jobs)
 
         with display:

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from rltrain.agents import Agent
-from rltrain.base.errors import ConfigError, Unserved
+from rltrain.base.errors import ConfigError
 from rltrain.base.spec import Spec
 from rltrain.base.state import State
 from rltrain.buffers import Buffer, Hindsight, Replay
@@ -61,13 +61,13 @@ def check_fit(config: Config, spec: Spec, classes: dict[str, Any]) -> None:
 
     if kind not in agent.actions:
         others = options_where("agent", lambda other: is_of_use(other) and kind in other.actions)
-        raise Unserved(f"agent={config.agent.name} cannot serve {actions}. Use {others}.")
+        raise ConfigError(f"agent={config.agent.name} cannot serve {actions}. Use {others}.")
     needs = [feature for feature, is_used in _features(config, spec, buffer).items() if is_used]
     if lacking := [feature for feature in needs if feature not in agent.features]:
         others = options_where(
             "agent", lambda other: is_of_use(other) and {kind, *needs} <= {*other.actions, *other.features}
         )
-        raise Unserved(f"agent={config.agent.name} cannot serve {FEATURES[lacking[0]]}. Use {others}.")
+        raise ConfigError(f"agent={config.agent.name} cannot serve {FEATURES[lacking[0]]}. Use {others}.")
     if agent.on_policy != buffer.on_policy:
         others = options_where("buffer", lambda other: other.on_policy == agent.on_policy)
         raise ConfigError(

@@ -5,14 +5,14 @@ from itertools import pairwise
 import numpy as np
 import pytest
 import torch
+import yaml
 
-from rltrain.base.errors import ConfigError
+import rltrain
 from rltrain.base.spec import Progress, Spec
-from rltrain.config.arguments import CONF, parse
-from rltrain.config.default_agent import or_else_auto
+from rltrain.config.arguments import CONF
 from rltrain.networks.categorical import Support
 from tests.rigs import agent_of, both_engines, buffer_of, learner_of, noise_of, random_steps, transition
-from tests.support import config_of, summary_of, train
+from tests.support import TINY, config_of, summary_of, words
 
 LINE, CHOICE = Spec((2,), 1, False), Spec((2,), 3, True, masked=True)
 SMALL = {"hidden": [16], "batch_size": 16, "n_step": 1, "gamma": 0.5, "critic_lr": 0.02, "tau": 0.2}
@@ -121,19 +121,16 @@ def test_bursts_begin_only_if_nothing_is_paid_and_fade_once_something_is():
     assert list(shares((200, None), (5000, 4000))) == [1, 0.75]
 
 
-def test_without_an_agent_it_serves_what_ddpg_cannot(workdir, capsys):
-    assert summary_of(train("env=cartpole"))["agent"] == "auto"
-    assert "agent=auto usually" not in capsys.readouterr().out
-    assert summary_of(train("env=MountainCarContinuous-v0"))["agent"] == "ddpg"
-    assert capsys.readouterr().out.count("agent=auto usually") == 1
-    assert summary_of(train("env=pendulum agent.atoms=5 train.epochs=1"))["agent"] == "auto"
-    with pytest.raises(ConfigError, match="Use agent=auto"):
-        train("agent=ddpg env=cartpole")
+@pytest.mark.parametrize("env", ["cartpole", "pendulum"])
+def test_it_is_the_agent_of_a_command_that_names_none(env, command):
+    printed = yaml.safe_load(command(f"env={env}", "--cfg", "job")[1])
+    trained = summary_of(rltrain.train([*words(TINY)[1:], f"env={env}", "train.epochs=1"]))
+    assert (printed["agent"]["name"], trained["agent"]) == ("auto", "auto")
 
 
-def test_a_search_means_the_agent_of_its_name():
-    chosen = or_else_auto(lambda arguments: arguments.overrides, parse(["-m", "search=sac", "env=cartpole"]))
-    assert chosen[0] == "agent=sac"
+def test_a_search_means_the_agent_of_its_name(command):
+    printed = yaml.safe_load(command("-m", "search=sac", "env=pendulum", "--cfg", "job")[1])
+    assert printed["agent"]["name"] == "sac"
 
 
 def test_no_preset_applies_to_it():

@@ -122,6 +122,9 @@ def test_defaults_that_lead_back_to_their_file(workdir):
         (f"agent.hidden=[{'1,' * 100}1]", "more entries than the limit of 100"),
         ("agent.batch_size=1e10", "beyond the limit of 10,000,000"),
         ("agent.n_step=1e9", "beyond the limit of 100,000"),
+        ("agent=ppo agent.log_std=-1000", "must be greater than or equal to -20"),
+        ("device.threads=1e4", "beyond the limit of 1,024"),
+        ("env.frame_stack=0", "must be a whole number, 1 or more"),
         ("seed=true", "must be a whole number"),
         ("agent.gamma=true", "must be a number"),
         ("agent.critics=1e9", "beyond the limit of 1,000"),
@@ -131,8 +134,7 @@ def test_defaults_that_lead_back_to_their_file(workdir):
         ("agent=ppo agent.log_std=1000", "beyond the limit of 20"),
         ("+hydra.sweeper.params.seed=3", "Add -m"),
         ("hydra/launcher=submitit_slurm +hydra.launcher.setup.x=1", "under one that is null"),
-        ("env.num_envs=1e7", "beyond the limit of 20,000"),
-        ("env.num_envs=1e3 env.workers=true", "beyond the limit of 512 worker processes"),
+        ("env.num_envs=1e7", "beyond the limit of 1,000,000"),
         ("env.frame_stack=1e9", "beyond the limit of 10,000"),
         ("train.rollout_steps=1e12", "beyond the limit of 10,000,000"),
         (f"seed={'9' * 400}", "must be a whole number"),
@@ -159,6 +161,8 @@ def test_an_override_that_is_refused(override, message):
         ),
         ("agent.batch_size=1e7 agent.hidden=[1000]", "Lower agent.batch_size."),
         ("train.rollout_steps=1e7 env.frame_stack=100", "Lower train.rollout_steps"),
+        ("env.num_envs=1e5", "beyond the limit of 20,000"),
+        ("env.num_envs=1e3 env.workers=true", "beyond the limit of 512 worker processes"),
     ],
 )
 def test_sizes_that_cannot_fit_together(overrides, message, monkeypatch):

@@ -23,7 +23,9 @@ LEARNERS = sorted({file.stem for file in CONF.glob("agent/*.yaml")} - {"base", "
 def test_a_study_survives_a_diverged_trial_and_a_restart(command, workdir):
     steering = "hydra.launcher.n_jobs=1 hydra.sweeper.n_trials=3 hydra.sweeper.sampler.seed=0"
     steering += " eval.confirm_episodes=0"  # so that only the training env lives long enough to act
-    arguments = words(f"-m search=td3 env.kwargs.tag={os.getpid()} agent.n_step=2 {TINY} {steering}")
+    arguments = words(
+        f"-m search=td3 env.kwargs.tag={os.getpid()} {TINY} agent=td3 agent.n_step=2 {steering}"
+    )
     code, out, _ = command(*arguments, f"env={TROUBLE}:Unlucky", "hydra.sweep.dir=why [50%]?")
     assert code == 143 and "1 of 3 finished, 1 failed, 1 interrupted." in out
 
