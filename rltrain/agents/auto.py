@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from rltrain.agents.autocorrelation import Autocorrelation
 from rltrain.agents.base import Agent
 from rltrain.agents.returns import RewardOffset
+from rltrain.base.errors import ConfigError
 from rltrain.base.spec import ACTION_KINDS, Array, Batch, Metrics, Progress, Spec, Step
 from rltrain.buffers import Buffer
 from rltrain.buffers.demonstrations import hindsight_of
@@ -25,6 +26,7 @@ from rltrain.config.fields import (
     at_most,
     number,
 )
+from rltrain.config.schema import Config
 from rltrain.networks import make_network
 from rltrain.networks.adam import Adam
 from rltrain.networks.categorical import LARGEST_VALUE, CategoricalCritic, Support
@@ -45,7 +47,7 @@ class AutoConfig(MemoryConfig):
     actor_lr: Resumable[Amount]
     critic_lr: Resumable[Amount]
     temperature_lr: Resumable[Amount]
-    weight_decay: Resumable[Fraction]
+    weight_decay: Resumable[Fraction | None]
     temperature: Positive
     goal_temperature: Resumable[Amount]
     target_entropy: Resumable[Number]
@@ -55,6 +57,14 @@ class AutoConfig(MemoryConfig):
     pessimism: Resumable[Fraction]
     tau: Resumable[Fraction]
     actor_every: Resumable[Size]
+    centre_on_best: bool | None = False
+    choice_smoothing: Fraction | None = 0
+
+    def defaults_for(self, spec: Spec) -> dict[str, Any]:
+        """Each of many parts changes little beside the luck that they share, so noise must be kept down."""
+        if spec.action_kind == "many-part":
+            return {"n_step": 1, "weight_decay": 0.15, "centre_on_best": True, "choice_smoothing": 0.25}
+        return {"n_step": 2, "weight_decay": 0.03, "centre_on_best": False, "choice_smoothing": 0}
 
 
 class Auto(Agent):
@@ -65,7 +75,7 @@ class Auto(Agent):
     value_range = LARGEST_VALUE / 2  # leaves room for returns that it has not met yet
 
     def __init__(self, spec: Spec, config: AutoConfig, rng: np.random.Generator) -> None:
-        super().__init__(spec, config, rng)
+        super().__init__(spec, config := config.for_spec(spec), rng)
         self.space = Actions(spec)
         self.support = Support(config.atoms, config.curvature)
         self.memory, seen = make_memory(spec, config)
@@ -73,7 +83,8 @@ class Auto(Agent):
         # For choices one will do: the actor picks and the critic values, as in double Q-learning.
         critics = config.critics if self.space.continuous else 1
         self.critics = nn.ModuleList(
-            CategoricalCritic(seen, config, self.space, self.support) for _ in range(critics)
+            CategoricalCritic(seen, config, self.space, self.support, config.choice_smoothing)
+            for _ in range(critics)
         )
         self.target_critics = frozen_copy(self.critics)
         # One for the continuous actions, and one for the choices.
@@ -81,14 +92,21 @@ class Auto(Agent):
         # The critics' loss trains the memory, and the actor only reads it. It belongs to the policy too.
         valuing = nn.ModuleList([self.memory, self.critics]) if self.memory else self.critics
         flatten(nn.ModuleList([self.actor, valuing]))
-        self.actor_optimizer = Adam(self.actor, config.actor_lr, config.max_grad_norm, config.weight_decay)
-        self.critic_optimizer = Adam(valuing, config.critic_lr, config.max_grad_norm, config.weight_decay)
+        decay = config.weight_decay or 0
+        self.actor_optimizer = Adam(self.actor, config.actor_lr, config.max_grad_norm, decay)
+        self.critic_optimizer = Adam(valuing, config.critic_lr, config.max_grad_norm, decay)
         self.temperature_optimizer = Adam(self.log_temperature, config.temperature_lr)
         self.terminates = torch.zeros(())  # 1 once an episode has
         self.early_rewards, self.reward_offset = Moments(()), RewardOffset()
         self.episode_length, self.relabelled = math.inf, False
         self.discount_power = torch.ones(())  # takes replay's discounts to `current_gamma`
         self.autocorrelation = Autocorrelation(spec)
+
+    @classmethod
+    def check(cls, spec: Spec, config: Config) -> None:
+        super().check(spec, config)
+        if getattr(config.agent, "centre_on_best", None) and not spec.discrete:
+            raise ConfigError("agent.centre_on_best=true needs actions that have no continuous part.")
 
     def policy(self) -> Policy:
         policy = self.space.policy(self.normalizer, self.actor)
@@ -182,13 +200,26 @@ class Auto(Agent):
 
     def soft_values(self, critics: nn.ModuleList, obs: Tensor, action: ActorOutput) -> Tensor:
         """Each critic's value [critics, B] of the actor's action, with the entropy of its continuous part."""
-        values = torch.stack([critic(obs, action.continuous).q(action.chosen) for critic in critics])
+        outputs, chosen = [critic(obs, action.continuous) for critic in critics], action.chosen
+        if self.config.centre_on_best:  # then there is one critic, and only targets call this
+            chosen = chosen - self.space.best(outputs[0].advantages)
+        values = torch.stack([output.q(chosen) for output in outputs])
         return values - self.log_temperature[0][0].detach().exp() * action.log_density
+
+    def split(self, obs: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        """Actions as the critics take them: the continuous part, and a weight for each choice."""
+        continuous, chosen = self.space.split(action)
+        if self.config.centre_on_best:
+            # So the atoms hold the best action's value. The target picks it: the online critic's maximum
+            # would add its jitter to every value.
+            with torch.no_grad():
+                chosen = chosen - self.space.best(self.target_critics[0](obs, continuous).advantages)
+        return continuous, chosen
 
     def fit_critics(
         self, obs: Tensor, action: Tensor, target: Tensor, weight: Tensor
     ) -> tuple[Metrics, Tensor]:
-        continuous, chosen = self.space.split(action)
+        continuous, chosen = self.split(obs, action)
         outputs = [critic(obs, continuous) for critic in self.critics]
         loss = torch.stack([output.loss(self.support, chosen, target, weight) for output in outputs]).sum()
         self.critic_optimizer.minimize(loss)
@@ -220,6 +251,7 @@ class Auto(Agent):
         return metrics | {"loss/actor": loss.detach()}
 
     def q_value(self, obs: Tensor, action: Tensor) -> Tensor:
-        obs, (continuous, chosen) = obs if self.memory else self.normalizer(obs), self.space.split(action)
+        obs = obs if self.memory else self.normalizer(obs)
+        continuous, chosen = self.split(obs, action)
         values = torch.stack([critic(obs, continuous).q(chosen) for critic in self.critics])
         return values.mean(dim=0) + self.base_value

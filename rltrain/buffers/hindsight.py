@@ -39,7 +39,7 @@ class Hindsight(Replay):
         self, spec: Spec, config: HindsightConfig, agent: AgentConfig, rng: np.random.Generator
     ) -> None:
         super().__init__(spec, config, agent.model_copy(update={"n_step": 1}), rng)
-        self.agent = agent
+        self.agent: Any = agent.for_spec(spec)
         self.batches: Replay | None = None
         self.ring.add_columns(
             {

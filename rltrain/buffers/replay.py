@@ -42,11 +42,11 @@ class Replay(Buffer):
         layout, masks = _layout(spec, config), spec.masked and agent.needs_masks
         self.ring = Ring(config.capacity, layout | ({"mask": layout["next_mask"]} if masks else {}))
         self.first, self.checks_unit = 0, not agent.measures_rewards
-        self.n_step = NStep(spec.streams, agent.n_step, agent.gamma, masks)
+        steps = agent.for_spec(spec).n_step
+        assert steps is not None
+        self.n_step = NStep(spec.streams, steps, agent.gamma, masks)
         self.packing, (shape, _) = _packing(spec, config), _stored_obs(spec, config)
-        self.frames = (
-            Frames(spec, shape, config.capacity, agent.n_step) if _shares_frames(spec, config) else None
-        )
+        self.frames = Frames(spec, shape, config.capacity, steps) if _shares_frames(spec, config) else None
 
     @classmethod
     def bytes_needed(cls, spec: Spec, config: Any) -> int:

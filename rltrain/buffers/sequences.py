@@ -28,7 +28,7 @@ class Sequences(Replay):
         self, spec: Spec, config: ReplayConfig, agent: Any, rng: np.random.Generator, state_size: int
     ) -> None:
         super().__init__(spec, config, agent.model_copy(update={"n_step": 1}), rng)
-        self.steps, self.folded = agent.memory_steps, agent.n_step
+        self.steps, self.folded = agent.memory_steps, agent.for_spec(spec).n_step
         self.ring.add_columns(
             {"state": ((state_size,), np.float32), "previous": ((), np.int64), "ends": ((), np.bool_)}
         )

@@ -6,7 +6,7 @@ A default in a schema serves only runs that were stored before the key existed: 
 """
 
 import math
-from typing import Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, SerializeAsAny
 
@@ -24,6 +24,9 @@ from rltrain.config.fields import (
     Size,
     at_most,
 )
+
+if TYPE_CHECKING:  # it imports NumPy, which a mistyped command need not wait for
+    from rltrain.base.spec import Spec
 
 Widths = Annotated[list[Annotated[Size, at_most(32_768)]], Field(max_length=100)]
 
@@ -48,7 +51,7 @@ class AgentConfig(Part):
     obs_min_std: Resumable[Amount] = 1e-6
     batch_size: Resumable[Annotated[Size, at_most(1e7)]]
     gamma: Fraction
-    n_step: Annotated[Size, at_most(100_000)]
+    n_step: Annotated[Size | None, at_most(100_000)]
     scale_rewards: bool = False
     max_grad_norm: Resumable[Positive | None]
     lr_decay_steps: Resumable[Size | None]
@@ -58,6 +61,14 @@ class AgentConfig(Part):
     def measures_rewards(self) -> bool:
         """Whether the agent has a `RewardScale`."""
         return self.scale_rewards
+
+    def defaults_for(self, spec: "Spec") -> dict[str, Any]:
+        """The values of the keys whose null depends on the env."""
+        return {"n_step": 1}
+
+    def for_spec(self, spec: "Spec") -> Self:
+        filled = {key: value for key, value in self.defaults_for(spec).items() if getattr(self, key) is None}
+        return self.model_copy(update=filled) if filled else self
 
 
 class BufferConfig(Part):

@@ -15,6 +15,7 @@ LARGEST_VALUE = 10.0
 BLUR = 0.75  # of a label, in steps between atoms
 ADVANTAGE_SCALE = 0.1  # choices differ by much less than states do
 ADVANTAGE_WEIGHT = 0.15  # of their loss, which must not take over the layers that the value shares
+OWN_SHARE = 0.2  # of an output, which only its own choice gets when they are smoothed
 
 
 class Support(nn.Module):
@@ -44,7 +45,7 @@ class CriticOutput(NamedTuple):
     advantages: Tensor  # [B, choices]: what each choice adds to it
 
     def q(self, chosen: Tensor) -> Tensor:
-        """`chosen` [B, choices] is one-hot in each part."""
+        """`chosen` [B, choices] weighs each choice's advantage, as a one-hot in each part does."""
         return self.value + (chosen * self.advantages).sum(dim=1) if chosen.shape[1] else self.value
 
     def loss(self, support: Support, chosen: Tensor, target: Tensor, weight: Tensor) -> Tensor:
@@ -61,17 +62,34 @@ class CriticOutput(NamedTuple):
 class CategoricalCritic(nn.Module):
     """From an observation and an action's continuous part. Its head is dueling if there are choices."""
 
-    def __init__(self, spec: Spec, config: AgentConfig, space: Actions, support: Support) -> None:
+    kernel: Tensor | None
+
+    def __init__(
+        self, spec: Spec, config: AgentConfig, space: Actions, support: Support, smoothing: float | None
+    ) -> None:
         super().__init__()
         self.spec, self.support, self.count = spec, support, len(support.atoms)
         outputs = self.count + space.choices
         self.network = make_network(
             spec, config, outputs, action_size=space.continuous, hidden=config.critic_hidden
         )
+        kernel = None
+        if smoothing and space.choices:
+            kernel = torch.block_diag(*(_smoothing_kernel(size, smoothing) for size in spec.choices))
+        self.register_buffer("kernel", kernel, persistent=False)
 
     def forward(self, obs: Tensor, continuous: Tensor) -> CriticOutput:
         outputs = self.network(obs, continuous) if continuous.shape[1] else self.network(obs)
         log_chances, advantages = outputs[:, : self.count].log_softmax(dim=1), outputs[:, self.count :]
+        if self.kernel is not None:
+            advantages = advantages @ self.kernel
         if advantages.shape[1]:
             advantages = ADVANTAGE_SCALE * heads.centered(self.spec, advantages)
         return CriticOutput(log_chances, (log_chances.exp() * self.support.atoms).sum(dim=1), advantages)
+
+
+def _smoothing_kernel(size: int, width: float) -> Tensor:
+    """Neighbouring choices, such as quantities, learn from each other. They can still take any values."""
+    places = torch.linspace(0, 1, size)
+    nearness = (-0.5 * ((places[:, None] - places) / width).square()).exp()
+    return nearness / nearness.norm(dim=0) + OWN_SHARE * torch.eye(size)

@@ -61,7 +61,11 @@ class Actions:
         return ActorOutput(*gaussian, *self.choose(logits, mask))
 
     def choose(self, logits: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
-        return self.log_softmax(logits, mask), heads.one_hot(self.spec, heads.best(self.spec, logits, mask))
+        return self.log_softmax(logits, mask), self.best(logits, mask)
+
+    def best(self, scores: Tensor, mask: Tensor | None = None) -> Tensor:
+        """One-hot at each part's highest allowed score."""
+        return heads.one_hot(self.spec, heads.best(self.spec, scores, mask))
 
     def split(self, action: Tensor) -> tuple[Tensor, Tensor]:
         """Stored actions as their continuous part [B, continuous] and their one-hot choices [B, choices]."""

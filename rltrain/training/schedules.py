@@ -26,6 +26,7 @@ PATIENT_EPOCHS = 10
 
 
 def fit_schedules(config: Config, spec: Spec, buffer: type[Buffer]) -> None:
+    config.agent = config.agent.for_spec(spec)
     if config.env.vector and buffer.on_policy:
         _fit_rollouts(config)
     elif config.env.vector and config.train.train_steps and config.train.demo_share < 1:  # learns from them
