@@ -27,7 +27,7 @@ class Policy(nn.Module):
     The network's first `spec.action_size` outputs decide. Continuous dimensions take the tanh of theirs, and
     each discrete part its largest allowed one.
 
-    With a `memory`, every method takes the features that `Recall.see` gives, in place of observations.
+    With a `memory`, every method takes the features that `MemoryState.see` gives, in place of observations.
     """
 
     def __init__(self, spec: Spec, normalizer: Normalizer, network: nn.Module) -> None:
@@ -123,7 +123,7 @@ class Policy(nn.Module):
         self.tensors[0].copy_(weights)
 
 
-class Recall:
+class MemoryState:
     """The state of a policy's memory, for some rows. It passes everything by for a policy without one."""
 
     def __init__(self, policy: Policy, rows: int) -> None:

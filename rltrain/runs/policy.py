@@ -15,7 +15,7 @@ from rltrain.config.checks import is_shipped, validate
 from rltrain.config.sources import Origin, after_a_move, check_found
 from rltrain.config.trust import ACTING, admit
 from rltrain.engine.acting import TracedOutputs
-from rltrain.networks.policy import Recall
+from rltrain.networks.policy import MemoryState
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.folder import RunFolder
 from rltrain.training import registry
@@ -30,7 +30,7 @@ class LoadedPolicy:
     """From one observation of the env to one deterministic action that it accepts as it is."""
 
     stack: Array | None
-    recall: Recall
+    recall: MemoryState
 
     def __init__(
         self,
@@ -107,7 +107,7 @@ class LoadedPolicy:
     def reset(self) -> None:
         """Forget the episode so far. Needed at each one's start with `agent.memory` or `env.frame_stack`."""
         self.stack = None
-        self.recall = Recall(self.policy, self.policy.spec.members)
+        self.recall = MemoryState(self.policy, self.policy.spec.members)
 
     @torch.no_grad()
     def q(self, obs: Any, action: Any) -> Any:

@@ -12,7 +12,7 @@ from rltrain.base.notices import notify
 from rltrain.base.spec import Array, Metrics, Progress, Spec, Step
 from rltrain.base.state import State, Stateful
 from rltrain.config.schema import Config
-from rltrain.networks.policy import Policy, Recall, random_actions
+from rltrain.networks.policy import MemoryState, Policy, random_actions
 from rltrain.noise import Noise
 from rltrain.noise.base import Extras
 from rltrain.training.stats import Means
@@ -29,7 +29,13 @@ class Collector(Stateful):
     keeps_infos = False  # whether a `Step` holds the numbers of each row's info
 
     def __init__(
-        self, config: Config, spec: Spec, envs: VecEnv, noise: Noise, recall: Recall, rng: np.random.Generator
+        self,
+        config: Config,
+        spec: Spec,
+        envs: VecEnv,
+        noise: Noise,
+        recall: MemoryState,
+        rng: np.random.Generator,
     ) -> None:
         self.config, self.spec, self.envs, self.noise, self.rng = config, spec, envs, noise, rng
         self.stats, self.recall = Means(), recall

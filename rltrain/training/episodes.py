@@ -11,7 +11,7 @@ from rltrain.base.spec import Array
 from rltrain.base.state import State, derive_seed, globals_preserved
 from rltrain.config.schema import Config, EvalConfig
 from rltrain.networks.own import eval_mode
-from rltrain.networks.policy import Policy, Recall, random_actions
+from rltrain.networks.policy import MemoryState, Policy, random_actions
 from rltrain.vecenv.contract import Outcome, View
 from rltrain.vecenv.factory import Factory, resolve_paths
 from rltrain.vecenv.failures import Failures
@@ -50,7 +50,7 @@ class EpisodePlayer:
         self.host, self.policy, self.seed, self.epsilon = host, policy, seed, epsilon
         self.counted, self.longest, self.length = counted, longest, -1
         self.rng = np.random.default_rng([seed, 1])  # the env's own generator has the plain seed
-        self.recall = Recall(policy, policy.spec.members)
+        self.recall = MemoryState(policy, policy.spec.members)
         self.action: Array | None = None
         self.pending: Callable[[], Outcome | View] = host.submit(_reset, seed)
 

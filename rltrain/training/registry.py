@@ -21,7 +21,7 @@ from rltrain.config.checks import is_shipped, load_part
 from rltrain.config.schema import Config
 from rltrain.engine import choice
 from rltrain.networks.own import check_deterministic
-from rltrain.networks.policy import Policy, Recall
+from rltrain.networks.policy import MemoryState, Policy
 from rltrain.noise import Noise
 from rltrain.training.collector import Collector
 from rltrain.training.evaluation import Evaluator
@@ -74,7 +74,7 @@ def build(config: Config, factory: Factory | None = None, initial: State | None 
             demos = _buffer(buffer_class, timeless, spec, policy, envs, rngs[4])
             buffer = WithDemonstrations(buffer, demos, config.train.demo_share)
         noise = noise_class(spec, config.noise.resolved(), policy, rngs[2])
-        collector = Collector(config, spec, envs, noise, Recall(policy, spec.streams), rngs[3])
+        collector = Collector(config, spec, envs, noise, MemoryState(policy, spec.streams), rngs[3])
         collector.keeps_infos = issubclass(buffer_class, Hindsight)
         evaluator = Evaluator(config, agent, policy, evaluation_arena(config, factory, envs))
         on_failure.pop_all()
