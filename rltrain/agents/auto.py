@@ -6,15 +6,17 @@ from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from rltrain.agents.autocorrelation import Autocorrelation
 from rltrain.agents.base import Agent
 from rltrain.agents.returns import RewardOffset
 from rltrain.base.errors import ConfigError
-from rltrain.base.spec import ACTION_KINDS, Array, Batch, Metrics, Progress, Spec, Step
+from rltrain.base.spec import Array, Batch, Metrics, Progress, Spec, Step
 from rltrain.buffers import Buffer
 from rltrain.buffers.demonstrations import hindsight_of
+from rltrain.config.abilities import ABILITIES
 from rltrain.config.fields import (
     Amount,
     Fraction,
@@ -24,7 +26,7 @@ from rltrain.config.fields import (
     Shaping,
     Size,
     at_most,
-    number,
+    must_be,
 )
 from rltrain.config.schema import Config
 from rltrain.networks import make_network
@@ -42,7 +44,7 @@ class AutoConfig(MemoryConfig):
 
     scale_rewards: Literal[True]  # the atoms need it
     critics: Shaping[Annotated[Size, at_most(1000)]]
-    atoms: Shaping[Annotated[int, number("a whole number from 2 to 10,000", 2, 10_000, whole=True)]]
+    atoms: Shaping[Annotated[int, Field(ge=2, le=10_000), must_be("a whole number from 2 to 10,000")]]
     curvature: Shaping[Annotated[Positive, at_most(20)]]
     actor_lr: Resumable[Amount]
     critic_lr: Resumable[Amount]
@@ -68,8 +70,7 @@ class AutoConfig(MemoryConfig):
 
 
 class Auto(Agent):
-    actions = ACTION_KINDS
-    features = (*Agent.features, "memory")
+    actions, features = ABILITIES["auto"]
     config: AutoConfig
     config_class = AutoConfig
     value_range = LARGEST_VALUE / 2  # leaves room for returns that it has not met yet

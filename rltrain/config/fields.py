@@ -6,11 +6,9 @@ from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import (
     BaseModel,
-    BeforeValidator,
     ConfigDict,
     Field,
     FiniteFloat,
-    TypeAdapter,
     ValidatorFunctionWrapHandler,
     WrapValidator,
     field_validator,
@@ -31,11 +29,6 @@ def must_be(allowed: str) -> WrapValidator:
         raise ValueError(f"must be {allowed}")
 
     return WrapValidator(check)
-
-
-def number(allowed: str, low: int, high: int, whole: bool) -> Any:
-    parse = TypeAdapter(Annotated[int, Field(ge=low, le=high)]).validate_python
-    return BeforeValidator(lambda value: must_be(allowed).func(value, parse))  # type: ignore[call-arg,arg-type]
 
 
 def at_most(limit: float) -> Any:
