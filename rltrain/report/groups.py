@@ -23,12 +23,16 @@ INCIDENTAL = (
     "device.threads",
     "env.workers",
     "env.replay",
+    "env.obs_offsets",  # found by the run, from its own seed's observations
+    "env.uses_torch",
     "env.keep_copies",
     "env.joint_actions",
     "buffer.pack_images",
     "eval.video_",
     "eval.test_",
 )
+# Null, false and an empty list all mean that the run used none.
+SAME_IF_EMPTY = ("env.action_mask", "env.ignore", "env.uses_torch")
 LONGEST_LABEL = 4  # keys
 RESAMPLES = 5000
 
@@ -46,9 +50,8 @@ class Group:
 
     def __post_init__(self) -> None:
         """All of a group's runs are scored alike, or a mean would mix held-out and optimistic scores."""
-        self.by_test = {"test_return" in run.summary for run in self.runs if run.status == "finished"} == {
-            True
-        }
+        finished = [run for run in self.runs if run.status == "finished"]
+        self.by_test = bool(finished) and all("test_return" in run.summary for run in finished)
         for run in self.runs:
             run.by_test = self.by_test
 
@@ -123,21 +126,21 @@ def split(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
 
 def _align_keys(runs: list[Result]) -> None:
     """So that a key which one release lacked parts runs only if its value means something else."""
-    for alike in split(runs, lambda run: repr([run.settings.get(key) for key in CHOICES])):
+    for alike in split(runs, lambda run: _values(run.settings, CHOICES)):
         keys = {key for run in alike for key in run.settings if ".kwargs" not in key}
         for run in alike:
             if not keys <= run.settings.keys():  # only then, since it imports torch
                 run.add_later_keys()
 
 
-def differing(groups: list[Group]) -> list[str]:
+def _differing(groups: list[Group]) -> list[str]:
     keys = dict.fromkeys(key for group in groups for key in _compared(group.settings))
 
     told_apart = len({_fingerprint(group.runs[0], INCIDENTAL) for group in groups}) == len(groups)
 
     def is_mixed(key: str) -> bool:
         """Only an incidental key can vary within a group, and then no label could give its value."""
-        values = ({repr(run.settings.get(key)) for run in group.runs} for group in groups)
+        values = ({_values(run.settings, [key]) for run in group.runs} for group in groups)
         return told_apart and key.startswith(INCIDENTAL) and any(len(each) > 1 for each in values)
 
     return [key for key in keys if len(_split_by(groups, [key])) > 1 and not is_mixed(key)]
@@ -148,7 +151,7 @@ def _label(groups: list[Group]) -> None:
     for key in CHOICES:
         if not choices or len(_split_by(groups, [*choices, key])) > len(_split_by(groups, choices)):
             choices.append(key)
-    keys = list(dict.fromkeys(key for part in _split_by(groups, choices) for key in differing(part)))
+    keys = list(dict.fromkeys(key for part in _split_by(groups, choices) for key in _differing(part)))
     named = choices + keys if len(keys) <= LONGEST_LABEL else _telling(groups, choices, keys)
     for group in groups:
         present = [key for key in choices + keys if key in group.settings]
@@ -178,7 +181,18 @@ def _short(key: str) -> str:
 
 
 def _split_by(groups: list[Group], keys: list[str]) -> list[list[Group]]:
-    return split(groups, lambda group: repr([group.settings.get(key, ...) for key in keys]))
+    return split(groups, lambda group: _values(group.settings, keys))
+
+
+def _values(settings: dict[str, Any], keys: Iterable[str]) -> str:
+    """A text that is the same wherever these keys mean the same."""
+    values = {key: settings.get(key, ...) for key in keys}
+    for key, value in values.items():
+        if key in SAME_IF_EMPTY and not value:
+            values[key] = None
+        elif isinstance(value, float) and value.is_integer():
+            values[key] = int(value)
+    return repr(values)
 
 
 def _compared(settings: dict[str, Any]) -> list[str]:
@@ -194,4 +208,4 @@ def _compared(settings: dict[str, Any]) -> list[str]:
 
 def _fingerprint(run: Result, ignored: tuple[str, ...] = ()) -> str:
     keys = sorted(key for key in _compared(run.settings) if not key.startswith(ignored))
-    return repr([(key, run.settings[key]) for key in keys])
+    return _values(run.settings, keys)

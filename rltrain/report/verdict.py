@@ -1,13 +1,15 @@
 """Whether the seeds support calling one group the winner."""
 
+from typing import Any
+
 from scipy import stats
 
-from rltrain.report.groups import Group, differing
+from rltrain.report.groups import Group
 
 FEWEST_SEEDS = 3
 SIGNIFICANCE = 0.05
 # Keys that change what a return measures.
-TASK = ("env.id", "env.kwargs", "env.wrappers", "env.max_episode_steps", "eval.max_steps", "eval.seed")
+TASK = ("env.id", "env.kwargs.", "env.wrappers", "env.max_episode_steps", "eval.max_steps", "eval.seed")
 
 
 def judge(groups: list[Group]) -> tuple[Group | None, str]:
@@ -27,12 +29,22 @@ def judge(groups: list[Group]) -> tuple[Group | None, str]:
             return None, f"No winner: {close[0].label} has no held-out score to compare."
         more = f" and {len(close) - 1} more" if close[1:] else ""
         return None, f"No winner: these seeds cannot tell {leader.label} from {close[0].label}{more}."
+    ours = _scored_task(leader)
+    for theirs in map(_scored_task, rivals):
+        if changed := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
+            return None, f"No winner: {changed[0]} differs, so their returns may measure different things."
     among = f", among the groups with {FEWEST_SEEDS} or more seeds" if len(rivals) < len(others) else ""
-    changed = [key for key in differing([leader, *rivals]) if key.startswith(TASK)]
-    caveat = f" Their {changed[0]} differs, so check that their returns measure the same." if changed else ""
-    if not leader.by_test:
-        caveat += " No held-out episodes have confirmed that."
+    caveat = "" if leader.by_test else " No held-out episodes have confirmed that."
     return leader, f"{leader.label} is ahead{among}.{caveat}"
+
+
+def _scored_task(group: Group) -> dict[str, Any]:
+    """The settings of the env that gave the scores, in which eval.env has the last word."""
+    task = {key: value for key, value in group.settings.items() if key.startswith(TASK)}
+    for key, value in group.settings.items():
+        if key.startswith("eval.env.") and value not in (None, {}) and not _by_training(group):
+            task[key.removeprefix("eval.")] = value
+    return task
 
 
 def _by_training(group: Group) -> bool:
