@@ -36,6 +36,7 @@ def _from_format_1(content: State) -> State:
         content["loop"]["progress"].setdefault("paid_at", None)
         _rename_pace(content["loop"]["agent"])
         _best_as_candidate(content["loop"]["evaluator"])
+        content["loop"]["evaluator"]["best_max_steps"] = content["config"]["eval"]["max_steps"]
         _nest_demos_and_length(content["loop"])
     return content
 

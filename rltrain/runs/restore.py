@@ -70,10 +70,23 @@ def newest(run: Run) -> State | None:
 
 def is_complete(run: Run, checkpoint: State) -> bool:
     loop, summary, limit = run.loop, run.folder.read_summary(), run.config.train.max_seconds
-    ended = loop.finished or (limit is not None and checkpoint["seconds"] >= limit)
-    ended = ended and run.config.eval.held_out_episodes in (0, summary.get("test_episodes"))
-    ended = ended and not lacks_rows(run.folder, run.config.tracker)
-    return ended and summary.get("status") == "finished" and summary["env_steps"] == loop.progress.env_steps
+    if summary.get("status") != "finished" or summary["env_steps"] != loop.progress.env_steps:
+        return False
+    is_out_of_time = limit is not None and checkpoint["seconds"] >= limit
+    return (loop.finished or is_out_of_time) and not _lacks_results(run)
+
+
+def stays_stopped(run: Run) -> bool:
+    """A callback's stop holds until the run has finished, and in a resume that only tests or sends it."""
+    summary = run.folder.read_summary()
+    if summary.get("status") != "finished":
+        return True
+    return _lacks_results(run) and summary["total_steps"] == run.loop.total_steps
+
+
+def _lacks_results(run: Run) -> bool:
+    is_tested = run.config.eval.held_out_episodes in (0, run.folder.read_summary().get("test_episodes"))
+    return not is_tested or lacks_rows(run.folder, run.config.tracker)
 
 
 def announce(run: Run, checkpoint: State) -> None:

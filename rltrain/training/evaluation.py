@@ -60,6 +60,7 @@ class Evaluator:
         # Takes each candidate's weights in turn, so that the engine compiles it only once.
         self.player = policy.clone() if arena else None
         self.best: Candidate | None = None
+        self.best_max_steps = config.eval.max_steps  # under which the best was scored
         self.last_return: float | None = None
         self.was_cut = False
 
@@ -74,6 +75,9 @@ class Evaluator:
     def evaluate(
         self, policy: Policy, env_steps: int, stopping: Stopping, wrappers: State | None = None
     ) -> Metrics:
+        if self.best and self.best_max_steps != self.config.eval.max_steps:  # a resume has changed it
+            self.best = self._rescored(self.best, stopping)
+        self.best_max_steps = self.config.eval.max_steps
         if self.best and self._may_earn(self.best):  # a resume has set or lowered the target
             self._load(self.best, stopping)
             self.best = self._try_for_target(self.best, stopping)
@@ -106,11 +110,16 @@ class Evaluator:
         return result | {"test_std": spread, "test_episodes": count, "test_seed": first}
 
     def state_dict(self) -> State:
-        best, is_endless = self.best and self.best.state_dict(), bool(self.arena and self.arena.is_endless)
-        return {"best": best, "last_return": self.last_return, "is_endless": is_endless}
+        return {
+            "best": self.best and self.best.state_dict(),
+            "best_max_steps": self.best_max_steps,
+            "last_return": self.last_return,
+            "is_endless": bool(self.arena and self.arena.is_endless),
+        }
 
     def load_state_dict(self, state: State) -> None:
         self.best = Candidate(**state["best"]) if state["best"] else None
+        self.best_max_steps = state["best_max_steps"]
         self.last_return = state["last_return"]
         if self.arena:
             self.arena.is_endless = state["is_endless"]
@@ -118,14 +127,18 @@ class Evaluator:
     def _candidate(self, policy: Policy, env_steps: int, wrappers: State | None) -> Candidate:
         return copy.deepcopy(Candidate(policy.state_dict(), self.agent.weights(), wrappers, env_steps))
 
+    def _rescored(self, candidate: Candidate, stopping: Stopping) -> Candidate:
+        blank = replace(candidate, returns=[], fresh_returns=[])
+        self._load(blank, stopping)
+        episodes = self._play(itertools.count(self.config.eval.seed), len(candidate.returns), stopping)
+        return replace(blank, returns=[episode.score for episode in episodes])
+
     def _load(self, candidate: Candidate, stopping: Stopping) -> None:
         """Readies the player and the envs for episodes that `candidate` has not played yet."""
         assert self.arena is not None and self.player is not None
         self.player.load_state_dict(candidate.policy)
         self.arena.prepare(candidate.wrappers)
-        if (
-            candidate.returns and not self.arena.envs.config.reseed
-        ):  # the env has rewound to its first episode
+        if candidate.returns and not self.arena.envs.config.reseed:  # it is back at its first episode
             picking = self._picking_seeds(candidate)
             self._play(itertools.count(picking.start), len(picking) + len(candidate.fresh_returns), stopping)
 

@@ -157,6 +157,15 @@ def test_stop_finishes_the_run():
     assert summary_of(rltrain.resume(run, callbacks=[Does()]))["env_steps"] == 96
 
 
+def test_a_resume_that_only_tests_or_sends_a_stopped_run_does_not_train(monkeypatch):
+    monkeypatch.setattr("rltrain.runs.observers.tracker.check_usable", lambda tracker: None)
+    monkeypatch.setattr("rltrain.runs.observers.tracker.Tracker._launch", lambda tracker: None)
+    run = train(callbacks=[Does(on_epoch=lambda run, metrics: run.stop())])
+    for override, steps in {"eval.test_episodes=2": 48, "tracker=mlflow": 48, "train.epochs=3": 144}.items():
+        summary = summary_of(rltrain.resume(run, [override], callbacks=[Does()]))
+        assert (summary["env_steps"], summary["test_episodes"]) == (steps, 2)
+
+
 def test_a_stop_survives_a_signal_in_the_same_epoch():
     both = Does(on_epoch=lambda run, metrics: (run.stop(), signal.raise_signal(signal.SIGTERM)))
     with pytest.raises(Interrupted):

@@ -11,7 +11,7 @@ import rltrain
 from rltrain.base.errors import Interrupted
 from rltrain.runs import checkpoints
 from rltrain.training.evaluation import TEST_SEED, Evaluator
-from tests.support import assert_same, config_of, rows_of, summary_of, train
+from tests.support import assert_same, config_of, rows_of, sigterm_at, summary_of, train
 from tests.toys import Counter
 
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -140,6 +140,21 @@ def test_turning_evaluation_off_turns_off_a_files_test_too():
     Path("preset/mine.yaml").write_text("# @package _global_\neval: {test_episodes: 7}\n")
     assert config_of("--config-dir . preset=mine").eval.test_episodes == 7
     assert config_of("--config-dir . preset=mine eval.episodes=0").eval.test_episodes == 0
+
+
+def test_a_resume_with_longer_episodes_scores_the_best_anew():
+    """Or no later policy could match the few costs of its short episodes."""
+
+    class Costly(Counter):
+        def reward(self):
+            return -1.0
+
+    run = train("eval.max_steps=2 train.epochs=1", env=Costly)
+    assert summary_of(run)["best_return"] == -2
+    with sigterm_at(64):  # a save before the next evaluation
+        rltrain.resume(run, ["eval.max_steps=8", "train.epochs=2"], Costly)
+    summary = summary_of(rltrain.resume(run, env=Costly))
+    assert (summary["best_return"], rltrain.load_policy(run).env_steps) == (-8, 96)
 
 
 class Diary(Counter):

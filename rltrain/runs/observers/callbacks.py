@@ -19,6 +19,7 @@ from rltrain.runs.callback import Callback
 from rltrain.runs.metrics import COUNTS
 from rltrain.runs.observers.base import Observer
 from rltrain.runs.policy import LoadedPolicy
+from rltrain.runs.restore import stays_stopped
 from rltrain.runs.run import Run
 from rltrain.training.collector import MOST_INFO_NAMES
 from rltrain.vecenv.surroundings import Surroundings
@@ -126,8 +127,7 @@ class Callbacks(Observer):
 
     def rewind(self, state: State) -> None:
         self.states, self.controls._logged = state.get("states", {}), state.get("logged", {})
-        # A stop holds until the run has finished. After that, a resume takes the run further.
-        if state.get("stopped") and self.run.folder.read_summary().get("status") != "finished":
+        if state.get("stopped") and stays_stopped(self.run):
             self.run.is_ended = True
         for name, callback in self.callbacks.items():
             if name in self.states:
