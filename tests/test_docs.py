@@ -80,14 +80,16 @@ def commands_in(page):
     text = page.read_text("utf-8")
     lines = [*text.splitlines(), *re.findall(r"(?<!`)`([^`\n]+)`", text)]
     starts = r"""(rltrain|pip|python|tensorboard) -*[\w./]+[ =]|["'][\w.+/]+="""
-    return [line.partition(" # ")[0] for line in lines if re.match(starts, line) and "`" not in line]
+    if page.name == "README.md":  # whose comments are its guide to the commands
+        lines = [line.partition(" # ")[0] for line in lines]
+    return [line for line in lines if re.match(starts, line) and "`" not in line]
 
 
 def test_the_commands_mean_the_same_in_cmd_exe():
-    """It knows no single quotes, no $NAME and no backslash at the end of a line."""
+    """It knows no single quotes, no $NAME, no comments and no backslash at the end of a line."""
     commands = [
         each for page in (DOCS.parent / "README.md", *DOCS.glob("*.md")) for each in commands_in(page)
     ]
     assert len(commands) > 50
     outside_quotes = {command: re.sub(r'"[^"$%]*"', "", command) for command in commands}
-    assert [command for command, rest in outside_quotes.items() if re.search(r"""['"$%]|\\$""", rest)] == []
+    assert [command for command, rest in outside_quotes.items() if re.search(r"""['"$%#]|\\$""", rest)] == []

@@ -40,7 +40,7 @@ def test_the_curriculum(good, lengths, command):
     ((name, content),) = re.findall(r'```python title="(.+?)"\n(.*?)```', CALLBACKS, re.DOTALL)
     Path(name).write_text(content)
     (arguments,) = commands(CALLBACKS)
-    with_arguments = re.search(r"`'(callbacks=.*?)'`", CALLBACKS)[1].replace("-300", str(good))
+    with_arguments = re.search(r'`"(callbacks=.*?)"`', CALLBACKS)[1].replace("-300", str(good))
     more = words("train.epochs=4 env.max_episode_steps=10 hydra.run.dir=run")
     assert command(*arguments, with_arguments, *more)[0] == 0
     assert [row["curriculum/length"] for row in rows_of(Path("run"))] == lengths
