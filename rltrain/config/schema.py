@@ -136,7 +136,7 @@ class DeviceConfig(Section):
 
 class TrackerConfig(Section):
     name: Literal["none", "mlflow", "wandb"] = "none"
-    project: str = "rltrain"
+    project: str | None = "rltrain"
     uri: str | None = None
 
 

@@ -42,8 +42,7 @@ class Comparison:
     def cells(self, group: Group) -> list[str]:
         """Under `headings`."""
         steps, seconds = _mean_total(group, "env_steps"), _mean_total(group, "seconds")
-        success = _success_rate(group)
-        return [
+        cells = [
             str(len(group.counted)),
             score(group.mean),
             score(group.iqm),
@@ -51,8 +50,11 @@ class Comparison:
             score(group.mean_of(lambda run: run.final)),
             "-" if steps is None else f"{steps:,.0f}",
             "-" if seconds is None else duration(seconds),
-            "-" if success is None else f"{success:.0%}",
-        ][: len(self.headings)]
+        ]
+        if "success" in self.headings:
+            success = _success_rate(group)
+            cells.append("-" if success is None else f"{success:.0%}")
+        return cells
 
     def findings(self) -> list[str]:
         """A line for each kind in each group, in the words of its first seed. Only of the best groups."""
@@ -125,11 +127,6 @@ class Report:
                 for each in self.comparisons
             ],
         }
-
-
-def print_comparison(folders: Iterable[str | Path]) -> None:
-    """Print the table of the runs in and under `folders`. Those that don't exist hold none."""
-    Report(folder for folder in folders if Path(folder).is_dir()).print()
 
 
 def cautions(group: Group) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rich.console import Console, ConsoleOptions, RenderableType
+from rich.live import Live
 from rich.segment import Segment
 from rich.text import Text
 
@@ -44,26 +45,50 @@ def duration(seconds: float) -> str:
 
 
 def score(value: float | None) -> str:
-    return "-" if value is None else f"{value:,.1f}" if abs(value) >= 100 else f"{value:.3g}"
+    if value is None:
+        return "-"
+    return f"{value:,.1f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def unless_closed() -> suppress:
+    """A closed terminal or pipe must not cost a run. Rich exits on a broken pipe."""
+    return suppress(OSError, SystemExit)
 
 
 class Display:
-    """The screen and train.log. Lines wait for the log until the run has a folder."""
+    """The screen and a log file. Lines wait for the log until there is a folder."""
 
     def __init__(self, quiet: bool = False) -> None:
         self.console = make_console(quiet=quiet)
+        self.is_live = is_live(self.console) and not quiet
+        self.live = Live(console=self.console, auto_refresh=False)
         self.file: Path | None = None
         self.unlogged: list[str] = []
 
     def notice(self, message: str) -> None:
-        self.say(Text(message, "yellow"))
+        self.say(message, "yellow")
 
-    def say(self, text: Text, to_screen: bool = True) -> None:
-        self.log(text.plain)
-        # A closed terminal or pipe must not cost the run. Rich exits on a broken pipe.
-        with suppress(OSError, SystemExit):
-            if to_screen:
-                self.console.print(text)
+    def facts(self, **facts: str) -> None:
+        for name, value in facts.items():
+            self.say(Text.assemble((f"{name:<8}", "dim"), value))
+
+    def say(self, text: str | Text, style: str = "", to_screen: bool = True) -> None:
+        self.log(str(text))
+        if to_screen:
+            with unless_closed():
+                self.console.print(text, style=style)
+
+    def show(self, panel: RenderableType) -> None:
+        """Redraws the panel that stays under the lines."""
+        with unless_closed():
+            self.live.update(panel)
+            self.live.start()
+            self.live.refresh()
+
+    def close_panel(self, keep: bool) -> None:
+        self.live.transient = not keep
+        with unless_closed():
+            self.live.stop()
 
     def log(self, line: str) -> None:
         self.unlogged.append(f"{datetime.now():%Y-%m-%d %H:%M:%S}  {printable(line)}\n")

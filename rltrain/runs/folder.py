@@ -63,7 +63,7 @@ class RunFolder:
         try:
             if path:
                 wanted.mkdir(parents=True, exist_ok=True)
-            folder = cls(wanted if path else _make_unique(wanted))
+            folder = cls(wanted if path else make_unique(wanted))
         except OSError as error:
             raise ConfigError(f"Cannot make the run folder {wanted}: {error.strerror}.") from None
         refused = False
@@ -150,7 +150,7 @@ def _name(config: Config) -> str:
     return re.sub(r"[^\w.-]+", "-", name)
 
 
-def _make_unique(path: Path) -> Path:
+def make_unique(path: Path) -> Path:
     for number in itertools.count(1):
         candidate = path.with_name(f"{path.name}_{number}") if number > 1 else path
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -24,10 +24,8 @@ def read_rows(folder: RunFolder) -> list[Metrics]:
 
 def json_line(row: Metrics) -> str:
     """JSON has no NaN or infinity, so those become text."""
-    return (
-        json.dumps({name: value if math.isfinite(value) else str(value) for name, value in row.items()})
-        + "\n"
-    )
+    cells = {name: value if math.isfinite(value) else str(value) for name, value in row.items()}
+    return json.dumps(cells) + "\n"
 
 
 def csv_text(rows: list[Metrics]) -> str:

@@ -130,7 +130,9 @@ def _submit(sweep: Sweep, permit: Path, jobs: list[Job]) -> list[Handle]:
     plan = sweep.plan()
     kind, options = launchers.kind(plan.launcher), _options(sweep, plan.launcher)
     folder = options.pop("submitit_folder", sweep.path / ".submitit/%j")
-    requeues = {key: options.pop(key) for key in [f"{kind}_max_num_timeout"] if key in options}
+    requeues = {}
+    if kind == "slurm":
+        requeues["slurm_max_num_timeout"] = options.pop("slurm_max_num_timeout")
     task = NodeTask(sweep, permit, launchers.cores_each(plan.launcher, sweep.side_by_side()))
     size = Scheduler(plan.launcher).largest_array() if kind == "slurm" else len(jobs)
     handles: list[Handle] = []

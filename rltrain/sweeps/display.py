@@ -2,10 +2,8 @@
 
 import time
 from collections import Counter
-from contextlib import suppress
 
 from rich.console import Group, RenderableType
-from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
@@ -13,7 +11,7 @@ from rich.text import Text
 from rltrain.base.errors import RunError
 from rltrain.base.shell import command_line
 from rltrain.config.schema import TrackerConfig
-from rltrain.runs.console import duration, is_live, make_console, score, shown
+from rltrain.runs.console import Display, duration, score, shown, unless_closed
 from rltrain.runs.trackers.sender import lacks_rows
 from rltrain.sweeps import launchers
 from rltrain.sweeps.folder import Job, Sweep
@@ -23,16 +21,14 @@ STYLES = {"running": "cyan", "failed": "red", "interrupted": "yellow", "waiting"
 BEST_TRIALS = 5  # shown at the end of a search
 
 
-class SweepDisplay:
-    """Every line also goes to the sweep's log."""
-
+class SweepDisplay(Display):
     def __init__(self, sweep: Sweep) -> None:
+        super().__init__()
+        self.log_to(sweep.log_file)
         self.sweep, self.plan, self.jobs = sweep, sweep.plan(), sweep.jobs()
         self.total = max(len(self.jobs), self.plan.search["n_trials"] if self.plan.search else 0)
         self.swept = {key_of(override) for override in self.plan.overrides if is_swept(override)}
-        self.console, self.began = make_console(), time.monotonic()
-        live = Live(console=self.console, auto_refresh=False, transient=True)
-        self.live = live if is_live(self.console) else None
+        self.began = time.monotonic()
 
     def __enter__(self) -> None:
         launcher, path, together = self.plan.launcher, shown(self.sweep.path), self.sweep.side_by_side()
@@ -40,28 +36,25 @@ class SweepDisplay:
         about = f"{self.total} ({done} finished)" if done else str(self.total)
         about += f", {launchers.at_once(launcher, together)} at a time"
         about += f" on {cores} {'core' if cores == 1 else 'cores'} each" if cores else " on slurm"
-        self._say_labelled("trials" if self.plan.search else "jobs", about)
-        self._say_labelled("folder", path)
-        self._say_labelled("watch", f"tensorboard --logdir {path}")
+        self.facts(**{"trials" if self.plan.search else "jobs": about})
+        self.facts(folder=path, watch=f"tensorboard --logdir {path}")
         if self.plan.search and self.plan.search["study_name"]:
-            self._say_labelled("study", self.plan.search["study_name"])
+            self.facts(study=self.plan.search["study_name"])
         if self.plan.search and "seed" in self.swept:
-            self.say("The seed is searched too, so the best trial may be the luckiest.", "yellow")
-        if self.live:
-            self.live.start()
+            self.notice("The seed is searched too, so the best trial may be the luckiest.")
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if self.live:
-            with suppress(OSError):
-                self.live.stop()
+        self.close_panel(keep=False)
+        self.is_live = False
         if error is None or isinstance(error, RunError):
             self._conclude()
 
     def is_complete(self) -> bool:
         """A search expects some trials to fail, and a sweep none."""
         counts = self._counts()
-        ended = counts["finished"] + (counts["failed"] if self.plan.search else 0)
-        return counts["finished"] > 0 and ended == self.total
+        if self.plan.search:
+            return counts["finished"] > 0 and counts["finished"] + counts["failed"] == self.total
+        return counts["finished"] == self.total
 
     def update(self) -> None:
         """Catch up with the folder."""
@@ -72,35 +65,28 @@ class SweepDisplay:
                 job = self.jobs[before.number] = self.sweep.job(before.number)
                 if job.status != before.status:
                     self._announce(job)
-        if self.live:
-            with suppress(OSError):
-                self.live.update(self._panel(), refresh=True)
-
-    def say(self, line: str | Text, style: str = "", to_screen: bool = True) -> None:
-        self.sweep.log(str(line))
-        # A closed terminal or pipe must not cost the sweep. Rich exits on a broken pipe.
-        with suppress(OSError, SystemExit):
-            if to_screen:
-                self.console.print(line, style=style)
+        if self.is_live:
+            self.show(self._panel())
 
     def _conclude(self) -> None:
-        from rltrain.report.comparison import print_comparison  # SciPy would delay every refusal by a second
+        from rltrain.report.comparison import Report  # SciPy would delay every refusal by a second
 
         self.update()
         path, counts, complete = shown(self.sweep.path), self._counts(), self.is_complete()
-        with suppress(OSError, SystemExit):
+        with unless_closed():
             if self.plan.search:
                 self._show_best_trials()
             elif counts["finished"]:
-                print_comparison([self.sweep.run(job).path for job in self.jobs])
+                folders = (self.sweep.run(job).path for job in self.jobs)
+                Report(folder for folder in folders if folder.is_dir()).print()
             self.console.print()
         self.say(self._tally() + ".", "bold green" if complete else "bold yellow")
         if counts["finished"]:
-            self._say_labelled("report", f"rltrain report {path}")
+            self.facts(report=f"rltrain report {path}")
         if self.plan.search and complete:
-            self._say_labelled("extend", f"rltrain resume {path} hydra.sweeper.n_trials={2 * self.total}")
+            self.facts(extend=f"rltrain resume {path} hydra.sweeper.n_trials={2 * self.total}")
         elif not complete and not (self.plan.search and counts["failed"] == self.total):
-            self._say_labelled("resume", f"rltrain resume {path}")
+            self.facts(resume=f"rltrain resume {path}")
 
     def _announce(self, job: Job) -> None:
         word = {"running": "started", "waiting": "requeued"}.get(job.status, job.status)
@@ -119,7 +105,7 @@ class SweepDisplay:
             tracker = TrackerConfig(**job.config.get("tracker", {}))
             if job.status == "finished" and lacks_rows(self.sweep.run(job), tracker):
                 line.append(f"  not all sent to {tracker.name}: resume this run", "yellow")
-        self.say(line, to_screen=not (self.live and job.status == "running"))
+        self.say(line, to_screen=not (self.is_live and job.status == "running"))
 
     def _show_best_trials(self) -> None:
         scores = self.sweep.scores()
@@ -163,9 +149,6 @@ class SweepDisplay:
         counts = self._counts()
         others = "".join(f", {counts[each]} {each}" for each in STYLES if counts[each] and each != "finished")
         return f"{counts['finished']} of {self.total} finished{others}"
-
-    def _say_labelled(self, label: str, text: str) -> None:
-        self.say(Text.assemble((f"{label:<8}", "dim"), text))
 
 
 def _brief(override: str) -> str:

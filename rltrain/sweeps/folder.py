@@ -14,12 +14,12 @@ from typing import Any, Literal
 from filelock import Timeout
 
 from rltrain.base import locks, secrets
-from rltrain.base.errors import ConfigError, RunError
+from rltrain.base.errors import ConfigError
 from rltrain.base.files import write_text
 from rltrain.base.redaction import redacted
 from rltrain.config.checks import validate
 from rltrain.config.keys import hidden_override
-from rltrain.runs.folder import RunFolder
+from rltrain.runs.folder import RunFolder, make_unique
 
 FORMAT = 1
 Status = Literal["waiting", "running", "finished", "interrupted", "failed"]
@@ -70,24 +70,21 @@ class Sweep:
     def create(cls, path: Path | None, plan: Plan, jobs: list[Job]) -> "Sweep":
         """At `path`, or with a name of its own."""
         stem = f"{'search' if plan.search else 'sweep'}_{datetime.now():%Y-%m-%d_%H-%M-%S}"
-        for number in itertools.count(1):
-            sweep = cls(path or Path("runs", f"{stem}_{number}" if number > 1 else stem))
-            if path:
-                for job in jobs:
-                    sweep.run(job).check_unused()
-            try:
-                sweep.records.mkdir(parents=True)
-                break
-            except OSError as error:
-                if path or not sweep.records.is_dir():
-                    raise ConfigError(f"Cannot make the folder {sweep.records}: {error.strerror}.") from None
+        if path:
+            for job in jobs:
+                cls(path).run(job).check_unused()
+        try:
+            sweep = cls(path or make_unique(Path("runs", stem)))
+            sweep.records.mkdir(parents=True)
+        except OSError as error:
+            raise ConfigError(f"Cannot make the folder {error.filename}: {error.strerror}.") from None
         try:
             for job in jobs:
                 sweep.write(job)
             sweep.write_plan(plan)
-        except OSError as error:
+        except OSError:
             shutil.rmtree(sweep.records)  # or the same command would find its folder taken
-            raise sweep._fault(error) from None
+            raise
         return sweep
 
     def exists(self) -> bool:
@@ -169,14 +166,11 @@ class Sweep:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Within it, a fault of the system, such as a full disk, becomes one line."""
         try:
             with locks.locked(self.records / "lock"):
                 yield
         except Timeout:
             raise ConfigError(f"Another process is running the sweep in {self.path}.") from None
-        except OSError as error:
-            raise self._fault(error) from None
 
     @contextmanager
     def permit(self) -> Iterator[Path]:
@@ -190,15 +184,8 @@ class Sweep:
         finally:
             permit.unlink(missing_ok=True)
 
-    def log(self, line: str) -> None:
-        with suppress(OSError), self.log_file.open("a", encoding="utf-8", errors="replace") as file:
-            file.write(f"{datetime.now():%Y-%m-%d %H:%M:%S}  {redacted(line)}\n")
-
     def _summaries(self) -> dict[str, dict[str, Any]]:
         return {job.name: self.run(job).read_summary() for job in self.jobs() if job.status == "finished"}
-
-    def _fault(self, error: OSError) -> RunError:
-        return RunError(f"The sweep in {self.path} cannot go on: {error.strerror or error}.")
 
     def _record(self, number: int) -> Path:
         return self.records / f"{number}.json"

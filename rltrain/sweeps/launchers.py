@@ -1,35 +1,19 @@
 """Where a sweep's jobs run, and how many at once."""
 
 import copy
-import importlib.util
 import shutil
 import sys
-from collections.abc import Sequence
 from typing import Any
 
 from omegaconf import DictConfig, read_write
 
 from rltrain.base import cores
-from rltrain.base.errors import ConfigError, install_hint
+from rltrain.base.errors import ConfigError, require
 from rltrain.config import compose
 
 Launcher = dict[str, Any]  # hydra.launcher
 SWEEP_DIR = "${hydra.sweep.dir}"
 LARGEST_ROUND, CLUSTER_ROUND = 8, 2  # trials that are chosen together learn nothing from each other
-NEEDS = {
-    "submitit": ("hydra/launcher=slurm", "hydra/launcher=submitit"),
-    "optuna": ("hydra/sweeper=optuna", "search="),
-}
-
-
-def is_installed(library: str) -> bool:
-    return importlib.util.find_spec(library) is not None
-
-
-def check_installed(overrides: Sequence[str]) -> None:
-    for override in overrides:
-        if any(override.startswith(starts) and not is_installed(name) for name, starts in NEEDS.items()):
-            raise ConfigError(f"{override} needs the sweep extra. {install_hint('sweep')}")
 
 
 def settings(composed: DictConfig) -> Launcher:
@@ -45,10 +29,8 @@ def check(launcher: Launcher) -> None:
         raise ConfigError("hydra/launcher must be basic, joblib, slurm, submitit_slurm or submitit_local.")
     if uses_submitit(launcher) and sys.platform == "win32":
         raise ConfigError("Submitit does not work on Windows. hydra/launcher=joblib runs the jobs here.")
-    if uses_submitit(launcher) and not is_installed("submitit"):
-        raise ConfigError(
-            f"This sweep needs hydra/launcher=joblib, or the sweep extra. {install_hint('sweep')}"
-        )
+    if uses_submitit(launcher):
+        require("submitit", "sweep")
     if launcher.get("n_jobs") == 0:
         raise ConfigError("hydra.launcher.n_jobs=0 must be 1 or more, or -1 for a job on each core.")
     for key in ("nodes", "tasks_per_node"):

@@ -51,7 +51,6 @@ def create(arguments: Arguments) -> Sweep:
 
 def first_job(arguments: Arguments) -> Arguments:
     """With the sweep's launcher and sweeper, so that its `hydra` section is the sweep's."""
-    launchers.check_installed(arguments.overrides)
     overrides, space = _without_search(arguments)
     firsts = [*space, *(first_choice(checked(override, arguments)) for override in overrides)]
     # A config file may choose a launcher too, and that decides which of its keys exist.

@@ -35,12 +35,11 @@ def prepare(sweep: Sweep, overrides: Sequence[str]) -> None:
                 _change_job(sweep, job, own)
     sweep.write_plan(plan)
     for job in jobs:
-        finished = sweep.run(job).read_summary().get("status") == "finished"
-        # The study has its answer for a trial that ended.
-        if plan.search and job.has_ended:
+        if plan.search and job.has_ended:  # the study has its answer
             continue
-        if own or not (finished and job.status == "finished"):
-            sweep.mark(job, "waiting")
+        # By the run's own word, since the sweep may have been killed before it heard of the end.
+        is_done = sweep.run(job).read_summary().get("status") == "finished" and not job.changes
+        sweep.mark(job, "finished" if is_done else "waiting")
 
 
 def _check_idle(folder: RunFolder) -> None:
@@ -70,7 +69,6 @@ def _overrides_between(stored: Config, wanted: Config) -> list[str]:
 
 def _change_plan(plan: Plan, overrides: list[str]) -> None:
     """Another launcher, other settings for it, or more trials."""
-    launchers.check_installed(overrides)
     usual_round = launchers.round_size(plan.launcher)
     for override in sorted(overrides, key=lambda override: key_of(override) != "hydra/launcher"):
         key, value = key_of(override), parse_override(override).value()

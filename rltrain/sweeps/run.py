@@ -25,7 +25,7 @@ def run(sweep: Sweep) -> int:
         def may_continue() -> bool:
             if stop.signal and permit.exists():
                 permit.unlink()
-                display.say("Saving every job. Ctrl-C quits at once.", "yellow")
+                display.notice("Saving every job. Ctrl-C quits at once.")
             display.update()
             return permit.exists()
 

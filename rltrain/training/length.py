@@ -21,11 +21,9 @@ class RunLength(Stateful):
 
     def add_steps(self, transitions: Step) -> None:
         progress = self.progress
-        if (
-            progress.paid_at is None
-            and len(transitions.reward)
-            and self.reward_detector.found_in(transitions)
-        ):
+        if progress.paid_at is not None or not len(transitions.reward):
+            return
+        if self.reward_detector.found_in(transitions):
             progress.paid_at = progress.env_steps
 
     def add_epoch(self, metrics: Metrics) -> None:

@@ -41,9 +41,10 @@ class RewardDetector(Stateful):
         numbers, indices = np.split(
             action.reshape(len(action), -1).astype(float), [self.spec.continuous_size], 1
         )
-        counts = self.spec.choices if sum(self.spec.choices) <= MOST_CHOICES else ()
-        chosen = [index[:, None] == np.arange(count) for index, count in zip(indices.T, counts, strict=False)]
         measures = [numbers, np.abs(numbers), np.square(numbers)]
         if self.is_pooled:
             measures = [measure.sum(axis=1) for measure in measures]
-        return [*measures, *chosen]
+        if sum(self.spec.choices) <= MOST_CHOICES:
+            for index, count in zip(indices.T, self.spec.choices, strict=False):
+                measures.append(index[:, None] == np.arange(count))
+        return measures

@@ -14,7 +14,7 @@ import yaml
 from PIL import Image
 
 from rltrain.config.checks import validate
-from rltrain.report.comparison import Report, print_comparison
+from rltrain.report.comparison import Report
 from rltrain.report.plots import _is_flat, band
 from rltrain.runs.folder import RunFolder
 from tests.store_run import STORED
@@ -120,11 +120,35 @@ def test_a_group_does_not_win_on_its_survivors(command):
     assert report(command)["verdicts"][0]["winner"] is None
 
 
-def test_a_verdict_warns_when_the_envs_differ(command):
-    seeds("a", [100, 101, 102])
-    seeds("b", [1, 2, 3], env__kwargs__hardcore=True)
-    assert labels(command) == ["agent=ddpg", "agent=ddpg env.kwargs.hardcore=true"]
-    assert "env.kwargs.hardcore differs" in report(command)["verdicts"][0]["text"]
+@pytest.mark.parametrize(
+    ("ours", "theirs", "key"),
+    [
+        ({}, {"env__kwargs__hardcore": True}, "env.kwargs.hardcore"),
+        ({}, {"eval__env__kwargs__days": 2024}, "env.kwargs.days"),
+        ({"eval__env__id": "Easy-v0"}, {"eval__env__id": None}, "env.id"),
+        ({"eval__seed": 1}, {"eval__seed": 2}, "eval.seed"),
+    ],
+)
+def test_returns_of_different_tasks_make_no_winner(command, ours, theirs, key):
+    seeds("a", [100, 101, 102], **ours)
+    seeds("b", [1, 2, 3], **theirs)
+    (verdict,) = report(command)["verdicts"]
+    assert verdict["winner"] is None and f"{key} differs" in verdict["text"]
+
+
+def test_ways_to_train_compete_on_the_same_eval_env(command):
+    seeds("a", [100, 101, 102], eval__env__kwargs__wind=9)
+    seeds("b", [1, 2, 3], eval__env__kwargs__wind=9, env__kwargs__wind=0)
+    assert labels(command) == ["agent=ddpg", "agent=ddpg env.kwargs.wind=0"]
+    assert report(command)["verdicts"][0]["winner"] == "agent=ddpg"
+
+
+def test_what_each_run_finds_out_about_its_env_does_not_part_seeds(command):
+    older = {"env__action_mask": False, "env__ignore": None, "env__uses_torch": None, "agent__tau": 0}
+    newer = {"env__action_mask": None, "env__ignore": [], "env__uses_torch": False, "agent__tau": 0.0}
+    for seed, settings in enumerate((older, newer, newer)):
+        made_up(str(seed), 1, seed, env__obs_offsets=[[0, 1e9 + seed]], **settings)
+    assert [(each["group"], each["seeds"]) for each in report(command)["groups"]] == [("agent=ddpg", 3)]
 
 
 def test_labels_name_what_varied_and_not_what_follows_from_it(command):
@@ -214,19 +238,13 @@ def test_a_baseline_is_a_level_even_in_a_sweep_that_sets_train_steps(workdir):
     assert [_is_flat(group) for group in Report(["runs"]).comparisons[0].groups] == [False, True]
 
 
-def test_a_verdict_warns_when_the_evaluation_episodes_differ(command):
-    seeds("a", [100, 101, 102], eval__seed=1)
-    seeds("b", [1, 2, 3], eval__seed=2)
-    assert "eval.seed differs" in report(command)["verdicts"][0]["text"]
-
-
 def test_a_narrow_terminal_keeps_labels_whole(workdir, capsys, monkeypatch):
     monkeypatch.setenv("TTY_COMPATIBLE", "1")
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("COLUMNS", "80")
     seeds("a", [-100, -110], agent__tau=0.005)
     seeds("b", [-120, -130])
-    print_comparison(["runs", "never-made"])
+    Report(["runs"]).print()
     assert re.search(r"agent=ddpg agent.tau=0.005.*-110.0 to -100.0.*0:00:10", capsys.readouterr().out)
 
 

@@ -3,6 +3,7 @@
 The search is from 1d8088a, with Optuna 2.10, and its space has every kind of distribution.
 """
 
+import re
 import shutil
 from pathlib import Path
 
@@ -61,3 +62,4 @@ def test_a_stored_grid_keeps_its_finished_job_and_runs_the_rest(command, workdir
         run = folder / f"seed={seed}"
         assert (summary_of(run)["seed"], summary_of(run)["env_steps"]) == (seed, 16)
         assert (setting(run, "agent.name"), setting(run, "agent.hidden")) == ("ddpg", [2])
+    assert re.search(r"agent=ddpg.* 3 ", out)  # one group of three seeds

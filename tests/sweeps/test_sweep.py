@@ -12,6 +12,7 @@ from rich.console import Console
 
 from rltrain.base import cores, memory
 from rltrain.config.arguments import parse
+from rltrain.runs.console import Display
 from rltrain.sweeps import display, launchers, plan, worker
 from rltrain.sweeps.folder import Sweep
 from rltrain.sweeps.overrides import folder_names
@@ -85,11 +86,11 @@ def test_ctrl_c_saves_every_job_and_resume_finishes_them_from_anywhere(command, 
 
 
 def test_without_the_extra_a_sweep_uses_every_core(command, workdir, monkeypatch):
-    monkeypatch.setattr(launchers, "is_installed", lambda library: False)
+    for library in ("optuna", "submitit", "joblib"):
+        monkeypatch.setitem(sys.modules, library, None)
     for needy in ("search=ddpg", "hydra/launcher=slurm"):
         code, _, err = command("-m", needy)
-        assert code == 2 and f"{needy} needs the sweep extra" in err
-    monkeypatch.setitem(sys.modules, "joblib", None)
+        assert code == 2 and "needs the sweep extra" in err
     monkeypatch.setattr(cores, "available", lambda: 3)
     sweep = plan.create(parse(words("-m env=pendulum seed=0,1,2,3", TINY)))
     assert launchers.at_once(sweep.plan().launcher, 4) == 3
@@ -134,6 +135,16 @@ def test_a_run_keeps_its_config_until_it_trains_with_another(workdir):
     assert setting(run, "agent.actor_lr") == 1e-5
 
 
+def test_a_run_that_finished_as_the_sweep_was_killed_is_not_taken_further(workdir):
+    """As it would be, if a callback had stopped it."""
+    sweep = plan.create(parse(words("-m env=pendulum", TINY)))
+    sweep.mark(job := sweep.job(0), "running")
+    sweep.run(job).path.mkdir()
+    sweep.run(job).write_summary({"status": "finished"})
+    prepare(sweep, [])
+    assert sweep.job(0).status == "finished"
+
+
 def test_a_job_that_never_started_finds_its_env_in_a_project_that_moved(workdir, monkeypatch):
     Path("old").mkdir()
     shutil.copy(TROUBLE, "old/own.py")
@@ -163,9 +174,10 @@ def test_the_check_sees_the_jobs_environment_variables(workdir):
 
 
 def test_the_log_takes_a_folder_name_that_is_not_utf8(workdir):
-    sweep = Sweep(workdir)
-    sweep.log("folder  caf\udce9")
-    assert sweep.log_file.read_text().endswith("folder  caf?\n")
+    screen = Display(quiet=True)
+    screen.log_to(workdir / "log")
+    screen.facts(folder="caf\udce9")
+    assert (workdir / "log").read_text().endswith("folder  caf?\n")
 
 
 @pytest.mark.parametrize(
@@ -216,7 +228,7 @@ def test_a_config_file_can_hold_the_sweep_and_is_read_once(workdir):
 def test_the_live_table_fits_a_narrow_terminal(workdir, monkeypatch):
     sweep = plan.create(parse(words("-m env=pendulum seed=0,1,2", TINY)))
     console = Console(force_terminal=True, color_system=None, width=60, record=True, _environ={})
-    monkeypatch.setattr(display, "make_console", lambda: console)
+    monkeypatch.setattr("rltrain.runs.console.make_console", lambda quiet: console)
     monkeypatch.delenv("NO_COLOR", raising=False)
     table, (first, second, _) = display.SweepDisplay(sweep), sweep.jobs()
     sweep.run(first).path.mkdir()
@@ -224,6 +236,8 @@ def test_the_live_table_fits_a_narrow_terminal(workdir, monkeypatch):
     sweep.mark(first, "running")
     sweep.mark(second, "running")
     table.update()
+    table.close_panel(keep=False)
+    console.export_text()
     console.print(table.live.renderable, soft_wrap=False)
     rows = [line.split() for line in console.export_text().splitlines() if line.strip()]
     assert rows[0] == ["seed=0", "━" * 8, "150,000/300,000", "best", "-123.5"]

@@ -10,7 +10,7 @@ import rltrain
 from rltrain.base.errors import ConfigError
 from rltrain.training.loop import Loop
 from tests.runs.test_exact_resume import check_exact
-from tests.support import TINY, config_of, learned, parts_of, train
+from tests.support import TINY, config_of, learned, parts_of, rows_of, train
 
 pettingzoo = pytest.importorskip("pettingzoo")
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -111,6 +111,18 @@ def test_it_learns(settings, steps):
 )
 def test_exact_resume(settings):
     check_exact(settings, "env.max_episode_steps=3", env=Crew)
+
+
+def test_the_best_of_rivals_whose_rewards_cancel_out_is_the_latest_policy():
+    class Rivals(Crew):
+        def step(self, actions):
+            obs, rewards, *rest = super().step(actions)
+            rival = "scout" if "scout" in actions else "cook"
+            return obs, {"pilot": rewards["pilot"], rival: -rewards["pilot"]}, *rest
+
+    run = train("agent=dqn train.epochs=3", env=Rivals)
+    assert [row["eval/return"] for row in rows_of(run)] == [0, 0, 0]
+    assert rltrain.load_policy(run).env_steps == rltrain.load_policy(run, "last").env_steps
 
 
 def test_a_loaded_policy_maps_dicts_to_dicts_and_is_exported(command, monkeypatch):
