@@ -100,7 +100,7 @@ class Normalizer(nn.Module):
         was_constant = (moments.variance == 0) & ~self.is_pixel
         if not was_constant.any():
             return
-        moments.widen(obs)
+        moments.widen(np.where(was_constant, obs, moments.mean))
         reach = moments.reach
         has_moved = was_constant & (reach > 1 / FLOAT32_RANGE)
         scale = self.scale.numpy(force=True).copy()

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils.env_checker import check_env
-from scripts.elevator import baselines, measure
 
 from rltrain.base.errors import ConfigError
 from rltrain.envs.elevator import Elevator, LearnerView, make_view
+from scripts.scores.elevator import baselines, measure
 
 
 def empty(cars=2, **options):
