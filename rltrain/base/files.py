@@ -24,7 +24,8 @@ def atomic(path: Path, durable: bool = True) -> Iterator[IO[bytes]]:
     """`path` changes only once all of it is written. If `durable`, that survives a power cut too."""
     partial = path.with_name(f"{path.name}.partial")
     try:
-        with partial.open("wb") as file:
+        partial.unlink(missing_ok=True)  # it may be a link, in a folder from someone else
+        with partial.open("xb") as file:
             yield file
             file.flush()
             if durable:

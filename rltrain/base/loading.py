@@ -118,7 +118,8 @@ def _import_file(path: Path) -> ModuleType:
         raise ConfigError(f"There is no file {path}.")
     source = path.read_bytes()
     packages = list(takewhile(lambda folder: (folder / "__init__.py").is_file(), path.parents))
-    extend_path([str(packages[-1].parent)] if packages else [])
+    if packages:
+        prefer(packages[-1].parent)
     with among_neighbours(path):  # also when it is loaded, for the imports within its functions
         if (path, source) not in _files:
             module = ModuleType(f"_rltrain_{path.stem}_{len(_files)}")

@@ -11,18 +11,26 @@ REFERENCE = re.compile(
     r"""(\$\{oc\.decode:\s*['"]?)?\$\{\s*(?:oc\.env|rltrain\.secret)\s*:(?:[^{}]|\{[^{}]*\})*\}(?(1)['"]?\})"""
 )
 URI_PASSWORD = re.compile(r"://[^\s:/@]*:(?!\d+/)(?P<value>[^\s'\"]+)@")
-ASSIGNMENT = re.compile(r"""(?<![\w./\\-])(?P<name>[\w-]+)=['"]?(?P<value>[^\s&;'"]+)""")
+URI_TOKEN = re.compile(r"https?://(?P<value>[\w.~%-]{16,})@")  # in place of a user and a password
+# As in name=VALUE, --name VALUE, "name": "VALUE" and Name: Bearer VALUE.
+ASSIGNMENT = re.compile(
+    r"""(?<![\w./\\-])(?P<name>(?P<flag>--)?[\w-]+)(?=(?:=|['"]: *|: +|(?(flag) +(?!-)|(?!)))"""
+    r"""['"]?(?:(?:Bearer|Basic|Token) +)?(?P<value>[^\s&;'"]+))"""
+)
 
 SECRET_WORD = re.compile(
-    r"\w*(token|passw(or)?d|passphrase|secret)|(api|access|auth|licen[cs]e|private|secret)?key"
-    r"|credentials?|passwords|secrets|auth|authorization|cookie|pass|pwd?"
+    r"\w*(passw(or)?ds?|passphrase|secrets?)|credentials?|auth|authorization|cookie|pwd?"
 )
-# Words that make a name ordinary: before the secret word, as in sort_key, or at the end, as in token_file.
+# These also have ordinary meanings, as in sort_key, which the word before them tells.
+AMBIGUOUS_WORD = re.compile(r"\w*token|(?!(mon|don|tur|hoc|joc|whis|hot)key)\w*key|pass")
 ORDINARY_BEFORE = re.compile(
-    r"sort|group|index|primary|cache|dict|time|obs|observation|state|image|pixels?|action|reward|cost|goal"
-    r"|info|mask|pad|[be]os|start|end|stop|unk|max|min|num|n|has|use|per|low|high"
+    r"sort|group|index|primary|cache|dict|time|obs|observation|state|image|pixels?|render|stats|action|reward"
+    r"|cost|goal|info|mask|pad|[be]os|start|end|stop|unk|max|min|num|n|has|use|per|low|high"
 )
-ORDINARY_LAST = re.compile(r"file|path|dir|url|uri|name|type|size|len|length|dim|count|pos|position|reward")
+# A last word that makes any name ordinary, as in token_file.
+ORDINARY_LAST = re.compile(
+    r"file|path|dir|url|uri|name|type|mode|size|len|length|dim|count|pos|position|colou?r|reward"
+)
 SHORTEST = 4  # a shorter value would be found in every message
 
 _in_use: set[str] = set()  # what `redacted` looks for
@@ -36,7 +44,9 @@ def is_secret_name(name: str) -> bool:
     for before, word in zip(["", *words], words, strict=False):
         if word in ("keys", "tokens") and before in ("api", "access", "auth", "secret"):
             return True
-        if SECRET_WORD.fullmatch(word) and not ORDINARY_BEFORE.fullmatch(before):
+        if SECRET_WORD.fullmatch(word):
+            return True
+        if AMBIGUOUS_WORD.fullmatch(word) and not ORDINARY_BEFORE.fullmatch(before):
             return True
     return False
 
@@ -83,7 +93,9 @@ def secret_spans(text: str, after: tuple[str, ...] = ("",)) -> list[tuple[int, i
     The name must begin with one of `after`, or follow one.
     """
     plain = masked(text)
-    spans = [match.span("value") for match in URI_PASSWORD.finditer(plain)]
+    spans = [
+        match.span("value") for pattern in (URI_PASSWORD, URI_TOKEN) for match in pattern.finditer(plain)
+    ]
     for match in ASSIGNMENT.finditer(plain):
         start, end = match.span("value")
         is_placed = plain.endswith(after, 0, match.start()) or match["name"].startswith(after)

@@ -5,6 +5,7 @@ A config never holds a secret, only a reference: `${oc.env:NAME}` for a value fr
 `hidden` puts the references in, and `resolved` takes them out where a value is used.
 """
 
+import hmac
 import json
 import os
 import re
@@ -15,13 +16,12 @@ from typing import Any
 
 from rltrain.base import records
 from rltrain.base.errors import ConfigError
+from rltrain.base.files import write_text
 from rltrain.base.redaction import REFERENCE, SHORTEST, is_secret_name, masked, secret_spans, watch
 
 VARIABLE = re.compile(r"\$\{\s*oc\.env\s*:\s*(?P<name>\w+)\s*(?:,\s*(?P<default>[^{}]*?)\s*\})?")
 PLAIN_WORD = re.compile(r"[a-z]{,12}|.{,5}")  # such as a mode, which our own messages may use too
 KEPT = re.compile(r"\$\{rltrain\.secret:(\w+)\}")
-
-_names: dict[str, str] = {}  # of the secrets that this process has kept
 
 
 def hidden(value: Any, is_secret: bool = False) -> Any:
@@ -32,7 +32,8 @@ def hidden(value: Any, is_secret: bool = False) -> Any:
             for key, item in value.items()
         }
     if isinstance(value, list):
-        return [hidden(item, is_secret) for item in value]
+        pairs = zip([None, *value], value, strict=False)
+        return [hidden(item, is_secret or _is_secret_flag(before)) for before, item in pairs]
     if isinstance(value, str):
         return _hidden_text(value, is_secret)
     if is_secret and type(value) is int and len(str(value)) >= SHORTEST:
@@ -62,6 +63,33 @@ def blanked(value: Any) -> Any:
     return map_texts(lambda text: REFERENCE.sub("***", text), value)
 
 
+def variable_marks(value: Any) -> dict[str, str]:
+    """For each variable that is not named like a secret, a mark that changes with its value.
+
+    It may be a secret all the same, so the mark is keyed, and no guess can be checked against it.
+    """
+    marks: dict[str, str] = {}
+    if isinstance(value, dict):
+        value = [item for key, item in value.items() if not is_secret_name(str(key))]
+    if isinstance(value, list):
+        for item in value:
+            marks |= variable_marks(item)
+    elif isinstance(value, str):
+        for name in (match["name"] for match in VARIABLE.finditer(value)):
+            if not is_secret_name(name):
+                marks[name] = hmac.digest(_marking_key(), ascii(os.getenv(name)).encode(), "sha256").hex()[:8]
+    return marks
+
+
+def with_marks(value: Any, marks: dict[str, str]) -> Any:
+    """For comparing runs: each reference is followed by the mark of the value that it had."""
+
+    def marked(match: re.Match[str]) -> str:
+        return f"{match[0]}#{marks[match['name']]}" if match["name"] in marks else match[0]
+
+    return map_texts(lambda text: VARIABLE.sub(marked, text), value)
+
+
 def register_resolver() -> None:
     from omegaconf import OmegaConf  # late, since every command imports this module
 
@@ -74,6 +102,11 @@ def map_texts(change: Callable[[str], Any], value: Any) -> Any:
     if isinstance(value, list):
         return [map_texts(change, item) for item in value]
     return change(value) if isinstance(value, str) else value
+
+
+def _is_secret_flag(item: Any) -> bool:
+    """As in [--token, VALUE]."""
+    return isinstance(item, str) and bool(re.fullmatch(r"--?[\w-]+", item)) and is_secret_name(item)
 
 
 def _hidden_text(text: str, is_secret: bool) -> str:
@@ -91,10 +124,8 @@ def _hidden_text(text: str, is_secret: bool) -> str:
     elif not REFERENCE.search(text):
         return _keep(text)
     else:
-        typed = re.finditer(r"[^\0]+", masked(text))
-        spans = [each.span() for each in typed if not re.fullmatch(r"(Bearer|Basic|Token)?\W*", each[0])][
-            ::-1
-        ]
+        typed = reversed(list(re.finditer(r"[^\0]+", masked(text))))
+        spans = [each.span() for each in typed if not re.fullmatch(r"(Bearer|Basic|Token)?\W*", each[0])]
     for start, end in spans:
         text = text[:start] + _hidden_text(text[start:end], is_secret=True) + text[end:]
     return text
@@ -113,25 +144,30 @@ def _watch_references(text: str, is_secret: bool) -> None:
 def _keep(secret: str | int) -> str:
     """The same secret gets the same reference, so that a report groups its runs. The name tells nothing."""
     watch(str(secret))
-    folder, content = records.folder("secrets"), json.dumps(secret)
-    name = _names.setdefault(content, f"s{uuid.uuid4().hex[:12]}")
-    try:
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        if same := [file.name for file in folder.glob("s*") if file.read_text() == content]:
-            return f"${{rltrain.secret:{min(same)}}}"
-        (folder / name).touch(0o600)
-        (folder / name).write_text(content)
-    except OSError:  # a read-only home: this process and those that it starts still get the value
-        os.environ[f"RLTRAIN_SECRET_{name.upper()}"] = content
-    return f"${{rltrain.secret:{name}}}"
+    content = json.dumps(secret)
+    same = [file for file in records.find("secrets", "s" + "?" * 12) if file.read_text() == content]
+    file = same[0] if same else records.folder("secrets") / f"s{uuid.uuid4().hex[:12]}"
+    if not same:
+        file.touch(0o600)
+        file.write_text(content)
+    return f"${{rltrain.secret:{file.name}}}"
 
 
 def _kept(name: str) -> Any:
     if re.fullmatch(r"\w+", name):  # never a path
-        with suppress(OSError, ValueError):
-            content = os.environ.get(f"RLTRAIN_SECRET_{name.upper()}")
-            return json.loads(content or (records.folder("secrets") / name).read_text())
+        with suppress(OSError, ValueError, IndexError):
+            return json.loads(records.find("secrets", name)[0].read_text())
     raise ConfigError(f"a secret that is missing from {records.folder('secrets')}. Copy {name} there")
+
+
+def _marking_key() -> bytes:
+    from rltrain.base.locks import locked  # late, since every command imports this module
+
+    if not records.find("marks", "key"):
+        with locked(records.folder("marks") / "lock", wait=True):  # a sweep's jobs begin together
+            if not records.find("marks", "key"):
+                write_text(records.folder("marks") / "key", uuid.uuid4().hex)
+    return records.find("marks", "key")[0].read_bytes()
 
 
 def _look_up(reference: str) -> Any:

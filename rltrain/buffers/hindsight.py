@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rltrain.base.errors import ConfigError
+from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.jit import compiler
 from rltrain.base.spec import MOST_INFO, Array, Batch, Spec, Step
 from rltrain.buffers.base import Buffer
@@ -16,6 +16,7 @@ from rltrain.config.fields import Fraction, Resumable
 from rltrain.config.schema import AgentConfig, Config
 
 LONGEST = 1000  # steps after which an episode is stored although it goes on
+CYCLES_TO_COMPARE = 20  # in which compute_reward varied, before the rest of the reward is compared with it
 REDRAWS = 20  # so a rare move is replayed at most this many times as often
 MOST_BYTES = 1e8  # of observations that are relabelled together
 
@@ -52,6 +53,7 @@ class Hindsight(Replay):
         )
         self.waiting = OpenEpisodes(spec.streams)
         self.info_names: list[str] = []
+        self.to_compare: list[Array] = []  # [2, steps]: what compute_reward gave, and the rest
         self.largest_return = 0.0  # in size, among those of relabelled episodes
         # The most that compute_reward gave a real step that went on, and one that ended for no stated reason.
         self.best_going_on = self.best_ending = -math.inf
@@ -111,6 +113,20 @@ class Hindsight(Replay):
         rows["failed"] &= ~self._reaches(reward, reached)
         is_rounding = np.isclose(rows["reward"], reward, rtol=1e-6, atol=0)
         rows["penalty"][:] = np.where(is_rounding, 0, rows["reward"] - reward)
+        self._check_penalties(reward[~rows["failed"]], rows["penalty"][~rows["failed"]])
+
+    def _check_penalties(self, reward: Array, penalty: Array) -> None:
+        """A step keeps its penalty for every goal, which is wrong for a bonus on success or a factor."""
+        if penalty.any() and np.ptp(reward):
+            self.to_compare.append(np.array([reward, penalty], float))
+        if len(self.to_compare) == CYCLES_TO_COMPARE:
+            (of_reward, shared), (_, of_penalty) = np.cov(np.hstack(self.to_compare))
+            self.to_compare.clear()
+            if abs(shared) > 0.01 * of_reward and shared**2 > 0.98 * of_reward * of_penalty:
+                raise RunError(
+                    "The env's rewards differ from compute_reward's by an amount that follows the goal, such "
+                    "as a bonus on success. buffer=her needs all of that inside compute_reward."
+                )
 
     def _judge_final_goals(self, rows: Columns) -> None:
         """As if each episode's goal had been where it ended."""

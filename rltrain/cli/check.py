@@ -40,8 +40,9 @@ def main(argv: list[str]) -> int:
     keys = {override.partition("=")[0] for override in flags.overrides}
     if not keys & {"env", "env.id"}:
         raise ConfigError("Name the env to check, as in rltrain check env=./reach.py:Reach.")
-    words = ["agent=auto"] * ("agent" not in keys) + flags.overrides
-    words += ["--config-dir", flags.config_dir] if flags.config_dir else []
+    words = flags.overrides if "agent" in keys else ["agent=auto", *flags.overrides]
+    if flags.config_dir:
+        words += ["--config-dir", flags.config_dir]
     arguments, words = parse(words), list(map(hidden_override, words))
     config = compose.to_config(compose.compose(arguments), arguments)
 
@@ -51,8 +52,9 @@ def main(argv: list[str]) -> int:
         found = Examination(config, flags.steps, flags.seconds)
     words += [finding.override for finding in found.findings if finding.override]
     may_copy = config.eval.episodes and config.env.replay and not found.is_vector  # nor is it hardware
-    if 0 < found.steps_per_second < SLOW and may_copy and not keys & {"env.workers", "env.num_envs"}:
-        words += ["env.workers=true", f"env.num_envs={available()}"] * (available() > 1)
+    is_slow, is_chosen = 0 < found.steps_per_second < SLOW, keys & {"env.workers", "env.num_envs"}
+    if is_slow and may_copy and not is_chosen and available() > 1:
+        words += ["env.workers=true", f"env.num_envs={available()}"]
     returns = found.survey.returns if found.survey else []
     with np.printoptions(threshold=8, edgeitems=2, precision=3):
         observations, actions = (
@@ -96,10 +98,11 @@ def _show(result: dict[str, Any]) -> None:
         row("Observations", result["observation_space"])
         row("Actions", result["action_space"])
     if speed := result["steps_per_second"]:
-        row("Speed", f"{speed:,.{0 if speed >= 10 else 2}f} steps/s" + ", for each copy" * result["vector"])
+        unit = "steps/s, for each copy" if result["vector"] else "steps/s"
+        row("Speed", f"{speed:,.{0 if speed >= 10 else 2}f} {unit}")
     if result["episodes"]:
         chance = f"{score(result['chance_return'])} ± {score(result['chance_std'])}"
-        episodes = f"{result['episodes']:,} episode{'s' * (result['episodes'] > 1)}"
+        episodes = f"{result['episodes']:,} episodes" if result["episodes"] > 1 else "1 episode"
         row("Chance", f"{chance}, over {episodes} of about {result['mean_length']:,.0f} steps")
     for label, style, key in (("Problem", "bold red", "problems"), ("Note", "bold yellow", "notes")):
         for finding in result[key]:

@@ -51,7 +51,9 @@ def candidates(words: list[str], typed: str) -> list[str]:
         elif words and words[-1] in ("--config-dir", "--output", "--video"):
             found = _files(typed)
         elif command in (None, "check"):
-            found = [*COMMANDS] * (not words) + _settings(words, typed)
+            found = _settings(words, typed)
+            if not words:
+                found += COMMANDS
         elif command in RUN_KEYS and (runs := [w for w in words[1:] if Path(w, "config.yaml").is_file()]):
             keys = _assignments(RunFolder(runs[0]).read_config(), typed)
             found = [key for key in keys if key.startswith(RUN_KEYS[command])]
@@ -73,19 +75,17 @@ def _settings(words: list[str], typed: str) -> list[str]:
     folder = re.search(r"--config-dir[=\n](.+)", "\n".join(words))
     flags = ["--config-dir", str(Path(folder[1]).expanduser())] if folder else []
     key, equals, value = typed.partition("=")
-    if (
-        key in ("env", "init_from", "demos", "hydra.run.dir")
-        and (value.startswith((".", "/")) or key != "env")
-        and equals
-    ):
+    is_path = key in ("init_from", "demos", "hydra.run.dir") or typed.startswith(("env=.", "env=/"))
+    if is_path and equals:
         return [f"{key}={path}" for path in _files(value)]
     if key in (*GROUPS, "search") and equals:
         earlier = value[: value.rfind(",") + 1]  # of a sweep
         return [f"{key}={earlier}{option}" for option in parse(flags).options(key)]
     chosen = [word.partition(",")[0] for word in words if word.partition("=")[0] in GROUPS]
-    is_check = words[:1] == ["check"]
     arguments = parse([*chosen, *flags])
-    groups = [f"{group}=" for group in (*GROUPS, *["search", "hydra.run.dir"] * (not is_check))]
+    groups = [f"{group}=" for group in GROUPS]
+    if words[:1] != ["check"]:
+        groups += ["search=", "hydra.run.dir="]
     return groups + _assignments(OmegaConf.to_container(compose.compose(arguments)), typed)
 
 
@@ -101,8 +101,6 @@ def _files(typed: str) -> list[str]:
     """Folders end in a slash."""
     folder = typed[: typed.rfind("/") + 1]
     with suppress(OSError):
-        entries = Path(folder).expanduser().iterdir()
-        return [
-            f"{folder}{each.name}{'/' * each.is_dir()}" for each in entries if not each.name.startswith(".")
-        ]
+        shown = [each for each in Path(folder).expanduser().iterdir() if not each.name.startswith(".")]
+        return [f"{folder}{each.name}/" if each.is_dir() else f"{folder}{each.name}" for each in shown]
     return []

@@ -38,9 +38,8 @@ def at_least(lowest: int, limit: int | None = None) -> Callable[[str], int]:
 def policy_parser(command: str, description: str, episodes: int) -> Parser:
     """The arguments of the commands that play episodes."""
     parser = Parser(prog=f"rltrain {command}", description=description)
-    parser.add_argument(
-        "run", help="a run folder" + ", or ./file.py:function with env=..." * (command == "eval")
-    )
+    run = "a run folder, or ./file.py:function with env=..." if command == "eval" else "a run folder"
+    parser.add_argument("run", help=run)
     parser.add_argument(
         "overrides", nargs="*", metavar="key=value", default=[], help="env.* and eval.* settings to change"
     )

@@ -39,6 +39,8 @@ def main(argv: list[str]) -> None:
         return
     # The files come first, since a reader such as `head` may end the command as it prints.
     output = (arguments.output or Path("report")).expanduser()
+    if not arguments.output and output.is_symlink():  # as in a folder from someone else
+        raise ConfigError("./report is a link to another folder. To write there, add --output report.")
     with_curves = find_spec("matplotlib") is not None
     try:
         page_file = page.write(report, output, with_curves)

@@ -23,7 +23,7 @@ def start(arguments: Arguments) -> int:
 
 
 def resume(sweep: Sweep, overrides: Sequence[str], trust: bool) -> int:
+    admit(sweep, trust)  # before the lock, which writes in its folder
     with sweep.locked():
-        admit(sweep, trust)
         prepare(sweep, overrides)
         return run(sweep)

@@ -31,6 +31,11 @@ REGISTERED_ID = re.compile(r"([\w-]+/)?\w[\w.-]*")
 # Envs and wrappers that do nothing outside the process, whatever their arguments.
 SHIPPED_CLASS = re.compile(r"(rltrain\.envs|gymnasium\.wrappers)(\.[a-z]\w*)*[.:](?!RecordVideo)[A-Z]\w*")
 IMPORT_PATH = re.compile(r"[A-Za-z_][\w.]+:[A-Za-z_][\w./-]*")
+# Any other file of a run or a sweep is replaced by a new one, which leaves a link's target alone.
+CHANGED_IN_PLACE = re.compile(
+    r"(train|tracker|sweep|output)\.log|metrics\.(csv|jsonl)|events\.out\..*|study\.db.*"
+    r"|\.provisional|(\.|\.tracker\.)?lock"
+)
 
 
 def admit(data: dict[str, Any], origin: Origin, sections: Sequence[str], trust: bool) -> dict[str, Any]:
@@ -44,6 +49,23 @@ def admit(data: dict[str, Any], origin: Origin, sections: Sequence[str], trust: 
     config = _moved(data, origin)
     config.code_paths, config.env.folder = [], None
     return config.plain()
+
+
+def links_out(folder: Path) -> list[str]:
+    """Where going on in this folder could write, beyond it. A link in place of a log is never followed."""
+    found = []
+    for link in folder.rglob("*"):
+        if not link.is_symlink() or "wandb" in link.relative_to(folder).parts[:-1]:  # W&B makes its own
+            continue
+        target = Path(os.path.realpath(link))
+        if CHANGED_IN_PLACE.fullmatch(link.name):
+            raise ConfigError(
+                f"{link} is a link, and rltrain would write through it to {target}. "
+                "Delete the link, or put a copy of the file in its place."
+            )
+        if not target.is_relative_to(folder.resolve()):
+            found.append(f"follow the link {link} to {target}")
+    return found
 
 
 def refuse(folder: Path, found: Sequence[str]) -> None:
@@ -126,9 +148,9 @@ def _code_among(value: Any) -> list[str]:
         return own + _code_among(list(value.values()))
     if isinstance(value, list):
         return [target for item in value for target in _code_among(item)]
-    return (
-        [value] if isinstance(value, str) and (is_file_target(value) or IMPORT_PATH.fullmatch(value)) else []
-    )
+    if isinstance(value, str) and (is_file_target(value) or IMPORT_PATH.fullmatch(value)):
+        return [value]
+    return []
 
 
 def _needs_folder(config: Config, tracks: bool) -> bool:

@@ -49,6 +49,8 @@ class Result:
         settings = flatten_keys(upgrade_config(config)) if isinstance(config, dict) else {}
         if not isinstance(summary, dict) or not settings.keys() >= {"seed", "agent.name", "env.id"}:
             return cls(folder)
+        if isinstance(marks := summary.get("variables"), dict):
+            settings = secrets.with_marks(settings, marks)
         return cls(folder, settings, summary, config)
 
     def add_later_keys(self) -> None:

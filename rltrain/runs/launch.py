@@ -14,7 +14,7 @@ from rltrain.base.state import State
 from rltrain.config import changes
 from rltrain.config.schema import Config
 from rltrain.config.sources import Origin
-from rltrain.config.trust import RESUMING, STARTING, admit, effects, record_own
+from rltrain.config.trust import RESUMING, STARTING, admit, effects, links_out, record_own, refuse
 from rltrain.runs import restore
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.clock import Clock
@@ -75,7 +75,10 @@ def resume(
         saved = restore.has_saved(folder)
         origin = Origin(folder.path, Checkpoints(folder.path).sources())
         stored = folder.read_config()
+        links = links_out(folder.path)
         admitted = admit(stored, origin, RESUMING if saved else STARTING, trust)
+        if admitted is not stored:
+            refuse(folder.path, links)
         # Code that this resume has no use for must not become trusted by it.
         is_own = admitted is stored or not effects(stored, origin, STARTING)
         config = changes.apply(admitted, overrides, origin)

@@ -6,6 +6,7 @@ from functools import cache
 from importlib.metadata import version
 
 from rltrain.base.errors import RunError
+from rltrain.base.secrets import variable_marks
 from rltrain.base.state import State
 from rltrain.config.sources import fingerprints
 from rltrain.runs.checkpoints import Checkpoints
@@ -22,6 +23,7 @@ class Run:
         self.display, self.stop, self.clock = display, stop, clock
         self.checkpoints = Checkpoints(folder.path)
         self.sources = fingerprints(loop.config)
+        self.variables = variable_marks(loop.config.plain())
         self.results: Summary = {}  # what its end adds to the summary
         self.is_ended = False  # by a callback
         self.failure: RunError | None = None  # a callback's, which is raised once the run is saved
@@ -60,6 +62,7 @@ class Run:
             "final_return": loop.evaluator.last_return,
             **({"stop_reason": loop.stop_reason} if loop.stop_reason else {}),
             **({"reached_target": loop.evaluator.reached_target} if has_target else {}),
+            **({"variables": self.variables} if self.variables else {}),
             **self.results,
             "seconds": self.clock.seconds,
             **self.clock.totals,

@@ -32,6 +32,7 @@ def admit(sweep: Sweep, allowed: bool) -> None:
     """Refuses a stranger's sweep that would do more than train shipped parts here, unless it is `allowed`."""
     sweep.is_trusted = True  # to read the plan as it is stored
     plan, jobs, found = sweep.plan(), sweep.jobs(), []
+    links = trust.links_out(sweep.path)
     configs = [(job.config, Origin(plan.directory(), {})) for job in jobs if job.config]
     configs += [_stored(sweep.run(job)) for job in jobs if sweep.run(job).holds_run]
     if allowed:
@@ -50,7 +51,8 @@ def admit(sweep: Sweep, allowed: bool) -> None:
         if not trust.is_trusted(data, origin):
             sweep.is_trusted = False
             found += trust.effects(data, origin, trust.STARTING)
-    trust.refuse(sweep.path, found)
+    if not sweep.is_trusted:
+        trust.refuse(sweep.path, found + links)
 
 
 def _stored(folder: RunFolder) -> tuple[dict[str, Any], Origin]:

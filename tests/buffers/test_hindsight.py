@@ -2,6 +2,7 @@
 
 import copy
 import json
+from contextlib import nullcontext
 
 import gymnasium as gym
 import numpy as np
@@ -175,6 +176,17 @@ def test_relabelled_steps_keep_a_cost_outside_compute_reward_and_pass_through_re
     achieved, desired = batch.next_obs.T
     assert (achieved == desired).any()
     assert batch.reward.tolist() == (factor * (-1.0 * (achieved != desired) - cost * achieved)).tolist()
+
+
+@pytest.mark.parametrize(("bonus", "cost"), [(10, 0), (10, 0.1), (0, 0.1), (0, 5)])
+def test_a_bonus_on_success_outside_compute_reward_is_refused_and_a_cost_is_not(bonus, cost):
+    buffer, rng = buffer_of(Line, "agent.n_step=1"), np.random.default_rng(0)
+    with pytest.raises(RunError, match="follows the goal") if bonus else nullcontext():
+        for _ in range(20):
+            step = moves((0, 97, ""), (0, 98, ""), (0, 99, "truncated"))
+            step.reward[:] += bonus * (step.reward == 0) - cost * rng.random(3) - 0.1
+            buffer.add(step)
+    assert len(buffer) == (57 if bonus else 60)
 
 
 def test_a_reward_wrapper_that_depends_on_the_step_is_refused():

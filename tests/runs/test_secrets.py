@@ -1,7 +1,11 @@
 """Marked secrets are planted in every way that a config can hold one, and searched for in every byte."""
 
 import json
+import os
 import stat
+import subprocess
+import sys
+import tempfile
 import zipfile
 from pathlib import Path
 from unittest.mock import patch
@@ -215,13 +219,48 @@ def test_a_typed_secret_is_kept_for_its_owner_alone(workdir, monkeypatch):
         secrets.resolved(kwargs, "env.kwargs")
 
 
-def test_a_home_that_cannot_be_written_costs_no_run(workdir, monkeypatch):
+def test_a_home_that_cannot_be_written_costs_nothing(workdir, monkeypatch, cleanly):
     Path("file").touch()
     Path("own.py").write_text("import gymnasium as gym\ndef make(token): return gym.make(token[5:])")
     monkeypatch.setenv("RLTRAIN_HOME", str(workdir / "file/home"))
-    with patch.dict("os.environ"):
-        run = train("agent=dqn env=./own.py:make env.kwargs.token=HUSH-CartPole-v1")
-        assert leaks(rltrain.resume(run, ["train.epochs=3"])) == []
+    monkeypatch.setattr(tempfile, "tempdir", str(workdir))
+    run = train("agent=dqn env=./own.py:make env.kwargs.token=HUSH-CartPole-v1")
+    assert leaks(rltrain.resume(run, ["train.epochs=3"])) == []
+    records.add_output(b"ours")
+    Path("file").write_bytes(b"ours")
+    script = "from rltrain.base import records; records.check_replaceable(records.Path('file'))"
+    paths = {"TMPDIR": str(workdir), "PYTHONPATH": str(Path(rltrain.__file__).parents[1])}
+    subprocess.run([sys.executable, "-c", script], env=os.environ | paths, check=True)
+
+    monkeypatch.setattr(Path, "lstat", lambda path: os.stat_result([0, 0, 0, 0, os.getuid() + 1, *[0] * 5]))
+    assert not records.has("outputs", b"ours")  # the spare folder is someone else's
+    with pytest.raises(rltrain.RunError, match="Set RLTRAIN_HOME"):
+        records.add_output(b"more")
+
+
+def test_a_report_tells_runs_apart_by_a_variable_but_not_by_a_rotated_key(workdir, monkeypatch, cleanly):
+    Path("own.py").write_text("import gymnasium as gym\ndef make(**_): return gym.make('CartPole-v1')")
+    given = "env.kwargs.site=${oc.env:SITE} env.kwargs.api_key=${oc.env:PLANT}"
+    for seed, site in enumerate(["HUSH-north", "HUSH-north", "HUSH-south"]):
+        monkeypatch.setenv("SITE", site)
+        monkeypatch.setenv("PLANT", f"HUSH-{seed}")
+        train("agent=random env=./own.py:make train.epochs=1", given, f"seed={seed}")
+    groups = json.loads(cleanly("report", "runs", "--json"))["groups"]
+    assert sorted(group["seeds"] for group in groups) == [1, 2] and leaks("runs") == []
+
+
+@pytest.mark.parametrize(
+    "kwargs",
+    [
+        {"cache_password": "HUSH-1", "state_secret": "HUSH-2", "openaikey": "HUSH-3"},
+        {"headers": ["Authorization: Bearer HUSH-4", "X-Api-Key: HUSH-5"]},
+        {"options": '{"user": "me", "password": "HUSH-6"}'},
+        {"arguments": ["--fast", "--token", "HUSH-7"], "command": "sim --fast --api-key HUSH-8"},
+        {"source": "https://HUSH-0123456789abcdef@localhost/sim.git"},
+    ],
+)
+def test_other_ways_to_type_a_secret(kwargs):
+    assert MARK not in str(secrets.hidden(kwargs)) and secrets.resolved(secrets.hidden(kwargs)) == kwargs
 
 
 def test_the_runs_own_settings_are_stored_as_values(monkeypatch):
@@ -235,4 +274,10 @@ def test_ordinary_values_stay_as_they_are():
     kwargs = {"max_tokens": 4096, "keys": ["a"], "sort_key": "time", "obs_key": "pixels", "eos_token": 50256}
     kwargs |= {"keyboard": "us", "has_key": True, "token_file": "a.txt", "tokenizer": "gpt2", "secret": 3}
     kwargs |= {"url": "http://host:8080/a@b?page=2", "monkey": "yes", "run": "runs/env.kwargs.key=C"}
+    kwargs |= {
+        "stats_key": "episode",
+        "key_color": "yellow",
+        "git": "ssh://git@host",
+        "make": "token_env:Make",
+    }
     assert secrets.hidden(kwargs) == kwargs and redacted(str(kwargs)) == str(kwargs)

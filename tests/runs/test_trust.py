@@ -178,6 +178,38 @@ def test_each_way_for_a_sweep_to_name_code(file, change, listed, command, workdi
     assert code == 2 and listed in err and "--trust" in err
 
 
+@pytest.mark.parametrize(
+    ("stored", "name"),
+    [
+        *(("format-1-dqn", name) for name in ("train.log", "metrics.csv", "events.out.tfevents.1")),
+        *(("search-1d8088a", name) for name in ("sweep.log", "study.db", "trial=001/output.log")),
+    ],
+)
+def test_no_log_is_written_through_a_link(stored, name, command, workdir):
+    Path("mine").write_text("mine")
+    link = shutil.copytree(STORED / stored, workdir / "got") / name
+    link.unlink(missing_ok=True)
+    link.symlink_to(workdir / "mine")
+    code, _, err = command("resume", "got", "--trust")
+    assert code == 2 and f"{link} is a link" in err and Path("mine").read_text() == "mine"
+
+
+def test_a_link_to_a_folder_needs_trust_and_no_file_is_begun_through_one(command, workdir, become):
+    become("bob")
+    Path("mine").write_text("mine")
+    run = shutil.copytree(STORED / "format-1-dqn", workdir / "got")
+    (run / "checkpoints").symlink_to((run / "checkpoints").rename(workdir / "elsewhere"))
+    (run / "summary.json.partial").symlink_to(workdir / "mine")
+    (run / "report").symlink_to(workdir / "elsewhere")
+    resume = ["resume", run, "train.total_steps=200", "device.engine=torch"]
+    code, _, err = command(*resume)
+    assert code == 2 and f"to {workdir / 'elsewhere'}" in err and "--trust" in err
+    assert command(*resume, "--trust")[0] == 0 and summary_of(run)["env_steps"] >= 200
+    with chdir(run):
+        assert command("report", ".")[0] == 2
+    assert Path("mine").read_text() == "mine" and not Path("elsewhere/report.html").exists()
+
+
 def test_a_sweep_is_trusted_once(command, workdir, become):
     become("bob")
     record = shutil.copytree(STORED / "search-1d8088a", workdir / "got") / ".jobs/1.json"
