@@ -64,6 +64,8 @@ def all_finite(tree: Any) -> bool:
 def _pack(tree: Any, where: str) -> Any:
     if isinstance(tree, np.ndarray | np.generic) and tree.dtype.kind in "biuf":
         array = np.require(tree, requirements=["C", "W"])
+        if not array.size:  # empty ones may share an address, which torch refuses for unlike dtypes
+            array = array.copy()
         return {ARRAY if isinstance(tree, np.ndarray) else SCALAR: torch.from_numpy(array)}
     if isinstance(tree, torch.Tensor):
         return tree.detach()

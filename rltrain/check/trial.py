@@ -58,23 +58,20 @@ class WatchedSimulator(Simulator):
 
     def __init__(self, config: EnvConfig, factory: Factory | None, seed: int) -> None:
         super().__init__(config, factory, seed)
-        self.fresh_statistics = self.normalizers.read()
+        self.is_logged = True
         self.steps, self.seconds = 0, 0.0
         self.outside: str | None = None
         self.has_paid = self.has_scored = False
 
     def replay(self, episode: int) -> View:
         """As a new env would begin it."""
-        self.trains = True
         self.rewind()
-        self.normalizers.write(self.fresh_statistics)
+        self.normalizers.forget()
         return self.begin(episode)
 
     def act(self, action: Array) -> tuple[Moment, View]:
         episode, step, obs, began = self.episode, self.length + 1, self.view.obs, time.perf_counter()
-        self.trains = False  # so that the last observation can be looked at before the reset
         outcome = self.step(action)
-        self.trains = True
         self.seconds += time.perf_counter() - began
         self._look_at(outcome)
         began = time.perf_counter()
@@ -87,8 +84,7 @@ class WatchedSimulator(Simulator):
         return resume.snapshot(self) | {"globals": global_state()}
 
     def load(self, snapshot: State) -> tuple[View, str | None]:
-        self.trains = True
-        restored = resume.restore(self, snapshot)
+        restored = resume.restore(self, snapshot, steps_earlier=True)
         load_global_state(snapshot["globals"])
         return restored
 
@@ -98,7 +94,7 @@ class WatchedSimulator(Simulator):
             modules.add(getattr(layers[0].env_fns[0], "__module__", ""))
         saves = any(hasattr(layer, "state_dict") for layer in layers)
         speed = (self.steps - 1) / self.seconds if self.steps > 1 else 0
-        is_zero_sum = bool(self.description.get("by_name")) and self.has_paid and not self.has_scored
+        is_zero_sum = bool(self.facts.description.get("by_name")) and self.has_paid and not self.has_scored
         return Traits(bool(own_modules(modules)), saves, speed, is_zero_sum, self.outside)
 
     def pass_an_end(self, steps: int) -> None:
@@ -129,7 +125,8 @@ class WatchedSimulator(Simulator):
         self.has_scored |= outcome.score != 0
         raw = self.adapter.own_obs()
         for path, leaf, low, high in self.bounds:
-            if self.outside or (self.description.get("by_name") and path[0] not in raw):  # a member is away
+            is_away = self.facts.description.get("by_name") and path[0] not in raw  # of a member
+            if self.outside or is_away:
                 continue
             values = np.reshape(pick(raw, path), leaf.shape)
             if (beyond := (values < low) | (values > high)).any():

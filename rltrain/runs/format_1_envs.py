@@ -45,7 +45,8 @@ def _snapshot(old: State) -> State:
 
 
 def _state(old: State) -> State:
-    state = {name: old[name] for name in ("seed", "length", "score", "lives", "view", "actions")}
+    state = {name: old[name] for name in ("seed", "length", "score", "lives", "view")}
+    state["log"] = {"current": old["actions"], "earlier": None, "ends": np.zeros(0, np.int64)}
     state |= {
         "resets": old.get("resets", 1),
         "called_at": old.get("called_at", []),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -64,7 +65,7 @@ class EpisodePlayer:
                 self.episode = Episode(ending.score, self.length, False, ending.info)
                 return
             if self.length == self.counted:
-                self.cut = Episode(self.host.run(Simulator.score_so_far), self.length, True, result.info)
+                self.cut = Episode(self.host.run(attrgetter("score")), self.length, True, result.info)
             if self.length == self.longest:
                 self.episode = self.cut
                 return

@@ -24,9 +24,9 @@ from rltrain.networks.own import check_deterministic
 from rltrain.networks.policy import MemoryState, Policy
 from rltrain.noise import Noise
 from rltrain.training.collector import Collector
+from rltrain.training.envs import evaluation_arena, training_envs
 from rltrain.training.evaluation import Evaluator
 from rltrain.training.footprint import check_footprint
-from rltrain.training.opening import evaluation_arena, training_envs
 from rltrain.training.pairing import check_fit
 from rltrain.training.parts import Parts
 from rltrain.training.schedules import fit_schedules

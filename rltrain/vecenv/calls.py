@@ -136,6 +136,7 @@ class Backlog:
 def repeat_calls(simulator: Simulator, calls: Sequence[Call]) -> View:
     """On an env that replaces a failed one: after a reset, as they came at first. Then it resets again."""
     Backlog(simulator, calls).repeat()
+    simulator.rewind()
     return simulator.begin(simulator.episode)
 
 

@@ -3,11 +3,9 @@
 A stream is a plain env, a member of a team, or a copy in a vector env.
 """
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from rltrain.base.spec import Array
-from rltrain.vecenv.codecs.spaces import Description
 
 
 class View(NamedTuple):
@@ -40,23 +38,3 @@ class Outcome(NamedTuple):
     score: Any
     info: dict[str, float]
     ending: Ending | None = None
-
-
-@dataclass(frozen=True)
-class Facts:
-    """What opening an env shows."""
-
-    description: Description  # of its spaces
-    copies: int | None  # of a vector env
-    gives_masks: bool
-    has_joint_mask: bool  # with an entry for each combination of the action's parts
-    is_turn_based: bool
-    time_limit: int | None
-    normalizes: bool  # it has wrappers with running statistics
-    uses_torch: bool
-    can_draw: bool
-    is_known: bool  # all of it is Gymnasium's, ALE's or rltrain's, so it needs no probe
-    identity: tuple[int, int]  # its process and its object
-    # Only the probe finds these.
-    rewinds: bool = False
-    offsets: tuple[tuple[int, float], ...] = ()

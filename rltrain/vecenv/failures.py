@@ -47,7 +47,6 @@ class Failures:
         while True:
             in_a_row += 1
             self.tolerate(error, context, in_a_row)
-            host.close()
             try:
                 result_of(host.open())
                 return start(), in_a_row

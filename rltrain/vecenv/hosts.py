@@ -26,7 +26,8 @@ class Host:
         return hasattr(self, "simulator")
 
     def open(self) -> Pending[None]:
-        """Make the simulator."""
+        """Make the simulator, in place of any earlier one."""
+        self.close()
         return lambda: setattr(self, "simulator", self.make())
 
     def submit(self, job: Callable[[Simulator, *Args], T], *args: *Args, calls: int = 1) -> Pending[T]:

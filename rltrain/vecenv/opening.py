@@ -1,22 +1,22 @@
-"""Opening envs, and filling in the keys that only an env can tell."""
+"""Opening envs: making them, resetting them once, and probing the first."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from rltrain.base.errors import ConfigError, RunError
+from rltrain.base.errors import ConfigError
 from rltrain.base.state import State, globals_preserved
 from rltrain.config.env import MOST_COPIES, MOST_ENVS, MOST_WORKERS, EnvConfig
 from rltrain.vecenv.codecs.agreement import difference
 from rltrain.vecenv.codecs.codec import Codec
 from rltrain.vecenv.codecs.members import make_codec
-from rltrain.vecenv.contract import Facts
 from rltrain.vecenv.factory import Factory
+from rltrain.vecenv.facts import Facts, resolve_env
 from rltrain.vecenv.failures import Failures
 from rltrain.vecenv.hosts import ENV_ERRORS, Host, result_of, run_all
-from rltrain.vecenv.probe import for_probing, probe
+from rltrain.vecenv.probe import needs_probe, probe
 from rltrain.vecenv.simulator import Simulator
 from rltrain.vecenv.workers import WorkerHost
 
@@ -37,21 +37,6 @@ class OpenEnvs(NamedTuple):
     def close(self) -> None:
         for host in self.hosts:
             host.close()
-
-
-def resolve_env(config: EnvConfig, facts: Facts) -> EnvConfig:
-    """A key that has a value keeps it. `action_mask` stays null for an env that has shown no mask."""
-    found: dict[str, Any] = {
-        "action_mask": facts.gives_masks or None,
-        "reseed": not facts.rewinds,
-        "obs_offsets": list(facts.offsets),
-    }
-    if config.reseed is None or config.obs_offsets is None:  # a run that has been probed goes on as it began
-        found["uses_torch"] = facts.uses_torch
-    update = {key: value for key, value in found.items() if getattr(config, key) is None}
-    update["vector"] = facts.copies is not None
-    update["joint_actions"] = config.joint_actions or facts.has_joint_mask
-    return config.model_copy(update=update)
 
 
 def make_host(make: Callable[[], Simulator], config: EnvConfig) -> Host:
@@ -83,20 +68,6 @@ def _start_anew(host: Host, error: BaseException, failures: Failures, statistics
     )[0]
 
 
-def scout(host: Host, config: EnvConfig, facts: Facts, may_step: bool) -> tuple[Facts, bool]:
-    """Probe a started env, if the config leaves something to find. Also gives whether that moved the env."""
-    if facts.is_known or (config.reseed is not None and config.obs_offsets is not None):
-        return facts, False
-    probing = for_probing(resolve_env(config, facts)).model_copy(update={"obs_offsets": []})
-    try:
-        with globals_preserved():
-            host.run(Simulator.configure, probing)
-            codec = make_codec(facts.description, probing)
-            return probe(host, codec, facts, config.replay, may_step and config.replay), config.replay
-    except RunError:  # a real fault will show in an episode, where `env.on_error` applies
-        return facts, True
-
-
 def open_training(
     config: EnvConfig,
     factory: Factory | None,
@@ -113,13 +84,16 @@ def open_training(
     with ExitStack() as on_failure:
         first = on_failure.enter_context(closing(host_for(0, config)))
         (facts,) = start_all([first], failures, statistics)
-        facts, was_moved = scout(first, config, facts, may_step=not is_only_env)
-        resolved = resolve_env(config, facts)
+        is_probed = needs_probe(config, facts)
+        if is_probed:
+            facts = probe(first, config, facts, may_step=not is_only_env)
+        resolved, was_moved = resolve_env(config, facts), is_probed and config.replay
         _check_count(resolved)
-        if resolved.vector != config.vector or (was_moved and not is_only_env) or not first.is_open:
+        if resolved.vector != config.vector or (was_moved and not is_only_env):
             first.close()
-        elif was_moved:
-            first.run(_as_new, statistics)
+        elif was_moved and first.is_open:
+            first.run(Simulator.configure, resolved)
+            first.run(Simulator.start, 1, statistics)
         hosts = [first] if first.is_open else [host_for(0, resolved)]
         if not resolved.vector:
             hosts += [host_for(index, resolved) for index in range(1, config.num_envs)]
@@ -129,14 +103,6 @@ def open_training(
         check_agreement(found, envs.codec)
         on_failure.pop_all()
     return envs
-
-
-def _as_new(simulator: Simulator, statistics: State | None) -> None:
-    simulator.trains = True
-    simulator.rewind()
-    for each in simulator.normalizers.all:
-        each.write(each.initial)
-    simulator.start(1, statistics)
 
 
 def _check_count(config: EnvConfig) -> None:
@@ -167,10 +133,11 @@ def open_evaluation(
         found = start_all(hosts, failures)
         for host in hosts:
             on_failure.callback(host.close)
-        facts, was_moved = scout(hosts[0], config, found[0], may_step=True)
-        if was_moved:
-            hosts[0].close()
-            found[0] = start_all(hosts[:1], failures)[0]
+        facts = found[0]
+        if needs_probe(config, facts):
+            facts = probe(hosts[0], config, facts, may_step=True)
+            if config.replay or not hosts[0].is_open:
+                found[0] = start_all(hosts[:1], failures)[0]
         envs = OpenEnvs(hosts, replace(facts, identity=found[0].identity), resolve_env(config, facts))
         check_agreement(found, envs.codec)
         run_all(hosts, Simulator.configure, envs.config)

@@ -1,31 +1,26 @@
 """Saving a training env in the middle of an episode, and bringing a new one back to that point."""
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 
+from rltrain.base.spec import Array
 from rltrain.base.state import State, global_state, load_global_state
+from rltrain.vecenv.action_log import LONGEST_REPLAY, LONGEST_REPLAY_BYTES
 from rltrain.vecenv.calls import Backlog, Call
 from rltrain.vecenv.contract import View
-from rltrain.vecenv.simulator import LONGEST_REPLAY, LONGEST_REPLAY_BYTES, Simulator
+from rltrain.vecenv.simulator import Simulator
+
+# The attributes of a `Simulator` that are saved as they are.
+SAVED = ("seed", "length", "score", "lives", "resets", "began", "called_at", "statistics_at_start")
 
 
 def snapshot(simulator: Simulator) -> State:
-    state = {name: getattr(simulator, name) for name in ("seed", "length", "lives", "resets")}
-    state |= {
-        "score": np.copy(simulator.score),
-        "began": simulator.began.copy(),
-        "view": tuple(simulator.view),
-    }
-    state |= {"called_at": list(simulator.called_at), "adapter": simulator.adapter.state_dict()}
-    state |= {
-        "statistics_at_start": simulator.statistics_at_start,
-        "statistics": simulator.normalizers.read(),
-    }
-    state["actions"] = (
-        None if simulator.actions is None else np.frombuffer(bytes(simulator.actions), np.uint8)
-    )
+    state = {name: copy.copy(getattr(simulator, name)) for name in SAVED}
+    state["view"], state["log"] = tuple(simulator.view), simulator.log.state_dict()
+    state["adapter"], state["statistics"] = simulator.adapter.state_dict(), simulator.normalizers.read()
     with simulator.surroundings:
         state["layers"] = simulator.layers.state_dict()
     torch_state = simulator.surroundings.torch_state
@@ -35,8 +30,13 @@ def snapshot(simulator: Simulator) -> State:
     return {"episode": simulator.episode, "failed": False, "state": state, "globals": own_globals}
 
 
-def restore(simulator: Simulator, saved: State, calls: Sequence[Call] = ()) -> tuple[View, str | None]:
-    """Where that fails, it begins a new episode, and gives the reason."""
+def restore(
+    simulator: Simulator, saved: State, calls: Sequence[Call] = (), steps_earlier: bool = False
+) -> tuple[View, str | None]:
+    """Where that fails, it begins a new episode, and gives the reason.
+
+    With `env.reseed=false` the earlier episodes are begun again, and with `steps_earlier` also played.
+    """
     episode, state = saved["episode"], saved["state"]
     if state and state["torch"] is not None:
         simulator.surroundings.torch_state = torch.tensor(state["torch"])
@@ -51,13 +51,25 @@ def restore(simulator: Simulator, saved: State, calls: Sequence[Call] = ()) -> t
         simulator.rewind()
         simulator.begin(episode)
     else:
-        reason = _replay(simulator, episode, state, backlog)
+        reason = _replay(simulator, episode, state, backlog, steps_earlier)
     backlog.repeat()
     if state:  # also after a replay, or before a new episode: it may hold what outlasts an episode
         _load(simulator, state)
     if saved["globals"]:
         load_global_state(saved["globals"])
-    return simulator.begin(episode + 1) if reason else simulator.view, reason
+    if reason:
+        return simulator.begin(episode + 1), reason
+    for name in SAVED:
+        setattr(simulator, name, copy.copy(state[name]))
+    simulator.log.load_state_dict(state["log"])
+    obs, *rest = state["view"]
+    simulator.view = View(obs.reshape(simulator.view.obs.shape), *rest)
+    return simulator.view, None
+
+
+def has_earlier_steps(saved: State) -> bool:
+    """Whether `steps_earlier` could lead to another result."""
+    return not saved["failed"] and len(saved["state"]["log"]["ends"]) > 0
 
 
 def take_globals(simulator: Simulator, state: State) -> None:
@@ -69,21 +81,19 @@ def _load(simulator: Simulator, state: State) -> None:
         simulator.layers.load_state_dict(state["layers"])
     simulator.adapter.load_state_dict(state["adapter"])
     simulator.normalizers.write(state["statistics"])
-    for name in ("length", "lives", "resets", "began", "called_at", "statistics_at_start"):
-        setattr(simulator, name, state[name])
-    obs, *rest = state["view"]
-    simulator.view = View(obs.reshape(simulator.view.obs.shape), *rest)
-    simulator.score = state["score"] if simulator.adapter.copies else float(state["score"])
     if state["torch"] is not None:
         simulator.surroundings.torch_state = torch.tensor(state["torch"])
 
 
-def _replay(simulator: Simulator, episode: int, state: State, backlog: Backlog) -> str | None:
+def _replay(
+    simulator: Simulator, episode: int, state: State, backlog: Backlog, steps_earlier: bool
+) -> str | None:
     """The episode's seed and actions again. Gives the reason if they do not lead to the saved point."""
     remedy = f"state_dict and load_state_dict methods on {simulator.layers.lacking} would mend this"
     if not simulator.config.replay:
         return "env.replay is off"
-    if state["actions"] is None:
+    log = state["log"]
+    if log["current"] is None:
         most = (
             f"{LONGEST_REPLAY_BYTES / 1e6:g} MB of actions"
             if simulator.adapter.copies
@@ -91,17 +101,25 @@ def _replay(simulator: Simulator, episode: int, state: State, backlog: Backlog) 
         )
         return f"it is replayed only up to {most} ({remedy})"
     simulator.rewind()
-    for earlier in range(episode + 1 - state["resets"], episode):  # with env.reseed=false
+    played = np.split(log["earlier"], log["ends"]) if steps_earlier and len(log["ends"]) else []
+    for index, earlier in enumerate(range(episode + 1 - state["resets"], episode)):
         simulator.begin(earlier)
+        if played:
+            _play(simulator, played[index], Backlog(simulator, ()))
     simulator.normalizers.write(state["statistics_at_start"])
     simulator.begin(episode)
-    spec = simulator.codec.spec()
-    for actions in state["actions"].view(spec.action_dtype).reshape(-1, simulator.rows, *spec.action_shape):
-        backlog.repeat(simulator.length)
-        simulator.step(actions)
-        if simulator.episode != episode:
-            break
-    is_there = simulator.episode == episode and np.all(simulator.score == state["score"])
+    goes_on = _play(simulator, log["current"], backlog)
+    is_there = goes_on and np.all(simulator.score == state["score"])
     if not (is_there and np.array_equal(simulator.view.obs.ravel(), state["view"][0].ravel())):
         return f"the same seed and actions led somewhere else ({remedy})"
     return None
+
+
+def _play(simulator: Simulator, logged: Array, backlog: Backlog) -> bool:
+    """Gives whether the episode goes on after them. A vector env's always does."""
+    spec = simulator.codec.spec()
+    for actions in logged.view(spec.action_dtype).reshape(-1, simulator.rows, *spec.action_shape):
+        backlog.repeat(simulator.length)
+        if simulator.step(actions).ending and not simulator.adapter.copies:
+            return False
+    return True

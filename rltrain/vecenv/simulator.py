@@ -1,7 +1,6 @@
-"""One env of any kind, with all that is the same for every kind: seeds, frame stacks, checks and totals."""
+"""Resets and steps one env of any kind: its seeds, frame stacks, checks and episode totals."""
 
 import math
-import os
 import sys
 from typing import Any
 
@@ -12,23 +11,20 @@ from rltrain.base.loading import folder_chosen_by
 from rltrain.base.spec import Array
 from rltrain.base.state import State, derive_seed, seed_globals
 from rltrain.config.env import EnvConfig
-from rltrain.vecenv.adapters.vector import VectorAdapter
+from rltrain.vecenv import action_log
 from rltrain.vecenv.codecs.agreement import difference
-from rltrain.vecenv.codecs.masks import JointMaskError
 from rltrain.vecenv.codecs.members import make_codec
 from rltrain.vecenv.codecs.observations import push_rows
 from rltrain.vecenv.codecs.spaces import first_not_finite
-from rltrain.vecenv.contract import Ending, Facts, Outcome, View
+from rltrain.vecenv.contract import Ending, Outcome, View
 from rltrain.vecenv.factory import Factory, make_adapter
+from rltrain.vecenv.facts import Facts, facts_of
 from rltrain.vecenv.surroundings import Surroundings, holds_torch
-from rltrain.vecenv.wrappers.layers import SavedLayers, all_layers, can_draw, is_known, layers_of, time_limits
+from rltrain.vecenv.wrappers.layers import SavedLayers, all_layers
 from rltrain.vecenv.wrappers.normalizers import Normalizers
 
 LARGEST = 3e38  # what float32 holds
 OVERFLOW = 1e270  # takes any larger number to infinity
-# What a resume replays at the most. Every checkpoint holds these actions.
-LONGEST_REPLAY = 100_000  # steps of one episode
-LONGEST_REPLAY_BYTES = 16e6  # of a vector env's whole run
 
 
 class ResetError(RunError):
@@ -38,7 +34,7 @@ class ResetError(RunError):
 
 
 class Simulator:
-    """Call `start`, then `configure`. One that trains has an `index`, and begins its next episode itself."""
+    """Call `start`, then `configure`. One that trains has an `index` among the run's envs."""
 
     score: Any  # of the episode so far: a float, or one for each copy of a vector env
 
@@ -57,44 +53,40 @@ class Simulator:
             self.adapter = make_adapter(config, factory, run_seed, all_copies, render_mode)
         self.normalizers, self.layers = Normalizers(self.adapter.env), SavedLayers(self.adapter.env)
         self.resets = 0  # since the env was last given a seed, that one included
-        self.actions: bytearray | None = None  # of this episode, if a resume would replay them
+        self.log, self.is_logged = action_log.ActionLog(), self.trains
 
     def start(self, episode: int = 1, statistics: State | None = None) -> Facts:
         """The first reset, after which an env's spaces and masks are known."""
-        adapter, layers = self.adapter, all_layers(self.adapter.env)
+        adapter = self.adapter
+        self.rewind()
+        self.normalizers.forget()
         self.adopt(statistics)
-        self._open_episode(episode)
-        inner_before = getattr(layers[0], "action_space", None), getattr(adapter.env, "action_space", None)
-        self._reset(self._seed_of(episode))
-        if inner_before[0] != getattr(layers[0], "action_space", None) and len(layers) > 1:
-            self._check_passed_on(inner_before[1])
-        self.spaces, self.description = adapter.spaces(), adapter.describe()
-        gives_masks, has_joint_mask = self._examine_mask()
-        self.uses_torch = self.surroundings.has_drawn or holds_torch(adapter.env)
-        limits = [layer._max_episode_steps for layer in time_limits(layers)]
-        return Facts(
-            description=self.description,
-            copies=adapter.count if isinstance(adapter, VectorAdapter) else None,
-            gives_masks=gives_masks,
-            has_joint_mask=has_joint_mask,
-            is_turn_based=self.config.team and "active" in adapter.info,
-            time_limit=min(limits, default=self.config.max_episode_steps),
-            normalizes=bool(self.normalizers.all),
-            uses_torch=self.uses_torch,
-            can_draw=can_draw(layers),
-            is_known=all(map(is_known, layers)),
-            identity=(os.getpid(), id(layers_of(adapter.env)[0])),
-        )
+        inner, *wrappers = all_layers(adapter.env)
+        before = _action_space(inner), _action_space(adapter.env)
+        self._reset(self._open_episode(episode))
+        if wrappers and _action_space(inner) != before[0] and _action_space(adapter.env) == before[1]:
+            raise ConfigError(
+                "The env replaced its action space at its first reset, and a wrapper still has the old one. "
+                "Set the space in the env's __init__."
+            )
+        self.spaces = adapter.spaces()
+        uses_torch = self.surroundings.has_drawn or holds_torch(adapter.env)
+        with self.surroundings:
+            self.facts = facts_of(adapter, self.config, bool(self.normalizers.all), uses_torch)
+        return self.facts
 
     def configure(self, config: EnvConfig) -> View:
         """With the keys resolved that depend on the env. Gives the view of the latest reset."""
-        self.config, self.codec = config, make_codec(self.description, config)
+        self.config, self.codec = config, make_codec(self.facts.description, config)
         self.adapter.use(self.codec)
-        if not (self.uses_torch if config.uses_torch is None else config.uses_torch):
+        if not (self.facts.uses_torch if config.uses_torch is None else config.uses_torch):
             self.surroundings.torch_state = None
         spec, self.depth = self.codec.spec(), config.frame_stack
         self.is_short = self.rows == 1 and spec.obs_size <= 32 and not spec.only_pixels
-        self.longest_replay = None if self.adapter.copies else LONGEST_REPLAY + 1
+        self.most_logged = action_log.LONGEST_REPLAY_BYTES
+        if not self.adapter.copies:
+            step_bytes = np.zeros((self.rows, *spec.action_shape), spec.action_dtype).nbytes
+            self.most_logged = min(self.most_logged, action_log.LONGEST_REPLAY * step_bytes)
         return self._first_view()
 
     @property
@@ -103,15 +95,16 @@ class Simulator:
 
     def begin(self, episode: int) -> View:
         """In training, each episode's seed follows from its number."""
-        self._open_episode(episode)
-        return self.reset(self._seed_of(episode))
+        return self.reset(self._open_episode(episode))
 
-    def reset(self, seed: int) -> View:
-        self._reset(seed)
+    def reset(self, seed: int, passes_seed: bool = True) -> View:
+        """Without `passes_seed`, only the global generators get it."""
+        self._reset(seed, passes_seed)
         self.check_spaces()
         return self._first_view()
 
-    def step(self, actions: Array) -> Outcome:
+    def step(self, actions: Array, goes_on: bool = False) -> Outcome:
+        """With `goes_on`, an episode's last step also begins the next episode."""
         outcome = self.adapter.step(actions) if self.is_bare else self._step_with_extras(actions)
         view, reward = outcome.view, outcome.reward
         # The quickest test for a few numbers. It may overflow, so a failure only asks for a closer look.
@@ -123,14 +116,11 @@ class Simulator:
         self.view = outcome.view
         self.score = self.score + outcome.score
         self.length += 1
-        if self.actions is not None:
-            self.actions += actions.tobytes()
-            if len(self.actions) > LONGEST_REPLAY_BYTES or self.length == self.longest_replay:
-                self.actions = None
-        return self._end(outcome, outcome.ending) if outcome.ending else outcome
-
-    def score_so_far(self) -> float:
-        return self.score
+        if (logged := self.log.current) is not None:
+            logged += actions.tobytes()
+            if len(logged) > self.most_logged:
+                self.log.current = None
+        return self._end(outcome, outcome.ending, goes_on) if outcome.ending else outcome
 
     def rewind(self) -> None:
         """Give the next reset its seed, even with `env.reseed=false`."""
@@ -175,16 +165,15 @@ class Simulator:
         except Exception as error:  # the work is done by now, and this must not hide how it ended
             print(f"The env raised {error!r} as it was closed.", file=sys.stderr)
 
-    def _seed_of(self, episode: int) -> int:
-        return derive_seed(self.run_seed, self.index, episode)
-
-    def _open_episode(self, episode: int) -> None:
+    def _open_episode(self, episode: int) -> int:
+        """Gives its seed."""
         self.episode, self.statistics_at_start = episode, self.normalizers.read()
         self.called_at: list[int] = []  # the episode's length at each of a callback's calls
-        is_replayed = self.trains and self.config.replay and not self.layers.is_complete
-        self.actions = bytearray() if is_replayed else None
+        if self.config.replay and not self.layers.is_complete and self.is_logged:
+            self.log.begin(is_seeded=self.config.reseed is not False or not self.resets)
+        return derive_seed(self.run_seed, self.index, episode)
 
-    def _reset(self, seed: int) -> None:
+    def _reset(self, seed: int, passes_seed: bool = True) -> None:
         self.seed, self.length = seed, 0
         self.score = 0.0
         self.began = np.zeros(self.adapter.copies or 1, np.int64)  # the `length` at which each episode did
@@ -197,7 +186,7 @@ class Simulator:
             self.resets = 1
         self.normalizers.hold()
         with self.surroundings:
-            self.adapter.reset(seed if self.resets == 1 else None)
+            self.adapter.reset(seed if self.resets == 1 and passes_seed else None)
         for tap in self.normalizers.taps:  # a wrapper may take steps within a reset
             tap.take()
 
@@ -256,7 +245,7 @@ class Simulator:
         view = outcome.view._replace(obs=push_rows(before.obs, outcome.view.obs, depth, fresh))
         return outcome._replace(view=view, ending=ending)
 
-    def _end(self, outcome: Outcome, ending: Ending) -> Outcome:
+    def _end(self, outcome: Outcome, ending: Ending, goes_on: bool) -> Outcome:
         if ending.final:
             self._check(ending.final)
         if ending.copies is not None:
@@ -267,7 +256,7 @@ class Simulator:
             return outcome._replace(ending=ending._replace(score=score, length=self.length - began))
         if not math.isfinite(self.score):  # a team's own reward is not among its members'
             raise RunError(f"the reward is {self.score}")
-        if not self.trains:
+        if not goes_on:
             return outcome._replace(ending=ending._replace(score=self.score, length=self.length))
         ending = Ending(ending.info, None, outcome.view, self.score, self.length)
         try:
@@ -287,28 +276,6 @@ class Simulator:
         if statistics and (names & set(statistics["names"])) - {each.name for each in self.normalizers.all}:
             self.normalizers = Normalizers(self.adapter.env, statistics)
 
-    def _examine_mask(self) -> tuple[bool, bool]:
-        """Whether the first reset gave a mask, and whether that is over the combinations of several parts."""
-        if self.config.action_mask is False and not self.description.get("by_name"):
-            return False, False
-        unmasked = self.config.model_copy(update={"action_mask": False})
-        if not make_codec(self.description, unmasked).has_choices:
-            return False, False
-        with self.surroundings:
-            if self.adapter.given_mask() is None:
-                return False, False
-            self.adapter.use(
-                make_codec(self.description, self.config.model_copy(update={"action_mask": True}))
-            )
-            try:
-                self.adapter.view()
-            except JointMaskError:
-                return True, True
-        return True, False
 
-    def _check_passed_on(self, outer_before: Any) -> None:
-        if getattr(self.adapter.env, "action_space", None) == outer_before:
-            raise ConfigError(
-                "The env replaced its action space at its first reset, and a wrapper still has the old one. "
-                "Set the space in the env's __init__."
-            )
+def _action_space(layer: Any) -> Any:
+    return getattr(layer, "action_space", None)

@@ -33,15 +33,15 @@ class Tape:
 class TapedSimulator(Simulator):
     """Keeps its current episode."""
 
-    def reset(self, seed: int) -> View:
+    def reset(self, seed: int, passes_seed: bool = True) -> View:
         if self.codec.team:
             raise ConfigError(ONE_AGENT)
         self.tape = Tape(seed)
-        self._keep(super().reset(seed))
+        self._keep(super().reset(seed, passes_seed))
         return self.view
 
-    def step(self, actions: Array) -> Outcome:
-        outcome = super().step(actions)
+    def step(self, actions: Array, goes_on: bool = False) -> Outcome:
+        outcome = super().step(actions, goes_on)
         self._keep(outcome.view)
         self.tape.actions.append(self.codec.decode(actions))
         self.tape.rewards.append(outcome.score)

@@ -2,6 +2,7 @@
 
 import random
 from contextlib import suppress
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from rltrain.base.state import (
 from rltrain.vecenv import calls, resume
 from rltrain.vecenv.contract import Outcome, View
 from rltrain.vecenv.failures import Failures
-from rltrain.vecenv.hosts import ENV_ERRORS, result_of, run_all
+from rltrain.vecenv.hosts import ENV_ERRORS, Host, result_of, run_all
 from rltrain.vecenv.opening import OpenEnvs
 from rltrain.vecenv.simulator import ResetError, Simulator
 
@@ -42,7 +43,7 @@ class VecEnv:
         self.codec, self.seed, self.failures = envs.codec, seed, failures
         self.latest_statistics = statistics  # of normalising wrappers, for an env that replaces a failed one
         self.log = calls.CallLog()
-        self.steps, self.episodes = 0, run_all(self.hosts, _episode_of)
+        self.steps, self.episodes = 0, run_all(self.hosts, attrgetter("episode"))
         self.failed: set[int] = set()  # envs whose failure stops the run
         self.streaks: dict[int, tuple[int, int]] = {}  # by env: failures in a row, and the last one's step
         self._show(run_all(self.hosts, Simulator.configure, self.config))
@@ -63,13 +64,13 @@ class VecEnv:
         """Each env's outcome. `env_steps` is the run's count, for messages."""
         pending = None
         if self.in_workers:  # they all step at the same time
-            pending = [host.submit(Simulator.step, actions[span]) for host, span in self.places]
+            pending = [host.submit(Simulator.step, actions[span], True) for host, span in self.places]
         outcomes: list[Any] = []
         views: list[Any] = []
         ended, errors = [], {}
         for host, span in self.places:
             try:
-                outcome = pending[len(outcomes)]() if pending else host.simulator.step(actions[span])
+                outcome = pending[len(outcomes)]() if pending else host.simulator.step(actions[span], True)
                 if outcome.ending:
                     ended.append(len(outcomes))
                 views.append(outcome.view)
@@ -183,14 +184,12 @@ class VecEnv:
         snapshots = []
         for index, host in enumerate(self.hosts):
             saved: State = {"state": None, "globals": None}
-            if index in self.failed and host.is_open:
-                with suppress(
-                    RunError
-                ):  # what it can still tell may outlast the episode, as a curriculum does
-                    saved = host.run(resume.snapshot)
-            elif host.is_open:
+            if host.is_open and index not in self.failed:
                 saved = host.run(resume.snapshot)
-            if index in self.failed or not host.is_open:
+            else:
+                if host.is_open:  # what it can still tell may outlast the episode, as a curriculum does
+                    with suppress(RunError):
+                        saved = host.run(resume.snapshot)
                 saved |= {"episode": self.episodes[index], "failed": True}
             snapshots.append(saved)
         state = {"snapshots": snapshots, "calls": list(self.log.entries), "errors": self.failures.count}
@@ -210,6 +209,8 @@ class VecEnv:
             self.episodes[index] = snapshots[index]["episode"]
             try:
                 view, reason = result()
+                if reason and self.config.replay and resume.has_earlier_steps(snapshots[index]):
+                    view, reason = self._replay_all(self.hosts[index], snapshots[index], earlier)
                 self.episodes[index] += reason is not None
             except ENV_ERRORS as error:
                 view = self._replace(index, error, "while it was being restored")
@@ -219,6 +220,15 @@ class VecEnv:
                 reasons[index] = reason
         self._show(views)
         return reasons
+
+    def _replay_all(self, host: Host, saved: State, earlier: list[calls.Call]) -> tuple[View, str | None]:
+        """For an env whose place in its data moves as it steps. It may take long, so it is the second try."""
+        result_of(host.open())
+        host.run(Simulator.start, 1, self.latest_statistics)
+        host.run(Simulator.configure, self.config)
+        state = saved["state"]
+        count = len(state["log"]["earlier"]) + state["length"] + state["resets"] + len(earlier) + 1
+        return host.run(resume.restore, saved, earlier, True, calls=count)
 
     def hand_over_globals(self, state: State) -> None:
         """After the trainer's global generators are restored, in case the envs have changed process since."""
@@ -240,10 +250,6 @@ class VecEnv:
     def close(self) -> None:
         for host in self.hosts:
             host.close()
-
-
-def _episode_of(simulator: Simulator) -> int:
-    return simulator.episode
 
 
 def _is_unused(state: State, seeds: list[int]) -> bool:

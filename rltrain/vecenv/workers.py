@@ -43,6 +43,7 @@ class WorkerHost(Host):
         return self.process is not None
 
     def open(self) -> Pending[None]:
+        self.close()
         # A process that is forked once CUDA has started cannot use it.
         context: Any = multiprocessing.get_context("spawn" if torch.cuda.is_initialized() else None)
         self.pipe, theirs = context.Pipe()

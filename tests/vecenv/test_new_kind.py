@@ -7,14 +7,12 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 import rltrain
-from rltrain.vecenv.adapters.base import Adapter
-from rltrain.vecenv.contract import Ending, Outcome
 from tests.runs.test_exact_resume import check_exact
 from tests.support import rows_of, train
 
 PAGE = (Path(rltrain.__file__).parents[1] / "docs/architecture.md").read_text()
-NAMES = {"Adapter": Adapter, "Ending": Ending, "Outcome": Outcome}
-exec(re.search(r"```python\n(class TickerAdapter.*?)```", PAGE, re.DOTALL)[1], NAMES)
+NAMES = {}
+exec(re.search(r"```python\n(from rltrain.vecenv.*?)```", PAGE, re.DOTALL)[1], NAMES)
 
 
 class Ticker:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import dataclass
 
 import gymnasium as gym
 import numpy as np
@@ -74,8 +75,60 @@ def test_a_place_in_the_data_that_moves_with_each_step():
     assert parts.collector.collect(parts.policy, Progress()).next_obs[-1, 0] == 17
 
 
-def test_a_run_that_seeds_only_its_first_reset_resumes_exactly():
-    assert differences(train(env=Days), rltrain.resume(interrupted(32, env=Days), env=Days)) == []
+@pytest.mark.parametrize(("env", "settings"), [(Days, ""), (AtTheEnd, ""), (Series, "env.num_envs=2")])
+def test_a_run_that_seeds_only_its_first_reset_resumes_exactly(env, settings):
+    run = rltrain.resume(interrupted(48, settings, env=env), env=env)
+    assert "new episode" not in (run / "train.log").read_text()
+    assert differences(train(settings, env=env), run) == []
+
+
+class Hidden(Counter):
+    """Its days come from an iterator, and only the reward shows them."""
+
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            self.days = iter(range(10**4))
+        self.today = [next(self.days)]
+        return super().reset(seed=seed)
+
+    def reward(self):
+        return float(self.today[0])
+
+
+class Flaky(AtTheEnd):
+    """Each copy fails at its step 45."""
+
+    observation_space = Box(0, np.inf, (1,), np.float64)
+
+    def observe(self):
+        assert self.total != 45
+        return np.array([1.7e9 + self.t])
+
+
+class Board(Days):
+    def __init__(self):
+        super().__init__()
+        self.bits = 1 << 2000
+
+
+@pytest.mark.parametrize("env", [Hidden, Flaky, Board])
+def test_neither_a_failure_nor_an_odd_attribute_hides_a_finding(env):
+    config = parts_of(TINY, env=env).config.env
+    assert config.reseed is False
+    assert [list(pair) for pair in config.obs_offsets] == ([[0, 1.7e9]] if env is Flaky else [])
+
+
+def test_the_only_env_resumes_exactly_after_its_probe():
+    class Careless(Counter):
+        def reset(self, *, seed=None, options=None):
+            self.t = 0
+            return self.observe(), {}
+
+        def reward(self):
+            return self.np_random.random()
+
+    run = rltrain.resume(interrupted(32, "eval.episodes=0", env=Careless), env=Careless)
+    assert differences(train("eval.episodes=0", env=Careless), run) == []
 
 
 def test_an_evaluation_env_of_its_own_is_probed_too(command):
@@ -126,6 +179,24 @@ def test_a_reading_keeps_the_changes_that_float32_would_lose(start, change, offs
     parts = parts_of(TINY, env=(lambda: gym.vector.SyncVectorEnv([env] * 2)) if copies else env)
     obs = parts.collector.collect(parts.policy, Progress()).obs
     np.testing.assert_allclose(obs[:, 3], start + change * obs[:, 2].astype(float) - offset, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("reading", "offset"),
+    [
+        (lambda t: 1.7e9 + 60 * t + 60_000 * (t > 5), 1.7e9),  # a market closes overnight
+        (lambda t: 1.7e9 + t if t else 0, 1.7e9 + 1),
+        (lambda t: 1.7e9 + 1e-5 * t, 1.7e9),
+    ],
+)
+def test_a_clock_that_jumps_or_ticks_finely(reading, offset):
+    class Ticks(Counter):
+        observation_space = Box(0, np.inf, (1,), np.float64)
+
+        def observe(self):
+            return np.array([reading(self.t)], float)
+
+    assert [list(pair) for pair in parts_of(TINY, env=Ticks).config.env.obs_offsets] == [[0, offset]]
 
 
 def test_a_large_reading_gets_its_offset_where_the_probe_may_take_no_step():
@@ -201,6 +272,22 @@ def test_a_wrapper_that_learns_from_earlier_episodes_must_say_what_it_is(wrapper
         train(env=lambda: wrapper(Drift()))
     task = type("Task", (wrapper,), {"running_statistics": ()})
     assert summary_of(train(env=lambda: task(Drift())))["status"] == "finished"
+
+
+@dataclass(frozen=True)
+class Settings:
+    clip: float = 10.0
+
+
+@pytest.mark.parametrize("settings", ["", "eval.episodes=0"])
+def test_so_must_one_with_frozen_settings_or_around_the_only_env(settings):
+    def env():
+        wrapper = Undeclared(Drift())
+        wrapper.settings = Settings()
+        return wrapper
+
+    with pytest.raises(ConfigError, match="Undeclared puts out depends on"):
+        parts_of(TINY, settings, env=env)
 
 
 def test_draws_from_torch_that_only_a_step_makes(workdir):

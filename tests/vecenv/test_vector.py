@@ -9,7 +9,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 import rltrain
@@ -17,7 +17,7 @@ from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.spec import Progress
 from rltrain.training import registry
 from rltrain.training.loop import Loop
-from rltrain.vecenv import simulator
+from rltrain.vecenv import action_log
 from rltrain.vecenv.codecs.actions import action_codec
 from rltrain.vecenv.codecs.masks import MaskCodec
 from tests.runs.test_exact_resume import check_exact
@@ -123,6 +123,21 @@ def test_evaluation_gives_the_copies_that_it_does_not_watch_allowed_actions(mode
     assert [episode.length for episode in parts.evaluator.arena.play(parts.policy, range(2))] == [3, 3]
 
 
+@each_mode
+def test_a_mask_in_the_last_observation_limits_the_bootstrap(mode):
+    class Slots(Counter):
+        observation_space, action_space = Dict(action_mask=MultiBinary(4)), Discrete(4)
+
+        def observe(self):
+            return {"action_mask": np.int8(np.arange(4) == self.t)}
+
+    parts = parts_of(
+        TINY, "agent=dqn", env=lambda: SyncVectorEnv([partial(Slots, 2)] * 2, autoreset_mode=mode)
+    )
+    step = parts.collector.collect(parts.policy, Progress())
+    assert step.truncated.any() and (step.extras["next_mask"] == step.next_obs).all()
+
+
 def test_one_vector_env_cannot_serve_training_and_evaluation():
     with pytest.raises(ConfigError, match="gave the same env twice"):
         parts_of(TINY, "agent=ppo", env=partial(lambda env: env, Clocks()))
@@ -156,12 +171,12 @@ class Saving(Clocks):
 def test_exact_resume(env, mode, monkeypatch):
     monkeypatch.setattr("tests.runs.test_exact_resume.SHORT", "train.epochs=3")
     if env is Saving:
-        monkeypatch.setattr(simulator, "LONGEST_REPLAY_BYTES", 0)
+        monkeypatch.setattr(action_log, "LONGEST_REPLAY_BYTES", 0)
     check_exact(f"agent=dqn +env.kwargs.mode={mode}", env=env)
 
 
 def test_a_resume_that_cannot_be_exact_says_so(monkeypatch):
-    monkeypatch.setattr(simulator, "LONGEST_REPLAY_BYTES", 100)
+    monkeypatch.setattr(action_log, "LONGEST_REPLAY_BYTES", 100)
     run = rltrain.resume(interrupted(32, "agent=dqn", env=Clocks))
     assert "Each copy of the vector env starts a new episode" in (run / "train.log").read_text()
     assert summary_of(run)["status"] == "finished"

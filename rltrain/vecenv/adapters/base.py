@@ -26,7 +26,7 @@ LATE_MASK = (
     "set env.action_mask=true. Or ignore them with env.action_mask=false."
 )
 # Keys that only some adapters serve, and the value at which each does nothing.
-OPTIONAL_KEYS = {
+OPTIONAL_KEYS: dict[str, Any] = {
     "wrappers": [],
     "max_episode_steps": None,
     "action_repeat": 1,

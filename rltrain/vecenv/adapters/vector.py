@@ -14,6 +14,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.spec import Array
 from rltrain.config.env import EnvConfig
+from rltrain.networks.policy import random_actions
 from rltrain.vecenv.adapters.base import Adapter, wrapped
 from rltrain.vecenv.codecs.masks import MASK
 from rltrain.vecenv.codecs.spaces import assemble, leaves, pick
@@ -213,12 +214,13 @@ class VectorAdapter(Adapter):
         obs[ended] = self.frames(self.last_obs, int(ended.sum()))
         if view.mask is None:
             return View(obs)
-        given = None if self.last_info is self.info else self.last_info.get(MASK)
-        allowed: Any = True
-        if given is not None:
-            allowed = self.codec.masks.read_batch(given, self.count)
-            allowed |= ~self.last_info.get(f"_{MASK}", self.everyone)[:, None]
-        return View(obs, np.where(ended[:, None], allowed, view.mask))
+        mask = view.mask | ended[:, None]
+        if self.last_info is not self.info and (given := self.last_info.get(MASK)) is not None:
+            has_one = ended & self.last_info.get(f"_{MASK}", True)
+            mask[has_one] = self.codec.masks.read_batch(given, self.count)[has_one]
+        elif final is not None and isinstance(self.last_obs, dict) and MASK in self.last_obs:
+            mask[ended] = self.codec.masks.read_batch(self.last_obs[MASK], int(ended.sum()))
+        return View(obs, mask)
 
 
 class FirstCopyAdapter(VectorAdapter):
@@ -242,7 +244,7 @@ class FirstCopyAdapter(VectorAdapter):
 
     def reset(self, seed: int | None) -> None:
         super().reset(seed)
-        self.has_ended = False
+        self.has_ended, self.rng = False, np.random.default_rng(0)
 
     def view(self, is_last: bool = False) -> View:
         return self._first_row(super().view(is_last))
@@ -250,7 +252,7 @@ class FirstCopyAdapter(VectorAdapter):
     def step(self, actions: Array) -> Outcome:
         rows = actions.repeat(self.count, axis=0)
         if self.masks is not None and self.count > 1:
-            rows[1:] = self.codec.first_allowed(self.masks[1:])
+            rows[1:] = random_actions(self.codec.spec(), self.count - 1, self.masks[1:], self.rng)
         view, rewards, terminated, truncated, _, _, ending = super().step(rows)
         reward, flags = float(rewards[0]), (bool(terminated[0]), bool(truncated[0]))
         self.has_ended = any(flags)

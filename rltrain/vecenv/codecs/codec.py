@@ -108,14 +108,6 @@ class Codec:
             mask = obs.get(MASK)
         return None if mask is None else self.masks.read(mask)
 
-    def first_allowed(self, masks: Array) -> Array:
-        """An action for each row of flags."""
-        spec = self.spec()
-        if not spec.parts:
-            return masks.argmax(axis=1)
-        indices = [part.argmax(axis=1) for part in np.split(masks, self.masks.starts[1:], axis=1)]
-        return np.column_stack([np.zeros((len(masks), spec.continuous_size), int), *indices])
-
     def frames(self, obs: Any, copies: int | None = None) -> Array:
         """A row for each member, or for each of the `copies` in a vector env's batch."""
         if self.scaling:

@@ -91,6 +91,9 @@ class Normalizers:
         """Since the last call, as they entered the first wrapper that scales them: one for each copy."""
         return np.concatenate([np.ravel(tap.take()) for tap in self.taps], dtype=float)
 
+    def forget(self) -> None:
+        self.write([each.initial for each in self.all + self.of_other_copies])
+
     def read(self) -> list[State]:
         return [each.read() for each in self.all + self.of_other_copies]
 

@@ -14,7 +14,7 @@ from rltrain.vecenv.codecs.agreement import difference
 from rltrain.vecenv.codecs.members import make_codec
 from rltrain.vecenv.factory import Factory, resolve_paths
 from rltrain.vecenv.failures import Failures
-from rltrain.vecenv.opening import OpenEnvs, open_evaluation, open_training
+from rltrain.vecenv.opening import OpenEnvs, check_agreement, open_evaluation, open_training
 from rltrain.vecenv.training import VecEnv
 
 
@@ -73,15 +73,10 @@ def evaluation_arena(config: Config, factory: Factory | None, trained: VecEnv) -
         raise
     with ExitStack() as on_failure:
         arena = on_failure.enter_context(closing(Arena(envs, config.eval, trained.failures)))
-        if found := difference(trained.codec, envs.codec):
-            if own.differs:
-                raise ConfigError(f"eval.env must have the spaces of training's env, but {found}.")
-            raise ConfigError(f"Each copy of {env.id} must have the same spaces, but in one {found}.")
-        if envs.facts.identity == trained.facts.identity:
-            raise ConfigError(f"{env.id} gave the same env twice. It must make a new one at each call.")
-        if own.differs and envs.facts.normalizes:
-            arena.prepare(
-                trained.statistics()
-            )  # refuses wrappers that are not training's, before any training
+        if own.differs and (found := difference(trained.codec, envs.codec)):
+            raise ConfigError(f"eval.env must have the spaces of training's env, but {found}.")
+        check_agreement([trained.facts, envs.facts], trained.codec)
+        if own.differs and envs.facts.normalizes:  # refuses wrappers that are not training's, before training
+            arena.prepare(trained.statistics())
         on_failure.pop_all()
     return arena

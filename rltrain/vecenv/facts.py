@@ -1,0 +1,80 @@
+"""What an env shows of itself at its first reset, and the keys that follow from that."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from rltrain.config.env import EnvConfig
+from rltrain.vecenv.adapters import Adapter
+from rltrain.vecenv.adapters.vector import VectorAdapter
+from rltrain.vecenv.codecs.masks import JointMaskError
+from rltrain.vecenv.codecs.members import make_codec
+from rltrain.vecenv.codecs.spaces import Description
+from rltrain.vecenv.wrappers.layers import all_layers, can_draw, is_known, layers_of, time_limits
+
+
+@dataclass(frozen=True)
+class Facts:
+    description: Description  # of its spaces
+    copies: int | None  # of a vector env
+    gives_masks: bool
+    has_joint_mask: bool  # with an entry for each combination of the action's parts
+    is_turn_based: bool
+    time_limit: int | None
+    normalizes: bool  # it has wrappers with running statistics
+    uses_torch: bool
+    can_draw: bool
+    is_known: bool  # all of it is Gymnasium's, ALE's or rltrain's, so it needs no probe
+    identity: tuple[int, int]  # its process and its object
+    # Only the probe finds these.
+    rewinds: bool = False
+    offsets: tuple[tuple[int, float], ...] = ()
+
+
+def facts_of(adapter: Adapter, config: EnvConfig, normalizes: bool, uses_torch: bool) -> Facts:
+    layers, description = all_layers(adapter.env), adapter.describe()
+    gives_masks, has_joint_mask = _examine_mask(adapter, description, config)
+    limits = [layer._max_episode_steps for layer in time_limits(layers)]
+    return Facts(
+        description=description,
+        copies=adapter.count if isinstance(adapter, VectorAdapter) else None,
+        gives_masks=gives_masks,
+        has_joint_mask=has_joint_mask,
+        is_turn_based=config.team and "active" in adapter.info,
+        time_limit=min(limits, default=config.max_episode_steps),
+        normalizes=normalizes,
+        uses_torch=uses_torch,
+        can_draw=can_draw(layers),
+        is_known=all(map(is_known, layers)),
+        identity=(os.getpid(), id(layers_of(adapter.env)[0])),
+    )
+
+
+def resolve_env(config: EnvConfig, facts: Facts) -> EnvConfig:
+    """A key that has a value keeps it. `action_mask` stays null for an env that has shown no mask."""
+    found: dict[str, Any] = {
+        "action_mask": facts.gives_masks or None,
+        "reseed": not facts.rewinds,
+        "obs_offsets": list(facts.offsets),
+    }
+    if config.reseed is None or config.obs_offsets is None:  # a run that has been probed goes on as it began
+        found["uses_torch"] = facts.uses_torch
+    update = {key: value for key, value in found.items() if getattr(config, key) is None}
+    update["vector"] = facts.copies is not None
+    update["joint_actions"] = config.joint_actions or facts.has_joint_mask
+    return config.model_copy(update=update)
+
+
+def _examine_mask(adapter: Adapter, description: Description, config: EnvConfig) -> tuple[bool, bool]:
+    """Whether the reset gave a mask, and whether that is over the combinations of several parts."""
+    if config.action_mask is False and not description.get("by_name"):
+        return False, False
+    unmasked = make_codec(description, config.model_copy(update={"action_mask": False}))
+    if not unmasked.has_choices or adapter.given_mask() is None:
+        return False, False
+    adapter.use(make_codec(description, config.model_copy(update={"action_mask": True})))
+    try:
+        adapter.view()
+    except JointMaskError:
+        return True, True
+    return True, False
