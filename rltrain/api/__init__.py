@@ -11,6 +11,7 @@ from rltrain.base import secrets
 from rltrain.base.errors import ConfigError
 from rltrain.config import compose
 from rltrain.config.arguments import Arguments
+from rltrain.config.folder_names import folder_name
 from rltrain.runs.admission import admit_config, admit_demos
 
 # Torch is imported late, so that a mistake in the command is reported at once.
@@ -31,6 +32,8 @@ def train_once(
         raise ConfigError("A single run supports neither hydra.job.chdir nor hydra.callbacks.")
     with env_override(secrets.resolved(compose.environment(composed), "hydra.job.env_set")):
         config, path = compose.to_config(composed, arguments), compose.run_dir(composed, arguments)
+        if path:
+            path = Path(folder_name(composed, "run.dir", config.plain()))
         from rltrain.runs import launch
 
         admit_demos(config, arguments.flags.trust)

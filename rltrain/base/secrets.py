@@ -63,11 +63,13 @@ def blanked(value: Any) -> Any:
     return map_texts(lambda text: REFERENCE.sub("***", text), value)
 
 
-def variable_marks(value: Any) -> dict[str, str]:
-    """For each variable that is not named like a secret, a mark that changes with its value.
+def mark(value: str | None) -> str:
+    """Equal for equal values. It is keyed, so that no guess at a secret can be checked against it."""
+    return hmac.digest(_marking_key(), ascii(value).encode(), "sha256").hex()[:8]
 
-    It may be a secret all the same, so the mark is keyed, and no guess can be checked against it.
-    """
+
+def variable_marks(value: Any) -> dict[str, str]:
+    """For each variable that is not named like a secret, the mark of its value."""
     marks: dict[str, str] = {}
     if isinstance(value, dict):
         value = [item for key, item in value.items() if not is_secret_name(str(key))]
@@ -77,7 +79,7 @@ def variable_marks(value: Any) -> dict[str, str]:
     elif isinstance(value, str):
         for name in (match["name"] for match in VARIABLE.finditer(value)):
             if not is_secret_name(name):
-                marks[name] = hmac.digest(_marking_key(), ascii(os.getenv(name)).encode(), "sha256").hex()[:8]
+                marks[name] = mark(os.getenv(name))
     return marks
 
 

@@ -16,6 +16,7 @@ from rltrain.base.redaction import redacted
 from rltrain.config import compose
 from rltrain.config.arguments import Arguments
 from rltrain.config.checks import validate
+from rltrain.config.folder_names import folder_name
 from rltrain.sweeps import launchers
 from rltrain.sweeps.folder import Job, Plan
 from rltrain.sweeps.overrides import key_of
@@ -31,9 +32,10 @@ def make_job(number: int, name: str, overrides: list[str], arguments: Arguments)
     composed.hydra.job.num, composed.hydra.job.id = number, str(number)
     config = compose.to_config(composed, own)
     with compose.resolving(composed, own):
-        name = composed.hydra.sweep.subdir if is_set(composed, "subdir") else name
+        if is_set(composed, "subdir"):
+            name = folder_name(composed, "sweep.subdir", config.plain())
         environ = compose.environment(composed)
-    return Job(number, redacted(str(name)), overrides, config.plain(), environ)
+    return Job(number, redacted(name), overrides, config.plain(), environ)
 
 
 def is_set(composed: DictConfig, key: str) -> bool:

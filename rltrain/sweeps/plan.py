@@ -10,6 +10,7 @@ from rltrain.base.errors import ConfigError, require
 from rltrain.config import compose
 from rltrain.config.arguments import Arguments
 from rltrain.config.checks import validate
+from rltrain.config.folder_names import folder_name
 from rltrain.config.keys import as_typed
 from rltrain.runs.admission import admit_demos
 from rltrain.sweeps import launchers
@@ -28,14 +29,16 @@ def create(arguments: Arguments) -> Sweep:
     if "hydra.run.dir" in map(key_of, arguments.overrides) and not is_set(composed, "dir"):
         raise ConfigError("A sweep's folder is hydra.sweep.dir, not hydra.run.dir.")
     with compose.resolving(composed, arguments):
-        path = Path(composed.hydra.sweep.dir) if is_set(composed, "dir") else None
         overrides = _overrides(composed, arguments)
         plan = Plan(overrides, arguments.config_flags(), str(Path.cwd()), launchers.settings(composed))
         launchers.check(plan.launcher)
         plan.search = _search(composed, plan)
-    if path:
-        Sweep(path).check_unused()
     jobs = _extremes(plan, arguments) if plan.search else _grid(plan, arguments)
+    path = None
+    if is_set(composed, "dir"):
+        with compose.resolving(composed, arguments):
+            path = Path(folder_name(composed, "sweep.dir", [job.config for job in jobs]))
+        Sweep(path).check_unused()
     for job in jobs:
         admit_demos(validate(job.config, load_parts=False), arguments.flags.trust)
     check_all(jobs, plan)

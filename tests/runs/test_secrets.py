@@ -174,6 +174,20 @@ def test_a_search_leaks_nothing(project, cleanly):
     assert Path("out/study.db").exists() and leaks("out") == []
 
 
+def test_a_folder_that_is_named_after_the_command_holds_no_secret(workdir, monkeypatch, cleanly):
+    Path("own.py").write_text("import gymnasium as gym\ndef make(**_): return gym.make('CartPole-v1')")
+    monkeypatch.setenv("SITE", "HUSH-north")
+    monkeypatch.setenv("OUT", "out-2024")
+    given = words(TINY, "agent=random env=./own.py:make train.epochs=1 env.kwargs.site=${oc.env:SITE}")
+    name = "${oc.env:OUT}/${env.kwargs.site}-${env.kwargs.token}-${seed}"
+    for token in ("HUSH-1", "HUSH-2"):
+        cleanly(*given, f"env.kwargs.token={token}", f"hydra.run.dir={name}")
+    names = [f"hydra.sweep.dir={name}", "hydra.sweep.subdir=${env.kwargs.token}"]
+    with patch("rltrain.cli.sweep.run", return_value=0):
+        cleanly(*given, "-m", "env.kwargs.token=HUSH-3,HUSH-4", *names)
+    assert len(list(Path("out-2024").glob("*-0"))) == 3 and leaks("out-2024") == []
+
+
 def test_a_sweep_that_fails_leaks_nothing(project, cleanly):
     sweep = "-m env.kwargs.api_key=HUSH-one,HUSH-two env.kwargs.fail=true hydra.sweep.dir=out"
     assert "were refused" in cleanly(*words(TINY), *PLANTED, *words(sweep), code=1)

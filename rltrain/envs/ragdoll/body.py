@@ -13,7 +13,7 @@ LEAST_INERTIA = 0.1  # kg m²; the solver lets lighter parts swing far past thei
 OWN_PARTS = -1  # a Box2D group whose members pass through each other
 
 
-class Part(NamedTuple):
+class BodyPart(NamedTuple):
     """Places are those of the upright body with straight limbs, in metres."""
 
     name: str
@@ -26,18 +26,18 @@ class Part(NamedTuple):
 
 
 TRUNK = [
-    Part("chest", (0.25, 0.45), (0, 1.335)),
-    Part("pelvis", (0.25, 0.20), (0, 1.01), "chest", 1.11, (-5, 15), 22),
-    Part("neck", (0.10, 0.08), (0, 1.60), "chest", 1.56, (-3, 6), 4.4),
-    Part("head", (0.22, 0.22), (0, 1.75), "neck", 1.64),
+    BodyPart("chest", (0.25, 0.45), (0, 1.335)),
+    BodyPart("pelvis", (0.25, 0.20), (0, 1.01), "chest", 1.11, (-5, 15), 22),
+    BodyPart("neck", (0.10, 0.08), (0, 1.60), "chest", 1.56, (-3, 6), 4.4),
+    BodyPart("head", (0.22, 0.22), (0, 1.75), "neck", 1.64),
 ]
 LIMBS = [
-    Part("{} thigh", (0.18, 0.45), (0, 0.685), "pelvis", 0.91, (-10, 80), 880),
-    Part("{} shin", (0.13, 0.38), (0, 0.27), "{} thigh", 0.46, (-100, -2), 572),
-    Part("{} foot", (0.28, 0.08), (0.05, 0.04), "{} shin", 0.08, (-36, 30), 198),
-    Part("{} upper arm", (0.12, 0.34), (0, 1.33), "chest", 1.50, (-60, 125), 550),
-    Part("{} forearm", (0.10, 0.30), (0, 1.01), "{} upper arm", 1.16, (0, 85), 330),
-    Part("{} hand", (0.08, 0.18), (0, 0.77), "{} forearm", 0.86, (-35, 35), 198),
+    BodyPart("{} thigh", (0.18, 0.45), (0, 0.685), "pelvis", 0.91, (-10, 80), 880),
+    BodyPart("{} shin", (0.13, 0.38), (0, 0.27), "{} thigh", 0.46, (-100, -2), 572),
+    BodyPart("{} foot", (0.28, 0.08), (0.05, 0.04), "{} shin", 0.08, (-36, 30), 198),
+    BodyPart("{} upper arm", (0.12, 0.34), (0, 1.33), "chest", 1.50, (-60, 125), 550),
+    BodyPart("{} forearm", (0.10, 0.30), (0, 1.01), "{} upper arm", 1.16, (0, 85), 330),
+    BodyPart("{} hand", (0.08, 0.18), (0, 0.77), "{} forearm", 0.86, (-35, 35), 198),
 ]
 PARTS = TRUNK + [
     part._replace(name=part.name.format(side), parent=part.parent.format(side))
@@ -72,7 +72,7 @@ class Humanoid:
         """Each motor's angle, from -1 at its lower limit to 1 at its upper."""
         return (2 * np.array([motor.angle for motor in self.motors]) - LOW - HIGH) / (HIGH - LOW)
 
-    def _attach(self, world: b2World, body: b2Body, part: Part, bend: float) -> None:
+    def _attach(self, world: b2World, body: b2Body, part: BodyPart, bend: float) -> None:
         parent, anchor = self.bodies[part.parent], b2Vec2(0, part.joint_height)
         on_parent = anchor - next(each.centre for each in PARTS if each.name == part.parent)
         on_child = anchor - part.centre
@@ -92,7 +92,7 @@ def corners(body: b2Body) -> list[tuple[float, float]]:
     return [tuple(body.GetWorldPoint(vertex)) for vertex in body.fixtures[0].shape.vertices]
 
 
-def _box(world: b2World, part: Part) -> b2Body:
+def _box(world: b2World, part: BodyPart) -> b2Body:
     body = world.CreateDynamicBody(position=part.centre, angularDamping=ANGULAR_DAMPING, allowSleep=False)
     half = (part.size[0] / 2, part.size[1] / 2)
     body.CreatePolygonFixture(box=half, density=DENSITY, friction=FRICTION, groupIndex=OWN_PARTS)
