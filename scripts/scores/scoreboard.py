@@ -34,7 +34,8 @@ def trained(arguments: list[str], folder: Path) -> None:
     wanted, stored = compose.to_config(compose.compose(parsed), parsed).plain(), run.read_config()
     for group in ("agent", "env", "buffer", "noise", "train", "eval"):
         for key, value in stored[group].items():
-            if key != "folder" and wanted[group].get(key) != value:
+            # What is null was left for the env to tell.
+            if key != "folder" and wanted[group].get(key) not in (value, None):
                 sys.exit(f"{folder} was trained with another {group}.{key}. Remove it to train anew.")
     if run.read_summary()["status"] != "finished":
         rltrain.resume(folder)
