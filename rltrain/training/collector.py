@@ -16,6 +16,7 @@ from rltrain.networks.policy import MemoryState, Policy, random_actions
 from rltrain.noise import Noise
 from rltrain.noise.base import Extras
 from rltrain.training.stats import Means
+from rltrain.vecenv.codecs.masks import forbidden_rows
 from rltrain.vecenv.contract import Outcome, View
 from rltrain.vecenv.failures import EnvFailure
 from rltrain.vecenv.training import VecEnv
@@ -124,13 +125,8 @@ class Collector(Stateful):
 
     def _check_allowed(self, step: Step) -> None:
         """A user's own agent or noise may never look at the mask."""
-        spec, mask = self.spec, step.extras["mask"]
-        indices = step.action.reshape(len(mask), -1)[:, spec.continuous_size :].astype(int)
-        is_allowed = np.take_along_axis(mask, indices + np.cumsum([0, *spec.choices[:-1]]), axis=1).all(
-            axis=1
-        )
-        decides = step.extras.get("active", True) & step.extras.get("present", True) & mask.any(axis=1)
-        if (decides & ~is_allowed).any():
+        decides = step.extras.get("active", True) & step.extras.get("present", True)
+        if (decides & forbidden_rows(self.spec, step.action, step.extras["mask"])).any():
             raise ConfigError(
                 f"agent={self.config.agent.name} with noise={self.config.noise.name} chose an action that "
                 "the env's mask forbids. Make their `act` obey its `mask`, or set env.action_mask=false."

@@ -4,10 +4,13 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
+from gymnasium.spaces import Dict
+
+from rltrain.base.errors import ConfigError
 from rltrain.config.env import EnvConfig
 from rltrain.vecenv.adapters import Adapter
 from rltrain.vecenv.adapters.vector import VectorAdapter
-from rltrain.vecenv.codecs.masks import JointMaskError
+from rltrain.vecenv.codecs.masks import MASK, JointMaskError
 from rltrain.vecenv.codecs.members import make_codec
 from rltrain.vecenv.codecs.spaces import Description
 from rltrain.vecenv.wrappers.layers import all_layers, can_draw, is_known, layers_of, time_limits
@@ -70,7 +73,15 @@ def _examine_mask(adapter: Adapter, description: Description, config: EnvConfig)
     if config.action_mask is False and not description.get("by_name"):
         return False, False
     unmasked = make_codec(description, config.model_copy(update={"action_mask": False}))
-    if not unmasked.has_choices or adapter.given_mask() is None:
+    if not unmasked.has_choices:
+        return False, False
+    if adapter.given_mask() is None:
+        inner = getattr(all_layers(adapter.env)[0], "observation_space", None)
+        if isinstance(inner, Dict) and MASK in inner.spaces:
+            raise ConfigError(
+                f'The env\'s observation holds an action mask, and a wrapper removes it. Keep obs["{MASK}"], '
+                f'or move it to info["{MASK}"]. Or set env.action_mask=false.'
+            )
         return False, False
     adapter.use(make_codec(description, config.model_copy(update={"action_mask": True})))
     try:

@@ -25,6 +25,7 @@ from rltrain.vecenv.wrappers.normalizers import write_attributes
 
 STEPS = (100, 100, 1, 0)  # of one episode at the most: at first, and after each failure of the env
 ROUNDS = 8  # seeds in which a reading must behave as if the env rewound
+MOST_KEYS = 100  # of a dict that is looked into; a larger one holds data, not state
 # A reading's changes as a share of its size: float32 loses those between, and smaller ones are rounding.
 ROUNDING, RESOLVED = 1e-13, 1e-5
 LARGE = 1e5  # a reading of this size gets an offset even if it was not seen to change
@@ -155,9 +156,12 @@ def _sample(simulator: Simulator, has_ended: bool = False) -> Sample:
 
 
 def _attributes(owner: Any, depth: int = 2) -> State:
-    """Its numbers and arrays, and those of the objects that it holds, by dotted name."""
+    """Its numbers and arrays, and those of the objects and small dicts that it holds, by dotted name."""
     found: State = {}
-    for name, value in getattr(owner, "__dict__", {}).items():
+    named = getattr(owner, "__dict__", {})
+    if isinstance(owner, dict) and len(owner) <= MOST_KEYS:
+        named = {key: value for key, value in owner.items() if isinstance(key, str) and key.isidentifier()}
+    for name, value in named.items():
         if isinstance(value, bool | np.bool_ | gym.Env | gym.Space | type) or callable(value):
             continue
         if isinstance(value, NUMBERS) or (isinstance(value, np.ndarray) and value.dtype.kind in "iuf"):

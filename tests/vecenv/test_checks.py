@@ -245,6 +245,36 @@ def test_masks_are_obeyed_with_no_key_unless_it_is_false(agent, env):
         assert (parts.collector.take_metrics()["info/illegal"] == 0) == is_obeyed
 
 
+def test_a_repeat_ends_where_the_mask_forbids_its_action():
+    class Stock(Counter):
+        action_space = Discrete(2)
+
+        def action_masks(self):
+            return [self.t % 5 < 3, self.t % 5 >= 3]
+
+        def step(self, action):
+            assert self.action_masks()[action]
+            return super().step(action)
+
+    parts = parts_of(TINY, "agent=dqn env.action_repeat=2", env=Stock)
+    assert parts.collector.collect(parts.policy, Progress()).next_obs[:6, 0].tolist() == [2, 3, 5, 7, 8, 10]
+
+
+def test_a_mask_that_a_wrapper_removes_is_not_ignored_in_silence():
+    flat = "agent=dqn env.wrappers=[gymnasium.wrappers.FlattenObservation]"
+    with pytest.raises(ConfigError, match="a wrapper removes it"):
+        parts_of(TINY, flat, env=Slots)
+    assert not parts_of(TINY, flat, "env.action_mask=false", env=Slots).spec.masked
+
+
+def test_whole_numbers_to_add_to_logits_are_no_mask():
+    class Additive(Counter):
+        action_space, action_masks = Discrete(3), np.array([0, 0, -(10**9)])
+
+    with pytest.raises(RunError, match="true or 1 for an allowed action"):
+        parts_of(TINY, "agent=dqn", env=Additive)
+
+
 def test_a_loaded_policy_finds_its_mask_in_the_observation():
     policy = rltrain.load_policy(train("agent=dqn", env=Slots))
     assert [policy({"t": [0], "action_mask": mask}) for mask in np.eye(3, dtype=np.int8)] == [0, 1, 2]

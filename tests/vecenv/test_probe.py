@@ -264,12 +264,28 @@ class ScaledReward(gym.RewardWrapper):
         return reward / self.sizes.item()
 
 
-@pytest.mark.parametrize("wrapper", [Undeclared, ScaledReward])
+class Centered(gym.ObservationWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.stats = {"sum": 0.0, "count": 0}
+
+    def observation(self, obs):
+        self.stats = {"sum": self.stats["sum"] + obs, "count": self.stats["count"] + 1}
+        return obs - self.stats["sum"] / self.stats["count"]
+
+
+def test_statistics_may_lie_in_a_dict():
+    declared = type("Declared", (Centered,), {"running_statistics": ("stats.sum", "stats.count")})
+    parts = parts_of(TINY, env=lambda: declared(Drift()))
+    assert parts.collector.envs.statistics()["values"][0]["stats.count"] == 1
+
+
+@pytest.mark.parametrize("wrapper", [Undeclared, ScaledReward, Centered])
 def test_a_wrapper_that_learns_from_earlier_episodes_must_say_what_it_is(wrapper):
     with pytest.raises(
         ConfigError, match=rf"{wrapper.__name__} puts out depends on.*running_statistics = \(\)"
     ):
-        train(env=lambda: wrapper(Drift()))
+        parts_of(TINY, env=lambda: wrapper(Drift()))
     task = type("Task", (wrapper,), {"running_statistics": ()})
     assert summary_of(train(env=lambda: task(Drift())))["status"] == "finished"
 

@@ -110,6 +110,9 @@ class Adapter:
         given = self.given_mask(is_last)
         if given is None and not is_last:
             raise RunError(NO_MASK)
+        return self.flags_of(given)
+
+    def flags_of(self, given: Any) -> Array | None:
         try:
             return self.read_mask(given)
         except MaskError:

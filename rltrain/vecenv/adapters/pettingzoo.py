@@ -8,12 +8,12 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Dict
 
-from rltrain.base.errors import ConfigError, RunError
+from rltrain.base.errors import ConfigError
 from rltrain.base.spec import Array
 from rltrain.base.state import State
 from rltrain.config.env import EnvConfig
 from rltrain.vecenv.adapters.base import Adapter, wrapped
-from rltrain.vecenv.codecs.masks import MASK, MaskError
+from rltrain.vecenv.codecs.masks import MASK
 from rltrain.vecenv.codecs.members import MembersCodec
 from rltrain.vecenv.codecs.spaces import Description
 from rltrain.vecenv.contract import Ending, Outcome, View
@@ -88,13 +88,10 @@ class PettingZooAdapter(Adapter):
         return Outcome(self.view(), shares, terminated, truncated, score, info, ending)
 
     def view(self, is_last: bool = False) -> View:
-        frames = self.frames(self.obs)
-        try:
-            return View(frames, self.codec.allowed(self.given_mask(), self.obs), None, self.present)
-        except MaskError:
-            raise
-        except (ValueError, TypeError) as error:
-            raise RunError(f"the action mask does not fit {self.codec.action_space}: {error}") from None
+        return View(self.frames(self.obs), self.flags_of(self.given_mask()), None, self.present)
+
+    def read_mask(self, given: Any) -> Any:
+        return self.codec.allowed(given, self.obs)
 
     def given_mask(self, is_last: bool = False) -> Any:
         """Those in the members' infos. The codec finds those in their observations."""

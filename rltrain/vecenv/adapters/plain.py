@@ -14,7 +14,7 @@ from rltrain.base.spec import Array
 from rltrain.config.env import EnvConfig
 from rltrain.vecenv.adapters.base import OPTIONAL_KEYS, Adapter, wrapped
 from rltrain.vecenv.codecs.codec import Codec
-from rltrain.vecenv.codecs.masks import MASK
+from rltrain.vecenv.codecs.masks import MASK, forbidden_rows
 from rltrain.vecenv.contract import Ending, Outcome, View
 from rltrain.vecenv.infos import NUMBERS, numbers_in
 from rltrain.vecenv.wrappers.layers import layers_of, time_limits
@@ -48,7 +48,7 @@ class PlainAdapter(Adapter):
         for wrapper in config.wrappers:
             env = wrapped(env, wrapper, gym.Env)
         if config.action_repeat > 1:
-            env = ActionRepeat(env, config.action_repeat)
+            env = ActionRepeat(env, config.action_repeat, self._allows)
         super().__init__(with_options(env), config)
 
     def use(self, codec: Codec) -> None:
@@ -98,6 +98,15 @@ class PlainAdapter(Adapter):
         numbers = numbers_in(info) if info else {}
         ending = Ending(numbers) if terminated or truncated else None
         return _new(Outcome, (view, reward, terminated, truncated, reward, numbers, ending))
+
+    def _allows(self, obs: Any, info: Any, action: Any) -> bool:
+        if not self.config.action_mask:
+            return True
+        self.obs, self.info = obs, info
+        _, mask, active, _ = self.view()
+        assert mask is not None
+        forbidden = forbidden_rows(self.codec.shared, self.codec.encode_action(action), mask)
+        return not (forbidden if active is None else forbidden & active).any()
 
 
 def _limited(env: gym.Env, steps: int) -> gym.Env:

@@ -14,6 +14,8 @@ from rltrain.vecenv.codecs.spaces import choices, leaves, squeezed
 
 def difference(known: Codec, other: Codec, same_bounds: bool = False) -> str | None:
     """The first one, in words. A policy never sees the bounds of observations: they count only if asked."""
+    if known.config.frame_stack != other.config.frame_stack:
+        return f"env.frame_stack is {other.config.frame_stack}, not {known.config.frame_stack}"
     if isinstance(known, MembersCodec) or isinstance(other, MembersCodec):
         return _among_members(known, other, same_bounds)
     pairs = {
@@ -28,8 +30,6 @@ def difference(known: Codec, other: Codec, same_bounds: bool = False) -> str | N
         for dimension in np.flatnonzero(~np.isclose(ranges[0], ranges[1], rtol=1e-6, atol=0).all(axis=1)):
             was, now_is = ("{:g} to {:g}".format(*bounds[dimension]) for bounds in ranges)
             return f"dimension {dimension} of the action runs from {now_is}, not from {was}"
-    if known.config.frame_stack != other.config.frame_stack:
-        return f"env.frame_stack is {other.config.frame_stack}, not {known.config.frame_stack}"
     if same_bounds and known.members != other.members:
         return f"the team has {other.members} members, not {known.members}"
     return None
@@ -44,8 +44,6 @@ def _among_members(known: Codec, other: Codec, same_bounds: bool) -> str | None:
     for name, codec in before.items():
         if found := difference(codec, now[name], same_bounds):
             return f"{found}, for {name!r}"
-    if known.config.frame_stack != other.config.frame_stack:
-        return f"env.frame_stack is {other.config.frame_stack}, not {known.config.frame_stack}"
     return None
 
 

@@ -1,6 +1,7 @@
 """Both ways between an env's spaces and an agent's rows."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -30,6 +31,7 @@ from rltrain.vecenv.codecs.spaces import (
 class Codec:
     """For a team env, what it encodes and decodes has a leading axis of members."""
 
+    shared: Spec  # of one frame of one member
     scaling: Scaling | None = None  # in place of a normalising wrapper that training had
 
     def __init__(self, description: Description, config: EnvConfig) -> None:
@@ -53,6 +55,14 @@ class Codec:
         self.has_choices = self.actions.discrete or bool(self.actions.parts)
         if config.action_mask and not self.has_choices:
             raise ConfigError("env.action_mask=true needs discrete actions.")
+        self.shared = Spec(
+            self.observations.shape,
+            self.actions.size,
+            self.actions.discrete,
+            self.observations.image_shape,
+            masked=bool(config.action_mask),
+            parts=self.actions.parts,
+        )
 
     @staticmethod
     def describe(
@@ -84,18 +94,14 @@ class Codec:
         return MaskCodec(self.actions, self.members, self.description.get("mask_method") or is_by_part)
 
     def spec(self, turn_based: bool = False) -> Spec:
-        first, *rest = self.observations.shape
-        return Spec(
-            obs_shape=(first * self.config.frame_stack, *rest),
-            action_size=self.actions.size,
-            discrete=self.actions.discrete,
-            image_shape=self.observations.image_shape,
-            frame_stack=self.config.frame_stack,
+        (first, *rest), depth = self.shared.obs_shape, self.config.frame_stack
+        return replace(
+            self.shared,
+            obs_shape=(first * depth, *rest),
+            frame_stack=depth,
             num_envs=self.config.num_envs,
             members=self.members,
-            masked=bool(self.config.action_mask),
             turn_based=turn_based,
-            parts=self.actions.parts,
         )
 
     def features(self) -> dict[Path, Array]:

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rltrain.base.errors import ConfigError
-from rltrain.base.spec import Array
+from rltrain.base.spec import Array, Spec
 from rltrain.vecenv.codecs.actions import ActionCodec
 from rltrain.vecenv.codecs.spaces import choices, pick
 from rltrain.vecenv.infos import copy_of
@@ -146,6 +146,13 @@ class MaskCodec:
         return flags
 
 
+def forbidden_rows(spec: Spec, actions: Array, mask: Array) -> Array:
+    """Flags the rows whose action their mask forbids, although it allows another."""
+    indices = actions.reshape(len(mask), -1)[:, spec.continuous_size :].astype(int)
+    is_allowed = np.take_along_axis(mask, indices + np.cumsum([0, *spec.choices[:-1]]), axis=1)
+    return np.asarray(mask.any(axis=1) & ~is_allowed.all(axis=1))
+
+
 def _of_leaf(mask: Any, leaf: Any) -> list[Array]:
     if mask is None:
         return [np.ones(count, bool) for count in choices(leaf)[0]]
@@ -171,6 +178,10 @@ def _flags(mask: Any) -> Array:
         return np.zeros(0, bool)
     values = np.asarray(mask)
     # Masks that are added to logits hold 0 where an action is allowed.
-    if values.dtype.kind not in "biu" and not ((values == 0) | (values == 1)).all():
+    if values.dtype.kind in "biu":
+        is_sound = values.itemsize == 1 or not (values < 0).any()
+    else:
+        is_sound = bool(((values == 0) | (values == 1)).all())
+    if not is_sound:
         raise ValueError("its entries must be true or 1 for an allowed action, and false or 0 for any other")
     return values.astype(bool)

@@ -64,7 +64,7 @@ class MembersCodec(Codec):
         self.members, self.names = len(self.each), {member.name for member in self.each}
         self.shape, self.image_shape = self._lay_out_observations()
         self.shared = self._lay_out_actions()
-        self.has_choices = bool(self.shared.choices)
+        self.has_choices = self.shared.masked
         offsets = self.offsets(self.shape)
         for member in self.each:
             member.codec.observations.subtract(offsets[member.columns])
@@ -116,20 +116,8 @@ class MembersCodec(Codec):
             )
             row[member.choices] = True
         parts = choices if size or len(choices) > 1 else ()
-        return Spec(self.shape, size + sum(choices), not size, parts=parts)
-
-    def spec(self, turn_based: bool = False) -> Spec:
-        first, *rest = self.shape
         return Spec(
-            obs_shape=(first * self.config.frame_stack, *rest),
-            action_size=self.shared.action_size,
-            discrete=self.shared.discrete,
-            image_shape=self.image_shape,
-            frame_stack=self.config.frame_stack,
-            num_envs=self.config.num_envs,
-            members=self.members,
-            masked=self.has_choices,
-            parts=self.shared.parts,
+            self.shape, size + sum(choices), not size, self.image_shape, masked=bool(choices), parts=parts
         )
 
     def features(self) -> dict[Path, Array]:

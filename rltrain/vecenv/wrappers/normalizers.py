@@ -7,7 +7,7 @@ Gymnasium's are known by their type. Any other lists its attributes in `running_
 import copy
 from collections.abc import Sequence
 from contextlib import suppress
-from operator import attrgetter
+from functools import reduce
 from typing import Any
 
 import gymnasium as gym
@@ -39,10 +39,18 @@ OF_REWARDS = (
 
 
 def write_attributes(owner: Any, values: State) -> None:
-    """By dotted names."""
+    """By dotted names, whose parts are attributes or a dict's keys."""
     for path, value in values.items():
-        holder, _, name = path.rpartition(".")
-        setattr(attrgetter(holder)(owner) if holder else owner, name, copy.copy(value))
+        *parts, name = path.split(".")
+        holder = reduce(_part, parts, owner)
+        if isinstance(holder, dict):
+            holder[name] = copy.copy(value)
+        else:
+            setattr(holder, name, copy.copy(value))
+
+
+def _part(owner: Any, name: str) -> Any:
+    return owner[name] if isinstance(owner, dict) else getattr(owner, name)
 
 
 class RunningStatistics:
@@ -54,11 +62,11 @@ class RunningStatistics:
         self.of_observations = not isinstance(layer, OF_REWARDS)
         try:
             self.initial = self.read()
-        except (AttributeError, TypeError) as error:
+        except (AttributeError, KeyError, TypeError) as error:
             raise ConfigError(f"{self.name}.running_statistics must list its attributes: {error}.") from None
 
     def read(self) -> State:
-        return {path: copy.copy(attrgetter(path)(self.layer)) for path in self.paths}
+        return {path: copy.copy(reduce(_part, path.split("."), self.layer)) for path in self.paths}
 
     def write(self, values: State) -> None:
         write_attributes(self.layer, {path: values[path] for path in self.paths if path in values})

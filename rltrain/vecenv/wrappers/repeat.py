@@ -1,6 +1,7 @@
 """`env.action_repeat`."""
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -10,16 +11,19 @@ from rltrain.vecenv.wrappers.layers import Stateless
 
 
 class ActionRepeat(gym.Wrapper, Stateless):
-    """Takes each action several times, and sums the rewards."""
+    """Takes each action several times, and sums the rewards.
 
-    def __init__(self, env: gym.Env, repeats: int) -> None:
+    It stops early unless `allows(obs, info, action)`, since a mask may forbid the action by then.
+    """
+
+    def __init__(self, env: gym.Env, repeats: int, allows: Callable[[Any, Any, Any], bool]) -> None:
         super().__init__(env)
-        self._repeats = repeats
+        self._repeats, self._allows = repeats, allows
 
     def step(self, action: Any) -> Any:
         total: Any = 0.0
         shares: Any = 0.0
-        for _ in range(self._repeats):
+        for left in reversed(range(self._repeats)):
             # A copy each time, since an env may scale its action in place.
             own = action.copy() if isinstance(action, np.ndarray) else copy.deepcopy(action)
             obs, reward, terminated, truncated, info = self.env.step(own)
@@ -27,6 +31,6 @@ class ActionRepeat(gym.Wrapper, Stateless):
             if isinstance(info.get("reward"), np.ndarray):  # a team's, by member
                 shares = shares + info["reward"]
                 info = info | {"reward": shares}
-            if terminated or truncated:
+            if terminated or truncated or (left and not self._allows(obs, info, action)):
                 break
         return obs, total, terminated, truncated, info
