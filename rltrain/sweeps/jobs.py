@@ -23,11 +23,15 @@ from rltrain.sweeps.overrides import key_of
 
 SWEEP_DEFAULTS = {"dir": "multirun/${now:%Y-%m-%d}/${now:%H-%M-%S}", "subdir": "${hydra.job.num}"}
 WHOLE_SWEEP = ("hydra.launcher", "hydra.sweeper", "hydra/sweeper/")  # keys that a job has no use for
+UNLESS_REFERRED_TO = ("hydra/launcher", "hydra/sweeper", "hydra.sweep.dir")
 
 
 def make_job(number: int, name: str, overrides: list[str], arguments: Arguments) -> Job:
     """`name` is its folder's, unless `hydra.sweep.subdir` is set."""
-    own = arguments.for_job([each for each in overrides if not key_of(each).startswith(WHOLE_SWEEP)])
+    kept = [each for each in overrides if not key_of(each).startswith(WHOLE_SWEEP)]
+    if not arguments.config_flags() and "$" not in "".join(kept):  # then jobs can share one composition
+        kept = [each for each in kept if key_of(each) not in UNLESS_REFERRED_TO]
+    own = arguments.for_job(kept)
     composed = compose.compose(own)
     composed.hydra.job.num, composed.hydra.job.id = number, str(number)
     config = compose.to_config(composed, own)
