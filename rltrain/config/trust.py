@@ -196,7 +196,8 @@ def _content(config: Config) -> list[str]:
     waiting = code_files(config)
     folders = {*map(Path, config.code_paths), *(file.parent for file in waiting)}
     modules = [re.split(r"[.:]", target)[0] for target in targets_of(config) if not is_file_target(target)]
-    waiting += _sources_of(set(modules) - {"rltrain"}, folders)
+    seen = {"rltrain", *modules}
+    waiting += _sources_of(seen - {"rltrain"}, folders)
     digests: dict[Path, str] = {}
     while waiting:
         file = waiting.pop()
@@ -204,7 +205,9 @@ def _content(config: Config) -> list[str]:
             source = file.read_bytes()
             digests[file] = hashlib.sha256(source).hexdigest()
             lines = re.findall(r"(?m)^\s*(?:from|import)\s.*", source.decode(errors="replace"))
-            waiting += _sources_of(set(re.findall(r"\w+", " ".join(lines))) - {"rltrain"}, folders)
+            new = set(re.findall(r"\w+", " ".join(lines))) - seen
+            waiting += _sources_of(new, folders)
+            seen |= new
     return sorted(digests.values())
 
 
