@@ -33,6 +33,12 @@ def unhurried(monkeypatch):
     monkeypatch.setattr("rltrain.runs.diagnosis.findings.FEWEST_SECONDS", 86400)
 
 
+@pytest.fixture(autouse=True)
+def unsynced(monkeypatch):
+    """No test can cut the power, and a tiny run would wait for the drive dozens of times."""
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+
+
 @pytest.fixture
 def workdir(tmp_path, monkeypatch):
     """An empty working directory. Runs add their code paths to `sys.path`, so that is restored too."""

@@ -6,6 +6,7 @@ import shutil
 import signal
 import sys
 import threading
+from contextlib import chdir
 from pathlib import Path
 from unittest.mock import patch
 
@@ -21,7 +22,7 @@ from rltrain.runs.console import Display
 from rltrain.runs.folder import RunFolder
 from scripts.resume import kill_test
 from scripts.resume.kill_test import differences
-from tests.support import TINY, after_step, config_of, interrupted, summary_of, train, words
+from tests.support import TINY, after_step, config_of, interrupted, sigterm_at, summary_of, train, words
 
 pytestmark = pytest.mark.usefixtures("workdir")
 RUN = "env=pendulum checkpoint.every_seconds=0 buffer.capacity=40"
@@ -123,11 +124,20 @@ DAMAGE = {
 }
 
 
+@pytest.fixture(scope="module")
+def saved_at_48_and_64(tmp_path_factory):
+    with chdir(tmp_path_factory.mktemp("saved")):
+        run = interrupted(48, RUN)
+        with sigterm_at(64):
+            rltrain.resume(run, ["checkpoint.every_seconds=999"])
+    return run
+
+
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_a_damaged_checkpoint_gives_way_to_the_one_before(damage, command, unbroken):
-    run = interrupted(48, RUN)
-    with after_step(64, lambda: signal.raise_signal(signal.SIGTERM)):
-        command("resume", run, "checkpoint.every_seconds=999")
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(
+    damage, command, workdir, unbroken, saved_at_48_and_64
+):
+    run = shutil.copytree(saved_at_48_and_64, workdir / "run")
     DAMAGE[damage](run / "checkpoints")
     code, output, _ = command("resume", run)
     assert code == 0

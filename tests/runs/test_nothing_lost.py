@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+from contextlib import chdir
 from pathlib import Path
 from unittest.mock import patch
 
@@ -10,7 +11,7 @@ import pytest
 
 import rltrain
 from rltrain.runs import checkpoints
-from tests.support import TINY, assert_same, rows_of, sigterm_at, summary_of, train, words
+from tests.support import assert_same, rows_of, sigterm_at, summary_of, train
 from tests.toys import Counter
 
 
@@ -24,8 +25,8 @@ class Paying(Counter):
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
     """previous.pt is the save at step 0, as in any run shorter than checkpoint.every_seconds."""
-    folder = tmp_path_factory.mktemp("finished")
-    return rltrain.train([*words(TINY, "checkpoint.keep_every_epochs=1"), f"hydra.run.dir={folder}"], Paying)
+    with chdir(tmp_path_factory.mktemp("finished")):
+        return train("checkpoint.keep_every_epochs=1", env=Paying)
 
 
 @pytest.fixture

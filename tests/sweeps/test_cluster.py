@@ -1,14 +1,16 @@
 import os
 import re
 import shutil
+from contextlib import chdir
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 
 from rltrain.config.arguments import parse
 from rltrain.sweeps import cluster, launchers, plan
-from rltrain.sweeps.folder import Job
+from rltrain.sweeps.folder import Job, Sweep
 from tests.support import TINY, train, words
 from tests.sweeps.common import TROUBLE, assert_same_run
 
@@ -56,6 +58,18 @@ def slurm_sweep(*overrides):
     return plan.create(parse(words("-m hydra/launcher=slurm env=pendulum", TINY, *overrides)))
 
 
+@pytest.fixture(scope="module")
+def planned(tmp_path_factory):
+    with chdir(tmp_path_factory.mktemp("planned")), patch("shutil.which"):
+        return slurm_sweep().path
+
+
+@pytest.fixture
+def sweep(planned, workdir):
+    """Of one job, which waits."""
+    return Sweep(shutil.copytree(planned, workdir / "sweep"))
+
+
 def answers(*replies):
     """A script that gives each reply in turn, and then keeps to the last."""
     cases = "".join(f"{number}) {reply};;\n" for number, reply in enumerate(replies, 1))
@@ -74,10 +88,9 @@ def answers(*replies):
         ("exit 1", "interrupted", "has left the queue."),  # no accounting
     ],
 )
-def test_a_job_has_ended_once_squeue_answers_without_it(slurm, workdir, sacct, status, cause):
+def test_a_job_has_ended_once_squeue_answers_without_it(slurm, sweep, workdir, sacct, status, cause):
     listed, timed_out, gone = "echo 7", "exit 1", "echo 70"
     slurm(sacct=sacct, squeue=answers(listed, timed_out, timed_out, gone, listed, gone, gone))
-    sweep = slurm_sweep()
     sweep.run(sweep.job(0)).path.mkdir()
     sweep.run(sweep.job(0)).write_summary({"status": "running"})
     cluster.run(sweep, workdir / "permit", lambda: True, sweep.jobs())
@@ -116,9 +129,9 @@ def test_a_preempted_trial_is_resumed(command, slurm):
         ("echo 'MaxArraySize = 9\nSchedulerParameters = defer,max_array_tasks=4'", 6, ["0-3%4", "0-1%2"]),
     ],
 )
-def test_more_jobs_than_an_array_holds_become_arrays_in_a_row(slurm, workdir, scontrol, jobs, arrays):
+def test_more_jobs_than_an_array_holds_become_arrays_in_a_row(slurm, sweep, workdir, scontrol, jobs, arrays):
     slurm(scontrol=scontrol)
-    handles = cluster._submit(slurm_sweep(), workdir / "permit", [Job(n, "", []) for n in range(jobs)])
+    handles = cluster._submit(sweep, workdir / "permit", [Job(n, "", []) for n in range(jobs)])
     assert [handle.submission().args for handle in handles] == [(n,) for n in range(jobs)]
     script = Path("script").read_text()
     assert re.findall("--array=(.*)", script) == arrays

@@ -2,8 +2,6 @@ import errno
 import multiprocessing.process
 import os
 import resource
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -91,19 +89,3 @@ def test_a_job_saves_where_a_signal_from_outside_would_kill_it(workdir, monkeypa
     worker.record_end()
     assert sweep.job(0).status == "interrupted"
     assert summary_of(sweep.run(sweep.job(0)).path)["env_steps"] == 48
-
-
-def test_a_job_inherits_no_cuda_from_the_sweep_or_from_the_fork_server(workdir):
-    """CUDA fails in a process that was forked after it had been started, or only asked for its devices."""
-    Path("sitecustomize.py").write_text(
-        "import os, torch\n"
-        "def ask():\n    torch.asked_by = getattr(torch, 'asked_by', os.getpid())\n    return False\n"
-        "torch.cuda.is_available = torch.cuda.device_count = torch.cuda._lazy_init = ask\n"
-    )
-    Path("gpu.py").write_text(
-        "import os, torch\nfrom tests.sweeps.trouble import Drift\n"
-        "torch.cuda.is_available()\nassert torch.asked_by == os.getpid()\n"
-    )
-    environ = os.environ | {"PYTHONPATH": os.pathsep.join([str(workdir), str(TROUBLE.parents[2])])}
-    arguments = words("-m env=./gpu.py:Drift", TINY, "train.total_steps=16")
-    subprocess.run([sys.executable, "-m", "rltrain", *arguments], env=environ, check=True)

@@ -2,6 +2,7 @@ import os
 import shlex
 import sqlite3
 from contextlib import closing
+from functools import cache
 from pathlib import Path
 
 import optuna
@@ -14,6 +15,7 @@ from rltrain.config.arguments import CONF, parse
 from rltrain.sweeps import plan, search, space, worker
 from rltrain.sweeps.folder import Sweep
 from rltrain.sweeps.resume import prepare
+from rltrain.sweeps.study import _open_storage
 from tests.support import TINY, summary_of, words
 from tests.sweeps.common import TROUBLE, assert_same_run, setting
 
@@ -156,6 +158,12 @@ def test_a_search_maximises_the_test_return_once_every_trial_has_one(workdir):
 SHARED = "hydra.sweeper.storage=sqlite:///shared.db"
 
 
+@pytest.fixture
+def open_once(monkeypatch):
+    """Each new connection to a storage checks its tables and compiles its queries, which is slow."""
+    monkeypatch.setattr("rltrain.sweeps.study._open_storage", cache(_open_storage))
+
+
 def planned(*overrides):
     return plan.create(parse(words("-m hydra/sweeper=optuna agent=ddpg env=pendulum", TINY, *overrides)))
 
@@ -186,7 +194,7 @@ def run_search(sweep, score=tau_of):
         "hydra/sweeper/sampler=nsgaii hydra.sweeper.sampler.population_size=2",
     ],
 )
-def test_a_seeded_search_has_the_same_trials_wherever_it_was_cut(workdir, monkeypatch, sampler):
+def test_a_seeded_search_has_the_same_trials_wherever_it_was_cut(workdir, open_once, monkeypatch, sampler):
     seeded = f"agent.tau=interval(0.1,0.9) {sampler} hydra.sweeper.sampler.seed=1 hydra.sweeper.n_jobs=2"
     unbroken = run_search(planned(seeded, "hydra.sweeper.n_trials=6"))
     assert len(set(unbroken)) > 2
@@ -224,7 +232,7 @@ def test_by_default_a_trials_score_is_held_out(workdir):
     assert trial.value == summary["test_return"] != summary["best_return"]
 
 
-def test_new_trials_keep_the_searchs_settings_when_a_config_file_is_edited(workdir):
+def test_new_trials_keep_the_searchs_settings_when_a_config_file_is_edited(workdir, open_once):
     file = Path("mine/experiment/tune.yaml")
     file.parent.mkdir(parents=True)
     file.write_text("# @package _global_\nagent:\n  gamma: 0.5\n  actor_lr: ${agent.tau}\n")
@@ -238,7 +246,7 @@ def test_new_trials_keep_the_searchs_settings_when_a_config_file_is_edited(workd
     assert taus[0] != taus[1]
 
 
-def test_two_searches_on_one_storage_stay_apart(workdir):
+def test_two_searches_on_one_storage_stay_apart(workdir, open_once):
     settings = f"agent.tau=interval(0.1,0.9) hydra.sweeper.n_trials=1 {SHARED}"
     for env, score in (("pendulum", 9.0), ("MountainCarContinuous-v0", -1.0)):
         sweep = planned(settings, f"env={env}")
@@ -249,7 +257,7 @@ def test_two_searches_on_one_storage_stay_apart(workdir):
     assert sorted((study.n_trials, study.best_trial.value) for study in studies) == [(1, -1), (1, 9)]
 
 
-def test_searches_that_name_one_study_close_and_report_only_their_own_trials(workdir):
+def test_searches_that_name_one_study_close_and_report_only_their_own_trials(workdir, open_once):
     settings = f"agent.tau=choice(0.5) hydra.sweeper.n_trials=1 {SHARED} hydra.sweeper.study_name=ours"
     first, second = planned(settings), planned(settings)
     search.run(first, lambda jobs: None, lambda: True)  # its trial still runs
@@ -269,10 +277,11 @@ def test_searches_that_name_one_study_close_and_report_only_their_own_trials(wor
         ("agent.tau=0.3,0.4", "other kinds of values for agent.tau"),
     ],
 )
-def test_a_study_that_does_not_suit_the_search_is_refused(workdir, ours, message):
+def test_a_study_that_does_not_suit_the_search_is_refused(workdir, open_once, ours, message):
     settings = f"agent.tau=0.1,0.2 hydra.sweeper.n_trials=1 {SHARED} hydra.sweeper.study_name=theirs"
     run_search(planned(settings))
-    optuna.create_study(storage="sqlite:///shared.db", study_name="minimises")
+    if "minimises" in ours:
+        optuna.create_study(storage="sqlite:///shared.db", study_name="minimises")
     with pytest.raises(ConfigError, match=message):
         planned(settings, ours, "hydra.sweep.dir=refused")
     assert not Path("refused").exists()

@@ -52,11 +52,37 @@ def test_failures_show_at_once_and_the_rest_finish(command, workdir):
     assert setting(sweep / "env=Patient", "device.threads") == max(1, cores.available() // 2)
 
 
-def test_ctrl_c_saves_every_job_and_resume_finishes_them_from_anywhere(command, workdir, monkeypatch):
+# CUDA fails in a process that was forked after it had been started, or only asked for its devices.
+WATCHES_CUDA = """
+import os, sys
+if "resource_tracker" not in " ".join(sys.orig_argv):
+    import torch
+    def ask():
+        torch.asked_by = getattr(torch, "asked_by", os.getpid())
+        return False
+    torch.cuda.is_available = torch.cuda.device_count = torch.cuda._lazy_init = ask
+"""
+ASKS_CUDA = """
+import os, torch
+from tests.sweeps.trouble import Stalls
+if torch.cuda.is_available.__name__ == "ask":
+    torch.cuda.is_available()
+    open("cuda-own" if torch.asked_by == os.getpid() else "cuda-inherited", "w").close()
+"""
+
+
+def test_ctrl_c_saves_every_job_which_inherits_no_cuda_and_resumes_from_anywhere(
+    command, workdir, monkeypatch
+):
+    """One test for both, since each needs a command and a fork server of its own."""
+    Path("site").mkdir()
+    Path("site/sitecustomize.py").write_text(WATCHES_CUDA)
+    Path("gpu.py").write_text(ASKS_CUDA)
     Path("random.py").write_text("raise SystemExit('hides the standard library')")
     arguments = words(f"-m env.kwargs.tag=0,1,2,3 {TINY} hydra.launcher.n_jobs=2 hydra.sweep.dir=sweep")
     with subprocess.Popen(
-        [sys.executable, "-P", "-m", "rltrain", f"env={TROUBLE}:Stalls", *arguments],
+        [sys.executable, "-P", "-m", "rltrain", "env=./gpu.py:Stalls", *arguments],
+        env=os.environ | {"PYTHONPATH": os.pathsep.join([str(workdir / "site"), str(TROUBLE.parents[2])])},
         stdout=subprocess.PIPE,
         text=True,
         start_new_session=True,
@@ -69,6 +95,7 @@ def test_ctrl_c_saves_every_job_and_resume_finishes_them_from_anywhere(command, 
         out = process.communicate(timeout=60)[0]
     assert refused[0] == 2 and "Another process" in refused[2]
     assert process.returncode == 130
+    assert [file.name for file in workdir.glob("cuda-*")] == ["cuda-own"]
     assert "1 of 4 finished, 2 interrupted, 1 waiting.\n" in out and "rltrain resume sweep\n" in out
     assert [summary_of(run)["env_steps"] for run in sorted(workdir.glob("sweep/env*"))] == [96, 48, 48]
 
