@@ -33,7 +33,9 @@ def main(argv: list[str]) -> None:
     write(output, exported.content)
     for kind, entries in (("input", exported.inputs), ("output", exported.outputs)):
         for entry in entries:
-            shape = ", ".join(map(str, entry["shape"]))
-            print(printable(f"{kind:<8}{entry['name']}: {entry['dtype']}{shape and f' [{shape}]'}"))
+            line = f"{kind:<8}{entry['name']}: {entry['dtype']}"
+            if entry["shape"]:
+                line += f" [{', '.join(map(str, entry['shape']))}]"
+            print(printable(line))
     print(exported.notes)
     print(f"Wrote {shown(output)} ({size_of(output)}).")

@@ -26,7 +26,7 @@ from rltrain.vecenv.wrappers.layers import attribute_of, layers_of, layers_of_co
 MOST_INLINE_BYTES = 2000  # of a call's arguments, as an archive holds them
 
 
-class Call(NamedTuple):
+class EnvCall(NamedTuple):
     method: str
     args: tuple[Any, ...]
     seed: int  # of the random numbers that it draws
@@ -40,7 +40,7 @@ def has_method(simulator: Simulator, method: str) -> bool:
     return attribute_of(env, method) is not None
 
 
-def make_call(simulator: Simulator, call: Call) -> tuple[Any, View]:
+def make_call(simulator: Simulator, call: EnvCall) -> tuple[Any, View]:
     """A copy of the result, as a worker would give. The view's mask is read again, if a method gives it."""
     adapter, args = simulator.adapter, copy.deepcopy(call.args)
     simulator.called_at.append(simulator.length)
@@ -115,7 +115,7 @@ def _keeping_the_episode(env: Any, method: str) -> Iterator[None]:
 class Backlog:
     """Earlier calls, of which the last ones came after `lengths` steps of the episode to restore."""
 
-    def __init__(self, simulator: Simulator, calls: Sequence[Call], lengths: Sequence[int] = ()) -> None:
+    def __init__(self, simulator: Simulator, calls: Sequence[EnvCall], lengths: Sequence[int] = ()) -> None:
         self.simulator = simulator
         self.waiting = deque(zip([-1] * (len(calls) - len(lengths)) + list(lengths), calls, strict=False))
 
@@ -133,7 +133,7 @@ class Backlog:
                     ) from None
 
 
-def repeat_calls(simulator: Simulator, calls: Sequence[Call]) -> View:
+def repeat_calls(simulator: Simulator, calls: Sequence[EnvCall]) -> View:
     """On an env that replaces a failed one: after a reset, as they came at first. Then it resets again."""
     Backlog(simulator, calls).repeat()
     simulator.rewind()
@@ -163,7 +163,7 @@ class CallLog:
         self.ring = ByteLog()
         self.entries: list[State] = []
 
-    def add(self, call: Call) -> None:
+    def add(self, call: EnvCall) -> None:
         entry, content = call._asdict(), archive.dumps(call.args)
         if len(content) > MOST_INLINE_BYTES:
             entry |= {"args": None, "span": (self.ring.written, self.ring.written + len(content))}
@@ -172,8 +172,10 @@ class CallLog:
             entry |= {"args": copy.deepcopy(call.args), "span": None}
         self.entries.append(entry)
 
-    def calls(self) -> list[Call]:
-        return [Call(each["method"], self._args(each), each["seed"], each["raised"]) for each in self.entries]
+    def calls(self) -> list[EnvCall]:
+        return [
+            EnvCall(each["method"], self._args(each), each["seed"], each["raised"]) for each in self.entries
+        ]
 
     def _args(self, entry: State) -> tuple[Any, ...]:
         if entry["span"] is None:

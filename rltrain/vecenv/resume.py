@@ -9,7 +9,7 @@ import torch
 from rltrain.base.spec import Array
 from rltrain.base.state import State, global_state, load_global_state
 from rltrain.vecenv.action_log import LONGEST_REPLAY, LONGEST_REPLAY_BYTES
-from rltrain.vecenv.calls import Backlog, Call
+from rltrain.vecenv.calls import Backlog, EnvCall
 from rltrain.vecenv.contract import View
 from rltrain.vecenv.simulator import Simulator
 
@@ -31,7 +31,7 @@ def snapshot(simulator: Simulator) -> State:
 
 
 def restore(
-    simulator: Simulator, saved: State, calls: Sequence[Call] = (), steps_earlier: bool = False
+    simulator: Simulator, saved: State, calls: Sequence[EnvCall] = (), steps_earlier: bool = False
 ) -> tuple[View, str | None]:
     """Where that fails, it begins a new episode, and gives the reason.
 

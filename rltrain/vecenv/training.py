@@ -152,7 +152,7 @@ class VecEnv:
         """A method of each env, for a callback. If one raises, the others have still made the call."""
         if not all(run_all(self.hosts, calls.has_method, method)):
             raise RunError(f"the env has no method {method}")
-        call = calls.Call(method, args, derive_seed(self.seed, len(self.log.entries), 2**33))
+        call = calls.EnvCall(method, args, derive_seed(self.seed, len(self.log.entries), 2**33))
         results, errors, views = [], [], list(self.views)
         for index, pending in enumerate([host.submit(calls.make_call, call) for host in self.hosts]):
             try:
@@ -221,7 +221,7 @@ class VecEnv:
         self._show(views)
         return reasons
 
-    def _replay_all(self, host: Host, saved: State, earlier: list[calls.Call]) -> tuple[View, str | None]:
+    def _replay_all(self, host: Host, saved: State, earlier: list[calls.EnvCall]) -> tuple[View, str | None]:
         """For an env whose place in its data moves as it steps. It may take long, so it is the second try."""
         result_of(host.open())
         host.run(Simulator.start, 1, self.latest_statistics)

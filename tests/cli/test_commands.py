@@ -129,6 +129,6 @@ def test_a_folder_named_like_a_flag_is_offered_as_a_path(command):
 
 def test_a_traffic_file_is_found_from_another_directory(command, workdir, monkeypatch):
     (workdir / "office.yaml").write_text("arrivals: 300")
-    command(*words("agent=rule env=elevator env.kwargs.traffic=office.yaml hydra.run.dir=run"))
+    command(*words(TINY, "agent=rule env=elevator env.kwargs.traffic=office.yaml hydra.run.dir=run"))
     monkeypatch.chdir(workdir / "run")
     assert command("eval", ".", "--episodes", 1)[0] == 0

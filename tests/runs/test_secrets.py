@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import stat
 import subprocess
 import sys
@@ -160,6 +161,15 @@ def test_a_run_leaks_nothing(project, cleanly, monkeypatch):
 
     monkeypatch.delenv("SIM_ACCOUNT")
     assert "${oc.env:SIM_ACCOUNT}. Set that variable" in cleanly("resume", "out/run", code=2)
+
+
+def test_mlflow_quotes_no_password_when_it_cannot_connect(project, cleanly, monkeypatch):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        uri = f"http://me:HUSH%2Fword@127.0.0.1:{closed.getsockname()[1]}"
+        cleanly(*words(TINY, f"agent=random env=cartpole tracker=mlflow tracker.uri={uri} hydra.run.dir=out"))
+        assert "http://me:***@127.0.0.1" in send(Path("out"))["error"] and leaks("out") == []
 
 
 @pytest.mark.filterwarnings("ignore:Query string argument")
