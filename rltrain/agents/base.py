@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rltrain.agents.attributes import AttributeLoader, AttributeSaver
+from rltrain.agents.attributes import LEFT_OUT, AttributeLoader, AttributeSaver
 from rltrain.agents.returns import RewardScale
 from rltrain.agents.updater import MAKE_UPDATER, Updater
 from rltrain.base.errors import ConfigError
@@ -208,15 +208,17 @@ class Agent(Stateful):
 
     def state_dict(self) -> State:
         state = super().state_dict()
-        if self.config.network or not type(self).__module__.startswith("rltrain."):
+        if self._has_users_parts():
             state["_own"] = AttributeSaver(self).state()
         return state
 
     def load_state_dict(self, state: State) -> None:
         state = dict(state)
-        own = state.pop("_own", None)
-        if own:
-            for name in own["others"].keys() & self.saved:  # such as a number that has become None
+        own = state.pop("_own", {})
+        if not self._has_users_parts():
+            own = {}
+        for name in (own.keys() - state.keys()) & set(self.saved):  # such as a number that has become None
+            if own[name][0] != LEFT_OUT[0]:
                 delattr(self, name)
         # An attribute that an update creates is in the checkpoint, but not yet in a new agent.
         vars(self).update({name: state[name] for name in state.keys() - set(self.saved)})
@@ -227,8 +229,10 @@ class Agent(Stateful):
                 "be saved can have a name that begins with an underscore."
             )
         super().load_state_dict(state)
-        if own:
-            AttributeLoader(self).load(own)
+        AttributeLoader(self).load(own)
+
+    def _has_users_parts(self) -> bool:
+        return bool(self.config.network) or not type(self).__module__.startswith("rltrain.")
 
 
 def _check_on_policy(spec: Spec, config: Config) -> None:

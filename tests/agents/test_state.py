@@ -1,10 +1,14 @@
 """An agent's attributes come back from a checkpoint, whatever kind of number they became."""
 
+import random
+import threading
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from torch import nn
 
 from rltrain.base import archive, redaction
 from rltrain.base.errors import ConfigError
@@ -105,8 +109,84 @@ def test_gradients_containers_and_plain_objects_resume_exactly(engine, workdir):
 def restored_own(first, later):
     old, new = (rig_of(Plain, "torch").agent for _ in range(2))
     old.extra, new.extra = later, first
-    new.load_state_dict(old.state_dict())
+    new.load_state_dict(archive.loads(archive.dumps(old.state_dict())))
     return new.extra
+
+
+class Schedule:
+    """Callable, with slots, beside things that no checkpoint holds."""
+
+    __slots__ = ("device", "lock", "value")
+
+    def __init__(self):
+        self.value, self.device, self.lock = 1.0, torch.device("cpu"), threading.Lock()
+
+    def __call__(self):
+        self.value *= 0.5
+        return self.value
+
+
+def noisy():
+    layer = nn.Linear(1, 1)
+    layer.register_buffer("noise", torch.zeros(()), persistent=False)
+    return layer
+
+
+def switch(layer):
+    return layer.train(not layer.training).training
+
+
+def freeze(layer):
+    return layer.requires_grad_(not layer.weight.requires_grad).weight.requires_grad
+
+
+def anneal(layer):
+    layer.p *= 0.5
+    return layer.p
+
+
+def shift(prior):
+    prior.loc = prior.loc + torch.arange(2)
+    return prior.mean.tolist()
+
+
+def count(tables):
+    tables["a"][len(tables["a"])] += 1
+    return dict(tables["a"])
+
+
+# How each is made, and a use that changes it.
+KEPT = {
+    "Python's generator": (lambda: random.Random(0), lambda x: x.gauss(0, 1)),
+    "NumPy's old generator": (lambda: np.random.RandomState(0), lambda x: x.normal()),
+    "torch's generator": (torch.Generator, lambda x: torch.rand((), generator=x).item()),
+    "schedule": (Schedule, lambda x: x()),
+    "buffer that is not persistent": (noisy, lambda x: x.noise.add_(1).item()),
+    "mode": (noisy, switch),
+    "frozen weights": (noisy, freeze),
+    "setting of torch's layer": (nn.Dropout, anneal),
+    "distribution": (lambda: torch.distributions.Normal(0, torch.ones(2)), shift),
+    "nested tables": (lambda: defaultdict(lambda: defaultdict(int)), count),
+}
+
+
+@pytest.mark.parametrize("case", KEPT)
+def test_an_attribute_goes_on_where_it_was(case):
+    make, use = KEPT[case]
+    use(later := make())
+    resumed = restored_own(make(), later)
+    assert use(resumed) == use(later)
+
+
+@pytest.mark.parametrize(("kind", "content"), [("tuple", ([], None)), ("dict", ([], [])), ("object", {})])
+def test_a_checkpoint_cannot_name_a_function_to_call(kind, content, monkeypatch):
+    calls, agent = [], rig_of(Plain, "torch").agent
+    monkeypatch.setitem(globals(), "note", lambda *arguments: calls.append(arguments))
+    state = agent.state_dict()
+    state["_own"]["extra"] = (kind, f"{__name__}:note", content)
+    with pytest.raises(ConfigError, match="extra cannot be made again"):
+        agent.load_state_dict(state)
+    assert calls == []
 
 
 def test_an_attribute_that_cannot_be_made_again_is_named():
@@ -117,3 +197,6 @@ def test_an_attribute_that_cannot_be_made_again_is_named():
 def test_a_secret_in_an_attribute_is_not_stored():
     redaction.watch("a-planted-token")
     assert restored_own({"token": "new"}, {"token": "a-planted-token"}) == {"token": "new"}
+    agent = rig_of(Plain, "torch").agent
+    agent.api_key = "from-the-environment"
+    assert b"from-the-environment" not in archive.dumps(agent.state_dict())
