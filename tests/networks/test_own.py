@@ -12,7 +12,25 @@ from tests.rigs import agent_of, buffer_of, random_steps
 from tests.support import summary_of, train
 
 CHOICE = Spec((3,), 2, True)
+
+
+class Late(nn.Linear):
+    def forward(self, obs):
+        self.scale = nn.Parameter(torch.ones(()))
+        return super().forward(obs) * self.scale
+
+
+class Counting(nn.Sequential):
+    calls = 0
+
+    def forward(self, obs):
+        self.calls += 1
+        return super().forward(obs)
+
+
 KINDS = {
+    "late": lambda outputs: Late(3, outputs),
+    "weight_norm": lambda outputs: Counting(nn.utils.weight_norm(nn.Linear(3, outputs))),
     "dropout": lambda outputs: nn.Sequential(nn.Linear(3, outputs), nn.Dropout(0.1)),
     "batch_norm": lambda outputs: nn.Sequential(nn.Linear(3, outputs), nn.BatchNorm1d(outputs)),
     "too_wide": lambda outputs: nn.Linear(3, outputs + 1),
@@ -22,7 +40,7 @@ KINDS = {
     "half_frozen": lambda outputs: nn.Sequential(
         nn.Linear(3, 4).requires_grad_(False), nn.Linear(4, outputs)
     ),
-    "lazy": lambda outputs: nn.Sequential(nn.LazyLinear(4), nn.LazyLinear(outputs)),
+    "lazy": lambda outputs: Counting(nn.LazyLinear(4), nn.LazyLinear(outputs)),
 }
 
 
@@ -44,6 +62,7 @@ def dqn(**keys):
         ({"kind": "recurrent"}, "not a tuple"),
         ({"kind": "nothing"}, "must give a torch.nn.Module"),
         ({"kind": "frozen"}, "parameters to learn"),
+        ({"kind": "late"}, "makes parameters at its first call"),
     ],
 )
 def test_a_network_that_cannot_serve_is_refused(keys, cause):
@@ -59,6 +78,14 @@ def test_frozen_layers_stay_and_lazy_ones_learn(kind, first_moves):
     agent.learn(buffer, 2)
     moved = [not torch.equal(layer.weight, old) for layer, old in zip(agent.network, before, strict=True)]
     assert moved == [first_moves, True]
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm` is deprecated")
+@pytest.mark.parametrize("kind", ["lazy", "weight_norm"])
+def test_a_network_that_is_complete_only_after_a_call_gets_no_made_up_one(kind):
+    network = dqn(kind=kind).network
+    assert network.calls == 0
+    assert network(torch.ones(1, 3)).shape == (1, 3)
 
 
 class Dropping(nn.Linear):
