@@ -58,11 +58,11 @@ def choose_engine(config: Config, agent: Agent, policy: Policy, buffer: Buffer) 
     if obstacle:
         engine.fallback.is_eager = True
         return engine, "torch", obstacle
+    is_own = bool(config.agent.network) or is_users(type(agent).__module__)
     # The user's own parts may change the policy between any two steps.
-    is_guarded = (
-        bool(config.agent.network) or is_users(type(agent).__module__) or not is_shipped(config.noise)
-    )
-    policy.accelerator = partial(TracedOutputs, is_guarded=is_guarded)
+    policy.accelerator = partial(TracedOutputs, is_guarded=is_own or not is_shipped(config.noise))
+    if is_own and device.engine == "auto":
+        return engine, "fused", "if the first update can be traced; otherwise torch, with a notice"
     return engine, "fused", "traced and compiled"
 
 

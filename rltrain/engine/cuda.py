@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rltrain.base.errors import RunError
-from rltrain.engine.tracing.record import Call, Trace, Untraceable, perform, refs
+from rltrain.engine.tracing.record import Call, Trace, Untraceable, keep_new_state, perform, refs
 from rltrain.engine.tracing.recorder import NumpyDraw
 
 
@@ -21,9 +21,9 @@ class CudaGraph:
         self.calls = [call for call in trace.calls if not self._on_host(call)]
         outputs = refs([(call.changed, call.result) for call in self.calls if call.op is not None])
         written = {ref.storage for ref in outputs}
-        self.made = [(flat, number) for number, flat in trace.state.items() if number in written]
+        self.made = [flat for number, flat in trace.state.items() if number in written]
         self.has_guards = any(call.op is None for call in self.calls)
-        self.backups = [flat.clone() for flat, _ in self.made]
+        self.backups = [flat.clone() for flat in self.made]
         self.holds = torch.ones((), dtype=torch.bool, device=device)
         undo = trace.mark()
         self.replay = capture(self._perform, self._restore)
@@ -64,18 +64,16 @@ class CudaGraph:
 
     def _perform(self) -> None:
         if self.made:
-            torch._foreach_copy_(self.backups, [flat for flat, _ in self.made])
+            torch._foreach_copy_(self.backups, self.made)
         storages = self.trace.state | {n: x.clone() for n, x in self.inputs.items()}
         verdicts = [verdict for call in self.calls if (verdict := perform(call, storages)) is not None]
-        for flat, number in self.made:
-            if storages[number] is not flat:  # a new tensor that stays, such as a first gradient
-                flat.copy_(storages[number].as_strided(flat.shape, (1,), 0))
+        keep_new_state(self.trace, storages)
         if verdicts:
             self.holds.copy_(torch.stack(verdicts).all())
 
     def _restore(self) -> None:
         if self.made:
-            torch._foreach_copy_([flat for flat, _ in self.made], self.backups)
+            torch._foreach_copy_(self.made, self.backups)
 
 
 class CudaBackend:

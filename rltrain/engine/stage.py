@@ -34,6 +34,12 @@ class StagedUpdate:
         return [each.argument() for each in self.inputs]
 
 
+def _own_copy(x: Any, device: torch.device) -> torch.Tensor | None:
+    if x is None:
+        return None
+    return torch.as_tensor(x, device=device).clone(memory_format=torch.contiguous_format)
+
+
 class StagedInput:
     """For `Rows`, an array, or a named tuple of arrays."""
 
@@ -46,12 +52,7 @@ class StagedInput:
                 DeviceColumns(batch.source, backends.device) if is_tuple else backends.mirror(batch.source)
             )
         parts = self._parts(batch)
-        self.tensors: list[Any] = [
-            x
-            if x is None
-            else torch.as_tensor(x, device=backends.device).clone(memory_format=torch.contiguous_format)
-            for x in parts
-        ]
+        self.tensors: list[Any] = [_own_copy(x, backends.device) for x in parts]
         # NumPy copies a small array many times faster.
         self.places: list[Any] = [
             tensor.numpy() if x is not None and tensor.is_cpu and not torch.is_tensor(x) else tensor

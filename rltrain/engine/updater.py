@@ -32,24 +32,26 @@ class GuardSchedule:
             for kind in own
             for name, method in vars(kind).items()
         )
-        self.has_own_buffer = False
+        self.buffer: Any = None
         self.checked: set[TracedFunction] = set()
 
     def begin_cycle(self, buffer: Any) -> None:
-        parts = (buffer.own, buffer.demos) if isinstance(buffer, WithDemonstrations) else (buffer,)
-        self.has_own_buffer = any(is_users(type(part).__module__) for part in parts)
+        self.buffer = buffer
         self.checked.clear()
 
     def check(self, function: TracedFunction) -> None:
-        if (
-            function not in self.checked
-            or self.has_own_loop
-            or (function.has_users_code and self.has_own_buffer)
-        ):
+        is_stale = function not in self.checked or self.has_own_loop
+        if is_stale or (function.has_users_code and _is_users_buffer(self.buffer)):
             function.check_guards()
         if function.has_users_code:  # it may change what the other functions read
             self.checked.clear()
         self.checked.add(function)
+
+
+def _is_users_buffer(buffer: Any) -> bool:
+    if isinstance(buffer, WithDemonstrations):
+        return _is_users_buffer(buffer.own)
+    return is_users(type(buffer).__module__)
 
 
 class StagedUpdater(Updater):
@@ -115,13 +117,16 @@ class StagedUpdater(Updater):
         for stage in self.stages:
             if stage.take(batches):
                 return stage
-        if any(cannot := [isinstance(x, Rows) and not self.backends.can_hold(x.source) for x in batches]):
-            return self._stage(tuple(x.gather() if no else x for x, no in zip(batches, cannot, strict=True)))
+        if any(map(self._stays_on_host, batches)):
+            return self._stage(tuple(x.gather() if self._stays_on_host(x) else x for x in batches))
         if len(self.stages) == MOST_SHAPES:
             raise NeverTraceable(f"gets batches of more than {MOST_SHAPES} shapes", "give them one size")
         self.stages.append(stage := StagedUpdate(self.agent, self.method, batches, self.backends))
         stage.take(batches)
         return stage
+
+    def _stays_on_host(self, batch: Any) -> bool:
+        return isinstance(batch, Rows) and not self.backends.can_hold(batch.source)
 
     def _traced(self, stage: StagedUpdate) -> list[Tensor]:
         function = stage.function

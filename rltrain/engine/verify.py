@@ -7,25 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rltrain.engine.tracing.record import Call, Trace, perform, refs, tensor_at
+from rltrain.engine.tracing.record import Call, Trace, keep_new_state, perform, refs, tensor_at
 
 RELATIVE = 1e-5
 TRIALS = 12
 # These pick values and round nothing, and code may rely on that, as in `x == x.max()`.
-PICKING: tuple[str, ...] = (
-    "max",
-    "min",
-    "clamp",
-    "hardtanh",
-    "relu",
-    "abs",
-    "neg",
-    "where",
-    "masked_fill",
-    "sort",
-    "topk",
+PICKING = (
+    *("max", "min", "amax", "amin", "clamp", "hardtanh", "relu", "abs", "neg", "sort", "topk"),
+    *("where", "masked_fill", "gather", "index", "cat", "stack", "clone", "copy", "_to_copy", "lift_fresh"),
 )
-PICKING += ("amax", "amin", "gather", "index", "cat", "stack", "clone", "copy", "_to_copy", "lift_fresh")
 # These round a number near 1 on their way to a small result.
 NEAR_ONE = ("gelu", "_log_softmax", "logsumexp")
 
@@ -79,9 +69,7 @@ def run_in_pytorch(trace: Trace, rounding: float, generator: torch.Generator) ->
                     _disturb(call, storages, rounding, generator)
         except (RuntimeError, IndexError, ValueError):
             return False
-        for number, flat in trace.state.items():
-            if storages[number] is not flat:  # a new tensor that stays, such as a first gradient
-                flat.copy_(storages[number].as_strided(flat.shape, (1,), 0))
+        keep_new_state(trace, storages)
     return True
 
 

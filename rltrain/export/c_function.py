@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.engine.compiler.fusion import Computation, Fusion, StateWrite
-from rltrain.engine.compiler.graph import Map, Node, Shape
+from rltrain.engine.compiler.graph import Map, Node, Shape, neutral
 from rltrain.export.c_syntax import (
     NAME,
     REPEATING,
@@ -65,10 +65,10 @@ class CFunction:
         inputs: Sequence[Argument],
         outputs: Sequence[Argument],
     ) -> None:
-        self.returns = outputs[0].is_scalar
+        returned = 1 if outputs[0].is_scalar else 0  # how many outputs are no parameters
         parameters = [f"{x.type} {x.name}" if x.is_scalar else f"const {x.type} *{x.name}" for x in inputs]
-        parameters += [f"{x.type} *{x.name}" for x in outputs[self.returns :]]
-        self.signature = f"{outputs[0].type if self.returns else 'void'} {name}({', '.join(parameters)})"
+        parameters += [f"{x.type} *{x.name}" for x in outputs[returned:]]
+        self.signature = f"{outputs[0].type if returned else 'void'} {name}({', '.join(parameters)})"
         self.taken = {name, *(argument.name for argument in (*inputs, *outputs))}
         self.constants: list[str] = []
         self.lines: list[str] = []
@@ -97,14 +97,14 @@ class CFunction:
             (value, Array(output.name, value.shape))
             for (value, _, _), output in zip(fusion.outputs, outputs, strict=True)
         ]
-        direct = {value: at for value, at in places[self.returns :] if fusion.position[value] > last_read}
+        direct = {value: at for value, at in places[returned:] if fusion.position[value] > last_read}
         for node in fusion.kernels:
             self.arrays[node] = self._compute(node, direct.get(node))
             self._emit("")
-        for value, place in places[self.returns :]:
+        for value, place in places[returned:]:
             if self.arrays[value] is not place:
                 self._fill(place, Map.identity(value.shape), value)
-        if self.returns:
+        if returned:
             value = places[0][0]
             self._emit(f"return {self.element(self.arrays[value], Map.identity(value.shape))};")
 
@@ -163,7 +163,7 @@ class CFunction:
     def _reduced(self, node: Node) -> Expression:
         """One element of it."""
         (source,), dtype = node.srcs, node.dtype
-        total = self._declare(literal(_neutral(node.arg, dtype), dtype), dtype, "")
+        total = self._declare(literal(neutral(node.arg, dtype), dtype), dtype, "")
         with self._loops([n if kept == 1 else 1 for n, kept in zip(source.shape, node.shape, strict=True)]):
             (term,) = Terms(self, source.shape).of(source)
             if node.arg == "add":
@@ -180,7 +180,7 @@ class CFunction:
         with self._loops((*[1] * len(where.shape), depth)):
             terms, factors = Terms(self, (*where.shape, depth)), []
             for source, summed in zip(node.srcs, (last, last - 1), strict=True):
-                start = tuple(at * (axis != summed) for axis, at in enumerate(where.start))
+                start = tuple(0 if axis == summed else at for axis, at in enumerate(where.start))
                 steps = [None if step and step[0] == summed else step for step in where.steps]
                 factors.append(terms.term(source, Map((*where.shape, depth), start, (*steps, (summed, 1)))))
             self._emit(f"{total.text} += {operation('mul', node.dtype, *factors).text};")
@@ -257,7 +257,7 @@ class Terms:
         key = node, where = _unviewed(node, where)
         self.uses[key] += 1
         if self.uses[key] == 1 and node not in self.function.arrays and node.op != "matmul":
-            for source in node.srcs[node.op == "gather" :] * (2 if node.op in REPEATING else 1):
+            for source in _operands(node) * (2 if node.op in REPEATING else 1):
                 self._count(source, where)
 
     def _spell(self, node: Node, where: Map, position: Sequence[Expression] | None = None) -> Expression:
@@ -270,7 +270,7 @@ class Terms:
             return function.index(Array("", node.shape), where, position)
         if node.op == "matmul":
             return function.product(node, where)
-        sources = node.srcs[node.op == "gather" :]
+        sources = _operands(node)
         operands = [self.term(source, where) for source in sources]
         operands = [
             function.name(operand, source.dtype) if len(operand.text) > LONGEST_TERM else operand
@@ -285,14 +285,10 @@ class Terms:
         return operation(node.op, sources[-1].dtype, *operands)
 
 
+def _operands(node: Node) -> tuple[Node, ...]:
+    """A gather reads its first source from memory, at the indices that follow."""
+    return node.srcs[1:] if node.op == "gather" else node.srcs
+
+
 def _unviewed(node: Node, where: Map) -> tuple[Node, Map]:
     return (node.srcs[0], where.then(node.arg)) if node.op == "view" else (node, where)
-
-
-def _neutral(how: str, dtype: torch.dtype) -> float:
-    if how == "add" or dtype == torch.bool:
-        return how == "minimum"
-    low, high = (
-        (-math.inf, math.inf) if dtype.is_floating_point else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
-    )
-    return high if how == "minimum" else low

@@ -50,7 +50,9 @@ def operation(op: str, dtype: torch.dtype, *operands: Expression) -> Expression:
     if op in BITWISE:
         return Expression(f"{x.above(PRODUCT)} {BITWISE[op]} {y.above(PRODUCT)}", LOGIC)
     if op in ("maximum", "minimum"):
-        wins = f"{x.text} {'>' if op == 'maximum' else '<'} {y.text}" + f" || isnan({x.text})" * is_float
+        wins = f"{x.text} {'>' if op == 'maximum' else '<'} {y.text}"
+        if is_float:
+            wins += f" || isnan({x.text})"
         return Expression(f"{wins} ? {x.text} : {y.text}", CHOICE)
     if op == "bounded":
         return Expression(f"{x.text} < 0 ? 0 : {x.text} < {y.text} ? {x.text} : {y.text} - 1", CHOICE)

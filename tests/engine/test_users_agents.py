@@ -60,13 +60,12 @@ def test_it_is_traced_and_learns_as_in_eager_pytorch(agent):
 
 @pytest.mark.parametrize("agent", [agents.Scheduled, agents.Running, agents.WithTorchOptim, agents.OwnNoise])
 def test_no_result_depends_on_when_it_was_traced(agent):
-    whole, first, second = (rig_of(agent, "fused", buffer="uniform") for _ in range(3))
-    expected = trained(whole)
-    actual = trained(first, range(2))
-    second.agent.load_state_dict(copy.deepcopy(first.agent.state_dict()))
-    second.buffer.load_state_dict(first.buffer.state_dict())
-    assert actual + trained(second, range(2, 4)) == expected
-    assert_same(second.agent.state_dict(), whole.agent.state_dict())
+    whole, resumed = (rig_of(agent, "fused", buffer="uniform") for _ in range(2))
+    trained(whole, range(2))
+    resumed.agent.load_state_dict(copy.deepcopy(whole.agent.state_dict()))
+    resumed.buffer.load_state_dict(whole.buffer.state_dict())
+    assert trained(resumed, range(2, 4)) == trained(whole, range(2, 4))
+    assert_same(resumed.agent.state_dict(), whole.agent.state_dict())
 
 
 @pytest.mark.parametrize("agent", EAGER)
@@ -111,6 +110,7 @@ def test_a_network_keeps_nothing_of_the_checks_on_it():
 def test_without_numbas_compiler_a_run_takes_the_torch_engine(workdir):
     program = "import rltrain; rltrain.load_policy(rltrain.train(%r))([0, 0, 0, 0])"
     overrides = [*words(TINY), "agent=dqn", "env=cartpole", "device.engine=auto", "hydra.run.dir=run"]
+    overrides += ["train.epochs=1", "train.cycles=1"]
     environment = os.environ | {"NUMBA_DISABLE_JIT": "1"}
     subprocess.run([sys.executable, "-c", program % overrides], env=environment, check=True)
     assert summary_of(Path("run"))["engine"] == "torch"
@@ -192,7 +192,9 @@ def test_the_log_names_the_line_and_the_summary_the_engine_that_ran(workdir):
     target = f"{Path(agents.__file__)}:WithMask"
     run = train("agent=dqn env=cartpole device.engine=auto", f"agent._target_={target}")
     assert summary_of(run)["engine"] == "torch"
-    assert f"PyTorch, since {marked_line(agents.WithMask)}makes a tensor" in (run / "train.log").read_text()
+    log = (run / "train.log").read_text()
+    assert "fused on cpu (if the first update can be traced" in log
+    assert f"PyTorch, since {marked_line(agents.WithMask)}makes a tensor" in log
 
 
 def test_acting_follows_the_networks_python_state_and_replaced_weights():

@@ -97,7 +97,8 @@ def _bounds(where: Map) -> list[Any]:
     bounds = [[start, start] for start in where.start]
     for size, step in zip(where.shape, where.steps, strict=True):
         if step:
-            bounds[step[0]][step[1] > 0] += (size - 1) * step[1]
+            axis, stride = step
+            bounds[axis][1 if stride > 0 else 0] += (size - 1) * stride
     return bounds
 
 

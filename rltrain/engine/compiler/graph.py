@@ -22,7 +22,7 @@ import itertools
 import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import reduce
+from functools import cache, reduce
 from typing import Any, ClassVar, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -31,6 +31,7 @@ import torch
 
 Shape = tuple[int, ...]
 COMPARISONS = ("lt", "le", "eq", "ne")
+_broadcast = cache(np.broadcast_shapes)
 
 
 class Map(NamedTuple):
@@ -41,6 +42,7 @@ class Map(NamedTuple):
     steps: tuple[tuple[int, int] | None, ...]  # the source axis that each axis walks, and its step
 
     @staticmethod
+    @cache
     def identity(shape: Shape) -> Map:
         return Map.along(shape, range(len(shape)), len(shape))
 
@@ -109,6 +111,8 @@ class Node:
         return Node("view", self.dtype, where.shape, [self], where)
 
     def expand(self, shape: Shape) -> Node:
+        if shape == self.shape:
+            return self
         axes = [None if size == 1 else axis for axis, size in enumerate(self.shape)]
         return self.view(Map.along(shape, [None] * (len(shape) - len(axes)) + axes, len(axes)))
 
@@ -210,6 +214,17 @@ def const(value: Any, dtype: torch.dtype, shape: Shape = ()) -> Node:
     return Node("const", dtype, shape, (), int(value))
 
 
+def neutral(how: str, dtype: torch.dtype) -> float:
+    """What a reduction starts from."""
+    if how == "add":
+        return 0
+    if dtype.is_floating_point:
+        return math.inf if how == "minimum" else -math.inf
+    if dtype == torch.bool:
+        return how == "minimum"
+    return torch.iinfo(dtype).max if how == "minimum" else torch.iinfo(dtype).min
+
+
 def as_node(value: Any, dtype: torch.dtype) -> Node:
     return value.to(dtype) if isinstance(value, Node) else const(value, dtype)
 
@@ -268,7 +283,7 @@ def _together(operands: Sequence[Any], shape: Shape = ()) -> list[Node]:
         dtype = torch.get_default_dtype()
     elif dtype == torch.bool and any(type(operand) is int for operand in operands):
         dtype = torch.int64
-    shape = np.broadcast_shapes(shape, *(node.shape for node in nodes))
+    shape = _broadcast(shape, *(node.shape for node in nodes))
     return [
         operand.to(dtype).expand(shape) if isinstance(operand, Node) else const(operand, dtype, shape)
         for operand in operands

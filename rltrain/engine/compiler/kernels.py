@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 
 from rltrain.engine.compiler import llvm
-from rltrain.engine.compiler.graph import Shape
+from rltrain.engine.compiler.graph import Shape, neutral
 from rltrain.engine.compiler.llvm import LANES, REGISTERS, LlvmFunction, Value
 from rltrain.engine.compiler.maths import elementwise, join
 
@@ -148,7 +148,7 @@ class KernelWriter:
         code, (_, shape, axis, steps, (how, reduced)) = self.code, self.kernel
         result = steps[-1].srcs[0]
         dtype = steps[result].dtype
-        neutral = code.const(_neutral(how, dtype), dtype)
+        start = code.const(neutral(how, dtype), dtype)
 
         def over(axes: Sequence[tuple[int, int, int, int]], at: Position, total: Value) -> Value:
             if not axes:
@@ -159,14 +159,14 @@ class KernelWriter:
 
         others = [(each, 0, shape[each], 1) for each in reduced if each != axis]
         if axis not in reduced:
-            return self.store(at, over(others, at, neutral.widen(widths[axis])), axis)  # type: ignore[index]
+            return self.store(at, over(others, at, start.widen(widths[axis])), axis)  # type: ignore[index]
         assert axis is not None
         width = 4 * LANES if shape[axis] >= 32 * LANES else LANES
         (whole, rest), totals = divmod(shape[axis], width), []
         for first, count, size in ((0, whole, width), (whole * width, 1, rest)):
             if count and size:
                 totals.append(
-                    _across(how, over([*others, (axis, first, count, size)], at, neutral.widen(size)))
+                    _across(how, over([*others, (axis, first, count, size)], at, start.widen(size)))
                 )
         self.store(at, totals[0] if len(totals) == 1 else elementwise(how, *totals), None)
 
@@ -236,16 +236,6 @@ class KernelWriter:
         offset, stride = self.offset(access, at), 1 if axis is None else access.strides[axis]
         for i, part in enumerate([value] if stride == 1 else map(value.lane, range(value.width))):
             self.code.store(self.address(access, value.dtype, offset + i * stride), part)
-
-
-def _neutral(how: str, dtype: torch.dtype) -> float:
-    if how == "add":
-        return 0
-    if dtype.is_floating_point:
-        return math.inf if how == "minimum" else -math.inf
-    if dtype == torch.bool:
-        return how == "minimum"
-    return torch.iinfo(dtype).max if how == "minimum" else torch.iinfo(dtype).min
 
 
 def _across(how: str, x: Value) -> Value:

@@ -17,19 +17,21 @@ from torch import Tensor
 
 from rltrain.engine.tracing.record import Untraceable, failure, leaves, mapped
 
-_SAME: tuple[str, ...] = (
-    "add",
-    "subtract",
-    "multiply",
-    "divide",
-    "floor_divide",
-    "remainder",
-    "negative",
-    "absolute",
-    "square",
+_SAME = (
+    *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "negative", "absolute", "square"),
+    *("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "sin", "cos", "tanh", "floor", "ceil"),
+    *(
+        "maximum",
+        "minimum",
+        "isnan",
+        "isfinite",
+        "less",
+        "less_equal",
+        "greater",
+        "greater_equal",
+        "not_equal",
+    ),
 )
-_SAME += ("maximum", "minimum", "exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "sin", "cos", "tanh")
-_SAME += ("floor", "ceil", "isnan", "isfinite", "less", "less_equal", "greater", "greater_equal", "not_equal")
 # NumPy's functions that mean the same in torch.
 UFUNCS = {getattr(np, name): getattr(torch, name) for name in _SAME} | {
     np.power: torch.pow,
@@ -71,11 +73,9 @@ class TracedNumber:
 
         def method(*args: Any, **kwargs: Any) -> Any:
             call = operator.methodcaller(name, *args, **kwargs)
-            return (
-                TracedNumber(call(self.value), call(self.tensor))
-                if name in VIEWS
-                else compute(call, call, self)
-            )
+            if name in VIEWS:
+                return TracedNumber(call(self.value), call(self.tensor))
+            return compute(call, call, self)
 
         return method
 
@@ -138,12 +138,15 @@ class TracedNumber:
             args, kwargs = mapped(
                 lambda x: first.new_full((), x) if isinstance(x, int | float) else x, (args, kwargs)
             )
-        start = int(function is Tensor.normal_)  # of the mean and the deviation
-        if start or (name == "normal" and (args[2:] or "size" in kwargs)):
-            given = {"mean": 0, "std": 1} | dict(zip(("mean", "std"), args[start:], strict=False))
-            mean, std = (kwargs.pop(key, value) for key, value in given.items())
-            return function(*args[:start], 0, 1, *args[start + 2 :], **kwargs).mul_(std).add_(mean)
+        if function is Tensor.normal_:
+            return _normal(args[0].normal_, *args[1:], **kwargs)
+        if name == "normal" and (args[2:] or "size" in kwargs):
+            return _normal(function, *args, **kwargs)
         return function(*args, **kwargs)
+
+
+def _normal(draw: Any, mean: Any = 0, std: Any = 1, *args: Any, **kwargs: Any) -> Tensor:
+    return draw(0, 1, *args, **kwargs).mul_(std).add_(mean)
 
 
 def compute(on_values: Any, on_tensors: Any, *operands: Any) -> Any:
@@ -153,13 +156,9 @@ def compute(on_values: Any, on_tensors: Any, *operands: Any) -> Any:
         return on_tensors(*(as_operand(operand, tensors[0].dtype) for operand in operands))
     try:
         value = on_values(*map(plain, operands))
-    except (
-        ArithmeticError,
-        ValueError,
-    ) as error:  # if the code caught it, no guard would tell when it happens
+    except (ArithmeticError, ValueError) as error:  # if the code caught it, no guard would tell when
         raise failure(error) from error
-    if kind_of_number(value) not in "bif":
-        _require(False)
+    _require(kind_of_number(value) in "bif")
     device = next(x.tensor.device for x in operands if type(x) is TracedNumber)
     common = torch.promote_types(getattr(torch, np.result_type(*map(plain, operands)).name), dtype_of(value))
     tensors = [as_tensor(x, device).to(common) for x in operands]

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
@@ -107,7 +108,7 @@ def set_generator_state(generator: Any, state: Any) -> None:
 def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
     """Through nested lists, tuples and dicts."""
     if type(tree) in (list, tuple):
-        return type(tree)(mapped(function, item) for item in tree)
+        return type(tree)([mapped(function, item) for item in tree])
     if type(tree) is dict:
         return {key: mapped(function, item) for key, item in tree.items()}
     return function(tree)
@@ -140,11 +141,19 @@ def perform(call: Call, storages: dict[int, Tensor]) -> Tensor | None:
     return None
 
 
+def keep_new_state(trace: Trace, storages: dict[int, Tensor]) -> None:
+    """After `perform`: tensors that the trace made and that stay, such as a first gradient."""
+    for number, flat in trace.state.items():
+        if storages[number] is not flat:
+            flat.copy_(storages[number].as_strided(flat.shape, (1,), 0))
+
+
 def is_trusted(module: str | None) -> bool:
     package = (module or "").partition(".")[0]
     return package.lstrip("_") in TRUSTED or package.startswith("namedtuple_")  # its generated constructor
 
 
+@cache
 def is_users(module: str | None) -> bool:
     return not is_trusted(module) and (module or "").partition(".")[0] not in sys.stdlib_module_names
 

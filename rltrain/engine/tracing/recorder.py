@@ -12,17 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from rltrain.engine.tracing import numbers, record
 from rltrain.engine.tracing.numbers import TracedNumber
-from rltrain.engine.tracing.record import (
-    MASKS,
-    Call,
-    Ref,
-    Trace,
-    Untraceable,
-    failure,
-    leaves,
-    mapped,
-    users_line,
-)
+from rltrain.engine.tracing.record import MASKS, Call, Ref, Trace, Untraceable, leaves, mapped, users_line
 
 aten = torch.ops.aten
 COMPOSITE = torch.DispatchKey.CompositeImplicitAutograd
@@ -61,22 +51,19 @@ class OpRecorder(TorchDispatchMode):
         if self.paused or op.namespace == "profiler" or op.overloadpacket in ABOUT_TYPES:
             return op(*args, **kwargs)
         with self:
-            # Below autograd `to` and its like arrive whole, and call themselves views though they may copy.
-            result = (
-                op.decompose(*args, **kwargs)
-                if op.is_view and op.has_kernel_for_dispatch_key(COMPOSITE)
-                else NotImplemented
-            )
-            if result is NotImplemented and self.simplify:
-                result = self.simplify(op, args, kwargs)
+            result = self._by_way_of_others(op, args, kwargs)
         if result is not NotImplemented:
             return result
         with self.pause():
-            return (
-                self._guard(*args)
-                if op is aten._local_scalar_dense.default
-                else self._record(op, args, kwargs)
-            )
+            if op is aten._local_scalar_dense.default:
+                return self._guard(*args)
+            return self._record(op, args, kwargs)
+
+    def _by_way_of_others(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        # Below autograd `to` and its like arrive whole, and call themselves views though they may copy.
+        if op.is_view and op.has_kernel_for_dispatch_key(COMPOSITE):
+            return op.decompose(*args, **kwargs)
+        return self.simplify(op, args, kwargs) if self.simplify else NotImplemented
 
     @contextmanager
     def pause(self) -> Iterator[None]:
@@ -157,7 +144,7 @@ class OpRecorder(TorchDispatchMode):
         try:
             result = op(*args, **kwargs)
         except Exception as error:  # if the code caught it, no guard would tell when it happens
-            raise failure(error) from error
+            raise record.failure(error) from error
         if any(not isinstance(leaf, Tensor | None) for leaf in leaves(result)):
             raise Untraceable(f"reads the result of {op.overloadpacket}", "compare with tensor operations")
         outputs = mapped(lambda tensor: self.ref(tensor, is_new=True), result)

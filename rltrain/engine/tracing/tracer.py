@@ -1,5 +1,7 @@
 """One traced call, which leaves no mark on the state."""
 
+import pickle
+import random
 import threading
 import traceback
 from collections import Counter, deque
@@ -250,5 +252,4 @@ def _memory(tensor: Tensor) -> int:
 
 
 def _global_draws() -> Any:
-    state = global_state()
-    return state["random"], str(state["numpy"])
+    return random.getstate(), pickle.dumps(np.random.get_state(legacy=False))

@@ -37,17 +37,17 @@ RESEEDS = ("manual_seed", "seed", "set_state")
 # PyTorch's modules that compute with the numbers they are given.
 CALCULATORS = ("torch.optim.lr_scheduler", "torch.nn.utils.clip_grad")
 ABOUT_GRADIENTS = {"backward", "grad", "requires_grad", "requires_grad_"}
+# A module reads these only for hooks that it has, which are watched. Each guard costs time at every cycle.
+HOOK_OPTIONS = {
+    "_forward_hooks_always_called",
+    "_forward_hooks_with_kwargs",
+    "_forward_pre_hooks_with_kwargs",
+}
 REFLECTION = {"getattr", "setattr", "vars", "__dict__"}
 HIDDEN_STATE = (Iterator, np.random.RandomState, np.random.BitGenerator, bytearray)
 CONTAINERS = (dict, list, deque, set)
-WRAPPERS: tuple[type, ...] = (
-    types.MethodType,
-    types.BuiltinFunctionType,
-    types.MethodWrapperType,
-    partial,
-    property,
-)
-WRAPPERS += (staticmethod, classmethod)
+METHODS = (types.MethodType, types.BuiltinFunctionType, types.MethodWrapperType)
+WRAPPERS: tuple[type, ...] = (*METHODS, partial, property, staticmethod, classmethod)
 WRAPPED = ("__self__", "__func__", "func", "args", "keywords", "fget", "fset")
 # Types that are written in C, and whose state is either fixed or watched.
 TRANSPARENT = (*CONTAINERS, *WRAPPERS, tuple, frozenset, str, bytes, int, float, complex, range, slice, type)
@@ -230,7 +230,7 @@ class StateWatch:
         slot.shown = self.stand_in(slot)
         if slot.shown is not slot.before:
             slot.write(slot.shown)
-        if slot.is_shared and isinstance(slot.before, types.MethodType | types.BuiltinFunctionType):
+        if slot.is_shared and isinstance(slot.before, METHODS):
             return  # such as np.random.normal, whose name the code may use for something else
         if slot.shown is slot.before or isinstance(slot.before, types.ModuleType):
             self.add(slot.before, slot.name)
@@ -269,7 +269,7 @@ class StateWatch:
         if id(code) in self.seen or module.startswith("rltrain.engine."):
             return
         self.seen[id(code)] = code
-        names = {*code.co_names, *(text for text in code.co_consts if isinstance(text, str))}
+        names = {*code.co_names, *(text for text in code.co_consts if isinstance(text, str))} - HOOK_OPTIONS
         if is_users(module):
             names.add(code.co_name)  # an operator calls a method without naming it
         self.names |= names
