@@ -401,6 +401,9 @@ class InspectingAMetric(Plain):
 class Weighted(Plain):
     """`weight(self)` is the test's."""
 
+    def network(self):
+        return nn.Linear(5, 3)
+
     def prepare(self):
         self.total = 0.0
 

@@ -124,7 +124,7 @@ def test_the_cases_vary_every_key(name):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_each_update_gives_the_same_losses_gradients_weights_and_priorities(case):
+def test_updates_give_the_same_losses_gradients_weights_and_priorities(case):
     plain, fused = rig_of(case, "torch"), rig_of(case, "fused")
     assert plain.learner.fallback.is_eager and not fused.learner.fallback.is_eager
     updates = 3 if case[0] == "ppo" else 1  # a rollout's first minibatch is never clipped
@@ -144,14 +144,17 @@ def test_each_update_gives_the_same_losses_gradients_weights_and_priorities(case
             fused.buffer.tree[:] = plain.buffer.tree
         fused.agent.load_state_dict(copy.deepcopy(plain.agent.state_dict()))
     assert "loss/critic" in seen and ("loss/actor" in seen or case[0] == "dqn")
+    if case[0] != "ppo":
+        assert_a_cycle_in_one_call_is_its_updates_one_by_one(fused)
 
 
-@pytest.mark.parametrize("case", [param for param in CASES if "ppo" not in param.id])
-def test_a_cycle_in_one_call_is_its_updates_one_by_one(case):
-    whole, stepwise = rig_of(case, "fused"), rig_of(case, "fused")
-    metrics = whole.learn(6)
-    history = [stepwise.learn() for _ in range(6)]
-    assert_same(whole.agent.state_dict(), stepwise.agent.state_dict())
+def assert_a_cycle_in_one_call_is_its_updates_one_by_one(rig):
+    start = copy.deepcopy((rig.agent.state_dict(), rig.buffer.state_dict()))
+    metrics, whole = rig.learn(6), copy.deepcopy(rig.agent.state_dict())
+    rig.agent.load_state_dict(start[0])
+    rig.buffer.load_state_dict(start[1])
+    history = [rig.learn() for _ in range(6)]
+    assert_same(whole, rig.agent.state_dict())
     for name, mean in metrics.items():
         assert mean == pytest.approx(np.mean([each[name] for each in history if name in each]))
 

@@ -1,4 +1,6 @@
 import errno
+import functools
+import importlib
 import json
 import os
 import sys
@@ -10,6 +12,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 import rltrain
+from rltrain.base import records
 from rltrain.export import onnx as export
 from rltrain.export.contents import load
 from rltrain.export.graph import ports
@@ -59,15 +62,20 @@ CASES = {
     "dqn team": (
         Dict(floor=MultiDiscrete([4, 4, 4]), load=Box(0, 9, (3, 2))),
         MultiDiscrete([5, 5, 5]),
-        "agent=dqn env.team=true env.frame_stack=2 env.action_mask=true",
+        "agent=dqn agent.dueling=true env.team=true env.frame_stack=2 env.action_mask=true",
     ),
 }
 
 
-@pytest.fixture
-def session(monkeypatch):
-    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
-    return pytest.importorskip("onnxruntime").InferenceSession
+@pytest.fixture(scope="session")
+def session():
+    """PyTorch would build its table of ONNX operations anew for each export, which is half of the time."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ORT_DISABLE_TELEMETRY", "1")
+        runtime = pytest.importorskip("onnxruntime")
+        table = importlib.import_module("torch.onnx._internal.exporter._registration").ONNXRegistry
+        patch.setattr(table, "from_torchlib", staticmethod(functools.cache(table.from_torchlib)))
+        yield runtime.InferenceSession
 
 
 def toy_run(observation_space, action_space, overrides):
@@ -86,7 +94,10 @@ def toy_run(observation_space, action_space, overrides):
     return train(overrides, env=Toy)
 
 
-@pytest.mark.parametrize("case", CASES)
+# test_c.py takes these through the same graph, and they bring no further operation to ONNX.
+@pytest.mark.parametrize(
+    "case", [case for case in CASES if case not in ("dqn", "ppo discrete", "cacla team")]
+)
 def test_the_file_takes_raw_observations_and_gives_the_policys_actions(case, command, session):
     observation_space, action_space, _ = CASES[case]
     run = toy_run(*CASES[case])
@@ -157,6 +168,7 @@ def test_whole_numbers_may_differ_only_by_a_tiny_share_of_their_range(most, off,
 def test_a_model_that_acts_otherwise_is_not_written(command, session, monkeypatch):
     run = train("agent=ddpg env=pendulum")
     Path("policy.onnx").write_text("the one before")
+    records.add_output(b"the one before")
     act = Policy.act
     monkeypatch.setattr(Policy, "act", lambda *arguments: act(*arguments) + 0.01)
     code, output, error = command("export", run, "--output", "policy.onnx")

@@ -1,5 +1,7 @@
 """The GPU's learners against the plain one: on the CPU with stand-ins for CUDA, and on a real GPU."""
 
+import functools
+
 import numpy as np
 import pytest
 import torch
@@ -102,13 +104,18 @@ def train(rig):
     return {"metrics": history, "agent": rig.agent.state_dict(), "buffer": rig.buffer.state_dict()}
 
 
+@functools.cache
+def plainly_trained(case):
+    return train(rig_of(case))
+
+
 @pytest.mark.parametrize(("fits", "graphs"), [(True, False), (True, True), (False, True)])
 @pytest.mark.parametrize("case", CASES)
 def test_the_same_results_as_the_plain_learner_bit_for_bit(cuda, case, fits, graphs):
     cuda.free = 10**9 if fits else 100
     rig, reason = as_on_cuda(rig_of(case), graphs)
     assert ("on the GPU" in reason) == (fits or "ppo" in case)
-    actual, expected = train(rig), train(rig_of(case))
+    actual, expected = train(rig), dict(plainly_trained(case))
     for ours, plain in zip(actual.pop("metrics"), expected.pop("metrics"), strict=True):
         assert ours == pytest.approx(plain, rel=1e-5, abs=1e-7)  # graphs add them up in float64
     assert_same(actual, expected)
@@ -145,7 +152,8 @@ def test_graphs_are_refused_where_they_cannot_run(cuda):
     buffer = buffer_of(BOX, capacity=5)
     with pytest.raises(ConfigError, match="needs CUDA, and this run's device is cpu"):
         learner_of(agent_of("ddpg", BOX), buffer, cuda_graphs=True)
-    with pytest.raises(ConfigError, match=r"cuda_graphs=true cannot run this: agents.py:\d+ copies a tensor"):
+    refusal = r"cuda_graphs=true cannot run this: agents.py:\d+ copies a tensor"
+    with pytest.warns(match="Some updates"), pytest.raises(ConfigError, match=refusal):
         as_on_cuda(agents.rig_of(agents.WithNumPy, "torch"), graphs=True)[0].learn(4)
 
 
