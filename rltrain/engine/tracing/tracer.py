@@ -70,6 +70,7 @@ class Tracer:
         self.additions: list[tuple[Slot, Any]] = []
         self.outdated: list[Slot] = []
         self.globals, self.drawn = global_state(), _global_draws()
+        has_gradients = torch.is_grad_enabled()
         try:
             watch.add(root, "self")
             with recorder, HostTransfers(recorder), torch.autograd.set_multithreading_enabled(False):
@@ -83,6 +84,7 @@ class Tracer:
             frames = reversed(list(traceback.walk_tb(error.__traceback__)))
             raise failure(error, users_line(frames)) from error
         finally:
+            torch.set_grad_enabled(has_gradients)  # a refusal can come in the middle of leaving `no_grad`
             self.rewind()
         self.trace.is_exact = bool(watch.users_code)
         self.trace.moments = {_memory(tensor) for each in watch.seen.values() for tensor in _moments(each)}
