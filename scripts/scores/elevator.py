@@ -1,4 +1,9 @@
-"""Measure the elevator's baselines beside the original simulator's figures, and the env's speed."""
+"""Measure the elevator's baselines beside the original simulator's figures, and the env's speed.
+
+Our rule leaves out four quirks of the original's: a car outbid by an idle car still goes, a down car shows
+up at its target, a car moving down counts as standing, and a turning car's bid grows with its distance.
+With them it scores -0.642 on uniform traffic and -1.495 on a day's.
+"""
 
 import argparse
 import time

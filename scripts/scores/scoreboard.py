@@ -19,8 +19,8 @@ from rltrain.runs.scoring import open_player
 
 ROOT = Path(__file__).resolve().parents[2]
 HEADER = (
-    "| `rltrain` with | median | each seed ± its episodes' deviation "
-    "| episodes | steps | seconds | published |\n"
+    "| `rltrain` with | median | worst | each seed ± its episodes' deviation "
+    "| episodes | steps | published |\n"
     "|---|---|---|---|---|---|---|\n"
 )
 
@@ -58,17 +58,16 @@ def scored(row: Row, seed: int, folder: Path) -> dict[str, Any]:
 def line(row: Row, results: list[dict[str, Any]]) -> str:
     cells = ["unmeasured", "", "", "", ""]
     if results:
-        score, steps, seconds = (
-            statistics.median(result[key] for result in results) for key in ("mean", "env_steps", "seconds")
-        )
+        score, steps = (statistics.median(result[key] for result in results) for key in ("mean", "env_steps"))
+        worst = min(result["mean"] for result in results)
         digits = 3 if abs(score) < 1 else 2 if abs(score) < 10 else 1 if abs(score) < 1000 else 0
         seeds = [
             f"{result['mean']:,.{digits}f} ± {result['std']:.{max(0, digits - 1)}f}"
             + (f" ({row.remark} {result[row.remark]:.0%})" if row.remark else "")
             for result in results
         ]
-        cells = [f"**{score:,.{digits}f}**", "; ".join(seeds), f"{row.episodes:,}"]
-        cells += [f"{steps:,.0f}", f"{seconds:,.0f}"]
+        cells = [f"**{score:,.{digits}f}**", f"{worst:,.{digits}f}", "; ".join(seeds)]
+        cells += [f"{row.episodes:,}", f"{steps:,.0f}"]
     return f"| `{row.arguments}` | {' | '.join(cells)} | {row.published} |\n"
 
 

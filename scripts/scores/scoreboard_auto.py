@@ -18,10 +18,10 @@ from scoreboard_rows import FIRST_EPISODE_SEED, HELD_OUT, TUNED_ON, Row, Task
 
 from rltrain.base.loading import locate
 
-COLUMNS = "| env | steps | `auto` | each seed | CPU seconds | Stable-Baselines3 |"
+COLUMNS = "| env | steps | median | worst | each seed | CPU seconds | Stable-Baselines3 |"
 HEADERS = {
-    f"{COLUMNS} goal | RL Zoo |\n|---|---|---|---|---|---|---|---|\n": TUNED_ON,
-    f"{COLUMNS} for comparison |\n|---|---|---|---|---|---|---|\n": HELD_OUT,
+    f"{COLUMNS} goal | RL Zoo |\n|---|---|---|---|---|---|---|---|---|\n": TUNED_ON,
+    f"{COLUMNS} for comparison |\n|---|---|---|---|---|---|---|---|\n": HELD_OUT,
 }
 FIRST_SEED = 601  # the configuration was chosen on lower ones
 CHECKPOINTS, PICKING_SEEDS = 5, range(10_000, 10_010)  # for Stable-Baselines3's best
@@ -121,16 +121,17 @@ def line(task: Task, folder: Path) -> str:
     steps = f"{task.steps // 1000}k"
     if ours and median(ours, "env_steps") < task.steps:
         steps = f"{median(ours, 'env_steps') / 1000:.0f}k of {steps}"
-    cells = ["unmeasured", "", "", "unmeasured"]
+    cells = ["unmeasured", "", "", "", "unmeasured"]
     if ours:
-        cells[:3] = [
+        cells[:4] = [
             f"**{number(median(ours, 'mean'))}**",
+            number(min(result["mean"] for result in ours)),
             "; ".join(number(result["mean"]) for result in ours),
             f"{median(ours, 'cpu_seconds'):.0f}",
         ]
     if theirs:
         scores = "; ".join(number(result["mean"]) for result in theirs)
-        cells[3] = f"{scores} after {median(theirs, 'env_steps') / 1000:,.0f}k steps"
+        cells[4] = f"{scores} after {median(theirs, 'env_steps') / 1000:,.0f}k steps"
     if task.goal is not None:
         cells.append(number(task.goal) + (": missed" if ours and median(ours, "mean") < task.goal else ""))
     cells.append(task.published.format(number(rule[0]["mean"]) if rule else "unmeasured"))
@@ -151,7 +152,7 @@ def main() -> None:
     tasks = TUNED_ON | HELD_OUT
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", help=f"any of {', '.join(tasks)} (default: all)")
-    parser.add_argument("--seeds", type=int, default=3, help="training seeds (default: %(default)s)")
+    parser.add_argument("--seeds", type=int, default=4, help="training seeds (default: %(default)s)")
     parser.add_argument("--first-seed", type=int, default=FIRST_SEED, help="default: %(default)s")
     parser.add_argument("--steps", type=int, help="in place of each task's own")
     parser.add_argument("--sb3-seeds", type=int, default=1, help="Stable-Baselines3's (default: %(default)s)")

@@ -18,10 +18,10 @@ def test_a_row_is_replaced_and_the_rest_is_kept(board, workdir):
     page, (first, second, *_) = workdir / "scores.md", board.ROWS.values()
     kept = f"| `{second.arguments}` | **7** | as it was |\n"
     page.write_text(f"Before\n\n{board.HEADER}{kept}\nAfter\n", "utf-8")
-    results = [{"mean": mean, "std": 2, "env_steps": 1000, "seconds": mean / 10} for mean in (300, 100, 110)]
+    results = [{"mean": mean, "std": 2, "env_steps": 1000} for mean in (300, 100, 110)]
     board.rewrite(page, first, results)
     text = page.read_text("utf-8")
-    assert "| **110.0** | 300.0 ± 2; 100.0 ± 2; 110.0 ± 2 | 100 | 1,000 | 11 |" in text
+    assert "| **110.0** | 100.0 | 300.0 ± 2; 100.0 ± 2; 110.0 ± 2 | 100 | 1,000 |" in text
     assert text.startswith("Before\n") and text.endswith("\n\nAfter\n") and kept in text
     assert text.count("unmeasured") == len(board.ROWS) - 2
 
@@ -48,10 +48,22 @@ def test_autos_row_shows_every_seed_and_a_missed_goal(board, workdir):
     auto.rewrite(page, "Ant", auto.line(auto.TUNED_ON["Ant"], workdir / "none"))
     text = page.read_text("utf-8")
     assert (
-        "| 200k of 300k | **3,000** | 3,500; 900; 3,000 | 300 | 412.5 after 30k steps | 3,300: missed |"
+        "| 200k of 300k | **3,000** | 900 | 3,500; 900; 3,000 | 300 | 412.5 after 30k steps | 3,300: missed |"
         in text
     )
     assert text.count("| unmeasured |  |  |") == len(auto.TUNED_ON) - 1 and text.endswith("|\n\nEnd\n")
+
+
+def test_the_page_has_the_tables_that_the_scripts_rewrite(board):
+    import scoreboard_auto as auto
+
+    page = (board.ROOT / "docs/scores.md").read_text("utf-8")
+    names = {header: [task.env for task in tasks.values()] for header, tasks in auto.HEADERS.items()}
+    names[board.HEADER] = [row.arguments for row in board.ROWS.values()]
+    for header, wanted in names.items():
+        rows = page.split(header)[1].split("\n\n")[0].splitlines()
+        assert [row.split("`")[1] for row in rows] == wanted
+        assert {row.count("|") for row in rows} == {header.count("|") // 2}
 
 
 @pytest.mark.parametrize("name", ["Battery", "Reactor", "Pump"])
