@@ -2,6 +2,7 @@
 
 import math
 import sys
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -198,7 +199,7 @@ class Simulator:
             self.lives = int(self.adapter.info.get("lives", 0))
         has_rules = self.floor is not None or self.lives is not None
         self.is_bare = not (self.surroundings.differ or self.normalizers.all or has_rules)
-        with self.surroundings:
+        with nullcontext() if self.is_bare else self.surroundings:  # which asks the system for the folder
             view = self.adapter.view()
         self._check(view)
         self.view = View(push_rows(None, view.obs, self.depth), *view[1:])
