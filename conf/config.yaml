@@ -1,4 +1,5 @@
 # Later entries win over earlier ones, and the command line wins over all.
+# ${usual:N} is a default that gives way to the env, or to another key: see docs/config.md.
 defaults:
   - _self_
   - env: walker
@@ -19,11 +20,11 @@ train:
   rollout_steps: 50    # env steps in a cycle, over all envs; rounded up to a multiple of env.num_envs
   train_steps: 50      # updates in a cycle
   total_steps: null    # replaces epochs as the run's length; rounded up to a whole cycle
-  patience: 50000      # with neither, the fewest env steps without improvement that end the run
+  patience: ${usual:50000}  # with neither, the fewest env steps without improvement that end the run
   target_return: null  # end once a policy scores this, on fresh episodes too
   max_seconds: null    # end after this much time, resumed stretches included
-  warmup_steps: 1000   # env steps before the first update
-  random_steps: 1000   # env steps with uniformly random actions
+  warmup_steps: ${usual:1000}  # env steps before the first update
+  random_steps: ${usual:1000}  # env steps with uniformly random actions
   overlap: false       # simulate with a snapshot of the policy while learning on another core
   demo_episodes: 20    # that a function or a run in demos plays
   demo_share: 0.5      # of each batch that comes from demos

@@ -23,10 +23,10 @@ import torch
 
 import rltrain
 from rltrain.config import compose
+from rltrain.migrations import FORMAT
 from rltrain.networks.adam import Adam
 from rltrain.networks.flat import views
 from rltrain.runs import checkpoints
-from rltrain.runs.migrations import FORMAT
 from tests import kinds
 
 STORED = Path(__file__).resolve().parent / "stored"
@@ -196,9 +196,7 @@ def store(overrides: str, target: Path) -> None:
     to_config = compose.to_config
 
     def without_paths(*arguments: Any) -> Any:
-        config = to_config(*arguments)
-        config.code_paths, config.env.folder = [], None
-        return config
+        return to_config(*arguments).with_values({"code_paths": [], "env.folder": None})
 
     # Neither this machine's folders nor its name, which TensorBoard puts in its file's.
     with tempfile.TemporaryDirectory() as folder, chdir(folder), patch("socket.gethostname", lambda: "host"):

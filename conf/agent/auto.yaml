@@ -10,9 +10,9 @@ agent:
   _target_: rltrain.agents.Auto
   hidden: [128, 128]
   layer_norm: true
-  gamma: 0.995
+  gamma: ${usual:0.995}
   n_step: null          # null is 1 for many-part actions, and else 2
-  lr_decay_steps: 300000
+  lr_decay_steps: ${usual:300000}
   lr_end_factor: 0.2
   scale_rewards: true
   critics: 2            # if an action has a continuous part; else there is one
@@ -28,7 +28,7 @@ agent:
   choice_entropy: 0.2   # for a choice, as a share of the most that it can have
   centre_on_best: null  # measure advantages from the best choice, not the mean; null is true for many-part actions
   choice_smoothing: null # the share of a part's range over which choices learn together; null is 0.25 for many-part actions
-  longest_horizon: 1000 # until one terminates, 1 / (1 - gamma) is the episodes' length, up to this; null keeps gamma
+  longest_horizon: ${usual:1000}  # until one terminates, 1 / (1 - gamma) is the episodes' length, up to this; null keeps gamma
   fast_horizon: 100     # the longest in a fast env, where a step changes the observation much
   pessimism: 0.5        # once an episode has terminated: 0 takes the critics' mean, and 1 the lowest
   tau: 0.01             # how far the target critics move at each update
@@ -43,11 +43,11 @@ tuned:
 
 train:
   epochs: null
-  random_steps: 5000  # a policy that acts from the start can lock in the first habit that pays
+  random_steps: ${usual:5000}  # a policy that acts from the start can lock in the first habit that pays
 
 eval:
-  episodes: 3
-  steps: 2000
+  episodes: ${usual:3}
+  steps: ${usual:2000}
   confirm_episodes: 12
-  test_episodes: 20
-  average_steps: 2000
+  test_episodes: ${usual:20}
+  average_steps: ${usual:2000}

@@ -11,7 +11,6 @@ agent:
   network: null        # a mapping with the _target_ of a network of your own
   normalize: running   # standardise observations: none, warmup (fixed after it) or running
   obs_clip: null       # cuts them off at this many deviations; null keeps rare readings apart
-  obs_min_std: 0       # a feature that deviates by no more than this is left unscaled
   batch_size: 128      # transitions in an update
   gamma: 0.99          # the discount for each step
   n_step: 3            # rewards summed before bootstrapping

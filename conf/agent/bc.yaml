@@ -20,4 +20,4 @@ train:
   random_steps: 0
 
 eval:
-  test_episodes: 20
+  test_episodes: ${usual:20}

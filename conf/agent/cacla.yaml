@@ -26,5 +26,6 @@ train:
   random_steps: 0
 
 tuned:
-  replay: {capacity: 20000}
+  replay:
+    capacity: ${usual:20000}
   gaussian: {sigma: 0.5}

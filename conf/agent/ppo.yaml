@@ -9,7 +9,7 @@ agent:
   name: ppo
   _target_: rltrain.agents.PPO
   activation: tanh
-  batch_size: 256
+  batch_size: ${usual:256}
   n_step: 1
   max_grad_norm: 0.5
   lr: 1e-3             # Adam's rate
@@ -25,11 +25,11 @@ agent:
   memory_steps: 32     # the length of the sequences that it learns from
 
 env:
-  num_envs: 8
+  num_envs: ${usual:8}
 
 train:
   cycles: 20
-  rollout_steps: 1024
+  rollout_steps: ${usual:1024}
   train_steps: 40  # minibatches: ten passes over the rollout
   warmup_steps: 0
   random_steps: 0

@@ -3,6 +3,5 @@ defaults: [uniform, _self_]
 
 name: her
 _target_: rltrain.buffers.Hindsight
-pack_images: false  # goals could not be replaced in packed observations
 relabel: 0.8        # the share of transitions whose goal becomes one that their episode reached
 moving: 0.75        # the share of those that is drawn from steps after which the achieved goal still moves

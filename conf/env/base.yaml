@@ -3,9 +3,8 @@ id: ???                       # a Gymnasium id, module:Id-v0, module:Name or ./f
 game: null                    # Atari's
 kwargs: {}                    # passed to the env
 wrappers: []                  # each a class or function by name, or a mapping with _target_ and its arguments
-num_envs: 1                   # stepped together
-vector: false                 # make a Gymnasium id with make_vec; set by itself if the env is a VectorEnv
-keep_copies: true             # a VectorEnv keeps its own number of copies; setting num_envs turns this off
+num_envs: ${usual:1}          # stepped together; by default a vector env keeps its own number
+vector: ${usual:false}        # make a Gymnasium id with make_vec; set by itself if the env is a VectorEnv
 workers: false                # run each env in a process of its own
 max_episode_steps: null       # replaces the env's own time limit
 frame_stack: 1                # observations that the agent sees at once
@@ -14,7 +13,7 @@ action_bounds: null           # [low, high], to bound or narrow continuous actio
 action_mask: null             # obey the env's action masks; null does if it gives any
 ignore: []                    # parts of the observation to leave out; null is all that no network can take
 obs_offsets: null             # [feature, offset] pairs, subtracted before rounding to float32; null finds them
-joint_actions: false          # one choice among all combinations of discrete parts, not a head for each part
+joint_actions: ${usual:false}  # one choice among all combinations of discrete parts, not a head for each part
 team: false                   # observations and actions have a row for each member, and all share one policy
 reward_min: null              # floors the reward that is learned from; scores keep the true one
 reward_max: null              # caps it

@@ -3,7 +3,7 @@ name: bursts
 _target_: rltrain.noise.Bursts
 epsilon_start: ${oc.select:tuned.bursts.epsilon_start,1}      # the share of random choices at first
 epsilon_end: ${oc.select:tuned.bursts.epsilon_end,0.03}       # and in the end
-epsilon_steps: ${oc.select:tuned.bursts.epsilon_steps,40000}  # env steps from one to the other
-after: ${oc.select:tuned.bursts.after,5000}                   # bursts begin if this many steps pay nothing
-fade_steps: ${oc.select:tuned.bursts.fade_steps,10000}        # the least that they take to fade once it pays
+epsilon_steps: ${oc.select:tuned.bursts.epsilon_steps,${usual:40000}}  # env steps from one to the other
+after: ${oc.select:tuned.bursts.after,${usual:5000}}  # bursts begin if this many steps pay nothing
+fade_steps: ${oc.select:tuned.bursts.fade_steps,${usual:10000}}  # the least that they take to fade once it pays
 longest: ${oc.select:tuned.bursts.longest,64}                 # steps in a burst

@@ -21,7 +21,7 @@ eval:
   episodes: 2
   confirm_episodes: 38
   confirm_above: 280
-  test_episodes: 20
+  test_episodes: ${usual:20}
   average_steps: 10000
 
 tuned:

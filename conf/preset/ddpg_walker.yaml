@@ -26,5 +26,5 @@ eval:
   episodes: 2
   confirm_episodes: 68  # a gait that falls once in twenty looks perfect over a few
   confirm_above: 295
-  test_episodes: 20
+  test_episodes: ${usual:20}
   average_steps: 5000

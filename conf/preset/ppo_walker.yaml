@@ -16,4 +16,4 @@ eval:
   episodes: 3
   confirm_episodes: 47
   confirm_above: 270
-  test_episodes: 20
+  test_episodes: ${usual:20}

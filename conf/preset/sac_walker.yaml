@@ -20,5 +20,5 @@ eval:
   episodes: 2
   confirm_episodes: 58
   confirm_above: 295
-  test_episodes: 20
+  test_episodes: ${usual:20}
   average_steps: 3000

@@ -22,7 +22,7 @@ class ActorCriticConfig(AgentConfig):
     actor_every: Resumable[Size]
     critics: Shaping[Annotated[Size, at_most(1000)]]
     critic_input: Shaping[Literal["joined", "split"]]
-    weight_decay: Resumable[Fraction] = 0
+    weight_decay: Resumable[Fraction]
 
 
 class Critics(nn.ModuleList):

@@ -59,8 +59,8 @@ class AutoConfig(MemoryConfig):
     pessimism: Resumable[Fraction]
     tau: Resumable[Fraction]
     actor_every: Resumable[Size]
-    centre_on_best: bool | None = False
-    choice_smoothing: Fraction | None = 0
+    centre_on_best: bool | None
+    choice_smoothing: Fraction | None
 
     def defaults_for(self, spec: Spec) -> dict[str, Any]:
         """Each of many parts changes little beside the luck that they share, so noise must be kept down."""

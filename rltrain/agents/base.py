@@ -39,11 +39,12 @@ class Agent(Stateful):
     learns = True
     only_imitates = False
     value_range = 25.0  # the size that `scale_rewards` gives the largest return
+    obs_min_std = 0.0  # an earlier release's checkpoint may bring another
 
     def __init__(self, spec: Spec, config: Any, rng: np.random.Generator) -> None:
         self.spec, self.config, self.rng = spec, config, rng
         self.device = torch.get_default_device()
-        self.normalizer = Normalizer(spec, config.obs_clip, config.obs_min_std)
+        self.normalizer = Normalizer(spec, config.obs_clip)
         self.moments = Moments(spec.obs_shape)
         self.normalizer_fixed = False
         self.updates = 0
@@ -144,7 +145,7 @@ class Agent(Stateful):
         # A running normaliser is fixed only by init_from, until the networks begin to change with it.
         if not self.normalizer_fixed or (mode == "running" and self.updates):
             self.moments.add(obs)
-            self.normalizer.fit(self.moments)
+            self.normalizer.fit(self.moments, self.obs_min_std)
             self.normalizer_fixed = mode == "warmup" and warmup_over
         elif mode == "warmup":
             self.normalizer.fit_late_features(obs, self.moments)

@@ -30,7 +30,7 @@ class CACLAConfig(AgentConfig):
     mode: Literal["cacla", "td", "ptd"]
     critics: Shaping[Annotated[Size, at_most(1000)]]
     target_every: Resumable[Count]
-    scale_by: Literal["returns", "horizon"] = "horizon"
+    scale_by: Literal["returns", "horizon"]
     td_scale: Amount
     standardize_td: bool
 

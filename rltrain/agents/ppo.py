@@ -28,7 +28,7 @@ class PPOConfig(MemoryConfig):
     value_weight: Resumable[Amount]
     entropy_weight: Resumable[Amount]
     log_std: Annotated[Number, Field(ge=-20), at_most(20)]
-    reward_clip: Resumable[Positive | None] = 10
+    reward_clip: Resumable[Positive | None]
 
 
 class Experience(NamedTuple, Generic[Column]):

@@ -27,6 +27,10 @@ class HindsightConfig(ReplayConfig):
     relabel: Resumable[Fraction]
     moving: Resumable[Fraction]
 
+    @property
+    def packs_images(self) -> bool:
+        return False  # goals could not be replaced in packed observations
+
 
 class Hindsight(Replay):
     """Keeps single steps, each episode's side by side. A step's future is newer, so the ring still has it."""
@@ -64,7 +68,6 @@ class Hindsight(Replay):
             (config.env.team or spec.members > 1, "an env with one agent"),
             (config.env.action_repeat > 1, "env.action_repeat=1, since compute_reward is for one step"),
             (config.train.overlap, "train.overlap=false, since it calls the env as it learns"),
-            (getattr(config.buffer, "pack_images", False), "buffer.pack_images=false"),
             (cls.draw is not Replay.draw, "a subclass to override sample, since it never calls draw"),
             (cls.batch is not Replay.batch, "a subclass to override sample, since it never calls batch"),
         ):

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import numpy as np
 import torch
+from pydantic import model_serializer
 
 from rltrain.base.notices import notify
 from rltrain.base.spec import Array, Batch, Rows, Spec, Step
@@ -24,8 +25,16 @@ BELOW_ONE = math.nextafter(1, 0)
 
 class ReplayConfig(BufferConfig):
     capacity: Size
-    pack_images: bool = False
     recency: Resumable[Annotated[Amount, at_most(100)] | None] = 0
+    float_images: bool = False  # set by the migration of a run that did not pack images beside a vector
+
+    @property
+    def packs_images(self) -> bool:
+        return not self.float_images
+
+    @model_serializer(mode="wrap")
+    def _without_idle_key(self, serialize: Any) -> Any:
+        return {key: value for key, value in serialize(self).items() if key != "float_images" or value}
 
 
 class Replay(Buffer):
@@ -147,7 +156,7 @@ def _check_unit(rewards: Array) -> None:
 
 
 def _packing(spec: Spec, config: ReplayConfig) -> Packing | None:
-    return Packing(spec) if spec.image_shape and not spec.only_pixels and config.pack_images else None
+    return Packing(spec) if spec.image_shape and not spec.only_pixels and config.packs_images else None
 
 
 def _stored_obs(spec: Spec, config: ReplayConfig) -> tuple[tuple[int, ...], type]:

@@ -25,7 +25,7 @@ from rltrain.runs.threads import torch_threads
 from rltrain.vecenv.adapters.vector import AutoresetError
 from rltrain.vecenv.codecs.members import MembersCodec
 from rltrain.vecenv.codecs.spaces import leaves
-from rltrain.vecenv.factory import resolve_paths
+from rltrain.vecenv.factory import with_paths
 from rltrain.vecenv.goals import has_goals
 
 SURVEY, RESUMED, OTHER = range(3)  # streams of random actions
@@ -55,7 +55,7 @@ class Examination:
         with imports_restored(), globals_preserved(), torch_threads(1), notices.channel(self._note):
             extend_path(config.code_paths)
             try:
-                resolve_paths(self.config.env, None)
+                self.config = self.config.replace(env=with_paths(self.config.env, None))
                 self._examine()
             except AutoresetError as error:
                 self._add("autoreset", True, str(error))

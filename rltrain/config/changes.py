@@ -11,8 +11,8 @@ from omegaconf.errors import OmegaConfBaseException
 
 from rltrain.base import secrets
 from rltrain.base.errors import ConfigError
+from rltrain.config import usual
 from rltrain.config.checks import PARTS, load_part, validate
-from rltrain.config.compose import prefer_command
 from rltrain.config.keys import KWARGS, as_typed, flatten_keys, parse_override, unknown_key
 from rltrain.config.paths import targets_of, texts_in, with_absolute_paths, without_folders
 from rltrain.config.schema import Config
@@ -20,7 +20,7 @@ from rltrain.config.sources import Origin, after_a_move, check_env_file, check_f
 
 # Keys that shape no stored state. An agent, a buffer or a noise marks its own.
 RESUMABLE = (
-    *("train.*", "checkpoint.*", "device.*", "tracker.*", "callbacks", "code_paths"),
+    *("train.*", "checkpoint.*", "device.*", "tracker.*", "callbacks", "code_paths", "usual*"),
     *(
         "eval.episodes",
         "eval.steps",
@@ -37,14 +37,15 @@ RESUMABLE = (
 def apply(data: dict[str, Any], overrides: Sequence[str], origin: Origin | None = None) -> Config:
     """A stored config with `key=value` overrides. `origin` serves to find its code if that has moved."""
     given = values_of(overrides)
-    # With the keys that were added since it was stored.
     data = after_a_move(validate(data), origin, given.get("env.folder")).plain()
     typed = texts_in([value for key, value in given.items() if key.startswith((*KWARGS, "env.wrappers"))])
     if any(os.path.exists(text) and not Path(text).is_absolute() for text in typed):  # noqa: PTH110 (never raises)
         data["env"]["folder"] = "."  # a relative path means what it does where it was typed
+    if "train.epochs" in given:  # a new length replaces the stored one
+        data["train"]["total_steps"] = None
+    data["usual"] = {key: value for key, value in data["usual"].items() if key not in given}
     tree, known = OmegaConf.create(data), flatten_keys(data)
-    overrides = [as_typed(override) for override in overrides]
-    for override in map(parse_override, overrides):
+    for override in map(parse_override, map(as_typed, overrides)):
         key = {"device": "device.name", "tracker": "tracker.name"}.get(
             override.key_or_group, override.key_or_group
         )
@@ -59,10 +60,10 @@ def apply(data: dict[str, Any], overrides: Sequence[str], origin: Origin | None 
         except OmegaConfBaseException as error:
             raise ConfigError(f"Cannot set {key}: {str(error).splitlines()[0]}") from None
     changed: Any = OmegaConf.to_container(tree)
+    usual.give_way(changed)
     config = with_absolute_paths(validate(changed))
     if not config.code_paths and targets_of(config) != targets_of(validate(data, load_parts=False)):
-        config.code_paths = [str(Path.cwd())]  # where the code was named
-    prefer_command(config, overrides)
+        config = config.replace(code_paths=[str(Path.cwd())])  # where the code was named
     if origin and "env.id" not in given:
         check_found(config, origin)
         check_env_file(config)
@@ -78,10 +79,9 @@ def check_resumable(stored: Config, wanted: Config) -> None:
     old_config, new_config = without_folders(stored), without_folders(wanted)
     for group in PARTS:
         if getattr(old_config, group).target == getattr(new_config, group).target:
-            getattr(stored, group).target = getattr(wanted, group).target
-            stored.code_paths = wanted.code_paths
-            load_part(stored, group)
-            load_part(wanted, group)
+            moved = {f"{group}.target": getattr(wanted, group).target, "code_paths": wanted.code_paths}
+            _, stored = load_part(stored.with_values(moved), group)
+            _, wanted = load_part(wanted, group)
     before, after = _compared(stored), _compared(wanted)
     unmoved = _compared(old_config), _compared(new_config)
     for key in sorted(before.keys() | after.keys(), key=lambda key: key not in after):

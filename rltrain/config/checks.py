@@ -8,24 +8,29 @@ from pydantic import ValidationError
 from rltrain.base import secrets
 from rltrain.base.errors import ConfigError, suggest
 from rltrain.base.loading import extend_path, locate
+from rltrain.config import usual
 from rltrain.config.env import MOST_COPIES
-from rltrain.config.fields import Part, Section
+from rltrain.config.fields import PartConfig, Section
+from rltrain.config.keys import REMOVED, flatten_keys, unknown_key
 from rltrain.config.schema import AgentConfig, BufferConfig, Config, NoiseConfig
 from rltrain.config.synonyms import translations
-from rltrain.config.upgrade import upgrade_config
 
 S = TypeVar("S", bound=Section)
-PARTS: dict[str, type[Part]] = {"agent": AgentConfig, "buffer": BufferConfig, "noise": NoiseConfig}
+PARTS: dict[str, type[PartConfig]] = {"agent": AgentConfig, "buffer": BufferConfig, "noise": NoiseConfig}
 
 
 def validate(data: dict[str, Any], load_parts: bool = True) -> Config:
     """Imports none of a user's code: the keys of a user's own part are checked by `load_part`."""
-    data = secrets.hidden(upgrade_config(data))
+    data = secrets.hidden(dict(data))
+    if removed := sorted(REMOVED.keys() & flatten_keys(data)):
+        raise unknown_key(removed[0], ())
+    data["null_keys"] = usual.fill(data)
     for group, general in PARTS.items():
         if not isinstance(data.get(group), dict):
             raise ConfigError(f"The config has no {group}. Run `rltrain list` to see the choices.")
         data[group] = _parse(general, data[group], group)
     config = _parse(Config, data, "")
+    config = config.with_values({"env.has_own_count": "env.num_envs" in config.usual})
     if config.env.name == "atari" and config.env.game is None:
         raise ConfigError("env=atari needs a game, as in env.game=breakout.")
     if config.env.num_envs > MOST_COPIES:  # the lower limits depend on the kind of env
@@ -40,12 +45,12 @@ def validate(data: dict[str, Any], load_parts: bool = True) -> Config:
     # Last, since it imports torch: every other mistake is reported at once.
     for group in PARTS:
         if load_parts and is_shipped(getattr(config, group)):
-            load_part(config, group)
+            _, config = load_part(config, group)
     return config
 
 
-def load_part(config: Config, group: str) -> Any:
-    """The class of the agent, buffer or noise. Its `config_class` checks that section, and replaces it."""
+def load_part(config: Config, group: str) -> tuple[Any, Config]:
+    """The class of the agent, buffer or noise, and the config with that section as its `config_class`."""
     part = getattr(config, group)
     if not is_shipped(part):
         extend_path(config.code_paths)
@@ -62,11 +67,11 @@ def load_part(config: Config, group: str) -> Any:
         own_keys = [] if is_shipped(part) else list(data)
         references = {key: data[key] for key in own_keys if secrets.blanked(data[key]) != data[key]}
         checked = _parse(schema, data | secrets.resolved(references, group), group)
-        setattr(config, group, checked.model_copy(update=references))
-    return found
+        config = config.replace(**{group: checked.replace(**references)})
+    return found, config
 
 
-def is_shipped(part: Part) -> bool:
+def is_shipped(part: PartConfig) -> bool:
     return bool(re.fullmatch(r"rltrain\.(agents|buffers|noise)(\.[a-z]\w*)?\.[A-Z]\w*", part.target))
 
 
@@ -84,8 +89,8 @@ def _parse(schema: type[S], data: dict[str, Any], prefix: str) -> S:
         raise _unknown_key(owner, _join(prefix, *path[:-1]), path[-1])
     key = _join(prefix, *path)
     if error["type"] == "missing":
-        baseless = key in ("env.name", "env.game", "agent.hidden", "agent.activation")
-        hint = " A file of your own needs `defaults: [base, _self_]`." if baseless else ""
+        is_of_base = path[0] == "env" or (prefix == "agent" and path[0] in AgentConfig.model_fields)
+        hint = " A file of your own needs `defaults: [base, _self_]`." if is_of_base else ""
         raise ConfigError(f"{key} is missing from the config.{hint}")
     if error["type"] == "list_type":
         raise ConfigError(f"{key} must be a list, as in {key}=[{error['input']}].")
@@ -98,7 +103,8 @@ def _parse(schema: type[S], data: dict[str, Any], prefix: str) -> S:
 
 
 def _unknown_key(schema: type[Section], prefix: str, key: str) -> ConfigError:
-    valid = [_join(prefix, field.alias or name) for name, field in schema.model_fields.items()]
+    names = [field.alias or name for name, field in schema.model_fields.items() if not field.exclude]
+    valid = [_join(prefix, name) for name in names]
     ours = " or ".join(translations(key, valid))
     hint = f"Did you mean {ours}?" if ours else suggest(_join(prefix, key), valid)
     return ConfigError(f"Unknown key {_join(prefix, key)}. {hint}")

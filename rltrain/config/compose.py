@@ -2,7 +2,7 @@
 
 import pickle
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
@@ -17,11 +17,13 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from rltrain.base import secrets
 from rltrain.base.errors import ConfigError, suggest
+from rltrain.config import usual
+from rltrain.config.abilities import ABILITIES
 from rltrain.config.arguments import CONF, Arguments, check_not_a_file, parse
 from rltrain.config.checks import validate
 from rltrain.config.keys import GROUPS, LIST_KEYS, flatten_keys, parse_override, unknown_key
 from rltrain.config.limits import check_interpolations
-from rltrain.config.options import agents_default, check_tuned, targets
+from rltrain.config.options import check_tuned
 from rltrain.config.paths import with_absolute_paths
 from rltrain.config.references import with_references
 from rltrain.config.schema import Config
@@ -77,27 +79,22 @@ def _by_hydra(arguments: Arguments, overrides: list[str]) -> DictConfig:
 def to_config(composed: DictConfig, arguments: Arguments, load_parts: bool = True) -> Config:
     with resolving(composed, arguments):
         job = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
-        check_interpolations(OmegaConf.to_container(job))
+        raw: Any = OmegaConf.to_container(job)
+        check_interpolations(raw)
         data = plain(job)
     check_tuned(
         data.pop("tuned", None) or {}, filter(None, (CONF, arguments.primary_dir, arguments.user_dir))
     )
-    given = {parse_override(override).key_or_group for override in arguments.overrides}
+    usual.mark(data, raw)
     try:
         config = with_absolute_paths(validate(data, load_parts))
     except ConfigError as error:
+        given = {parse_override(override).key_or_group for override in arguments.overrides}
         if str(error).startswith("Unknown key agent.") and "preset" in given and "agent" not in given:
             raise ConfigError(f"{error} A preset does not choose its agent: add agent=NAME.") from None
         raise
-    prefer_command(config, arguments.overrides)
-    fixes_gamma = "agent.gamma" in given and "agent.longest_horizon" not in given
-    if fixes_gamma and hasattr(config.agent, "longest_horizon"):
-        config.agent.longest_horizon = None
-    if "env.num_envs" in given or config.env.num_envs != agents_default(config.agent.name, "env.num_envs", 1):
-        config.env.keep_copies = False
     folders = [str(folder) for folder in (Path.cwd(), arguments.user_dir) if folder]
-    config.code_paths = list(dict.fromkeys(config.code_paths + folders))
-    return config
+    return config.replace(code_paths=list(dict.fromkeys(config.code_paths + folders)))
 
 
 def plain(node: DictConfig, key: str = "") -> Any:
@@ -113,17 +110,6 @@ def environment(composed: DictConfig) -> dict[str, str]:
     return {
         name: str(value) for name, value in plain(composed.hydra.job.env_set, "hydra.job.env_set").items()
     }
-
-
-def prefer_command(config: Config, overrides: Sequence[str]) -> None:
-    """A key from a file must not undo what the command asks for with another key."""
-    given = {parse_override(override).key_or_group for override in overrides}
-    if "train.epochs" in given and "train.total_steps" not in given:
-        config.train.total_steps = None
-    if "eval.episodes" in given and "eval.steps" not in given:
-        config.eval.steps = 0
-    if "eval.episodes" in given and not config.eval.episodes and "eval.test_episodes" not in given:
-        config.eval.test_episodes = 0  # hardware may allow no second env
 
 
 def run_dir(composed: DictConfig, arguments: Arguments) -> Path | None:
@@ -199,8 +185,8 @@ def _of_other_agents(key: str) -> ConfigError | None:
     """For a key that turns a feature on. For others, such as agent.lr, this agent's own name helps more."""
     if not re.fullmatch(r"agent\.memory\w*", key):
         return None
-    owners = " or ".join(agent for agent in targets("agent") if agents_default(agent, key))
-    return ConfigError(f"This agent has no {key}. Use agent={owners}.") if owners else None
+    owners = " or ".join(agent for agent, able in ABILITIES.items() if "memory" in able.features)
+    return ConfigError(f"This agent has no {key}. Use agent={owners}.")
 
 
 def _keys(arguments: Arguments) -> list[str]:
@@ -208,4 +194,4 @@ def _keys(arguments: Arguments) -> list[str]:
     groups = (*GROUPS, "hydra/launcher", "hydra/sweeper")
     choices = [override for override in arguments.overrides if override.partition("=")[0] in groups]
     data: Any = OmegaConf.to_container(_composed(arguments, choices))
-    return [key for key in (*flatten_keys(data), *GROUPS) if not key.startswith("tuned")]
+    return [key for key in (*flatten_keys(data), *GROUPS) if not key.startswith(("tuned", "usual"))]

@@ -38,13 +38,14 @@ class EnvConfig(Section):
     failure_reward: Number | None
     terminal_on_life_loss: bool
     replay: bool
-    joint_actions: bool = True
-    vector: bool = False
-    keep_copies: bool = False
+    joint_actions: bool
+    vector: bool
     reseed: bool | None
-    on_error: Literal["stop", "skip"] = "stop"
-    timeout_seconds: Positive | None = None
-    folder: str | None = None
+    on_error: Literal["stop", "skip"]
+    timeout_seconds: Positive | None
+    folder: str | None
+    # No key: whether `num_envs` was null, so that a vector env makes as many copies as it does by itself.
+    has_own_count: bool = Field(False, exclude=True)
 
     @property
     def in_workers(self) -> bool:
@@ -88,7 +89,7 @@ class EvalEnvConfig(Section):
         }
         if self.id:  # what was found of training's env need not hold for this one
             own |= {"uses_torch": None, "reseed": None if env.reseed else env.reseed}
-        return env.model_copy(update=own)
+        return env.replace(**own)
 
 
 def _merged(base: Any, over: Any) -> Any:

@@ -51,10 +51,14 @@ Shaping = Annotated[T, "shaping"]  # decides the networks, so init_from needs th
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", defer_build=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    def replace(self, **values: Any) -> Self:
+        """A copy with these values, unchecked."""
+        return self.model_copy(update=values)
 
 
-class Part(Section):
+class PartConfig(Section):
     """The section of an agent, a buffer or a noise. The class that `_target_` names declares further keys."""
 
     model_config = ConfigDict(extra="allow")

@@ -27,6 +27,14 @@ LIST_KEYS = (
 )
 KWARGS = ("env.kwargs", "eval.env.kwargs")
 OPEN_KEYS = (*KWARGS, "agent.network.")  # any name may follow
+# Keys that a release had, and why they are no longer needed.
+REMOVED = {
+    "agent.obs_min_std": "Every feature that varies is scaled",
+    "buffer.pack_images": "Images are packed wherever they can be",
+    "env.keep_copies": "A vector env keeps its own number of copies unless env.num_envs is set",
+    "eval.confirm_margin": "A policy is confirmed for as long as it keeps up with the best",
+    "eval.later_wins_ties": "Ties need no setting",
+}
 
 
 def flatten_keys(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -39,6 +47,8 @@ def flatten_keys(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def unknown_key(key: str, valid: Collection[str]) -> ConfigError:
     """Offers the keys that end in the same name, as for `lr`, or else the nearest."""
+    if key in REMOVED:
+        return ConfigError(f"{key} is gone: remove it. {REMOVED[key]}.")
     name = key.rpartition(".")[2]
     matches = [each for each in valid if each.endswith((f".{name}", f"_{name}")) and "hydra." not in each]
     nearby = [each for each in matches if each.startswith(key.removesuffix(name))]

@@ -23,15 +23,6 @@ def targets(group: str) -> dict[str, str]:
     return {file.stem: _target(file) for file in sorted((CONF / group).glob("*.yaml")) if file.stem != "base"}
 
 
-def agents_default(name: str, key: str, otherwise: Any = None) -> Any:
-    """What a shipped agent's file, or one that it builds on, sets a key to."""
-    file, (section, leaf) = CONF / "agent" / f"{name}.yaml", key.split(".")
-    content = read_yaml(file) if file.is_file() else {}
-    if leaf in content.get(section, {}):
-        return content[section][leaf]
-    return agents_default(content["defaults"][0], key, otherwise) if "defaults" in content else otherwise
-
-
 def _target(file: Path) -> str:
     content = read_yaml(file)
     own = content.get(file.parent.name, content).get("_target_")

@@ -17,13 +17,13 @@ def with_absolute_paths(config: Config) -> Config:
     """So that the run resumes from any directory. The env makes its own `path_kwargs` absolute."""
     for env_id in filter(None, (config.env.id, config.eval.env.id)):
         _check_is_code(env_id)
-    config.init_from = config.init_from and str(absolute(Path(config.init_from)))
-    if config.demos and not is_file_target(config.demos):
-        # What is no path is a dataset's id, or a module's function.
-        is_path = config.demos.startswith((".", "~")) or os.path.exists(config.demos)  # noqa: PTH110 (never raises)
-        config.demos = str(absolute(Path(config.demos))) if is_path else config.demos
-    config.env.folder = config.env.folder or "."
-    return mapped(config, absolute, lambda path: path)
+    demos = config.demos
+    # What is no path is a dataset's id, or a module's function.
+    if demos and not is_file_target(demos) and (demos.startswith((".", "~")) or os.path.exists(demos)):  # noqa: PTH110 (never raises)
+        demos = str(absolute(Path(demos)))
+    init_from = config.init_from and str(absolute(Path(config.init_from)))
+    paths = {"init_from": init_from, "demos": demos, "env.folder": config.env.folder or "."}
+    return mapped(config.with_values(paths), absolute, lambda path: path)
 
 
 def _check_is_code(env_id: str) -> None:
@@ -46,7 +46,7 @@ def without_folders(config: Config) -> Config:
     def within_project(path: Path) -> Path:
         return next((path.relative_to(root) for root in roots if path.is_relative_to(root)), path)
 
-    return mapped(config.model_copy(deep=True), lambda path: Path(path.name), within_project)
+    return mapped(config, lambda path: Path(path.name), within_project)
 
 
 def texts_in(value: Any) -> list[str]:
@@ -99,13 +99,21 @@ def mapped(config: Config, code: Change, data: Change) -> Config:
         file, _, name = entry.rpartition(":")
         return f"{code(Path(file))}:{name}"
 
-    for part in (config.agent, config.buffer, config.noise):
-        part.target = target(part.target)
-    config.agent.network, config.callbacks = target(config.agent.network), list(map(target, config.callbacks))
-    config.demos = target(config.demos)
-    for env in (config.env, config.eval.env):
-        env.id, env.kwargs = target(env.id), argument(env.kwargs)
-        env.wrappers = env.wrappers and list(map(target, env.wrappers))
-    config.env.folder = config.env.folder and str(code(Path(config.env.folder)))
-    config.code_paths = [str(code(Path(folder))) for folder in config.code_paths]
-    return config
+    def of_env(env: Any) -> Any:
+        wrappers = env.wrappers and list(map(target, env.wrappers))
+        return env.replace(id=target(env.id), kwargs=argument(env.kwargs), wrappers=wrappers)
+
+    return config.with_values(
+        {
+            "agent.target": target(config.agent.target),
+            "agent.network": target(config.agent.network),
+            "buffer.target": target(config.buffer.target),
+            "noise.target": target(config.noise.target),
+            "callbacks": list(map(target, config.callbacks)),
+            "demos": target(config.demos),
+            "env": of_env(config.env),
+            "env.folder": config.env.folder and str(code(Path(config.env.folder))),
+            "eval.env": of_env(config.eval.env),
+            "code_paths": [str(code(Path(folder))) for folder in config.code_paths],
+        }
+    )

@@ -1,8 +1,6 @@
 """The typed schema: every key's type and range. Defaults and comments stand in conf/.
 
 An agent, a buffer or a noise declares its own keys beside its code.
-
-A default in a schema serves only runs that were stored before the key existed: see runs/migrations.py.
 """
 
 import math
@@ -16,14 +14,16 @@ from rltrain.config.fields import (
     Count,
     Fraction,
     Number,
-    Part,
+    PartConfig,
     Positive,
     Resumable,
     Section,
     Shaping,
     Size,
     at_most,
+    must_be,
 )
+from rltrain.migrations import FORMAT
 
 if TYPE_CHECKING:  # it imports NumPy, which a mistyped command need not wait for
     from rltrain.base.spec import Spec
@@ -31,14 +31,14 @@ if TYPE_CHECKING:  # it imports NumPy, which a mistyped command need not wait fo
 Widths = Annotated[list[Annotated[Size, at_most(32_768)]], Field(max_length=100)]
 
 
-class AgentConfig(Part):
+class AgentConfig(PartConfig):
     """The keys that every agent has."""
 
     resumable_names = ("*lr", "lr_*", "tau", "*_every", "*_weight", "clip", "target_*", "*_penalty")
     needs_masks: ClassVar[bool] = False  # whether replay keeps `Batch.mask` too
 
     hidden: Shaping[Widths]
-    critic_hidden: Shaping[Widths | None] = None
+    critic_hidden: Shaping[Widths | None]
     activation: Shaping[Literal["relu", "tanh", "elu", "gelu", "silu", "leaky_relu"]]
     layer_norm: Shaping[bool]
     cnn: Shaping[Literal["small", "nature"]]
@@ -47,12 +47,11 @@ class AgentConfig(Part):
         BeforeValidator(lambda value: {"_target_": value} if isinstance(value, str) else value),
     ]
     normalize: Literal["none", "warmup", "running"]
-    obs_clip: Resumable[Positive | None] = 5
-    obs_min_std: Resumable[Amount] = 1e-6
+    obs_clip: Resumable[Positive | None]
     batch_size: Resumable[Annotated[Size, at_most(1e7)]]
     gamma: Fraction
     n_step: Annotated[Size | None, at_most(100_000)]
-    scale_rewards: bool = False
+    scale_rewards: bool
     max_grad_norm: Resumable[Positive | None]
     lr_decay_steps: Resumable[Size | None]
     lr_end_factor: Resumable[Fraction]
@@ -68,16 +67,16 @@ class AgentConfig(Part):
 
     def for_spec(self, spec: "Spec") -> Self:
         filled = {key: value for key, value in self.defaults_for(spec).items() if getattr(self, key) is None}
-        return self.model_copy(update=filled) if filled else self
+        return self.replace(**filled) if filled else self
 
 
-class BufferConfig(Part):
+class BufferConfig(PartConfig):
     resumable_names = ("beta*",)
 
     capacity: Size | None
 
 
-class NoiseConfig(Part):
+class NoiseConfig(PartConfig):
     resumable_names = ("epsilon_*", "delta*", "sigma*", "theta")
 
 
@@ -87,29 +86,29 @@ class TrainConfig(Section):
     rollout_steps: Annotated[Size, at_most(1e7)]
     train_steps: Annotated[Count, at_most(1e7)]
     total_steps: Size | None
-    patience: Size = 50_000
+    patience: Size
     target_return: Number | None
     max_seconds: Positive | None
     warmup_steps: Count
     random_steps: Count
     overlap: bool
-    demo_episodes: Annotated[Size, at_most(1e6)] = 20
-    demo_share: Fraction = 0.5
+    demo_episodes: Annotated[Size, at_most(1e6)]
+    demo_share: Fraction
 
 
 class EvalConfig(Section):
     episodes: Annotated[Count, at_most(1e6)]
-    steps: Count = 0
+    steps: Count
     confirm_episodes: Annotated[Count, at_most(1e6)]
     confirm_above: Number | None
-    target_episodes: Annotated[Count, at_most(1e6)] = 0
-    test_episodes: Annotated[Count | None, at_most(1e6)] = 0
+    target_episodes: Annotated[Count, at_most(1e6)]
+    test_episodes: Annotated[Count | None, at_most(1e6)]
     max_steps: Size | None
     seed: Count
     epsilon: Fraction
     average_steps: Size | None
     video_every: Size | None
-    env: Annotated[EvalEnvConfig, BeforeValidator(lambda value: value or {})] = EvalEnvConfig()
+    env: Annotated[EvalEnvConfig, BeforeValidator(lambda value: value or {})]
 
     @property
     def step_limit(self) -> int:
@@ -131,19 +130,19 @@ class DeviceConfig(Section):
     threads: Annotated[Size | None, at_most(1024)]
     engine: Literal["auto", "torch", "fused"]
     cuda_graphs: bool
-    precision: Literal["float32", "bfloat16"] = "float32"
+    precision: Literal["float32", "bfloat16"]
 
 
 class TrackerConfig(Section):
-    name: Literal["none", "mlflow", "wandb"] = "none"
-    project: str | None = "rltrain"
-    uri: str | None = None
+    name: Literal["none", "mlflow", "wandb"]
+    project: str | None = None
+    uri: str | None
 
 
 class Config(Section):
     seed: Count
     init_from: str | None
-    demos: str | None = None
+    demos: str | None
     agent: SerializeAsAny[AgentConfig]
     env: EnvConfig
     buffer: SerializeAsAny[BufferConfig]
@@ -152,9 +151,13 @@ class Config(Section):
     train: TrainConfig
     eval: EvalConfig
     checkpoint: CheckpointConfig
-    tracker: TrackerConfig = TrackerConfig()
-    callbacks: Targets = Field(default_factory=list)
+    tracker: TrackerConfig
+    callbacks: Targets
     code_paths: list[str]
+    usual: dict[str, Any]  # see usual.py
+    format: Annotated[int, Field(ge=FORMAT, le=FORMAT), must_be(str(FORMAT))] = FORMAT
+    # Those that the env has yet to decide. Until then they have their usual values here, and null in `plain`.
+    null_keys: list[str] = Field(exclude=True)
 
     @property
     def cycle_steps(self) -> int:
@@ -176,9 +179,21 @@ class Config(Section):
 
     def for_evaluation(self) -> "Config":
         """A copy whose `env` is the one that evaluation plays."""
-        rest = self.eval.model_copy(update={"env": EvalEnvConfig()})
-        return self.model_copy(update={"env": self.eval.env.over(self.env), "eval": rest})
+        return self.with_values({"env": self.eval.env.over(self.env), "eval.env": EvalEnvConfig()})
+
+    def with_values(self, values: dict[str, Any]) -> "Config":
+        """A copy with these values, unchecked, for keys such as `seed` or `env.workers`."""
+        config = self
+        for key, value in values.items():
+            section, _, name = key.partition(".")
+            new = getattr(config, section).replace(**{name: value}) if name else value
+            config = config.replace(**{section: new})
+        return config
 
     def plain(self) -> dict[str, Any]:
         # Not as JSON, which would turn the infinities and whole-number keys of env.kwargs into others.
-        return self.model_dump(by_alias=True)
+        data = self.model_dump(by_alias=True)
+        for key in self.null_keys:
+            section, name = key.split(".")
+            data[section][name] = None
+        return data

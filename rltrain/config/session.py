@@ -27,9 +27,11 @@ from rltrain.config import sweeps
 from rltrain.config.arguments import CONF, Arguments
 from rltrain.config.keys import GROUPS
 from rltrain.config.yaml_files import check_spaces, read_yaml
+from rltrain.migrations.configs import upgrade_config
 
 HYDRAS_FILES = Path(hydra.conf.__file__).parent
 SECTIONS = (*GROUPS, "train", "eval", "checkpoint", "tuned")
+BESIDE_A_RUNS_CONFIG = ("summary.json", "checkpoints", ".lock")
 # Behind a byte-order mark or a comment too.
 PACKAGE_HEADER = re.compile(r"(?:\s*(?:#.*|---)\n)*?\s*#\s*@package\s+(\S+)")
 
@@ -104,6 +106,7 @@ def _own_store() -> SharedRepo:
     for plugin in (ConfigFolders, ConfigFiles):
         Plugins.instance().register(plugin)
     secrets.register_resolver()
+    OmegaConf.register_new_resolver("usual", lambda value: value, replace=True)  # see usual.py
     store = ConfigStore.instance()
     hydras_own = {name: store.repo[name] for name in ("hydra", "_dummy_empty_config_.yaml")}
     repo = store.repo = SharedRepo(copy.deepcopy(hydras_own))
@@ -124,6 +127,8 @@ def _users_file(file: Path) -> tuple[Any, str | None]:
         return OmegaConf.create(content), package
     if not isinstance(content, dict):
         raise ConfigError(f"{file} must hold keys and values.")
+    if file.name == "config.yaml" and any((file.parent / name).exists() for name in BESIDE_A_RUNS_CONFIG):
+        content = upgrade_config(content, file)
     has_sections = any(isinstance(content.get(section), dict) for section in SECTIONS)
     if group in GROUPS and package is None and (has_sections or group == "preset"):
         raise ConfigError(f"{file} needs `# @package _global_` as its first line.")

@@ -52,8 +52,6 @@ def edited(before: Fingerprints, now: Fingerprints) -> list[str]:
 
 def after_a_move(config: Config, origin: Origin | None = None, told: str | None = None) -> Config:
     """With each folder's present place. `told` is the user's word on where the project is."""
-    if config.env.folder is None and len(config.code_paths) == 1:  # it is where the run was started
-        config.env.folder = config.code_paths[0]
     origin, named = origin or Origin(Path.cwd(), {}), code_files(config)
     roots = roots_of(config, *(file.parent for file in named if str(file) in origin.sources))
     places = {root: _place_of(root, origin, named) for root in roots}

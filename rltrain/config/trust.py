@@ -46,9 +46,7 @@ def admit(data: dict[str, Any], origin: Origin, sections: Sequence[str], trust: 
         return data
     refuse(origin.run, effects(data, origin, sections))
     # Shipped parts need no folder, and a library would find a stranger's file there when it tries an import.
-    config = _moved(data, origin)
-    config.code_paths, config.env.folder = [], None
-    return config.plain()
+    return _moved(data, origin).with_values({"code_paths": [], "env.folder": None}).plain()
 
 
 def links_out(folder: Path) -> list[str]:

@@ -20,9 +20,9 @@ from rltrain.networks.cnn import CNN
 class MemoryConfig(AgentConfig):
     """The keys of an agent that can have a memory."""
 
-    memory: Shaping[Annotated[Literal["none", "gru"], BeforeValidator(lambda name: name or "none")]] = "none"
-    memory_size: Shaping[Annotated[Size, at_most(4096)]] = 64
-    memory_steps: Annotated[Size, at_most(512)] = 32
+    memory: Shaping[Annotated[Literal["none", "gru"], BeforeValidator(lambda name: name or "none")]]
+    memory_size: Shaping[Annotated[Size, at_most(4096)]]
+    memory_steps: Annotated[Size, at_most(512)]
 
 
 def has_memory(config: AgentConfig) -> bool:

@@ -57,8 +57,8 @@ class Normalizer(nn.Module):
     """(obs - mean) * scale, with logarithmic tails. Until it is fitted, it only brings pixels to [0, 1].
 
     A feature's unit is its deviation, widened if rare readings would lie in the tails. So they stay apart,
-    yet a feature that hardly moved so far cannot swamp the rest. With `hard_clip` the unit is the deviation,
-    and the tails are cut off. A feature that deviates by `min_std` or less is left unscaled.
+    yet a feature that hardly moved so far cannot swamp the rest. With `obs_clip` the unit is the deviation,
+    and the tails are cut off.
     """
 
     mean: Tensor
@@ -66,9 +66,9 @@ class Normalizer(nn.Module):
     clip: Tensor  # where the tails begin
     tail: Tensor  # 1, or 0 to cut them off
 
-    def __init__(self, spec: Spec, hard_clip: float | None = None, min_std: float = 0.0) -> None:
+    def __init__(self, spec: Spec, obs_clip: float | None = None) -> None:
         super().__init__()
-        self.hard_clip, self.min_std = hard_clip, min_std
+        self.obs_clip = obs_clip
         self.reported: set[str] = set()
         pixels = np.zeros((spec.frame_stack, spec.obs_size // spec.frame_stack), bool)
         pixels[:, : math.prod(spec.image_shape or (0,))] = True
@@ -83,17 +83,18 @@ class Normalizer(nn.Module):
                 batch = getattr(self, name)[None].contiguous(memory_format=torch.channels_last)
                 setattr(self, name, batch[0])
 
-    def fit(self, moments: Moments) -> None:
+    def fit(self, moments: Moments, min_std: float = 0.0) -> None:
+        """A feature that deviates by `min_std` or less is left unscaled."""
         deviation = moments.deviation
-        varies = deviation > max(self.min_std, 1 / FLOAT32_RANGE)
+        varies = deviation > max(min_std, 1 / FLOAT32_RANGE)
         unit = deviation
-        if not self.hard_clip:
+        if not self.obs_clip:
             unit = np.clip(moments.reach / LINEAR_RANGE, deviation, WIDEST_UNIT * deviation)
         scale = np.where(self.is_pixel, PIXEL_SCALE, 1 / np.where(varies, unit, 1))
         self.mean.copy_(torch.from_numpy(moments.mean.astype(np.float32)))
         self.scale.copy_(torch.from_numpy(scale.astype(np.float32)))
-        self.clip.fill_(self.hard_clip or LINEAR_RANGE)
-        self.tail.fill_(0 if self.hard_clip else 1)
+        self.clip.fill_(self.obs_clip or LINEAR_RANGE)
+        self.tail.fill_(0 if self.obs_clip else 1)
 
     def fit_late_features(self, obs: Array, moments: Moments) -> None:
         """Scales the features that were constant when the normaliser was fixed, as they begin to move."""
@@ -122,19 +123,15 @@ class Normalizer(nn.Module):
             return
         deviation, size = moments.deviation, np.abs(moments.mean)
         reach = np.maximum(obs.max(axis=0) - moments.mean, moments.mean - obs.min(axis=0))
-        unscaled, coarse = deviation <= self.min_std, deviation < 1e-6 * size
+        coarse = deviation < 1e-6 * size
         losses = {
             "is too large for its changes, since float32 holds 7 digits. Subtract its offset in the env.": (
                 coarse & (size > np.where(deviation > 0, 1e3, 1e6))
             ),
         }
-        if self.min_std:
-            losses[f"is left unscaled by agent.obs_min_std={self.min_std:g}; 0 scales it."] = (
-                unscaled & ~coarse & (deviation > 0)
-            )
-        if self.hard_clip:
-            losses[f"was cut off by agent.obs_clip={self.hard_clip:g}; null keeps rare readings apart."] = (
-                reach > self.hard_clip * np.where(unscaled, 1, deviation)
+        if self.obs_clip:
+            losses[f"was cut off by agent.obs_clip={self.obs_clip:g}; null keeps rare readings apart."] = (
+                reach > self.obs_clip * np.where(deviation > 0, deviation, 1)
             )
         for loss, features in losses.items():
             if loss not in self.reported and (found := np.flatnonzero(features & ~self.is_pixel)).size:

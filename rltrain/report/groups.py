@@ -25,9 +25,8 @@ INCIDENTAL = (
     "env.replay",
     "env.obs_offsets",  # found by the run, from its own seed's observations
     "env.uses_torch",
-    "env.keep_copies",
     "env.joint_actions",
-    "buffer.pack_images",
+    "buffer.float_images",
     "eval.video_",
     "eval.test_",
 )
@@ -108,7 +107,6 @@ def group(runs: list[Result]) -> list[Group]:
     Groups without held-out scores come after the others, since theirs are optimistic.
     """
     groups: list[Group] = []
-    _align_keys(runs)
     for alike in split(runs, lambda run: _fingerprint(run, INCIDENTAL)):
         exact = split(alike, _fingerprint)
         seeds = [seed for part in exact for seed in {run.seed for run in part}]
@@ -122,15 +120,6 @@ def split(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     for item in items:
         parts[key(item)].append(item)
     return list(parts.values())
-
-
-def _align_keys(runs: list[Result]) -> None:
-    """So that a key which one release lacked parts runs only if its value means something else."""
-    for alike in split(runs, lambda run: _values(run.settings, CHOICES)):
-        keys = {key for run in alike for key in run.settings if ".kwargs" not in key}
-        for run in alike:
-            if not keys <= run.settings.keys():  # only then, since it imports torch
-                run.add_later_keys()
 
 
 def _differing(groups: list[Group]) -> list[str]:

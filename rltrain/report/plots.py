@@ -11,7 +11,6 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
-from rltrain.config.options import agents_default
 from rltrain.report.comparison import Comparison
 from rltrain.report.groups import Group, iqm
 
@@ -84,8 +83,7 @@ def _draw(axes: Axes, group: Group, x: str, color: tuple[float, ...], zorder: in
 
 def _is_flat(group: Group) -> bool:
     """A baseline, which is a level to beat rather than a curve."""
-    key = "train.train_steps"
-    idle = 0 in (group.settings.get(key), agents_default(group.settings["agent.name"], key))
+    idle = group.settings.get("train.train_steps") == 0 or group.settings["agent.name"] in ("random", "rule")
     return bool(group.counted) and idle
 
 

@@ -1,5 +1,6 @@
 """What run folders say of their runs, read without torch or a checkpoint."""
 
+import json
 import math
 import os
 from collections.abc import Iterable, Iterator
@@ -17,10 +18,11 @@ from rltrain.base.errors import ConfigError
 from rltrain.base.notices import notify, printable
 from rltrain.base.redaction import redacted
 from rltrain.base.spec import Metrics
-from rltrain.config.checks import validate
+from rltrain.config import usual
 from rltrain.config.keys import flatten_keys
-from rltrain.config.upgrade import upgrade_config
 from rltrain.config.yaml_files import read_yaml
+from rltrain.migrations import NewerFormatError, versions_from
+from rltrain.migrations.configs import upgrade_config
 from rltrain.runs.console import shown
 from rltrain.runs.diagnosis.findings import diagnose
 from rltrain.runs.folder import LEEWAY, RunFolder
@@ -32,7 +34,6 @@ class Result:
     folder: RunFolder
     settings: dict[str, Any] = field(default_factory=dict)  # by dotted key; empty if unreadable
     summary: dict[str, Any] = field(default_factory=dict)
-    config: dict[str, Any] = field(default_factory=dict)
     by_test: bool = False  # whether it is scored by `test_return`, which its group decides
 
     @classmethod
@@ -40,23 +41,26 @@ class Result:
         folder = RunFolder(path)
         try:
             config, summary = read_yaml(folder.config_file, LEEWAY, is_stored=True), folder.read_summary()
+            if not isinstance(config, dict):
+                return cls(folder)
+            config = upgrade_config(config, folder.config_file)
+            usual.fill(config)  # for a job that failed before it met its env
+        except NewerFormatError:
+            raise
         except (OSError, ValueError, yaml.YAMLError) as error:
-            if isinstance(error, ConfigError):  # it names a limit
+            if isinstance(error, ConfigError):
                 notify(str(error))
             return cls(folder)
         # An earlier release may have stored secrets.
         config, summary = secrets.hidden(config), secrets.map_texts(redacted, summary)
-        settings = flatten_keys(upgrade_config(config)) if isinstance(config, dict) else {}
+        settings = flatten_keys(
+            {key: value for key, value in config.items() if key not in ("usual", "format")}
+        )
         if not isinstance(summary, dict) or not settings.keys() >= {"seed", "agent.name", "env.id"}:
             return cls(folder)
         if isinstance(marks := summary.get("variables"), dict):
             settings = secrets.with_marks(settings, marks)
-        return cls(folder, settings, summary, config)
-
-    def add_later_keys(self) -> None:
-        """Those that were added since it was stored, at the values that mean what it did."""
-        with suppress(ConfigError):  # a newer release's run stays as it is
-            self.settings = flatten_keys(validate(self.config).plain()) | self.settings
+        return cls(folder, settings, summary)
 
     @property
     def status(self) -> str:
@@ -135,9 +139,19 @@ def _run_folders(top: Path, seen: set[Path]) -> Iterator[Path]:
             folders.clear()
             continue
         seen.add(path.resolve())
+        if "sweep.json" in files:
+            _check_format(path / "sweep.json")
         if sum(name in files for name in ("config.yaml", "summary.json", "metrics.csv")) >= 2:
             yield path
         folders[:] = sorted(name for name in folders if not name.startswith("."))
+
+
+def _check_format(plan: Path) -> None:
+    try:
+        stored = json.loads(plan.read_bytes())["format"]
+    except (OSError, ValueError, KeyError, TypeError):  # a report needs only the runs
+        return
+    versions_from(stored, plan)
 
 
 def one_line(text: str) -> str:

@@ -41,5 +41,5 @@ def _admit_policy(folder: RunFolder, checkpoint: str, allowed: bool) -> None:
 
     store = Checkpoints(folder.path)
     content = store.policy(checkpoint)
-    origin = Origin(folder.path, content.get("sources") or store.sources())
+    origin = Origin(folder.path, content["sources"] or store.sources())
     trust.admit(content["config"], origin, trust.ACTING, allowed)

@@ -9,7 +9,8 @@ from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.notices import notify
 from rltrain.base.state import State
 from rltrain.buffers.ring import Ring
-from rltrain.runs import migrations
+from rltrain.migrations import FORMAT
+from rltrain.migrations.checkpoints import upgrade_checkpoint
 
 SEGMENT_BYTES = 64 << 20
 
@@ -37,7 +38,7 @@ class Checkpoints:
                 "Training diverged: the weights hold NaN, and were not saved. Try a lower learning rate."
             )
         self.folder.mkdir(exist_ok=True)
-        archive.write(path, {"format": migrations.FORMAT} | content)
+        archive.write(path, {"format": FORMAT} | content)
 
     def write_epoch(self, epoch: int, content: State) -> None:
         path = self.folder / f"epoch-{epoch}.pt"
@@ -137,7 +138,7 @@ def read(path: Path) -> State:
     content = archive.read(path)
     if not isinstance(content, dict) or "format" not in content:
         raise Damaged(f"{path} is no checkpoint of rltrain's")
-    return migrations.upgrade(content, path)
+    return upgrade_checkpoint(content, path)
 
 
 def peek(path: Path) -> State:

@@ -21,6 +21,7 @@ from rltrain.base.json_text import to_json
 from rltrain.base.redaction import redacted
 from rltrain.config.schema import Config
 from rltrain.config.yaml_files import read_yaml
+from rltrain.migrations.configs import upgrade_config
 
 OWN_FILES = ("config.yaml", "summary.json", "metrics.csv", "metrics.jsonl", "train.log", "checkpoints")
 EVENTS = "events.out.tfevents.*"
@@ -112,7 +113,7 @@ class RunFolder:
             raise ConfigError(f"Cannot read {self.config_file}: {error}") from None
         if not isinstance(data, dict):
             raise ConfigError(f"{self.config_file} holds no config.")
-        return data
+        return upgrade_config(data, self.config_file)
 
     def write_config(self, config: Config) -> None:
         write_text(self.config_file, OmegaConf.to_yaml(config.plain()))

@@ -22,7 +22,7 @@ from rltrain.runs.console import Display, shown
 from rltrain.runs.demos import teach
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.observers import observers_for
-from rltrain.runs.observers.callbacks import make_callbacks
+from rltrain.runs.observers.callbacks import listed, make_callbacks
 from rltrain.runs.recorder import Recorder
 from rltrain.runs.run import Run
 from rltrain.runs.signals import ECHO, Stop
@@ -49,11 +49,11 @@ def start(
         if path:
             RunFolder(path).check_unused()
         initial = initial_weights(config)
-        with _built(config, factory, cores, initial) as loop:
+        with _built(config, factory, cores, initial, callbacks) as loop:
             if config.demos:
                 teach(loop, factory)
-            made = make_callbacks(config, callbacks)
-            record_own(config)
+            made = make_callbacks(loop.config, callbacks)
+            record_own(loop.config)
             with RunFolder.create(path, config) as folder:
                 run = Run(loop, folder, display, stop, clock)
                 Recorder(run, observers_for(run, factory, made)).train(cores > 1)
@@ -83,17 +83,17 @@ def resume(
         is_own = admitted is stored or not effects(stored, origin, STARTING)
         config = changes.apply(admitted, overrides, origin)
         initial = None if saved else initial_weights(config)
-        with folder.locked(), _built(config, factory, cores, initial) as loop:
+        with folder.locked(), _built(config, factory, cores, initial, callbacks) as loop:
             if config.demos and not saved:
                 teach(loop, factory)
-            made = make_callbacks(config, callbacks)
+            made = make_callbacks(loop.config, callbacks)
             run = Run(loop, folder, display, stop, clock)
             checkpoint = restore.newest(run)
             if checkpoint and restore.is_complete(run, checkpoint):
                 notify(f"{shown(folder.path)} is finished. To extend it, add {run.extension()}.")
                 return folder.path
             if is_own:
-                record_own(config)
+                record_own(loop.config)
             if checkpoint:
                 restore.announce(run, checkpoint)
             Recorder(run, observers_for(run, factory, made)).train(cores > 1, checkpoint)
@@ -116,13 +116,15 @@ def _attended(quiet: bool) -> Iterator[tuple[Display, Stop]]:
 
 
 @contextmanager
-def _built(config: Config, factory: Factory | None, cores: int, initial: State | None) -> Iterator[Loop]:
-    with imports_restored(), torch_threads(1), closing(registry.build(config, factory, initial)) as parts:
-        count = config.device.threads or threads(cores)
-        if (
-            parts.spec.image_shape
-        ):  # recorded, since it changes how torch rounds; only a CNN gains from several
-            config.device.threads = count
+def _built(
+    config: Config, factory: Factory | None, cores: int, initial: State | None, callbacks: Sequence[Any]
+) -> Iterator[Loop]:
+    count = config.device.threads or threads(cores)
+    with (
+        imports_restored(),
+        torch_threads(1),
+        closing(registry.build(config, factory, initial, count, listed(config, callbacks))) as parts,
+    ):
         parts.learner.use_threads(count)
-        with torch_threads(config.device.threads or 1):
+        with torch_threads(parts.config.device.threads or 1):
             yield Loop(parts)

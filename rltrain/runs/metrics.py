@@ -5,8 +5,10 @@ import io
 import json
 import math
 from contextlib import suppress
+from typing import Any
 
 from rltrain.base.spec import Metrics
+from rltrain.migrations.metrics import rows_of_format_1
 from rltrain.runs.folder import RunFolder
 
 COUNTS = ("epoch", "env_steps", "updates", "episodes")  # whole numbers
@@ -14,7 +16,7 @@ COUNTS = ("epoch", "env_steps", "updates", "episodes")  # whole numbers
 
 def read_rows(folder: RunFolder) -> list[Metrics]:
     if not folder.rows_file.exists():
-        return _rows_of_format_1(folder)
+        return [_typed(row) for row in rows_of_format_1(folder.path)]
     rows = []
     for line in folder.rows_file.read_bytes().splitlines():
         with suppress(ValueError):  # a line that is being written, or that a crash cut short
@@ -40,28 +42,5 @@ def columns_of(rows: list[Metrics]) -> list[str]:
     return list(dict.fromkeys(["epoch", "env_steps", *(name for row in rows for name in row)]))
 
 
-def _typed(cells: dict[str, str]) -> Metrics:
+def _typed(cells: dict[str, Any]) -> Metrics:
     return {name: int(cell) if name in COUNTS else float(cell) for name, cell in cells.items()}
-
-
-def _rows_of_format_1(folder: RunFolder) -> list[Metrics]:
-    """Such a run has no metrics.jsonl. If another program has changed its CSV, TensorBoard's copy serves."""
-    try:
-        with folder.metrics_file.open(encoding="utf-8-sig", newline="") as file:
-            lines = [line for line in csv.DictReader(file) if None not in line.values()]  # a kill may cut one
-        rows = [_typed({name: cell for name, cell in line.items() if cell}) for line in lines]
-        rows.sort(key=lambda row: row["env_steps"])
-    except (OSError, ValueError, TypeError, KeyError, csv.Error):
-        rows = _rows_of_events(folder)
-    return [{"epoch": epoch} | row for epoch, row in enumerate(rows, 1)]
-
-
-def _rows_of_events(folder: RunFolder) -> list[Metrics]:
-    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-
-    events = EventAccumulator(str(folder.path), size_guidance={"scalars": 0}).Reload()
-    by_step: dict[int, Metrics] = {}
-    for name in events.Tags()["scalars"]:
-        for point in events.Scalars(name):
-            by_step.setdefault(point.step, {"env_steps": point.step})[name] = point.value
-    return [by_step[step] for step in sorted(by_step)]

@@ -47,7 +47,7 @@ class LoadedPolicy:
         """
         folder = RunFolder.existing(run).path
         is_live, content = content is not None, content or Checkpoints(folder).policy(checkpoint)
-        self.origin = Origin(folder, content.get("sources") or Checkpoints(folder).sources())
+        self.origin = Origin(folder, content["sources"] or Checkpoints(folder).sources())
         if not is_live:
             content["config"] = admit(content["config"], self.origin, sections, trust)
         with torch.random.fork_rng(devices=[]), globals_preserved():  # the caller's generators

@@ -6,7 +6,7 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -19,9 +19,10 @@ from rltrain.base.files import write_text
 from rltrain.base.redaction import redacted
 from rltrain.config.checks import validate
 from rltrain.config.keys import hidden_override
+from rltrain.migrations import FORMAT, versions_from
+from rltrain.migrations.configs import upgrade_job_config
 from rltrain.runs.folder import RunFolder, make_unique
 
-FORMAT = 1
 Status = Literal["waiting", "running", "finished", "interrupted", "failed"]
 
 
@@ -102,11 +103,10 @@ class Sweep:
 
     def plan(self) -> Plan:
         data = _read(self.plan_file)
-        if data.get("format") != FORMAT:
-            raise ConfigError(f"{self.plan_file} is from a newer rltrain, or not from rltrain.")
+        versions_from(data.get("format"), self.plan_file)  # its keys have not changed so far
         if not self.is_trusted:
             data["cwd"] = "."  # or its jobs would import from a folder that a stranger chose
-        return Plan(**data)
+        return replace(Plan(**data), format=FORMAT)
 
     def write_plan(self, plan: Plan) -> None:
         write_text(self.plan_file, json.dumps(_without_secrets(asdict(plan)), indent=2) + "\n")
@@ -116,7 +116,10 @@ class Sweep:
         return [self.job(number) for number in numbers]
 
     def job(self, number: int) -> Job:
-        return Job(**_read(self._record(number)))
+        job = Job(**_read(self._record(number)))
+        if job.config:
+            job.config = upgrade_job_config(job.config, self._record(number))
+        return job
 
     def write(self, job: Job) -> None:
         write_text(self._record(job.number), json.dumps(_without_secrets(asdict(job))))
@@ -166,6 +169,7 @@ class Sweep:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
+        self.plan()  # refuses a newer format before anything is written
         try:
             with locks.locked(self.records / "lock"):
                 yield

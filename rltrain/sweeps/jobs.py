@@ -90,10 +90,12 @@ def _build(job: Job, here: bool) -> int:
     from rltrain.training import registry
 
     config = validate(job.config)
-    wanted, light = config.device.name, config.model_copy(deep=True)
-    light.device.name, light.env.workers = "cpu", False  # holds no GPU, and a login node may have none
+    wanted = config.device.name
+    # It holds no GPU, and a login node may have none.
+    light = config.with_values({"device.name": "cpu", "env.workers": False})
     if not here and light.buffer.capacity:
-        light.buffer.capacity = min(light.buffer.capacity, 10_000)
+        light = light.with_values({"buffer.capacity": min(light.buffer.capacity, 10_000)})
+        light = light.replace(null_keys=[key for key in light.null_keys if key != "buffer.capacity"])
     path = list(sys.path)
     try:
         with (
@@ -107,7 +109,7 @@ def _build(job: Job, here: bool) -> int:
             check_usable(light.tracker)
             if here and wanted != "auto":
                 choice.choose_device(config, parts.spec)
-            return parts.buffer.bytes_needed(parts.spec, config.buffer)
+            return parts.buffer.bytes_needed(parts.spec, parts.config.buffer)
     except ConfigError:
         raise
     except (Exception, SystemExit):

@@ -61,7 +61,7 @@ def _change_job(sweep: Sweep, job: Job, overrides: list[str]) -> None:
 def _overrides_between(stored: Config, wanted: Config) -> list[str]:
     """Unlike those that were typed, they mean the same in any directory."""
     before, after = flatten_keys(stored.plain()), flatten_keys(wanted.plain())
-    keys = {key for key in after if after[key] != before.get(key)}
+    keys = {key for key in after if after[key] != before.get(key) and not key.startswith("usual")}
     if "train.epochs" in keys:
         keys.add("train.total_steps")  # which train.epochs alone would unset
     return [f"{key}={json.dumps(after[key], ensure_ascii=False)}" for key in sorted(keys)]

@@ -12,7 +12,6 @@ from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.files import write_text
 from rltrain.config.arguments import parse
 from rltrain.config.keys import parse_override
-from rltrain.config.upgrade import upgrade_config
 from rltrain.sweeps import space
 from rltrain.sweeps.folder import Job, Plan, Sweep
 from rltrain.sweeps.jobs import make_job
@@ -75,7 +74,7 @@ def _job_for(trial: FrozenTrial, plan: Plan, number: int, earlier: list[Job]) ->
             # Config files and defaults may have changed since the search began, and its trials must not.
             if model := next((other for other in earlier if _groups(other) == _groups(job)), None):
                 model_today = make_job(model.number, model.name, model.overrides, parse(plan.flags))
-                job.config = _varied(upgrade_config(model.config), model_today.config, job.config)
+                job.config = _varied(model.config, model_today.config, job.config)
             return job
     except ConfigError as error:
         return Job(number, name, overrides, status="failed", error=str(error))

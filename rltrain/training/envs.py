@@ -7,12 +7,13 @@ from rltrain.base.errors import ConfigError
 from rltrain.base.notices import notify
 from rltrain.base.state import State
 from rltrain.config.checks import validate
+from rltrain.config.env import EnvConfig, EvalEnvConfig
 from rltrain.config.schema import Config
 from rltrain.training.episodes import Arena
 from rltrain.training.pairing import reason_to_join
 from rltrain.vecenv.codecs.agreement import difference
 from rltrain.vecenv.codecs.members import make_codec
-from rltrain.vecenv.factory import Factory, resolve_paths
+from rltrain.vecenv.factory import Factory, with_paths
 from rltrain.vecenv.failures import Failures
 from rltrain.vecenv.opening import OpenEnvs, check_agreement, open_evaluation, open_training
 from rltrain.vecenv.training import VecEnv
@@ -22,8 +23,8 @@ def training_envs(
     config: Config, factory: Factory | None, classes: dict[str, Any], initial: State | None
 ) -> VecEnv:
     """Their `config` is `config.env`, resolved. `initial` is the checkpoint of `init_from`."""
-    resolve_paths(config.env, factory)
-    env, failures, statistics = config.env, Failures(config.env.on_error), initial and initial["wrappers"]
+    env = with_paths(config.env, factory)
+    failures, statistics = Failures(config.env.on_error), initial and initial["wrappers"]
     if initial is not None:  # its networks know the readings with these offsets
         theirs = validate(initial["config"], load_parts=False).env
         env = env.model_copy(update={"obs_offsets": theirs.obs_offsets})
@@ -52,9 +53,21 @@ def _with_copies(envs: OpenEnvs) -> OpenEnvs:
     config, count = envs.config, envs.facts.copies
     if count is None:
         return envs
-    if count != config.num_envs and not config.keep_copies:
+    if count != config.num_envs and not config.has_own_count:
         notify(f"The vector env makes {count:,} copies, so env.num_envs={config.num_envs} is ignored.")
     return envs._replace(config=config.model_copy(update={"num_envs": count}))
+
+
+def evaluation_env(config: Config, env: EnvConfig, factory: Factory | None) -> EvalEnvConfig:
+    """`eval.env` with absolute paths. `env` is training's."""
+    own = config.eval.env
+    if not own.kwargs or not (config.eval.episodes or config.eval.held_out_episodes):
+        return own
+    try:
+        kwargs = with_paths(own.over(env), None if own.id else factory).kwargs
+    except ConfigError as error:
+        raise ConfigError(f"eval.env: {error}") from None
+    return own.replace(kwargs={name: kwargs[name] for name in own.kwargs})
 
 
 def evaluation_arena(config: Config, factory: Factory | None, trained: VecEnv) -> Arena | None:
@@ -64,9 +77,7 @@ def evaluation_arena(config: Config, factory: Factory | None, trained: VecEnv) -
         return None
     env, factory = own.over(config.env), None if own.id else factory
     try:
-        resolve_paths(env, factory)
-        own.kwargs = {name: env.kwargs[name] for name in own.kwargs}
-        envs = open_evaluation(env, factory, config.seed, trained.failures, episodes)
+        envs = open_evaluation(with_paths(env, factory), factory, config.seed, trained.failures, episodes)
     except ConfigError as error:
         if own.differs:
             raise ConfigError(f"eval.env: {error}") from None

@@ -14,7 +14,7 @@ from rltrain.config.schema import Config, EvalConfig
 from rltrain.networks.own import eval_mode
 from rltrain.networks.policy import MemoryState, Policy, random_actions
 from rltrain.vecenv.contract import Outcome, View
-from rltrain.vecenv.factory import Factory, resolve_paths
+from rltrain.vecenv.factory import Factory, with_paths
 from rltrain.vecenv.failures import Failures
 from rltrain.vecenv.hosts import ENV_ERRORS, Host
 from rltrain.vecenv.opening import MakeSimulator, OpenEnvs, open_evaluation
@@ -164,8 +164,7 @@ class Arena:
 def open_arena(config: Config, factory: Factory | None, make: MakeSimulator | None = None) -> Arena:
     """Outside training. A simulator from `make` lives in this process, where its caller can look at it."""
     extend_path(config.code_paths)
-    resolve_paths(config.env, factory)
-    env, failures = config.env, Failures(config.env.on_error)
+    env, failures = with_paths(config.env, factory), Failures(config.env.on_error)
     if make:
         env = env.model_copy(update={"workers": False, "timeout_seconds": None})
     envs = open_evaluation(env, factory, config.seed, failures, env.num_envs, make or Simulator)

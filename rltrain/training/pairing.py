@@ -22,7 +22,7 @@ def reason_to_join(spec: Spec, classes: dict[str, Any], initial: State | None) -
     """Why many-part actions must become one joint choice, if they must and can."""
     if spec.action_kind != "many-part" or math.prod(spec.choices) > MOST_JOINT_ACTIONS:
         return None
-    if initial is not None and initial["config"]["env"].get("joint_actions", True):
+    if initial is not None and initial["config"]["env"]["joint_actions"]:
         return "init_from was trained on them"
     for group, found in classes.items():
         if "discrete" in getattr(found, "actions", ["discrete"]) and not _takes_parts(found):

@@ -1,5 +1,6 @@
 """From a config to a run's parts. Refuses those that cannot work together."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
@@ -18,38 +19,53 @@ from rltrain.buffers import Buffer, Hindsight, Replay
 from rltrain.buffers.demonstrations import WithDemonstrations
 from rltrain.buffers.sequences import Sequences
 from rltrain.config.checks import is_shipped, load_part
+from rltrain.config.keys import flatten_keys
 from rltrain.config.schema import Config
 from rltrain.engine import choice
 from rltrain.networks.own import check_deterministic
 from rltrain.networks.policy import MemoryState, Policy
 from rltrain.noise import Noise
 from rltrain.training.collector import Collector
-from rltrain.training.envs import evaluation_arena, training_envs
+from rltrain.training.envs import evaluation_arena, evaluation_env, training_envs
 from rltrain.training.evaluation import Evaluator
 from rltrain.training.footprint import check_footprint
 from rltrain.training.pairing import check_fit
 from rltrain.training.parts import Parts
-from rltrain.training.schedules import fit_schedules
+from rltrain.training.resolve import SHORTEST_ROLLOUT, RunFacts, resolve
 from rltrain.vecenv.factory import Factory
 from rltrain.vecenv.goals import Goals, has_goals
 from rltrain.vecenv.surroundings import Surroundings
 from rltrain.vecenv.training import VecEnv
 
 
-def build(config: Config, factory: Factory | None = None, initial: State | None = None) -> Parts:
-    """`initial` is a checkpoint whose weights the agent starts from."""
+def build(
+    config: Config,
+    factory: Factory | None = None,
+    initial: State | None = None,
+    threads: int | None = None,
+    callbacks: Sequence[Any] | None = None,
+) -> Parts:
+    """`initial` is a checkpoint whose weights the agent starts from. `RunFacts` describes the last two."""
     extend_path(config.code_paths)
-    agent_class = _load(config, "agent", Agent)
-    buffer_class, noise_class = _load(config, "buffer", Buffer), _load(config, "noise", Noise)
+    agent_class, config = _load(config, "agent", Agent)
+    buffer_class, config = _load(config, "buffer", Buffer)
+    noise_class, config = _load(config, "noise", Noise)
     classes = {"agent": agent_class, "buffer": buffer_class, "noise": noise_class}
     with ExitStack() as on_failure:
         envs = on_failure.enter_context(closing(training_envs(config, factory, classes, initial)))
-        config.env = envs.config
-        if initial is not None:
-            _follow_layer_norm(config, initial)
         spec = envs.codec.spec(turn_based=envs.facts.is_turn_based)
+        facts = RunFacts(
+            env=envs.config,
+            eval_env=evaluation_env(config, envs.config, factory),
+            spec=spec,
+            buffer=buffer_class,
+            layer_norm=initial["config"]["agent"]["layer_norm"] if initial else None,
+            threads=threads,
+            callbacks=list(callbacks or config.callbacks),
+        )
+        given, config = config, resolve(config, facts)
         check_fit(config, spec, classes)
-        fit_schedules(config, spec, buffer_class)
+        _announce(given, config, facts)
         device = choice.choose_device(config, spec)
         check_footprint(config, spec, device, agent_class.on_policy)
         memory.check_fits(config.buffer.capacity, buffer_class.bytes_needed(spec, config.buffer))
@@ -70,7 +86,7 @@ def build(config: Config, factory: Factory | None = None, initial: State | None 
                 raise ConfigError(
                     "demos cannot pass through normalising wrappers. Use agent.normalize instead."
                 )
-            timeless = config.model_copy(update={"buffer": config.buffer.model_copy(update={"recency": 0})})
+            timeless = config.with_values({"buffer.recency": 0})
             demos = _buffer(buffer_class, timeless, spec, policy, envs, rngs[4])
             buffer = WithDemonstrations(buffer, demos, config.train.demo_share)
         noise = noise_class(spec, config.noise.resolved(), policy, rngs[2])
@@ -95,7 +111,7 @@ def build(config: Config, factory: Factory | None = None, initial: State | None 
 
 
 def build_agent(config: Config, spec: Spec, device: torch.device, rng: np.random.Generator) -> Agent:
-    agent_class = _load(config, "agent", Agent)
+    agent_class, config = _load(config, "agent", Agent)
     # torch.manual_seed would reseed every GPU's generator too, which may be the caller's.
     seed = torch.default_generator.manual_seed if device.type == "cpu" else torch.manual_seed
     seed(derive_seed(config.seed))
@@ -120,11 +136,22 @@ def _buffer(
     return buffer
 
 
-def _follow_layer_norm(config: Config, checkpoint: State) -> None:
-    """Presets differ in it, so the user may never have chosen it."""
-    if config.agent.layer_norm != (theirs := checkpoint["config"]["agent"]["layer_norm"]):
-        config.agent.layer_norm = theirs
-        notify(f"This run has agent.layer_norm={str(theirs).lower()}, as the networks of init_from do.")
+def _announce(given: Config, config: Config, facts: RunFacts) -> None:
+    """Names the defaults that did not keep their usual values."""
+    if given.agent.layer_norm != config.agent.layer_norm:
+        notify(
+            f"This run has agent.layer_norm={str(facts.layer_norm).lower()}, as the networks of init_from do."
+        )
+    values = flatten_keys(config.plain())
+    counts = [key for key in given.null_keys if key != "agent.layer_norm" and not key.startswith("env.")]
+    if grown := [f"{key}={values[key]}" for key in counts if values[key] != given.usual[key]]:
+        notify(
+            f"A cycle has {config.cycle_steps:,} env steps and {config.train.train_steps:,} updates, and an "
+            f"epoch {config.train.cycles:,} cycles. So these defaults grow: {' '.join(grown)}."
+        )
+    steps = config.cycle_steps // config.env.num_envs
+    if config.env.vector and facts.buffer.on_policy and steps < SHORTEST_ROLLOUT // 4:
+        notify(f"A rollout holds only {steps} of each copy's steps. Raise train.rollout_steps.")
 
 
 def _in_project(is_users_code: bool, config: Config) -> Surroundings:
@@ -132,13 +159,13 @@ def _in_project(is_users_code: bool, config: Config) -> Surroundings:
     return Surroundings(config.env.folder if is_users_code else None)
 
 
-def _load(config: Config, group: str, base: type) -> Any:
+def _load(config: Config, group: str, base: type) -> tuple[Any, Config]:
     with _in_project(not is_shipped(getattr(config, group)), config):
-        found = load_part(config, group)
+        found, config = load_part(config, group)
     if not (isinstance(found, type) and issubclass(found, base)):
         target = getattr(config, group).target
         raise ConfigError(f"_target_ {target} must be a subclass of {base.__module__}.{base.__name__}.")
-    return found
+    return found, config
 
 
 def _adopt(agent: Agent, policy: torch.nn.Module, checkpoint: State, config: Config) -> None:

@@ -55,16 +55,18 @@ def make_adapter(
     return adapter_for(env, config)(env, config)
 
 
-def resolve_paths(config: EnvConfig, factory: Factory | None) -> None:
-    """Make absolute the kwargs that the env's class or function lists in `path_kwargs`."""
+def with_paths(config: EnvConfig, factory: Factory | None) -> EnvConfig:
+    """With absolute paths in the kwargs that the env's class or function lists in `path_kwargs`."""
+    kwargs = dict(config.kwargs)
     with Surroundings(config.folder):
         maker = factory or _factory(config.id) or _entry_point(config.id)
     with Surroundings(config.folder):  # again, since the import may have left it
         declared = getattr(maker, "path_kwargs", ())
         for name in {declared} if isinstance(declared, str) else set(declared):
-            if name in config.kwargs:
+            if name in kwargs:
                 words = declared[name] if isinstance(declared, dict) else ()
-                config.kwargs[name] = _absolute(config.kwargs[name], words)
+                kwargs[name] = _absolute(kwargs[name], words)
+    return config.replace(kwargs=kwargs)
 
 
 def _absolute(value: Any, words: Any) -> Any:
@@ -162,7 +164,7 @@ def _call(factory: Factory, kwargs: dict[str, Any], config: EnvConfig, all_copie
     size, copies = signature.parameters.get("num_envs"), {"num_envs": 1}
     is_required = size is not None and size.default is size.empty
     if all_copies:
-        is_asked = is_required or not config.keep_copies
+        is_asked = is_required or not config.has_own_count
         copies = {"num_envs": config.num_envs} if is_asked and "num_envs" not in kwargs else {}
     is_vector = config.vector or (isinstance(factory, type) and issubclass(factory, VectorEnv))
     if size and (is_vector or (is_required and "num_envs" not in kwargs)):

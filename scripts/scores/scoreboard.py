@@ -5,6 +5,7 @@ import json
 import re
 import statistics
 import sys
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from rltrain.config import compose
 from rltrain.config.arguments import parse
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.scoring import open_player
+from rltrain.training import registry
 
 ROOT = Path(__file__).resolve().parents[2]
 HEADER = (
@@ -31,7 +33,8 @@ def trained(arguments: list[str], folder: Path) -> None:
         rltrain.train([*arguments, f"hydra.run.dir='{folder}'"])
         return
     parsed, run = parse(arguments), RunFolder.existing(folder)
-    wanted, stored = compose.to_config(compose.compose(parsed), parsed).plain(), run.read_config()
+    with closing(registry.build(compose.to_config(compose.compose(parsed), parsed))) as parts:
+        wanted, stored = parts.config.plain(), run.read_config()  # both with what the env decides
     for group in ("agent", "env", "buffer", "noise", "train", "eval"):
         for key, value in stored[group].items():
             # What is null was left for the env to tell.

@@ -120,7 +120,7 @@ def beside_a_vector(spec, obs):
 def test_images_beside_a_vector_come_back_exactly(stack, turn_based):
     pixels = pixel_spec((1, 3, 3), stack, 2)
     spec = dataclasses.replace(pixels, obs_shape=(11 * stack,), turn_based=turn_based)
-    packed, plain = (buffer_of(spec, n_step=2, capacity=60, pack_images=pack) for pack in (True, False))
+    packed, plain = (buffer_of(spec, n_step=2, capacity=60, float_images=floats) for floats in (False, True))
     cycles = cycles_of(pixels, 20, np.random.default_rng(0), ending=0.1)
     for _ in range(3):
         step = next(cycles)

@@ -87,7 +87,7 @@ def test_goals_come_from_the_same_episodes_future_with_several_envs_and_a_wrappe
         *((20, 21, -0.5, 0, 22), (20, 22, -1, 0, 22), (21, 22, 0, 0, 22)),
     }
     buffer.add(moves((1, 31, "truncated")))
-    buffer.config.relabel = 0.8
+    buffer.config = buffer.config.replace(relabel=0.8)
     batch = buffer.sample(4000)
     assert np.mean(batch.obs[:, 1] != 99) == pytest.approx(0.8, abs=0.03)
     assert {row for row in drawn(buffer) if row[1] == 99} == {

@@ -18,7 +18,7 @@ def findings(text):
     """The problems and the notes. Composing a config takes longer than checking these envs."""
     env, *others = text.split()
     config = composed("agent=auto env=Any-v0", *others).model_copy(deep=True)
-    config.env.id = env if "-v" in env else f"{ENVS}:{env}"
+    config = config.with_values({"env.id": env if "-v" in env else f"{ENVS}:{env}"})
     found = Examination(config, steps=200, seconds=600).findings
     return [each for each in found if each.is_problem], [each.check for each in found if not each.is_problem]
 

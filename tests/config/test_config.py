@@ -208,10 +208,10 @@ def test_a_users_preset_applies_by_itself_unless_a_shipped_one_hides_it(own):
     assert "has the name of a shipped file" in errors
 
 
-def test_epochs_on_the_command_line_replace_a_files_total_steps(own):
+def test_total_steps_replace_epochs_wherever_each_was_typed(own):
     content = f"{OWN}train: {{total_steps: 7}}".encode()
     assert yaml.safe_load(own(content)[1])["train"]["total_steps"] == 7
-    assert yaml.safe_load(own(content, "agent=own", "train.epochs=3")[1])["train"]["total_steps"] is None
+    assert yaml.safe_load(own(content, "agent=own", "train.epochs=3")[1])["train"]["total_steps"] == 7
 
 
 @pytest.mark.parametrize(

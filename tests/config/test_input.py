@@ -69,8 +69,8 @@ def test_a_runs_own_config_comes_back_as_it_was_written(read, workdir):
     folder = RunFolder(workdir)
     folder.write_config(config)
     assert folder.read_config() == config.plain()
-    folder.config_file.write_text("seed: 010")
-    assert folder.read_config() == {"seed": 10}
+    folder.config_file.write_text("seed: 010\nformat: 2")
+    assert folder.read_config() == {"seed": 10, "format": 2}
 
 
 def doubling(line):

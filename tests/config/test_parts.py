@@ -6,8 +6,7 @@ import pytest
 
 import rltrain
 from rltrain.base.errors import ConfigError
-from rltrain.config.checks import validate
-from tests.support import TINY, config_of, parts_of, train
+from tests.support import TINY, parts_of, train
 
 MINE = """
 from rltrain import ConfigError
@@ -91,12 +90,3 @@ def test_a_shipped_agent_loads_without_the_users_noise(workdir):
     modules = set(sys.modules)
     assert rltrain.load_policy(run)([1, 0, 0]).shape == (1,)
     assert not [name for name in sys.modules.keys() - modules if "mine" in name]
-
-
-def test_a_stored_config_keeps_its_clips_and_its_layout():
-    ppo, dqn = (config_of(f"agent={name} env=cartpole").plain() for name in ("ppo", "dqn"))
-    assert [ppo["agent"].pop(key) for key in ("obs_clip", "obs_min_std", "reward_clip")] == [None, 0, None]
-    assert dqn["buffer"].pop("pack_images")
-    agent = validate(ppo).agent
-    assert (agent.obs_clip, agent.obs_min_std, agent.reward_clip) == (5, 1e-6, 10)
-    assert not validate(dqn).buffer.pack_images

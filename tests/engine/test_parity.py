@@ -25,7 +25,6 @@ NETWORKS = {
     "layer_norm": (False, True),
     "normalize": ("running", "none"),
     "obs_clip": (None, 3),
-    "obs_min_std": (0, 1e-6),
     "batch_size": (64, 37),
     "gamma": (0.99, 0.7),
     "max_grad_norm": (None, 0.05),

@@ -8,12 +8,14 @@ import pytest
 import torch
 
 import rltrain
+from rltrain.base import archive
 from rltrain.base.notices import channel
 from rltrain.base.spec import Spec
 from rltrain.engine.acting import TracedOutputs
+from rltrain.migrations.checkpoints import upgrade_checkpoint
 from rltrain.networks.normalizer import Moments, Normalizer
-from rltrain.runs import migrations
 from tests.rigs import agent_of, both_engines, set_table
+from tests.store_run import STORED
 from tests.support import train
 
 ONE = Spec((1,), 1, True)
@@ -52,7 +54,7 @@ def test_which_observations_fit_the_normaliser(mode, expected):
 
 def test_outliers_are_clipped_if_asked_and_pixels_only_lose_their_mean():
     for spec, expected in ((Spec((1,), 2, True), 5), (Spec((1, 1, 1), 2, True, (1, 1, 1)), 2)):
-        normalizer, moments = Normalizer(spec, hard_clip=5), Moments(spec.obs_shape)
+        normalizer, moments = Normalizer(spec, obs_clip=5), Moments(spec.obs_shape)
         moments.add(np.array([9, 11], spec.obs_dtype).reshape(2, *spec.obs_shape))
         normalizer.fit(moments)
         obs = np.full((1, *spec.obs_shape), 138, spec.obs_dtype)
@@ -96,10 +98,9 @@ def test_a_feature_that_first_moves_stays_small(constant):
     ("keys", "first", "then", "notice"),
     [
         ({"obs_clip": 5}, [-1, 1] * 99, [9], "cut off by agent.obs_clip=5"),
-        ({"obs_min_std": 1e-6}, [-1e-7, 1e-7], [0], "unscaled by agent.obs_min_std=1e-06"),
         ({}, [1e9, 1e9 + 100], [1e9], "Subtract its offset"),
         ({}, [0, 1e-9] * 99, [1e9], None),
-        ({"obs_clip": 5, "obs_min_std": 1e-6, "normalize": "warmup"}, [0, 0], [1], None),
+        ({"obs_clip": 5, "normalize": "warmup"}, [0, 0], [1], None),
     ],
 )
 def test_a_loss_gets_a_notice(keys, first, then, notice):
@@ -120,7 +121,9 @@ def test_a_feature_that_first_moves_after_the_warm_up_gets_a_scale(move, expecte
 def test_a_stored_normaliser_without_tails_clips():
     agent = fitted([-1, 1])
     stored = {"mean": torch.zeros(1), "scale": torch.ones(1), "clip": torch.tensor([5.0])}
-    content = migrations.upgrade({"format": 1, "weights": {"normalizer": stored}}, Path())
+    content = upgrade_checkpoint(
+        archive.read(STORED / "format-1/checkpoints/best.pt") | {"weights": {"normalizer": stored}}, Path()
+    )
     agent.normalizer.load_state_dict(content["weights"]["normalizer"])
     assert normalised(agent, [4, -9]) == [4, -5]
 

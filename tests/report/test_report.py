@@ -323,9 +323,9 @@ def test_keys_that_the_release_lacked_part_runs_only_by_their_meaning(name, comm
     for seed, (copy, own) in enumerate({"same": {}, "other": {"reseed": False}}.items(), 100):
         folder = RunFolder(f"runs/{copy}")
         config = validate(folder.read_config() | {"seed": seed})
-        config.env, config.eval.target_episodes = config.env.model_copy(update=own), 100
-        if hasattr(config.buffer, "pack_images"):  # it changes only how they are stored
-            config.buffer.pack_images = True
+        config = config.with_values({"env": config.env.replace(**own), "eval.target_episodes": 100})
+        if name != "ppo":  # it changes only how they are stored
+            config = config.with_values({"buffer.float_images": False})
         folder.write_config(config)
     groups = {group["settings"]["env.reseed"]: group for group in report(command)["groups"]}
     assert {value: group["seeds"] for value, group in groups.items()} == {True: 2, False: 1}

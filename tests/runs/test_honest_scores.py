@@ -135,9 +135,9 @@ def test_a_resume_makes_up_for_a_test_that_was_interrupted():
     assert summary_of(rltrain.resume("run"))["test_return"] == 10
 
 
-def test_turning_evaluation_off_turns_off_a_files_test_too():
+def test_turning_evaluation_off_turns_off_a_files_usual_test_too():
     Path("preset").mkdir()
-    Path("preset/mine.yaml").write_text("# @package _global_\neval: {test_episodes: 7}\n")
+    Path("preset/mine.yaml").write_text("# @package _global_\neval:\n  test_episodes: ${usual:7}\n")
     assert config_of("--config-dir . preset=mine").eval.test_episodes == 7
     assert config_of("--config-dir . preset=mine eval.episodes=0").eval.test_episodes == 0
 

@@ -34,8 +34,7 @@ def assert_close(found, expected, **tolerance):
         np.testing.assert_allclose(found[name], values, err_msg=name, **tolerance)
 
 
-@pytest.mark.parametrize("version", [1])
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize(("name", "version"), [*((name, 1) for name in RUNS), ("ddpg", 2)])
 def test_a_stored_run(name, version, workdir):
     run = shutil.copytree(STORED / f"format-{version}-{name}", workdir / "run")
     expected, before, first_row = (

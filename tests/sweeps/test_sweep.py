@@ -138,7 +138,7 @@ def test_jobs_that_take_turns_leave_nothing_to_the_next(command, workdir):
     record = workdir / "sweep/sweep.json"
     record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 99}))
     code, _, err = command("resume", "sweep")
-    assert code == 2 and "newer rltrain" in err
+    assert code == 2 and "has format version 99" in err
 
 
 def test_a_run_keeps_its_config_until_it_trains_with_another(workdir):

@@ -8,7 +8,7 @@ import pytest
 
 from rltrain.base import archive
 from rltrain.base.notices import channel
-from rltrain.runs import migrations
+from rltrain.migrations.checkpoints import upgrade_checkpoint
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.training import episodes
 from rltrain.training.evaluation import TEST_SEED
@@ -156,7 +156,7 @@ def test_a_best_of_format_1_keeps_its_stage(stages, reached):
     stored = archive.read(STORED / "format-1-ddpg/checkpoints/last.pt")
     stored["loop"]["evaluator"]["best"] |= {"returns": [12.0] * 6} | stages
     evaluator = parts_of(TINY, SCREEN, "train.target_return=10 eval.target_episodes=30").evaluator
-    evaluator.load_state_dict(migrations.upgrade(stored, STORED)["loop"]["evaluator"])
+    evaluator.load_state_dict(upgrade_checkpoint(stored, STORED)["loop"]["evaluator"])
     assert evaluator.reached_target is reached
     assert evaluator.best_return == fmean([12] * 6 + stages.get("fresh_returns", []))
 

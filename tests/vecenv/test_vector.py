@@ -221,14 +221,13 @@ def test_how_many_copies(env, settings, copies, monkeypatch):
 
 
 def test_ppos_default_rollout_grows_with_the_copies():
-    with pytest.warns(UserWarning, match="rollout_steps becomes 4,096 and agent.batch_size 1,024"):
+    with pytest.warns(UserWarning, match="grow: train.rollout_steps=4096 agent.batch_size=1024"):
         parts_of("agent=ppo device.engine=torch env.num_envs=256", env=Clocks)
 
 
-@pytest.mark.filterwarnings("ignore:An epoch has")
 def test_replays_defaults_last_as_many_cycles_as_on_one_env():
     def fitted(settings):
-        with pytest.warns(UserWarning, match="one step of all 1,000 copies, with 50 updates"):
+        with pytest.warns(UserWarning, match="A cycle has 1,000 env steps and 50 updates"):
             return parts_of("agent=auto device.engine=torch env.num_envs=1000", settings, env=Clocks).config
 
     config, usual = fitted("train.warmup_steps=7"), config_of("agent=auto").noise.epsilon_steps

@@ -27,8 +27,8 @@ from rltrain.vecenv.surroundings import Surroundings
 OBJECT = "object:"  # in config.callbacks, stands for one that came from Python
 
 
-def make_callbacks(config: Config, given: Sequence[Any] = ()) -> list[Callback]:
-    """Those that the config names, then the `given` objects or classes, which the config then lists too."""
+def listed(config: Config, given: Sequence[Any]) -> list[Any]:
+    """`config.callbacks`, with the `given` objects or classes after those that it names."""
     if not isinstance(given, Sequence) or isinstance(given, str):
         raise ConfigError("Give the callbacks as a list, as in callbacks=[MyCallback()].")
     named = [entry for entry in config.callbacks if not str(entry).startswith(OBJECT)]
@@ -38,6 +38,13 @@ def make_callbacks(config: Config, given: Sequence[Any] = ()) -> list[Callback]:
             f"This run's callback {lost[0]} was a Python object. Pass it again, as in rltrain.resume(run, "
             "callbacks=[...]), name its file with callbacks=[./file.py:Name], or drop it with callbacks=[]."
         )
+    classes = [each if isinstance(each, type) else type(each) for each in given]
+    return [*named, *(OBJECT + each.__name__ for each in classes)]
+
+
+def make_callbacks(config: Config, given: Sequence[Any] = ()) -> list[Callback]:
+    """Those that the config names, then the `given` ones."""
+    named = [entry for entry in listed(config, given) if not str(entry).startswith(OBJECT)]
     if not named and not given:
         return []
     extend_path(config.code_paths)
@@ -54,7 +61,6 @@ def make_callbacks(config: Config, given: Sequence[Any] = ()) -> list[Callback]:
             )
         if kind.state_dict is not Callback.state_dict and kind.load_state_dict is Callback.load_state_dict:
             raise ConfigError(f"{kind.__name__} has a state_dict, so it needs a load_state_dict too.")
-    config.callbacks = [*named, *(OBJECT + type(each).__name__ for each in callbacks[len(named) :])]
     return callbacks
 
 

@@ -1,8 +1,4 @@
-"""Reading the checkpoints of earlier formats. Loaders know only today's form.
-
-A change to what a released checkpoint holds raises `FORMAT`, adds a step to `STEPS`, and stores runs of the
-new format with tests/store_run.py. Stored runs of released formats never change.
-"""
+"""Upgrading a stored checkpoint."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -11,30 +7,27 @@ from typing import Any
 import numpy as np
 import torch
 
-from rltrain.base.errors import ConfigError
 from rltrain.base.state import State
-from rltrain.runs.format_1_envs import upgrade_envs
+from rltrain.migrations import versions_from
+from rltrain.migrations.configs import upgrade_config
+from rltrain.migrations.envs import upgrade_envs
 
-FORMAT = 2
 
-
-def upgrade(content: State, path: Path) -> State:
-    if content["format"] > FORMAT:
-        raise ConfigError(
-            f"{path} has format version {content['format']}, and this rltrain reads up to {FORMAT}. "
-            "Upgrade rltrain."
-        )
-    for version in range(content["format"], FORMAT):
-        content = STEPS[version](content)
-    return content | {"format": FORMAT}
+def upgrade_checkpoint(content: State, file: Path) -> State:
+    for version in versions_from(content["format"], file):
+        content = STEPS[version](content) | {"format": version + 1}
+    return content | {"config": upgrade_config(content["config"], file)}
 
 
 def _from_format_1(content: State) -> State:
+    content.setdefault("sources", {})
     _complete_normalizers(content)
     upgrade_envs(content)
     if "loop" in content:
         content["loop"]["progress"].setdefault("paid_at", None)
         _rename_pace(content["loop"]["agent"])
+        if floor := content["config"]["agent"].get("obs_min_std", 1e-6):
+            content["loop"]["agent"]["obs_min_std"] = floor
         _best_as_candidate(content["loop"]["evaluator"])
         content["loop"]["evaluator"]["best_max_steps"] = content["config"]["eval"]["max_steps"]
         _nest_demos_and_length(content["loop"])

@@ -1,0 +1,80 @@
+"""Filling in the defaults that depend on the env. A run does it once, and config.yaml records the result."""
+
+from typing import Any, NamedTuple
+
+from rltrain.base.spec import Spec
+from rltrain.buffers import Buffer
+from rltrain.config.env import EnvConfig, EvalEnvConfig
+from rltrain.config.schema import Config
+from rltrain.training.plateau import SMOOTHING
+
+# They count env steps.
+SCHEDULES = (
+    *("train.warmup_steps", "train.random_steps", "agent.lr_decay_steps", "eval.average_steps"),
+    *("noise.epsilon_steps", "noise.after", "noise.fade_steps", "buffer.beta_steps"),
+)
+SHORTEST_ROLLOUT = 16  # steps of each copy
+USUAL_STEPS = 100_000  # the length of a run that the schedules were chosen for
+MOST_REPLAY_BYTES = 1e9
+PATIENT_EPOCHS = 10
+
+
+class RunFacts(NamedTuple):
+    """What a run finds as it starts."""
+
+    env: EnvConfig  # as the env was opened: see `resolve_env`
+    eval_env: EvalEnvConfig  # with absolute paths
+    spec: Spec
+    buffer: type[Buffer]
+    layer_norm: bool | None  # of the networks of `init_from`
+    threads: int | None
+    callbacks: list[Any]  # with those that came from Python
+
+
+def resolve(config: Config, facts: RunFacts) -> Config:
+    """It reads and writes nothing else, and leaves a config that it gave as it is."""
+    agent = config.agent.for_spec(facts.spec)
+    config = config.replace(env=facts.env, agent=agent, callbacks=facts.callbacks)
+    found: dict[str, Any] = {"eval.env": facts.eval_env}
+    if facts.layer_norm is not None:
+        found["agent.layer_norm"] = facts.layer_norm
+    if facts.spec.image_shape:  # only a CNN gains from several, and their number changes how torch rounds
+        found["device.threads"] = config.device.threads or facts.threads
+    if config.env.vector and facts.buffer.on_policy:
+        found |= _longer_rollouts(config)
+    elif config.env.vector and config.train.train_steps and config.train.demo_share < 1:  # learns from them
+        found |= _longer_schedules(config, facts)
+    config = config.with_values(found)
+    return config.with_values(_longer_patience(config)).replace(null_keys=[])
+
+
+def _longer_rollouts(config: Config) -> dict[str, int]:
+    """A rollout must follow each copy of a vector env for some steps, or advantages cannot look ahead."""
+    are_null = {"train.rollout_steps", "agent.batch_size"} <= set(config.null_keys)
+    steps = SHORTEST_ROLLOUT * config.env.num_envs
+    if not are_null or config.cycle_steps >= steps:
+        return {}
+    factor = steps / config.train.rollout_steps
+    return {"train.rollout_steps": steps, "agent.batch_size": round(factor * config.agent.batch_size)}
+
+
+def _longer_schedules(config: Config, facts: RunFacts) -> dict[str, int]:
+    """Each lasts as many cycles, and so as many updates, as it does on one env."""
+    factor = config.cycle_steps / config.train.rollout_steps
+    if factor < 2:
+        return {}
+    if config.train.total_steps:  # a schedule must not outlast a run that it fitted into
+        factor = min(factor, config.train.total_steps / USUAL_STEPS)
+    room = MOST_REPLAY_BYTES / (facts.buffer.bytes_needed(facts.spec, config.buffer) or MOST_REPLAY_BYTES)
+    factors = dict.fromkeys(SCHEDULES, factor) | {"buffer.capacity": min(factor, room)}
+    growing = [key for key in config.null_keys if factors.get(key, 1) > 1]
+    return {key: round(config.usual[key] * factors[key]) for key in growing}
+
+
+def _longer_patience(config: Config) -> dict[str, int]:
+    """The plateau is judged on a mean over epochs, so its patience must span several."""
+    epoch = config.train.cycles * config.cycle_steps
+    is_short = config.is_open_ended and config.train.patience <= SMOOTHING * epoch
+    if is_short and "train.patience" in config.null_keys:
+        return {"train.patience": PATIENT_EPOCHS * epoch}
+    return {}

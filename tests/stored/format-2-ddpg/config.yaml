@@ -1,0 +1,133 @@
+seed: 0
+init_from: null
+demos: null
+agent:
+  name: ddpg
+  _target_: rltrain.agents.DDPG
+  hidden:
+  - 8
+  - 8
+  critic_hidden: null
+  activation: relu
+  layer_norm: true
+  cnn: small
+  network: null
+  normalize: none
+  obs_clip: null
+  batch_size: 8
+  gamma: 0.985
+  n_step: 5
+  scale_rewards: false
+  max_grad_norm: null
+  lr_decay_steps: 180000
+  lr_end_factor: 0.1
+  actor_lr: 0.001
+  critic_lr: 0.002
+  tau: 0.01
+  actor_every: 2
+  critics: 1
+  critic_input: joined
+  weight_decay: 0.1
+  target_noise: 0.0
+  target_noise_clip: 0.5
+  action_penalty: 0.08
+env:
+  name: walker
+  id: rltrain/Walker-v0
+  game: null
+  kwargs: {}
+  wrappers: []
+  num_envs: 1
+  workers: false
+  max_episode_steps: 25
+  frame_stack: 1
+  action_repeat: 1
+  action_bounds: null
+  action_mask: null
+  ignore: []
+  obs_offsets: []
+  uses_torch: false
+  team: false
+  reward_scale: 1.0
+  reward_min: -20.0
+  reward_max: 0.35
+  failure_reward: null
+  terminal_on_life_loss: false
+  replay: true
+  joint_actions: false
+  vector: false
+  reseed: true
+  on_error: stop
+  timeout_seconds: null
+  folder: null
+buffer:
+  name: prioritized
+  _target_: rltrain.buffers.PrioritizedReplay
+  capacity: 100
+  recency: 0
+  alpha: 0.5
+  beta: 0.4
+  beta_steps: 1000000
+  epsilon: 0.001
+noise:
+  name: parameter
+  _target_: rltrain.noise.ParameterNoise
+  sigma: 0.1
+  sigma_factor: 1.01
+  delta: 0.25
+  delta_decay: 1.0
+  delta_min: 0.01
+  perturb: cycle
+  batch_size: 64
+device:
+  name: cpu
+  threads: 1
+  engine: auto
+  cuda_graphs: false
+  precision: float32
+train:
+  epochs: 18
+  cycles: 2
+  rollout_steps: 20
+  train_steps: 5
+  total_steps: 60
+  patience: 50000
+  target_return: null
+  max_seconds: null
+  warmup_steps: 20
+  random_steps: 20
+  overlap: true
+  demo_episodes: 20
+  demo_share: 0.5
+eval:
+  episodes: 1
+  steps: 0
+  confirm_episodes: 1
+  confirm_above: 295.0
+  target_episodes: 100
+  test_episodes: 20
+  max_steps: null
+  seed: 10000
+  epsilon: 0.0
+  average_steps: 5000
+  video_every: null
+  env:
+    id: null
+    kwargs: {}
+    wrappers: null
+checkpoint:
+  every_seconds: 30.0
+  keep_every_epochs: null
+tracker:
+  name: none
+  project: null
+  uri: null
+callbacks: []
+code_paths: []
+usual:
+  train.patience: 50000
+  eval.test_episodes: 20
+  env.vector: false
+  env.joint_actions: false
+  buffer.beta_steps: 1000000
+format: 2
