@@ -9,7 +9,7 @@ CORE := .venv/core.stamp
 ALL := .venv/all.stamp
 RLTOOLS := .venv/rltools.stamp
 
-.PHONY: train install test lint bench scoreboard scoreboard-auto check-slurm check-wine check-arm
+.PHONY: train install test lint keys bench scoreboard scoreboard-auto check-slurm check-wine check-arm
 
 train: $(CORE)
 	$(BIN)/rltrain agent=ddpg env=walker $(ARGS)
@@ -25,6 +25,9 @@ lint: $(ALL)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+keys: $(CORE)
+	$(BIN)/python scripts/manual/keys.py
 
 bench: $(ALL) $(RLTOOLS)
 	$(BIN)/python scripts/speed/benchmark.py $(ARGS)

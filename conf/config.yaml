@@ -16,26 +16,26 @@ demos: null      # demonstrations: a Minari dataset's id or folder, a run folder
 
 train:
   epochs: 20           # each ends with an evaluation and a row of metrics; null goes on while the score improves
-  cycles: 100          # in an epoch
+  cycles: 100          # cycles in an epoch
   rollout_steps: 50    # env steps in a cycle, over all envs; rounded up to a multiple of env.num_envs
   train_steps: 50      # updates in a cycle
   total_steps: null    # replaces epochs as the run's length; rounded up to a whole cycle
-  patience: ${usual:50000}  # with neither, the fewest env steps without improvement that end the run
+  patience: ${usual:50000}  # with no length, the fewest env steps without improvement that end the run
   target_return: null  # end once a policy scores this, on fresh episodes too
   max_seconds: null    # end after this much time, resumed stretches included
   warmup_steps: ${usual:1000}  # env steps before the first update
   random_steps: ${usual:1000}  # env steps with uniformly random actions
   overlap: false       # simulate with a snapshot of the policy while learning on another core
-  demo_episodes: 20    # that a function or a run in demos plays
-  demo_share: 0.5      # of each batch that comes from demos
+  demo_episodes: 20    # episodes that a function or a run in demos plays
+  demo_share: 0.5      # the share of each batch that comes from demos
 
 eval:
-  episodes: 5           # each epoch; 0 turns evaluation off, and best then means last
-  steps: 0              # if they take fewer env steps, it plays up to 20 times as many, and confirms on more too
-  confirm_episodes: 10  # further ones that a would-be best must play
+  episodes: 5           # played each epoch; 0 turns evaluation off, and best then means last
+  steps: 0              # short episodes are played up to 20 times as often, to fill this many env steps
+  confirm_episodes: 10  # further episodes that a would-be best must play
   confirm_above: null   # under this return, a best needs no confirming
-  target_episodes: 100  # fresh ones on which a policy must score train.target_return too
-  test_episodes: null   # held-out ones that the best checkpoint plays at the end; null is 3 times eval.episodes
+  target_episodes: 100  # fresh episodes on which a policy must hold train.target_return
+  test_episodes: null   # held-out episodes that the best checkpoint plays at the end; null is 3 times eval.episodes
   max_steps: null       # an episode that lasts longer is stopped; null is the env's own limit, or 10,000 if it has none
   seed: 10000           # episode i resets with seed + i
   epsilon: 0            # the share of random actions

@@ -10,11 +10,17 @@ from pathlib import Path
 
 import pytest
 
-from rltrain.config.keys import GROUPS, flatten_keys
+from rltrain.base.loading import locate
+from rltrain.config.checks import PARTS
+from rltrain.config.keys import flatten_keys
+from rltrain.config.options import targets
 from rltrain.config.synonyms import OUR_KEYS
+from scripts.manual import keys
 from tests.support import config_of
 
 DOCS = Path(__file__).parents[1] / "docs"
+PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
+RECORDED = ("format", "usual", "float_images")  # rltrain writes these into a config itself
 SHORT = "train.cycles=1 train.rollout_steps=64 train.train_steps=1 train.warmup_steps=0 eval.episodes=1 "
 SHORT += "eval.confirm_episodes=0 eval.test_episodes=0 device=cpu device.engine=torch"
 
@@ -66,14 +72,48 @@ def test_coming_from_stable_baselines3(follow):
     assert {name: " ".join(ours) for theirs, ours in names for name in theirs} == OUR_KEYS
 
 
-def test_the_keys_that_these_pages_name_exist():
-    known = {"hydra.run.dir", *GROUPS}
-    for agent in ("auto", "td3", "sac", "dqn", "ppo"):
-        known |= flatten_keys(config_of(f"agent={agent} env=pendulum").plain()).keys()
-    for page in ("tutorial.md", "sb3.md", "check.md", "export.md"):
-        spans = " ".join(re.findall(r"(?<!`)`([^`\n]+)`", (DOCS / page).read_text("utf-8")))
-        named = re.findall(r"(?<![\w.])(?:agent|env|train|eval|buffer|noise|checkpoint)\.\w+", spans)
-        assert set(named) - {".".join(key.split(".")[:2]) for key in known} == set(), page
+def keys_in_reference():
+    return set(re.findall(r"(?m)^\| `([\w.]+)`", keys.PAGE.read_text("utf-8")))
+
+
+def test_the_key_reference_is_current():
+    assert keys.PAGE.read_text("utf-8") == keys.page(), "run `make keys`"
+
+
+def test_the_key_reference_has_exactly_the_schemas_keys():
+    config = config_of("agent=ddpg env=pendulum").plain()
+    wanted = set(flatten_keys({name: config[name] for name in config.keys() - {*PARTS, *RECORDED}}))
+    for group in PARTS:
+        for target in targets(group).values():
+            fields = locate(target).config_class.model_fields
+            wanted |= {f"{group}.{name}" for name in fields.keys() - {"name", "target", *RECORDED}}
+    assert keys_in_reference() == wanted | {"agent.name", "agent._target_"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_keys_that_a_page_names_exist(page):
+    known = {".".join(key.split(".")[:2]) for key in keys_in_reference()}
+    known |= {"buffer._target_", "noise._target_"}
+    spans = " ".join(re.findall(r"(?<!`)`([^`\n]+)`", page.read_text("utf-8")))
+    named = re.findall(
+        r"(?<![\w./])(?:agent|env|train|eval|buffer|noise|checkpoint|device)\.\w+\b(?!\*)", spans
+    )
+    assert set(named) - known - {"train.log"} == set()
+
+
+def test_links_lead_somewhere_and_the_readme_lists_every_page():
+    reached = set()
+    for page in (*PAGES, DOCS.parent / "CHANGELOG.md"):
+        for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
+            if page.name == "README.md":
+                reached.add(target)
+            if anchor:
+                headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8").lower())
+                anchors = [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+                assert anchor in anchors, (page.name, file, anchor)
+    assert reached >= set(DOCS.glob("*.md"))
 
 
 def commands_in(page):
@@ -87,9 +127,7 @@ def commands_in(page):
 
 def test_the_commands_mean_the_same_in_cmd_exe():
     """It knows no single quotes, no $NAME, no comments and no backslash at the end of a line."""
-    commands = [
-        each for page in (DOCS.parent / "README.md", *DOCS.glob("*.md")) for each in commands_in(page)
-    ]
+    commands = [each for page in PAGES for each in commands_in(page)]
     assert len(commands) > 50
     outside_quotes = {command: re.sub(r'"[^"$%]*"', "", command) for command in commands}
     assert [command for command, rest in outside_quotes.items() if re.search(r"""['"$%#]|\\$""", rest)] == []

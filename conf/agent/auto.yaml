@@ -10,7 +10,7 @@ agent:
   _target_: rltrain.agents.Auto
   hidden: [128, 128]
   layer_norm: true
-  gamma: ${usual:0.995}
+  gamma: ${usual:0.995}  # the discount; setting it turns longest_horizon off
   n_step: null          # null is 1 for many-part actions, and else 2
   lr_decay_steps: ${usual:300000}
   lr_end_factor: 0.2
@@ -23,13 +23,13 @@ agent:
   temperature_lr: 3e-3  # and for the temperatures
   weight_decay: null    # of the matrices, as in AdamW; null is 0.15 for many-part actions, and else 0.03
   temperature: 0.01     # the weight of entropy, at first
-  goal_temperature: 0.02 # its least with buffer=her, as a share of a step's largest steady reward
+  goal_temperature: 0.02 # its floor with buffer=her, as a share of a step's largest steady reward
   target_entropy: -0.75 # for each continuous dimension
   choice_entropy: 0.2   # for a choice, as a share of the most that it can have
   centre_on_best: null  # measure advantages from the best choice, not the mean; null is true for many-part actions
   choice_smoothing: null # the share of a part's range over which choices learn together; null is 0.25 for many-part actions
-  longest_horizon: ${usual:1000}  # until one terminates, 1 / (1 - gamma) is the episodes' length, up to this; null keeps gamma
-  fast_horizon: 100     # the longest in a fast env, where a step changes the observation much
+  longest_horizon: ${usual:1000}  # the longest planning horizon, in steps; used while episodes end only by time limit; null keeps gamma
+  fast_horizon: 100     # the longest horizon in an env where a step changes the observation much
   pessimism: 0.5        # once an episode has terminated: 0 takes the critics' mean, and 1 the lowest
   tau: 0.01             # how far the target critics move at each update
   actor_every: 2        # critic updates for each of the actor's

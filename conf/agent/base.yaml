@@ -6,11 +6,11 @@ agent:
   hidden: [64, 64]     # the widths of each network's layers
   critic_hidden: null  # the critics' widths; null means agent.hidden
   activation: relu     # relu, tanh, elu, gelu, silu or leaky_relu
-  layer_norm: false    # before each activation
+  layer_norm: false    # normalise each layer before its activation
   cnn: small           # for images: small or nature
   network: null        # a mapping with the _target_ of a network of your own
   normalize: running   # standardise observations: none, warmup (fixed after it) or running
-  obs_clip: null       # cuts them off at this many deviations; null keeps rare readings apart
+  obs_clip: null       # cuts observations off at this many deviations; null keeps rare readings apart
   batch_size: 128      # transitions in an update
   gamma: 0.99          # the discount for each step
   n_step: 3            # rewards summed before bootstrapping

@@ -1,9 +1,9 @@
 name: gym                     # for run folders and reports
 id: ???                       # a Gymnasium id, module:Id-v0, module:Name or ./file.py:Name
-game: null                    # Atari's
+game: null                    # the game, for env=atari
 kwargs: {}                    # passed to the env
 wrappers: []                  # each a class or function by name, or a mapping with _target_ and its arguments
-num_envs: ${usual:1}          # stepped together; by default a vector env keeps its own number
+num_envs: ${usual:1}          # envs stepped together; by default a vector env keeps its own number
 vector: ${usual:false}        # make a Gymnasium id with make_vec; set by itself if the env is a VectorEnv
 workers: false                # run each env in a process of its own
 max_episode_steps: null       # replaces the env's own time limit
@@ -16,8 +16,8 @@ obs_offsets: null             # [feature, offset] pairs, subtracted before round
 joint_actions: ${usual:false}  # one choice among all combinations of discrete parts, not a head for each part
 team: false                   # observations and actions have a row for each member, and all share one policy
 reward_min: null              # floors the reward that is learned from; scores keep the true one
-reward_max: null              # caps it
-reward_scale: 1               # then multiplies it
+reward_max: null              # caps the reward that is learned from
+reward_scale: 1               # multiplies it, after the floor and the cap
 failure_reward: null          # a training episode ends at a reward this low
 terminal_on_life_loss: false  # for learning, a drop in info["lives"] ends the bootstrap
 replay: true                  # a resume may replay the episode's actions; turn off for real hardware

@@ -1,4 +1,4 @@
-"""How large a config may be. A number's limit stands with its key, and docs/config.md lists them all."""
+"""How large a config may be. A number's limit stands with its key, and docs/keys.md shows it."""
 
 import re
 from collections.abc import Iterator
