@@ -24,8 +24,9 @@ SECRET_WORD = re.compile(
 # These also have ordinary meanings, as in sort_key, which the word before them tells.
 AMBIGUOUS_WORD = re.compile(r"\w*token|(?!(mon|don|tur|hoc|joc|whis|hot)key)\w*key|pass")
 ORDINARY_BEFORE = re.compile(
-    r"sort|group|index|primary|cache|dict|time|obs|observation|state|image|pixels?|render|stats|action|reward"
+    r"sort|group|index|cache|dict|time|obs|observation|state|image|pixels?|render|stats|action|reward"
     r"|cost|goal|info|mask|pad|[be]os|start|end|stop|unk|max|min|num|n|has|use|per|low|high"
+    r"|price|column|col|feature|target|label|input|output|sensor|signal|join|partition"
 )
 # A last word that makes any name ordinary, as in token_file.
 ORDINARY_LAST = re.compile(

@@ -55,7 +55,8 @@ def resolved(value: Any, key: str = "") -> Any:
             return _look_up(value)
         return REFERENCE.sub(lambda match: str(_look_up(match[0])), value)
     except ConfigError as error:
-        raise ConfigError(f"{key or 'The config'} needs {error}, or give the key a new value.") from None
+        remedy = "or give it a new value. For a wrapper or a callback, type their whole list again"
+        raise ConfigError(f"{key or 'The config'} needs {error}, {remedy}.") from None
 
 
 def blanked(value: Any) -> Any:

@@ -29,7 +29,7 @@ RESUMABLE = (
         "eval.max_steps",
         "eval.video_every",
     ),
-    *("env.id", "eval.env.id"),
+    *("env.id", "eval.env.id", "env.reseed", "env.uses_torch"),
     *("env.workers", "env.replay", "env.on_error", "env.timeout_seconds", "env.folder"),
 )
 

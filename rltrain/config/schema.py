@@ -96,6 +96,9 @@ class TrainConfig(Section):
     demo_share: Fraction
 
 
+USUAL_STEP_LIMIT = 10_000  # of an evaluation episode that does not end
+
+
 class EvalConfig(Section):
     episodes: Annotated[Count, at_most(1e6)]
     steps: Count
@@ -113,7 +116,7 @@ class EvalConfig(Section):
     @property
     def step_limit(self) -> int:
         """The steps that count of an episode that does not end."""
-        return self.max_steps or 10_000
+        return self.max_steps or USUAL_STEP_LIMIT
 
     @property
     def held_out_episodes(self) -> int:

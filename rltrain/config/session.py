@@ -129,6 +129,10 @@ def _users_file(file: Path) -> tuple[Any, str | None]:
         raise ConfigError(f"{file} must hold keys and values.")
     if file.name == "config.yaml" and any((file.parent / name).exists() for name in BESIDE_A_RUNS_CONFIG):
         content = upgrade_config(content, file)
+        env = content.get("env")
+        if isinstance(env, dict):  # what the probe found need not hold for the new run's env
+            env |= {"obs_offsets": None, "uses_torch": env.get("uses_torch") or None}
+            env["reseed"] = None if env.get("reseed") else env.get("reseed")
     has_sections = any(isinstance(content.get(section), dict) for section in SECTIONS)
     if group in GROUPS and package is None and (has_sections or group == "preset"):
         raise ConfigError(f"{file} needs `# @package _global_` as its first line.")

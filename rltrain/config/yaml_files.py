@@ -92,6 +92,13 @@ def _check_nesting(text: str, file: Path, levels: int) -> None:
     except yaml.MarkedYAMLError as error:
         if "nesting depth" in str(error.problem):  # its scanner reads ahead
             raise too_deep from None
+        if error.problem_mark:
+            line = text.splitlines()[error.problem_mark.line : error.problem_mark.line + 1]
+            where = f"{file}, line {error.problem_mark.line + 1}"
+            if line and line[0].lstrip(" ").startswith("\t"):
+                raise ConfigError(f"{where} is indented with a tab. YAML needs spaces.") from None
+            if line and line[0].startswith("```"):
+                raise ConfigError(f"{where} is a Markdown fence. Delete it.") from None
         raise
 
 

@@ -14,7 +14,7 @@ Data = dict[str, Any]
 ADDED: dict[str, Data] = {
     "agent": {"critic_hidden": None, "obs_clip": 5.0, "scale_rewards": False},
     "env": {
-        **{"reseed": True, "ignore": None, "obs_offsets": [], "uses_torch": None, "joint_actions": True},
+        **{"reseed": None, "ignore": None, "obs_offsets": [], "uses_torch": None, "joint_actions": True},
         **{"vector": False, "on_error": "stop", "timeout_seconds": None},
     },
     "train": {"patience": 50_000, "demo_episodes": 20, "demo_share": 0.5},
@@ -72,6 +72,8 @@ def _from_format_1(config: Data) -> None:
     for key, added in ADDED_TO_AGENTS.items():
         if key in agent:
             _add(agent, added)
+    if env["reseed"]:  # the default, under which an env that rewinds showed only its first episode
+        env["reseed"] = None
     agent.pop("obs_min_std", None)  # its checkpoints carry it on
     evaluation.pop("confirm_margin", None)
     evaluation.pop("later_wins_ties", None)

@@ -20,6 +20,7 @@ from rltrain.base.redaction import redacted
 from rltrain.base.spec import Metrics
 from rltrain.config import usual
 from rltrain.config.keys import flatten_keys
+from rltrain.config.schema import USUAL_STEP_LIMIT
 from rltrain.config.yaml_files import read_yaml
 from rltrain.migrations import NewerFormatError, versions_from
 from rltrain.migrations.configs import upgrade_config
@@ -60,7 +61,19 @@ class Result:
             return cls(folder)
         if isinstance(marks := summary.get("variables"), dict):
             settings = secrets.with_marks(settings, marks)
-        return cls(folder, settings, summary)
+        result = cls(folder, settings, summary)
+        result._fill_in_defaults()
+        return result
+
+    def _fill_in_defaults(self) -> None:
+        """So that a run which spells out a default is compared with one that leaves it null."""
+        if self.settings.get("env.reseed", True) is None:
+            self.settings["env.reseed"] = True
+        limit = self.settings.get("eval.max_steps")
+        if limit == USUAL_STEP_LIMIT and all(
+            row.get("eval/episode_length", 0) < limit / 2 for row in self.rows
+        ):
+            self.settings["eval.max_steps"] = None  # it stopped no episode
 
     @property
     def status(self) -> str:

@@ -1,5 +1,6 @@
 """Opening a run's envs: those to train on, and those to evaluate on."""
 
+import math
 from contextlib import ExitStack, closing
 from typing import Any
 
@@ -25,17 +26,12 @@ def training_envs(
     """Their `config` is `config.env`, resolved. `initial` is the checkpoint of `init_from`."""
     env = with_paths(config.env, factory)
     failures, statistics = Failures(config.env.on_error), initial and initial["wrappers"]
-    if initial is not None:  # its networks know the readings with these offsets
-        theirs = validate(initial["config"], load_parts=False).env
-        env = env.model_copy(update={"obs_offsets": theirs.obs_offsets})
     is_only_env = not (config.eval.episodes or config.eval.held_out_episodes)
     envs = open_training(env, factory, config.seed, failures, statistics, is_only_env)
     with ExitStack() as on_failure:
         on_failure.callback(envs.close)
-        if initial is not None and (found := difference(make_codec(initial["spaces"], theirs), envs.codec)):
-            raise ConfigError(
-                f"init_from={config.init_from} was trained on other spaces. In this env, {found}."
-            )
+        if initial is not None:
+            envs = _as_trained(envs, initial, str(config.init_from))
         reason = reason_to_join(envs.codec.spec(), classes, initial)
         if envs.config.joint_actions and not env.joint_actions:
             reason = "the env's mask has an entry for each combination"
@@ -47,6 +43,22 @@ def training_envs(
         batch = VecEnv(_with_copies(envs), config.seed, failures, statistics)
         on_failure.pop_all()
     return batch
+
+
+def _as_trained(envs: OpenEnvs, initial: State, source: str) -> OpenEnvs:
+    """With the offsets that the networks of `init_from` know the readings by."""
+    theirs = validate(initial["config"], load_parts=False).env
+    if found := difference(make_codec(initial["spaces"], theirs), envs.codec):
+        raise ConfigError(f"init_from={source} was trained on other spaces. In this env, {found}.")
+    before, now = dict(theirs.obs_offsets or ()), dict(envs.config.obs_offsets or ())
+    for feature in sorted(before.keys() | now.keys()):
+        old, new = before.get(feature, 0), now.get(feature, 0)
+        if not math.isclose(old, new, rel_tol=0.1):
+            raise ConfigError(
+                f"init_from={source} subtracts {old:g} from feature {feature} of the observation, and "
+                f"this env needs {new:g}. Train without init_from, or set env.obs_offsets as that run has it."
+            )
+    return envs._replace(config=envs.config.replace(obs_offsets=theirs.obs_offsets))
 
 
 def _with_copies(envs: OpenEnvs) -> OpenEnvs:

@@ -1,5 +1,6 @@
 """A few random steps on a user's env before a new run, to see what its spaces cannot tell."""
 
+from contextlib import suppress
 from dataclasses import replace
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -24,6 +25,8 @@ from rltrain.vecenv.wrappers.layers import all_layers, is_known
 from rltrain.vecenv.wrappers.normalizers import write_attributes
 
 STEPS = (100, 100, 1, 0)  # of one episode at the most: at first, and after each failure of the env
+LONG_EPISODE = 10_000  # steps, for an env with a counter that only a seed resets
+ODD_SEED = 48_611  # which no attribute equals by chance
 ROUNDS = 8  # seeds in which a reading must behave as if the env rewound
 MOST_KEYS = 100  # of a dict that is looked into; a larger one holds data, not state
 # A reading's changes as a share of its size: float32 loses those between, and smaller ones are rounding.
@@ -54,6 +57,7 @@ def probe(host: Host, config: EnvConfig, facts: Facts, may_step: bool) -> Facts:
     # Every seed reaches the env, and torch's generator is watched.
     plain = {"failure_reward": None, "terminal_on_life_loss": False, "frame_stack": 1, "obs_offsets": ()}
     probing = resolve_env(config, facts).model_copy(update=plain | {"reseed": True, "uses_torch": True})
+    is_new = config.obs_offsets is None  # a stored run has been accepted as it is
     found = Probe(host, make_codec(facts.description, probing))
     with globals_preserved():
         for failures, steps in enumerate(STEPS):
@@ -64,14 +68,17 @@ def probe(host: Host, config: EnvConfig, facts: Facts, may_step: bool) -> Facts:
                 host.run(Simulator.configure, probing)
                 found.played.append([host.run(_sample)])
                 if config.replay:
+                    if may_step and not failures and host.run(_has_counter_for_seeds, calls=2):
+                        steps = LONG_EPISODE
                     found.look_for_rewinding(steps if may_step else 0)
+                if config.replay and is_new:
                     host.run(_check_wrappers, may_step and steps > 0, calls=100)
                 break
             except RunError:  # a real fault will show in an episode, where `env.on_error` applies
                 host.close()
 
     samples = [sample for each in found.played for sample in each]
-    if samples and probing.action_mask and not facts.description.get("by_name"):
+    if is_new and samples and probing.action_mask and not facts.description.get("by_name"):
         masks: list[Any] = [each.view.mask for each in samples if not each.has_ended]
         found.codec.masks.check_choices(np.concatenate(masks))
     return replace(
@@ -118,6 +125,32 @@ class Probe:
             episode.append(
                 self.host.run(_step, random_actions(self.spec, len(view.obs), view.mask, self.rng))
             )
+
+
+class Marked(int):
+    """Equal to the number that it stands in for, and yet told from it."""
+
+
+def _has_counter_for_seeds(simulator: Simulator) -> bool:
+    """Whether only a seeded reset writes some whole number other than the seed: maybe a place in the data."""
+    layers = [layer for layer in all_layers(simulator.adapter.env) if not is_known(layer)]
+
+    def written_by_reset(is_seeded: bool) -> set[tuple[int, str]]:
+        marked = set()
+        for index, layer in enumerate(layers):
+            for path, value in _attributes(layer).items():
+                if type(value) is int:
+                    with suppress(AttributeError, ValueError):  # it is frozen
+                        write_attributes(layer, {path: Marked(value)})
+                        marked.add((index, path))
+        simulator.reset(ODD_SEED, is_seeded)
+        now = [_attributes(layer) for layer in layers]
+        kept = {(index, path) for index, path in marked if type(now[index].get(path)) is Marked}
+        for index, path in kept:
+            write_attributes(layers[index], {path: int(now[index][path])})
+        return {(index, path) for index, path in marked - kept if not _same(now[index].get(path), ODD_SEED)}
+
+    return bool(written_by_reset(is_seeded=True) - written_by_reset(is_seeded=False))
 
 
 def _reset(simulator: Simulator, seed: int, is_seeded: bool) -> Sample:

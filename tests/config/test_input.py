@@ -9,6 +9,7 @@ from rltrain.base.errors import ConfigError
 from rltrain.base.notices import channel
 from rltrain.config.keys import GROUPS, flatten_keys
 from rltrain.config.synonyms import OUR_KEYS
+from rltrain.config.yaml_files import read_yaml
 from rltrain.runs.folder import RunFolder
 from tests.support import TINY, config_of, parts_of
 
@@ -176,3 +177,13 @@ def test_every_suggested_key_exists():
     for agent in ("td3", "sac", "dqn", "ppo"):
         known |= flatten_keys(config_of(f"agent={agent} env=pendulum").plain()).keys()
     assert {key for keys in OUR_KEYS.values() for key in keys.split()} <= known
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("train:\n\tepochs: 3\n", "line 2 is indented with a tab"), ("```yaml\nseed: 1\n```\n", "fence")],
+)
+def test_what_the_parser_cannot_name(text, cause, tmp_path):
+    (tmp_path / "own.yaml").write_text(text)
+    with pytest.raises(ConfigError, match=cause):
+        read_yaml(tmp_path / "own.yaml")

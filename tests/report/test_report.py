@@ -145,7 +145,9 @@ def test_ways_to_train_compete_on_the_same_eval_env(command):
 
 def test_what_each_run_finds_out_about_its_env_does_not_part_seeds(command):
     older = {"env__action_mask": False, "env__ignore": None, "env__uses_torch": None, "agent__tau": 0}
+    older |= {"env__reseed": None, "eval__max_steps": 10_000}
     newer = {"env__action_mask": None, "env__ignore": [], "env__uses_torch": False, "agent__tau": 0.0}
+    newer |= {"env__reseed": True, "eval__max_steps": None}
     for seed, settings in enumerate((older, newer, newer)):
         made_up(str(seed), 1, seed, env__obs_offsets=[[0, 1e9 + seed]], **settings)
     assert [(each["group"], each["seeds"]) for each in report(command)["groups"]] == [("agent=ddpg", 3)]

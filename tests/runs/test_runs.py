@@ -319,3 +319,10 @@ def test_stored_state_hides_no_change_on_resume(overrides, change):
     same = rltrain.resume(shutil.copytree(run, "same"))
     rltrain.resume(run, [change])
     assert any(name.startswith("/last/weights") for name in differences(run, same))
+
+
+def test_only_an_env_that_draws_is_offered_to_play(capsys):
+    train(env=Counter)
+    assert "rltrain play" not in capsys.readouterr().out
+    train("env=pendulum")
+    assert "rltrain play" in capsys.readouterr().out

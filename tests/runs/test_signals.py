@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from unittest.mock import Mock, patch
 
 import pytest
@@ -67,9 +66,6 @@ def test_a_signal_that_reaches_only_the_envs_handler_is_heard():
     with stop.listening(), stop.watched():
         signal.signal(signal.SIGTERM, lambda *_: None)
         signal.raise_signal(signal.SIGTERM)
-        deadline = time.monotonic() + 30
-        while stop.signal is None and time.monotonic() < deadline:
-            time.sleep(0.001)
     assert stop.signal == signal.SIGTERM
 
 

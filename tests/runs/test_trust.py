@@ -3,11 +3,13 @@
 import json
 import shutil
 import sys
+import tomllib
 from contextlib import chdir
 from pathlib import Path
 
 import pytest
 import yaml
+from packaging.requirements import Requirement
 
 import rltrain
 from rltrain.config import trust
@@ -233,3 +235,9 @@ def test_only_our_own_files_are_replaced(arguments, file, command, workdir):
     Path(file).write_bytes(edited)
     code, _, err = command(*arguments.split())
     assert code == 2 and "no record of writing it" in err and Path(file).read_bytes() == edited
+
+
+def test_pytorch_must_be_one_whose_weights_only_runs_no_code():
+    project = tomllib.loads((Path(rltrain.__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    (torch,) = (each for each in map(Requirement, project["dependencies"]) if each.name == "torch")
+    assert "2.9.1" not in torch.specifier and "2.10.0" in torch.specifier

@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+import yaml
 from gymnasium.spaces import Box, Dict, Discrete
 
 import rltrain
@@ -129,6 +130,51 @@ def test_the_only_env_resumes_exactly_after_its_probe():
 
     run = rltrain.resume(interrupted(32, "eval.episodes=0", env=Careless), env=Careless)
     assert differences(train("eval.episodes=0", env=Careless), run) == []
+
+
+def test_an_env_that_moves_on_only_as_a_long_episode_ends():
+    assert parts_of(TINY, "env.kwargs.length=288", env=AtTheEnd).config.env.reseed is False
+
+
+class Maze(Counter):
+    """Only a seed builds a new one, so every reset needs a seed."""
+
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            self.width, self.walls = 10, np.random.default_rng(seed).random(10)
+        return super().reset(seed=seed)
+
+
+def test_an_env_that_builds_its_layout_from_the_seed_keeps_getting_one():
+    assert parts_of(TINY, "env.kwargs.length=288", env=Maze).config.env.reseed is True
+
+
+def test_an_earlier_releases_run_goes_on_with_all_the_data():
+    run = train("env.reseed=true", env=Days)
+    stored = yaml.safe_load((run / "config.yaml").read_text())
+    del stored["format"]
+    (run / "config.yaml").write_text(yaml.safe_dump(stored))
+    rltrain.resume(run, ["train.epochs=3"])
+    assert [row["train/return"] for row in rows_of(run)] == [0, 0, 20]  # the open episode, then days 1 to 4
+
+
+class Shift(Counter):
+    observation_space = Box(0, np.inf, (1,), np.float64)
+
+    def __init__(self, start=1.7e9):
+        super().__init__()
+        self.start = start
+
+    def observe(self):
+        return np.array([self.start + self.t], float)
+
+
+def test_what_was_found_for_one_run_is_not_taken_for_another(command):
+    run = train(env=Shift)
+    assert command("--config-path", run, "env.kwargs.start=0", "hydra.run.dir=again")[0] == 0
+    assert rltrain.load_policy("again").config.env.obs_offsets == []
+    with pytest.raises(ConfigError, match=r"subtracts 1.7e\+09 from feature 0.*needs 0"):
+        train(f"init_from={run} env.kwargs.start=0", env=Shift)
 
 
 def test_an_evaluation_env_of_its_own_is_probed_too(command):
