@@ -39,7 +39,8 @@ class JobProcess:
         context.set_forkserver_preload(["rltrain.sweeps.preload"])
         stop_reader, self.stop_writer = context.Pipe(duplex=False)
         self.error_reader, error_writer = context.Pipe(duplex=False)
-        self.process = context.Process(target=_main, args=(sweep, job, cores, stop_reader, error_writer))
+        arguments = (sweep, job, cores, dict(os.environ), stop_reader, error_writer)
+        self.process = context.Process(target=_main, args=arguments)
         try:
             with stop_reader, error_writer:
                 self.process.start()
@@ -92,11 +93,15 @@ def train(sweep: Sweep, job: Job, cores: int | None) -> None:
         launch.start(changes.apply(stored, []), folder.path, cores=cores, quiet=True)
 
 
-def _main(sweep: Sweep, job: Job, cores: int | None, stop: Connection, errors: Connection) -> None:
+def _main(
+    sweep: Sweep, job: Job, cores: int | None, environ: dict[str, str], stop: Connection, errors: Connection
+) -> None:
     try:
         _handle_stops(_give_up)
         threading.Thread(target=_stop_when_closed, args=(stop,), daemon=True).start()
         multiprocessing.set_start_method(None, force=True)  # an env gets the default, as in a single run
+        os.environ.clear()  # the fork server's are those of this program's first sweep
+        os.environ.update(environ)
         os.environ.pop("PYTHONSAFEPATH", None)  # the sweep's own; an env's scripts may need their neighbours
         os.environ.update(secrets.resolved(job.environ))
         os.chdir(sweep.plan().directory())

@@ -6,14 +6,13 @@ from pathlib import Path
 
 import pytest
 
+from rltrain.base.files import write_text
 from rltrain.config.arguments import parse
 from rltrain.sweeps import folder, plan
 from rltrain.sweeps.worker import JobProcess
 from tests.support import TINY, summary_of, words
 from tests.sweeps.common import TROUBLE
 from tests.sweeps.trouble import wait_until
-
-FULL = Path("/dev/full")  # every write to it finds no space
 
 
 @pytest.mark.parametrize(
@@ -54,10 +53,16 @@ def test_a_disk_that_is_full_at_the_start_gives_one_line_and_leaves_the_folder_f
     assert plan.create(parse(arguments)).exists()
 
 
-@pytest.mark.skipif(not FULL.exists(), reason="needs /dev/full")
-def test_a_disk_that_fills_gives_one_line_and_the_running_job_saves(command, workdir):
+def test_a_disk_that_fills_gives_one_line_and_the_running_job_saves(command, workdir, monkeypatch):
+    def filling(path, text):
+        if path.name == "0.json" and Path("stalled-1").exists():
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        write_text(path, text)
+
     arguments = words("-m env.kwargs.tag=0,1 hydra.launcher.n_jobs=2 hydra.sweep.dir=sweep", TINY)
-    code, _, err = command(f"env={TROUBLE}:FillsDisk", *arguments)
+    with monkeypatch.context() as patched:
+        patched.setattr(folder, "write_text", filling)
+        code, _, err = command(f"env={TROUBLE}:EndsDuringNext", *arguments)
     assert code == 1 and err.endswith("No space left on device.\n") and err.count("\n") == 1
     assert summary_of(workdir / "sweep/env.kwargs.tag=1")["status"] == "interrupted"
     code, out, _ = command("resume", "sweep")

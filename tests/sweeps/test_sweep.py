@@ -200,6 +200,18 @@ def test_the_check_sees_the_jobs_environment_variables(workdir):
     assert sweep.job(0).environ == {"SIM_PORT": "7"} and "SIM_PORT" not in os.environ
 
 
+def test_a_programs_second_sweep_gets_the_variables_of_that_time(command, monkeypatch):
+    Path("port.py").write_text(
+        "import os\nfrom tests.sweeps.trouble import Drift\n"
+        "open(f'saw-{os.getpid()}', 'w').write(os.environ['SIM_PORT'])\n"
+    )
+    for port in ("7", "8"):
+        monkeypatch.setenv("SIM_PORT", port)
+        assert command(*words("-m env=./port.py:Drift", TINY, f"hydra.sweep.dir={port}"))[0] == 0
+    seen = [file.read_text() for file in Path().glob("saw-*") if file.name != f"saw-{os.getpid()}"]
+    assert sorted(seen) == ["7", "8"]
+
+
 def test_the_log_takes_a_folder_name_that_is_not_utf8(workdir):
     screen = Display(quiet=True)
     screen.log_to(workdir / "log")

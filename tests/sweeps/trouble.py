@@ -125,13 +125,12 @@ class OnWindows(Stalls):
         super().disturb()
 
 
-class FillsDisk(Stalls):
-    """The first job leaves no room for its record, while the second is training."""
+class EndsDuringNext(Stalls):
+    """The first job ends while the second is training."""
 
     def disturb(self):
-        if self.tag == 0 and once("filled"):
+        if self.tag == 0 and once("waited"):
             wait_until(Path("stalled-1").exists)
-            Path("sweep/.jobs/0.json.partial").symlink_to("/dev/full")
         super().disturb()
 
 
