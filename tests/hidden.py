@@ -26,6 +26,22 @@ class Cue(gym.Env):
         return obs, float(is_over and action == self.cue), is_over, False, {}
 
 
+class Combination(gym.Env):
+    """Shows nothing. Each right digit pays 1, and the first wrong one ends the episode."""
+
+    observation_space, action_space = spaces.Discrete(1), spaces.Discrete(2)
+    digits = (1, 1, 1, 0, 0, 0, 0, 1)
+
+    def reset(self, *, seed=None, options=None):
+        self.t = 0
+        return 0, {}
+
+    def step(self, action):
+        is_right = action == self.digits[self.t]
+        self.t += 1
+        return 0, float(is_right), not is_right or self.t == len(self.digits), False, {}
+
+
 def without_velocities(name):
     env, kept = gym.make(name), {"CartPole-v1": [0, 2], "Pendulum-v1": [0, 1]}[name]
     space = spaces.Box(env.observation_space.low[kept], env.observation_space.high[kept])

@@ -17,6 +17,7 @@ agent:
   clip: 0.2            # the change in an action's probability past which it gains nothing
   value_weight: 0.5    # of the critic's loss
   entropy_weight: 0    # of the entropy bonus
+  kl_weight: null      # of the penalty for leaving the policy that acted; null is 1 with a memory, else 0
   log_std: -0.5        # of continuous actions, at first
   scale_rewards: true  # divide rewards by the deviation of their discounted sum
   reward_clip: null    # then cut them off at this size

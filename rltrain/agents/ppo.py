@@ -27,8 +27,14 @@ class PPOConfig(MemoryConfig):
     clip: Resumable[Positive]
     value_weight: Resumable[Amount]
     entropy_weight: Resumable[Amount]
+    kl_weight: Resumable[Amount | None]
     log_std: Annotated[Number, Field(ge=-20), at_most(20)]
     reward_clip: Resumable[Positive | None]
+
+    def defaults_for(self, spec: Spec) -> dict[str, Any]:
+        # A memory gives an episode's steps similar features, so a change at one drags the others along.
+        # The clip does not pull those back, and they can flip, or become certain before they were tried.
+        return super().defaults_for(spec) | {"kl_weight": 0.0 if self.memory == "none" else 1.0}
 
 
 class Experience(NamedTuple, Generic[Column]):
@@ -167,12 +173,14 @@ class PPO(Agent):
         ).mean()
         critic_loss = (self.critic(obs).squeeze(1) - batch.value_target).square().mean()
         entropy = entropy.mean()
-        self.optimizer.minimize(
-            actor_loss + config.value_weight * critic_loss - config.entropy_weight * entropy
-        )
+        kl = (ratio - 1 - log_ratio).mean()
+        loss = actor_loss + config.value_weight * critic_loss - config.entropy_weight * entropy
+        if config.kl_weight:
+            loss = loss + config.kl_weight * kl
+        self.optimizer.minimize(loss)
         return {
             "loss/critic": critic_loss.detach(),
             "loss/actor": actor_loss.detach(),
             "train/entropy": entropy.detach(),
-            "train/kl": (ratio - 1 - log_ratio).detach().mean(),
+            "train/kl": kl.detach(),
         }

@@ -29,7 +29,13 @@ ADDED: dict[str, Data] = {
 ADDED_TO_AGENTS: dict[str, Data] = {
     "atoms": {"centre_on_best": False, "choice_smoothing": 0.0},
     "critic_input": {"weight_decay": 0.0},
-    "gae_lambda": {"reward_clip": 10.0, "memory": "none", "memory_size": 64, "memory_steps": 32},
+    "gae_lambda": {
+        "reward_clip": 10.0,
+        "memory": "none",
+        "memory_size": 64,
+        "memory_steps": 32,
+        "kl_weight": 0.0,
+    },
     "td_scale": {"scale_by": "horizon"},
 }
 

@@ -20,7 +20,7 @@ from rltrain.export.graph import RawPolicy
 from rltrain.noise import Noise
 from rltrain.training.pairing import check_fit
 from tests.export.test_export import PIXELS, session, toy_run  # noqa: F401
-from tests.hidden import Cue
+from tests.hidden import Combination, Cue
 from tests.rigs import agent_of, changed, defaults
 from tests.runs.test_exact_resume import check_exact
 from tests.support import TINY, learned, parts_of, train
@@ -130,6 +130,12 @@ def test_it_learns_to_recall_a_cue(agent, steps):
     settings = "agent.memory=gru agent.memory_size=32 agent.memory_steps=6 agent.hidden=[16]"
     before, after = learned(agent, settings, "env.kwargs.delay=3 device.engine=fused", env=Cue, steps=steps)
     assert before < 0.8 and after == 1
+
+
+def test_ppo_learns_a_sequence_with_nothing_to_see():
+    memory = "agent=ppo agent.memory=gru agent.memory_size=16 agent.memory_steps=4 agent.hidden=[16]"
+    pace = "agent.lr=0.01 train.rollout_steps=256 train.train_steps=10 device.engine=torch"
+    assert learned(memory, pace, env=Combination, steps=4096, episodes=1)[1] == 8
 
 
 @pytest.mark.parametrize("agent", ["agent=ppo env=cartpole", "agent=auto env=pendulum"])

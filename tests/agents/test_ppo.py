@@ -61,6 +61,15 @@ def test_the_clip_only_ever_takes_a_gain_away(ratios, counted, moves):
     assert gradient_table(agent.critic).tolist() == [-0.75, -0.75, 0, 0, 0]
 
 
+def test_the_kl_penalty_pulls_back_what_the_clip_lets_go():
+    agent = ppo(kl_weight=3)
+    metrics = agent.improve(minibatch(0, [math.log(1 / 3 / ratio) for ratio in (2, 0.5)]))
+    assert metrics["train/kl"] == pytest.approx(0.25)
+    # Both rows are clipped. The penalty's slope is (ratio - 1) times that of the log-probability.
+    expected = 3 / 2 * np.outer([1, -0.5], [2 / 3, -1 / 3, -1 / 3])
+    assert gradient_table(agent.actor.network)[:2] == pytest.approx(expected, 1e-5)
+
+
 def test_a_forbidden_action_has_no_probability_entropy_or_gradient():
     agent = ppo(entropy_weight=1)
     set_table(agent.actor.network, [[0, 50, 0]] * 5)

@@ -52,7 +52,7 @@ OPTIONS = {
     "ppo": NETWORKS
     | {"lr": (1e-3, 0.03), "gae_lambda": (0.95, 0.5), "clip": (0.01, 0.03), "value_weight": (0.5, 2)}
     | {"entropy_weight": (0, 0.1), "log_std": (-0.5, 0.3), "scale_rewards": (True, False)}
-    | {"reward_clip": (10, None)},
+    | {"reward_clip": (10, None), "kl_weight": (0, 2)},
 }
 
 
