@@ -11,10 +11,10 @@ agent:
   lr: 1e-3  # Adam's rate
 
 train:
-  demo_share: 1
+  demo_share: ${usual:0.1}  # the rest is the clone's play, labelled by the teacher; 1 for a dataset
   epochs: 10
   cycles: 20
-  rollout_steps: 1  # its own steps teach it nothing
+  rollout_steps: 1  # these steps have no labels, and teach it nothing
   train_steps: 100
   warmup_steps: 0
   random_steps: 0

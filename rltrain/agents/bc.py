@@ -40,8 +40,10 @@ class BC(Agent):
             raise ConfigError(
                 "agent=bc needs demos=SOURCE: a Minari dataset, a run folder or ./file.py:function."
             )
-        if config.train.demo_share != 1:
-            raise ConfigError("agent=bc learns from demonstrations alone, so it needs train.demo_share=1.")
+        if config.train.demo_share != 1 and not config.asks_teacher:
+            raise ConfigError(
+                f"agent={config.agent.name} only imitates demos, so it needs train.demo_share=1."
+            )
 
     def policy(self) -> Policy:
         return Policy(self.spec, self.normalizer, self.actor)

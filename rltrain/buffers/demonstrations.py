@@ -73,6 +73,17 @@ class WithDemonstrations(Buffer):
         return self.own.rings() | {f"demo_{name}": ring for name, ring in self.demos.rings().items()}
 
 
+class WithLabels(WithDemonstrations):
+    """For a clone: `own` is given only steps that the teacher has labelled, and is empty at first."""
+
+    def add(self, step: Step) -> None:
+        """Drops the collector's steps, whose actions are the clone's."""
+
+    def for_updates(self, count: int, batch_size: int) -> Buffer | None:
+        mixture = super().for_updates(count, batch_size)
+        return self.demos.for_updates(count, batch_size) if mixture is None else mixture
+
+
 def hindsight_of(buffer: Buffer) -> Hindsight | None:
     """The buffer that relabels the run's own steps, if any does."""
     own = buffer.own if isinstance(buffer, WithDemonstrations) else buffer

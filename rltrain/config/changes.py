@@ -76,6 +76,11 @@ def values_of(overrides: Sequence[str]) -> dict[str, Any]:
 
 
 def check_resumable(stored: Config, wanted: Config) -> None:
+    if wanted.asks_teacher and not stored.asks_teacher:  # its buffer holds steps that have no labels
+        raise ConfigError(
+            "train.demo_share cannot fall below 1 on resume. "
+            "Start a new run; init_from can give it this one's weights."
+        )
     old_config, new_config = without_folders(stored), without_folders(wanted)
     for group in PARTS:
         if getattr(old_config, group).target == getattr(new_config, group).target:

@@ -168,6 +168,11 @@ class Config(Section):
         return math.ceil(self.train.rollout_steps / self.env.num_envs) * self.env.num_envs
 
     @property
+    def asks_teacher(self) -> bool:
+        """Whether `demos` labels the clone's own steps, which then fill the rest of each batch."""
+        return self.agent.name == "bc" and self.demos is not None and self.train.demo_share < 1
+
+    @property
     def is_open_ended(self) -> bool:
         return self.train.total_steps is None and self.train.epochs is None
 

@@ -191,9 +191,12 @@ def _places(config: Config) -> list[Any]:
 
 def _content(config: Config) -> list[str]:
     """A hash of each file that the config names, and of the modules beside them that those import."""
-    waiting = code_files(config)
+    targets = targets_of(config)
+    if config.asks_teacher:  # a resume runs it again
+        targets.append(str(config.demos))
+    waiting = [Path(target.rpartition(":")[0]) for target in targets if is_file_target(target)]
     folders = {*map(Path, config.code_paths), *(file.parent for file in waiting)}
-    modules = [re.split(r"[.:]", target)[0] for target in targets_of(config) if not is_file_target(target)]
+    modules = [re.split(r"[.:]", target)[0] for target in targets if not is_file_target(target)]
     seen = {"rltrain", *modules}
     waiting += _sources_of(seen - {"rltrain"}, folders)
     digests: dict[Path, str] = {}

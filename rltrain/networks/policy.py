@@ -143,6 +143,11 @@ class MemoryState:
             if present is not None:
                 self.state[~present] = 0
 
+    def correct(self, action: Array) -> None:
+        """The env took this action, and not the one that `advance` was given."""
+        if self.memory:
+            self.state[:, self.memory.size : -1] = action.reshape(len(self.state), -1)
+
 
 class SquashedGaussianPolicy(Policy):
     """The network gives means, any logits, then log deviations; a sample passes through tanh."""

@@ -27,6 +27,7 @@ from rltrain.runs.policy import LoadedPolicy
 from rltrain.training.episodes import Arena, Episode, open_arena
 from rltrain.training.loop import Loop
 from rltrain.vecenv.codecs.agreement import difference
+from rltrain.vecenv.codecs.codec import Codec
 from rltrain.vecenv.codecs.members import make_codec
 from rltrain.vecenv.factory import Factory
 from rltrain.vecenv.hosts import Host
@@ -53,6 +54,10 @@ class Teacher(Policy):
         super().__init__(spec, Normalizer(spec), nn.Identity())
         self.ask, self.name, self.host = partial(_ask, function), name, host
 
+    @property
+    def function(self) -> Callable[..., Any]:
+        return self.ask.args[0]
+
     def act(self, obs: Array, mask: Array | None = None) -> Array:
         simulator: Any = self.host.simulator
         try:
@@ -76,12 +81,12 @@ def _ask(function: Any, obs: Any, mask: Array | None, is_first: bool) -> Any:
 
 
 def record(arena: Arena, policy: Policy, seeds: Sequence[int]) -> tuple[list[Episode], datasets.Recording]:
-    played = [(arena.play(policy, [seed])[0], _tape(arena)) for seed in seeds]
+    played = [(arena.play(policy, [seed])[0], tape_of(arena)) for seed in seeds]
     recording = datasets.Recording([tape for _, tape in played], datasets.name_of(arena.hosts[0]))
     return [episode for episode, _ in played], recording
 
 
-def _tape(arena: Arena) -> Tape:
+def tape_of(arena: Arena) -> Tape:
     simulator = arena.hosts[0].simulator
     assert isinstance(simulator, TapedSimulator)
     return simulator.tape
@@ -120,22 +125,31 @@ def teach(loop: Loop, factory: Factory | None) -> None:
 def _tapes(loop: Loop, source: str, factory: Factory | None) -> Generator[Tape, None, None]:
     """Each is read or played only when it is asked for."""
     config, codec = loop.config, loop.collector.envs.codec
-    function: Callable[..., Any]
-    if is_function(source):
-        function = load_function(config)
-    elif RunFolder(source).holds_run:
-        function = LoadedPolicy(source)
-        own = function.config.env.model_copy(
-            update={"frame_stack": config.env.frame_stack}
-        )  # it stacks itself
-        if found := difference(make_codec(function.spaces, own), codec):
-            raise ConfigError(f"demos={source} was trained on other spaces. In this env, {found}.")
-    else:
+    if not (is_function(source) or RunFolder(source).holds_run):
+        if config.asks_teacher:
+            raise ConfigError("A dataset cannot label the clone's steps, so it needs train.demo_share=1.")
         yield from datasets.read(source, codec, datasets.name_of(loop.collector.envs.hosts[0]))
         return
-    exact = config.model_copy(update={"eval": config.eval.model_copy(update={"epsilon": 0})})
-    with closing(open_arena(exact, factory, TapedSimulator)) as arena:
+    function = load_teacher(config, codec)
+    with closing(open_taped_arena(config, factory)) as arena:
         teacher = Teacher(function, source, arena.hosts[0])
         for number in range(config.train.demo_episodes):
             arena.play(teacher, [derive_seed(config.seed, 1 << 31, number)])
-            yield _tape(arena)
+            yield tape_of(arena)
+
+
+def load_teacher(config: Config, codec: Codec) -> Callable[..., Any]:
+    """The function or the run's policy that `demos` names."""
+    source = str(config.demos)
+    if is_function(source):
+        return load_function(config)
+    policy = LoadedPolicy(source)
+    own = policy.config.env.replace(frame_stack=config.env.frame_stack)  # it stacks frames itself
+    if found := difference(make_codec(policy.spaces, own), codec):
+        raise ConfigError(f"demos={source} was trained on other spaces. In this env, {found}.")
+    return policy
+
+
+def open_taped_arena(config: Config, factory: Factory | None) -> Arena:
+    """One training env in this process, played without random actions."""
+    return open_arena(config.with_values({"eval.epsilon": 0}), factory, TapedSimulator)

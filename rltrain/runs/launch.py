@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,16 @@ from rltrain.base.imports import imports_restored
 from rltrain.base.notices import notify
 from rltrain.base.state import State
 from rltrain.config import changes
+from rltrain.config.checks import validate
 from rltrain.config.schema import Config
 from rltrain.config.sources import Origin
 from rltrain.config.trust import RESUMING, STARTING, admit, effects, links_out, record_own, refuse
 from rltrain.runs import restore
+from rltrain.runs.admission import admit_demos
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.clock import Clock
 from rltrain.runs.console import Display, shown
+from rltrain.runs.dagger import label_episodes, reload_teacher
 from rltrain.runs.demos import teach
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.observers import observers_for
@@ -76,12 +80,17 @@ def resume(
         origin = Origin(folder.path, Checkpoints(folder.path).sources())
         stored = folder.read_config()
         links = links_out(folder.path)
-        admitted = admit(stored, origin, RESUMING if saved else STARTING, trust)
+        needs_demos = not saved or validate(stored, load_parts=False).asks_teacher
+        admitted = admit(stored, origin, STARTING if needs_demos else RESUMING, trust)
         if admitted is not stored:
             refuse(folder.path, links)
         # Code that this resume has no use for must not become trusted by it.
         is_own = admitted is stored or not effects(stored, origin, STARTING)
         config = changes.apply(admitted, overrides, origin)
+        if config.asks_teacher:
+            if not is_own:  # the overrides ask for it
+                refuse(folder.path, effects(stored, origin, STARTING))
+            admit_demos(config, trust)
         initial = None if saved else initial_weights(config)
         with folder.locked(), _built(config, factory, cores, initial, callbacks) as loop:
             if config.demos and not saved:
@@ -92,6 +101,8 @@ def resume(
             if checkpoint and restore.is_complete(run, checkpoint):
                 notify(f"{shown(folder.path)} is finished. To extend it, add {run.extension()}.")
                 return folder.path
+            if checkpoint and config.asks_teacher:
+                reload_teacher(loop)  # so that a missing one is told of now, and not an epoch later
             if is_own:
                 record_own(loop.config)
             if checkpoint:
@@ -127,4 +138,7 @@ def _built(
     ):
         parts.learner.use_threads(count)
         with torch_threads(parts.config.device.threads or 1):
-            yield Loop(parts)
+            loop = Loop(parts)
+            if loop.config.asks_teacher:
+                loop.ask_teacher = partial(label_episodes, loop, factory)
+            yield loop

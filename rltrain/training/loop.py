@@ -1,6 +1,7 @@
 """The one loop: epochs of cycles, each a rollout and some train-steps."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -12,7 +13,7 @@ from rltrain.base.state import State, Stateful, global_state, load_global_state
 from rltrain.buffers.demonstrations import hindsight_of
 from rltrain.buffers.ring import Ring
 from rltrain.networks.policy import Policy
-from rltrain.training.episodes import Abandoned
+from rltrain.training.episodes import Abandoned, Stopping
 from rltrain.training.length import RunLength
 from rltrain.training.overlap import Both, side_by_side
 from rltrain.training.parts import Parts
@@ -55,6 +56,7 @@ class Loop(Stateful):
         self.snapshot = self.policy.clone() if self.config.train.overlap else None
         self.average = self.policy.clone() if self.config.eval.average_steps else None
         self.unsaved = False  # whether a cycle has ended since `state_dict`
+        self.ask_teacher: Callable[[Stopping], None] | None = None  # before each epoch but the first
 
     def rings(self) -> dict[str, Ring]:
         return self.buffer.rings() | {"calls": self.collector.envs.log.ring}
@@ -68,6 +70,8 @@ class Loop(Stateful):
                         self.end_epoch(observer)
                     if self.finished or observer.stopping() or observer.out_of_time():
                         break
+                    if self.ask_teacher and self.progress.epochs and not self.progress.cycle:
+                        self.ask_teacher(lambda: observer.stopping() or observer.out_of_time())
                     self.cycle(both)
                     observer.after_cycle()
         except EnvFailure:

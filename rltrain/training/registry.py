@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,12 @@ import torch
 from rltrain.agents import Agent
 from rltrain.base import memory
 from rltrain.base.errors import ConfigError
-from rltrain.base.loading import extend_path
+from rltrain.base.loading import extend_path, is_function
 from rltrain.base.notices import notify
 from rltrain.base.spec import Spec
 from rltrain.base.state import State, derive_seed
 from rltrain.buffers import Buffer, Hindsight, Replay
-from rltrain.buffers.demonstrations import WithDemonstrations
+from rltrain.buffers.demonstrations import WithDemonstrations, WithLabels
 from rltrain.buffers.sequences import Sequences
 from rltrain.config.checks import is_shipped, load_part
 from rltrain.config.keys import flatten_keys
@@ -62,6 +63,7 @@ def build(
             layer_norm=initial["config"]["agent"]["layer_norm"] if initial else None,
             threads=threads,
             callbacks=list(callbacks or config.callbacks),
+            has_teacher=_is_teacher(config.demos),
         )
         given, config = config, resolve(config, facts)
         check_fit(config, spec, classes)
@@ -88,7 +90,8 @@ def build(
                 )
             timeless = config.with_values({"buffer.recency": 0})
             demos = _buffer(buffer_class, timeless, spec, policy, envs, rngs[4])
-            buffer = WithDemonstrations(buffer, demos, config.train.demo_share)
+            mixture = WithLabels if config.asks_teacher else WithDemonstrations
+            buffer = mixture(buffer, demos, config.train.demo_share)
         noise = noise_class(spec, config.noise.resolved(), policy, rngs[2])
         collector = Collector(config, spec, envs, noise, MemoryState(policy, spec.streams), rngs[3])
         collector.keeps_infos = issubclass(buffer_class, Hindsight)
@@ -119,6 +122,11 @@ def build_agent(config: Config, spec: Spec, device: torch.device, rng: np.random
         return agent_class(spec, config.agent.resolved(), rng)
 
 
+def _is_teacher(demos: str | None) -> bool:
+    """Whether it is a function or a run, and not a dataset."""
+    return demos is not None and (is_function(demos) or Path(demos, "checkpoints").is_dir())
+
+
 def _buffer(
     kind: type[Buffer], config: Config, spec: Spec, policy: Policy, envs: VecEnv, rng: np.random.Generator
 ) -> Buffer:
@@ -143,7 +151,8 @@ def _announce(given: Config, config: Config, facts: RunFacts) -> None:
             f"This run has agent.layer_norm={str(facts.layer_norm).lower()}, as the networks of init_from do."
         )
     values = flatten_keys(config.plain())
-    counts = [key for key in given.null_keys if key != "agent.layer_norm" and not key.startswith("env.")]
+    others = ("agent.layer_norm", "train.demo_share", "env.")
+    counts = [key for key in given.null_keys if not key.startswith(others)]
     if grown := [f"{key}={values[key]}" for key in counts if values[key] != given.usual[key]]:
         notify(
             f"A cycle has {config.cycle_steps:,} env steps and {config.train.train_steps:,} updates, and an "

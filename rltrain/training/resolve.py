@@ -29,6 +29,7 @@ class RunFacts(NamedTuple):
     layer_norm: bool | None  # of the networks of `init_from`
     threads: int | None
     callbacks: list[Any]  # with those that came from Python
+    has_teacher: bool = False  # `demos` is a function or a run, which can be asked
 
 
 def resolve(config: Config, facts: RunFacts) -> Config:
@@ -38,11 +39,14 @@ def resolve(config: Config, facts: RunFacts) -> Config:
     found: dict[str, Any] = {"eval.env": facts.eval_env}
     if facts.layer_norm is not None:
         found["agent.layer_norm"] = facts.layer_norm
+    if "train.demo_share" in config.null_keys and not (config.asks_teacher and facts.has_teacher):
+        config = config.with_values({"train.demo_share": 1.0})
+    learns_from_envs = config.train.train_steps and config.train.demo_share < 1 and not config.asks_teacher
     if facts.spec.image_shape:  # only a CNN gains from several, and their number changes how torch rounds
         found["device.threads"] = config.device.threads or facts.threads
     if config.env.vector and facts.buffer.on_policy:
         found |= _longer_rollouts(config)
-    elif config.env.vector and config.train.train_steps and config.train.demo_share < 1:  # learns from them
+    elif config.env.vector and learns_from_envs:
         found |= _longer_schedules(config, facts)
     config = config.with_values(found)
     return config.with_values(_longer_patience(config)).replace(null_keys=[])
