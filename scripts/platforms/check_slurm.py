@@ -14,7 +14,11 @@ from checks import assert_same_run, expect, main, start, summary, wait_until, wo
 
 import rltrain
 
-JOB = "agent=ddpg env=pendulum device.engine=torch env.wrappers=[brake.Brake]"
+# With the last two keys the env is not probed, so the brake first feels steps when the job trains.
+JOB = (
+    "agent=ddpg env=pendulum device.engine=torch env.wrappers=[brake.Brake] "
+    "env.reseed=true env.obs_offsets=[]"
+)
 STATE = Path(os.environ["SLURM_CONF"]).parent
 
 
