@@ -8,8 +8,9 @@ INSTALL := $(BIN)/python -m pip install --disable-pip-version-check -c constrain
 CORE := .venv/core.stamp
 ALL := .venv/all.stamp
 RLTOOLS := .venv/rltools.stamp
+OUTSIDE := .venv/outside.stamp
 
-.PHONY: train install test lint keys bench scoreboard scoreboard-auto check-slurm check-wine check-arm
+.PHONY: train install test lint keys bench scoreboard scoreboard-auto scoreboard-outside check-slurm check-wine check-arm
 
 train: $(CORE)
 	$(BIN)/rltrain agent=ddpg env=walker $(ARGS)
@@ -38,6 +39,9 @@ scoreboard: $(ALL)
 scoreboard-auto: $(ALL)
 	$(BIN)/python scripts/scores/scoreboard_auto.py $(ARGS)
 
+scoreboard-outside: $(OUTSIDE)
+	.venv/outside/bin/python scripts/scores/scoreboard_outside.py $(ARGS)
+
 # Other platforms, from a Debian 12 machine. $(SCRATCH) keeps the downloads.
 check-slurm check-wine check-arm: check-%: $(ALL)
 	PYTHON=$(BIN)/python scripts/platforms/$*.sh $(SCRATCH)/$* $(ARGS)
@@ -50,6 +54,12 @@ $(BIN)/pip:
 $(RLTOOLS): | $(BIN)/pip
 	$(PYTHON) -m venv .venv/rltools
 	.venv/rltools/bin/pip install --disable-pip-version-check -c constraints.txt "rltools[mkl]==2.2.1" gymnasium
+	touch $@
+
+$(OUTSIDE): pyproject.toml constraints.txt scripts/scores/outside_requirements.txt | $(BIN)/pip
+	$(PYTHON) -m venv .venv/outside
+	.venv/outside/bin/pip install --disable-pip-version-check -c constraints.txt \
+		-e ".[mujoco,benchmark]" -r scripts/scores/outside_requirements.txt
 	touch $@
 
 $(CORE): pyproject.toml constraints.txt | $(BIN)/pip

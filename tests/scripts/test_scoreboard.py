@@ -56,10 +56,12 @@ def test_autos_row_shows_every_seed_and_a_missed_goal(board, workdir):
 
 def test_the_page_has_the_tables_that_the_scripts_rewrite(board):
     import scoreboard_auto as auto
+    import scoreboard_outside as outside
 
     page = (board.ROOT / "docs/scores.md").read_text("utf-8")
     names = {header: [task.env for task in tasks.values()] for header, tasks in auto.HEADERS.items()}
     names[board.HEADER] = [row.arguments for row in board.ROWS.values()]
+    names[outside.HEADER] = list(outside.TASKS)
     for header, wanted in names.items():
         rows = page.split(header)[1].split("\n\n")[0].splitlines()
         assert [row.split("`")[1] for row in rows] == wanted

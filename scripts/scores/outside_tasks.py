@@ -1,0 +1,94 @@
+"""The rows of scoreboard_outside.py, and how anything is scored on one."""
+
+import statistics
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import outside_rules as rules
+from scoreboard_rows import FIRST_EPISODE_SEED
+
+from rltrain.base.loading import locate
+
+GLUE = Path(__file__).resolve().with_name("outside_envs.py")
+REACTOR = GLUE.parents[2] / "examples/reactor.py"
+
+Act = Callable[[Any, Any], Any]  # from an observation and a mask or None
+Player = Callable[[], Act]  # called for each episode
+
+
+@dataclass(frozen=True)
+class Task:
+    env: str
+    steps: int
+    rule: Callable[..., Callable[[Any], Any]] | None = None
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # of the rule's settings, to tune
+    goal: Callable[[float, float], float] = lambda rule, chance: rule
+    episodes: int = 100
+
+    def make(self) -> gym.Env:
+        return locate(self.env)() if ":" in self.env else gym.make(self.env)
+
+    def unseen(self) -> range:
+        return range(FIRST_EPISODE_SEED, FIRST_EPISODE_SEED + self.episodes)
+
+    def seen(self) -> range:
+        """The episodes on which rules are tuned and Stable-Baselines3's best checkpoint is picked."""
+        return range(10_000, 10_000 + self.episodes // 10)
+
+    def following_rule(self, **settings: float) -> Act:
+        assert self.rule
+        rule = self.rule(**settings)
+        return lambda obs, mask: rule(obs)
+
+
+def mask_of(env: gym.Env, obs: Any) -> Any:
+    if isinstance(obs, dict):
+        return obs["action_mask"] > 0
+    if env.has_wrapper_attr("action_masks"):
+        return env.get_wrapper_attr("action_masks")()
+    return None
+
+
+def mean_return(player: Player, env: gym.Env, seeds: Iterable[int]) -> float:
+    returns = []
+    for seed in seeds:
+        np.random.seed(seed)  # pcgym's noise comes from there
+        (obs, _), act, total, is_over = env.reset(seed=seed), player(), 0.0, False
+        while not is_over:
+            obs, reward, terminated, truncated, _ = env.step(act(obs, mask_of(env, obs)))
+            total, is_over = total + float(reward), terminated or truncated
+        returns.append(total)
+    return statistics.fmean(returns)
+
+
+JACKET = {"gain": (0, 400), "integral": (0, 500), "damping": (0, 5), "start": (295, 302)}
+PUMPS = {"gain": (0, 600), "integral": (0, 150), "start": (0.1, 10)}
+STAGES = {"retailer": (40, 200), "distributor": (100, 400), "factory": (0, 600)}
+shelves = partial(Task, steps=60_000, rule=rules.OrderUpTo, goal=lambda rule, chance: 0.975 * rule)
+
+TASKS = {
+    "shelves": shelves(f"{GLUE}:Shelves"),
+    "masked_shelves": shelves(f"{GLUE}:MaskedShelves"),
+    "cstr": Task(f"{GLUE}:cstr", 20_000, rules.JacketPI, JACKET),
+    "uncertain_cstr": Task(f"{GLUE}:UncertainCstr", 50_000, rules.CautiousJacketPI, JACKET, episodes=300),
+    "tanks": Task(f"{GLUE}:tanks", 20_000, rules.PumpsPI, PUMPS),
+    "inventory": Task(f"{GLUE}:inventory", 100_000, rules.BaseStock, STAGES, episodes=300),
+    "packing": Task(f"{GLUE}:packing", 20_000, rules.BestFit),
+    "motor": Task(
+        f"{GLUE}:motor",
+        100_000,
+        rules.CurrentPI,
+        {"gain": (0, 1.3), "integral": (0, 0.2)},
+        goal=lambda rule, chance: chance + 0.9 * (rule - chance),
+    ),
+    "reactor": Task(f"{REACTOR}:Reactor", 50_000, lambda: locate(f"{REACTOR}:rule")),
+    "blackjack": Task("Blackjack-v1", 100_000, rules.BasicStrategy, goal=lambda *_: -0.055, episodes=100_000),
+    "ant": Task("Ant-v5", 300_000, goal=lambda *_: 4000),
+    "walker2d": Task("Walker2d-v5", 300_000, goal=lambda *_: 4400),
+    "frozen_lake": Task("FrozenLake-v1", 100_000, goal=lambda *_: 0.7, episodes=2000),
+}

@@ -1,0 +1,138 @@
+"""Score agent=auto, a tuned rule and Stable-Baselines3 on the same episodes of outside simulators."""
+
+import argparse
+import json
+import math
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from filelock import FileLock
+from outside_tasks import TASKS, Act, Task, mean_return
+from scipy.optimize import differential_evolution
+from scoreboard import ROOT, trained
+from scoreboard_auto import median, number, results
+
+import rltrain
+
+HEADER = (
+    "| task | steps | worst | median | each seed | goal | rule | chance | Stable-Baselines3 |\n"
+    "|---|---|---|---|---|---|---|---|---|\n"
+)
+FIRST_SEED = 901  # tune on lower ones
+
+
+def auto(task: Task, seed: int, folder: Path) -> dict[str, Any]:
+    arguments = ["agent=auto", f"env='{task.env}'", f"train.total_steps={task.steps}", "device.threads=1"]
+    trained([*arguments, f"seed={seed}"], folder)
+    policy = rltrain.load_policy(folder)
+
+    def player() -> Act:
+        policy.reset()
+        return policy
+
+    return {"mean": mean_return(player, task.make(), task.unseen())}
+
+
+def peer(task: Task, seed: int) -> dict[str, Any]:
+    from outside_peer import best_of_peer
+
+    return best_of_peer(task, seed)
+
+
+def by_chance(space: gym.Space, obs: Any, mask: Any) -> Any:
+    if mask is None:
+        return space.sample()
+    if isinstance(space, gym.spaces.MultiDiscrete):
+        return space.sample(tuple(np.split(mask.astype(np.int8), np.cumsum(space.nvec)[:-1])))
+    return space.sample(mask.astype(np.int8))
+
+
+def baselines(task: Task) -> dict[str, Any]:
+    env = task.make()
+    env.action_space.seed(0)
+    chance = mean_return(lambda: partial(by_chance, env.action_space), env, task.unseen())
+    rule = mean_return(task.following_rule, env, task.unseen()) if task.rule else math.nan
+    return {"rule": rule, "chance": chance}
+
+
+def tuned(task: Task) -> dict[str, float]:
+    """The best settings of its rule that a search finds, on episodes that it is not scored on."""
+    env = task.make()
+
+    def cost(values: np.ndarray) -> float:
+        player = partial(task.following_rule, **dict(zip(task.ranges, values, strict=True)))
+        return -mean_return(player, env, task.seen())
+
+    assert task.rule
+    ranges, start = list(task.ranges.values()), [getattr(task.rule(), name) for name in task.ranges]
+    best = differential_evolution(cost, ranges, x0=start, popsize=5, maxiter=20, polish=False, rng=0)
+    return {name: float(f"{value:.4g}") for name, value in zip(task.ranges, best.x, strict=True)}
+
+
+def measure(task: Task, seeds: range, sb3_seeds: range, folder: Path) -> None:
+    """Leaves a JSON file for each result, and keeps those that are there."""
+    work: dict[str, Callable[[], dict[str, Any]]] = {"baselines": partial(baselines, task)}
+    work |= {f"auto-{seed}": partial(auto, task, seed, folder / str(seed)) for seed in seeds}
+    work |= {f"sb3-{seed}": partial(peer, task, seed) for seed in sb3_seeds}
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, find in work.items():
+        if not (file := folder / f"{name}.json").exists():
+            file.write_text(json.dumps(find()))
+
+
+def line(name: str, folder: Path) -> str:
+    task, ours, (base,) = TASKS[name], results(folder, "auto"), results(folder, "baselines")
+    goal, scores = task.goal(base["rule"], base["chance"]), [result["mean"] for result in ours]
+    cells = ["unmeasured", "", "", number(goal)]
+    if scores:
+        cells[:3] = f"**{number(min(scores))}**", number(median(ours, "mean")), "; ".join(map(number, scores))
+        if min(scores) < goal:
+            cells[3] += ": missed"
+    cells += [number(base["rule"]) if task.rule else "", number(base["chance"])]
+    theirs = [f"{number(result['mean'])} ({result['algorithm']})" for result in results(folder, "sb3")]
+    cells.append("; ".join(theirs) or "unmeasured")
+    return f"| `{name}` | {task.steps // 1000}k | {' | '.join(cells)} |\n"
+
+
+def rewrite(page: Path, name: str, new: str) -> None:
+    """Replace one task's line, and keep the others."""
+    before, after = page.read_text("utf-8").split(HEADER)
+    table, rest = f"\n{after}".split("\n\n", 1)
+    lines = {row.split("`")[1]: f"{row}\n" for row in table.split("\n")[1:]} | {name: new}
+    table = "".join(lines.get(each, "") for each in TASKS)
+    page.write_text(f"{before}{HEADER}{table}\n{rest}", "utf-8")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tasks", nargs="*", help=f"any of {', '.join(TASKS)} (default: all)")
+    parser.add_argument("--tune", action="store_true", help="only search for the rules' best settings")
+    parser.add_argument("--seeds", type=int, default=3, help="training seeds (default: %(default)s)")
+    parser.add_argument("--first-seed", type=int, default=FIRST_SEED, help="default: %(default)s")
+    parser.add_argument("--sb3-seeds", type=int, default=1, help="Stable-Baselines3's (default: %(default)s)")
+    parser.add_argument("--runs", type=Path, default=ROOT / "runs/scoreboard", help="where runs are kept")
+    parser.add_argument("--page", type=Path, default=ROOT / "docs/scores.md", help="the page with the table")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.tasks) - set(TASKS):
+        parser.error(f"unknown task {unknown.pop()}")
+    first = arguments.first_seed
+    for name in arguments.tasks or TASKS:
+        task, folder = TASKS[name], arguments.runs.absolute() / f"outside_{name}"
+        if arguments.tune:
+            if task.ranges:
+                print(name, tuned(task), flush=True)
+            continue
+        measure(
+            task, range(first, first + arguments.seeds), range(first, first + arguments.sb3_seeds), folder
+        )
+        print(new := line(name, folder), end="", flush=True)
+        with FileLock(arguments.runs / "page.lock"):  # rows may run side by side
+            rewrite(arguments.page, name, new)
+
+
+if __name__ == "__main__":
+    main()
