@@ -186,7 +186,7 @@ def test_a_users_yaml_as_editors_save_it(content, own):
     [
         (OWN.encode("cp1252"), "own.yaml is not UTF-8 text"),
         (OWN.partition("\n")[2].encode(), "own.yaml needs `# @package _global_`"),
-        (OWN.replace("  tau", "\ttau").encode(), 'own.yaml", line 6'),
+        (OWN.replace("  tau", "\ttau").encode(), "own.yaml, line 6 is indented with a tab"),
         (OWN.replace("tau", "tua").encode(), "Did you mean agent.tau?"),
         (OWN.replace("2.5e-1", "0,25").encode(), "agent.tau=0,25 must be a number from 0 to 1"),
         (b"- a list\n", "own.yaml"),
