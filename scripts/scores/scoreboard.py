@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import re
 import statistics
 import sys
 from contextlib import closing
@@ -74,14 +73,17 @@ def line(row: Row, results: list[dict[str, Any]]) -> str:
     return f"| `{row.arguments}` | {' | '.join(cells)} | {row.published} |\n"
 
 
+def replace_line(page: Path, header: str, new: str, blanks: dict[str, str]) -> None:
+    """Keeps the table's other lines. `blanks` orders them by name, and stands in for those it lacks."""
+    before, after = page.read_text("utf-8").split(header)
+    table, rest = f"\n{after}".split("\n\n", 1)
+    lines = {each.split("`")[1]: f"{each}\n" for each in f"{table}\n{new}".splitlines()[1:]}
+    table = "".join(lines.get(name, blank) for name, blank in blanks.items())
+    page.write_text(f"{before}{header}{table}\n{rest}", "utf-8")
+
+
 def rewrite(page: Path, row: Row, results: list[dict[str, Any]]) -> None:
-    """Replace one line of the page's table, and keep the others."""
-    before, after = page.read_text("utf-8").split(HEADER)
-    table, rest = after.split("\n\n", 1)
-    lines = {match[1]: match[0] + "\n" for match in re.finditer(r"^\| `(.*?)` .*", table, re.MULTILINE)}
-    lines[row.arguments] = line(row, results)
-    table = "".join(lines.get(each.arguments, line(each, [])) for each in ROWS.values())
-    page.write_text(f"{before}{HEADER}{table}\n{rest}", "utf-8")
+    replace_line(page, HEADER, line(row, results), {each.arguments: line(each, []) for each in ROWS.values()})
 
 
 def main() -> None:

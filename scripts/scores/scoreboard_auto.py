@@ -13,7 +13,7 @@ from typing import Any
 import gymnasium as gym
 import torch
 from filelock import FileLock
-from scoreboard import ROOT, scored, trained
+from scoreboard import ROOT, replace_line, scored, trained
 from scoreboard_rows import FIRST_EPISODE_SEED, HELD_OUT, TUNED_ON, Row, Task
 
 from rltrain.base.loading import locate
@@ -139,13 +139,8 @@ def line(task: Task, folder: Path) -> str:
 
 
 def rewrite(page: Path, name: str, new: str) -> None:
-    """Replace one task's line, and keep the others."""
     header, tasks = next((header, tasks) for header, tasks in HEADERS.items() if name in tasks)
-    before, after = page.read_text("utf-8").split(header)
-    table, rest = f"\n{after}".split("\n\n", 1)
-    lines = {row.split("`")[1]: f"{row}\n" for row in table.split("\n")[1:]} | {tasks[name].env: new}
-    table = "".join(lines.get(task.env) or line(task, page / "none") for task in tasks.values())
-    page.write_text(f"{before}{header}{table}\n{rest}", "utf-8")
+    replace_line(page, header, new, {task.env: line(task, page / "none") for task in tasks.values()})
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ import numpy as np
 from filelock import FileLock
 from outside_tasks import TASKS, Act, Task, mean_return
 from scipy.optimize import differential_evolution
-from scoreboard import ROOT, trained
+from scoreboard import ROOT, replace_line, trained
 from scoreboard_auto import median, number, results
 
 import rltrain
@@ -98,13 +98,8 @@ def line(name: str, folder: Path) -> str:
     return f"| `{name}` | {task.steps // 1000}k | {' | '.join(cells)} |\n"
 
 
-def rewrite(page: Path, name: str, new: str) -> None:
-    """Replace one task's line, and keep the others."""
-    before, after = page.read_text("utf-8").split(HEADER)
-    table, rest = f"\n{after}".split("\n\n", 1)
-    lines = {row.split("`")[1]: f"{row}\n" for row in table.split("\n")[1:]} | {name: new}
-    table = "".join(lines.get(each, "") for each in TASKS)
-    page.write_text(f"{before}{HEADER}{table}\n{rest}", "utf-8")
+def rewrite(page: Path, new: str) -> None:
+    replace_line(page, HEADER, new, dict.fromkeys(TASKS, ""))
 
 
 def main() -> None:
@@ -131,7 +126,7 @@ def main() -> None:
         )
         print(new := line(name, folder), end="", flush=True)
         with FileLock(arguments.runs / "page.lock"):  # rows may run side by side
-            rewrite(arguments.page, name, new)
+            rewrite(arguments.page, new)
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ def test_the_worst_seed_decides_whether_a_goal_is_met(board, workdir):
 
     page = workdir / "scores.md"
     page.write_text(f"Before\n\n{board.HEADER}| `cstr` | kept |\n| `motor` | old |\n\nAfter\n", "utf-8")
-    board.rewrite(page, "motor", line)
+    board.rewrite(page, line)
     assert page.read_text("utf-8") == f"Before\n\n{board.HEADER}| `cstr` | kept |\n{line}\nAfter\n"
 
 
