@@ -13,9 +13,10 @@ from rltrain.base.spec import Array
 from rltrain.engine.compiler import kernels
 from rltrain.engine.compiler.graph import Node
 from rltrain.engine.compiler.kernels import Kernel
+from rltrain.engine.compiler.layout import Scratch, Strided
 from rltrain.engine.compiler.lower import lower
 from rltrain.engine.compiler.runtime import DONE, FAILED, NO_DENORMALS, NO_PATH, OTHERWISE, SHARES
-from rltrain.engine.compiler.schedule import SKIP, Launch, Schedule, Scratch, Strided
+from rltrain.engine.compiler.schedule import SKIP, Launch, Schedule
 from rltrain.engine.tracing.record import Trace
 
 CACHE_LINE = 64

@@ -6,38 +6,28 @@ runs along the batch, whatever the number of features.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 
 from rltrain.engine.compiler.fusion import Computation, Fusion
 from rltrain.engine.compiler.graph import Map, Node, Shape
 from rltrain.engine.compiler.kernels import Access, Instruction, Kernel
+from rltrain.engine.compiler.layout import (
+    Scratch,
+    Strided,
+    inner_axis,
+    long_axes,
+    new_buffer,
+    vector_count,
+    widest_axis,
+)
 from rltrain.engine.compiler.llvm import LANES
 
 LONGEST_EPILOGUE = 12  # steps after a product, which are written out for every register of its tile
 SKIP = "skip"  # for a guard that only decides whether the next launch is made
 LONGEST_SUM = 4096  # terms; an exact trace adds more of them in float64
 TRANSPOSING = 0.3  # cycles an element
-
-
-@dataclass(eq=False)
-class Scratch:
-    size: int  # in bytes
-
-
-class Strided(NamedTuple):
-    memory: Tensor | Scratch
-    dtype: torch.dtype
-    shape: Shape
-    strides: Shape
-    offset: int = 0
-
-    def view(self, where: Map) -> "Strided":
-        offset, strides = where.in_memory(self.strides)
-        return self._replace(shape=where.shape, strides=strides, offset=self.offset + offset)
 
 
 class Launch(NamedTuple):
@@ -89,7 +79,7 @@ class LoopBody:
         """A rough price of running along this axis."""
         if axis is None:
             return math.prod(self.shape) * len(self.steps)
-        return _vectors(self.shape, axis) * (len(self.steps) + LANES * self.strided(axis))
+        return vector_count(self.shape, axis) * (len(self.steps) + LANES * self.strided(axis))
 
     def strided(self, axis: int) -> int:
         """How many accesses go lane by lane."""
@@ -138,7 +128,7 @@ class Schedule:
             self._guard(node.srcs[0])
         elif node.op == "call":
             inputs = [self._in_memory(src) for src in node.srcs]
-            results = [_new(dtype, shape, _widest(shape)) for dtype, shape in node.arg.results]
+            results = [new_buffer(dtype, shape, widest_axis(shape)) for dtype, shape in node.arg.results]
             if node.arg.breaks_ties:
                 _, indices, has_ties = node.srcs
                 self._map(indices, results[1])
@@ -154,7 +144,9 @@ class Schedule:
             self.buffers[node] = self._scatter(node, place)
         elif node.op in ("copy", "gather"):
             value = node.srcs[0] if node.op == "copy" else node
-            self.buffers[node] = self._map(value, place or _new(node.dtype, node.shape, _widest(node.shape)))
+            self.buffers[node] = self._map(
+                value, place or new_buffer(node.dtype, node.shape, widest_axis(node.shape))
+            )
         elif node.op != "result":
             self.buffers[node] = self._map(node, place)
 
@@ -179,7 +171,7 @@ class Schedule:
     ) -> Strided:
         cycles = body.cycles(axis)
         if kind == "product":
-            cycles += _vectors(body.shape, axis) * arg[1]
+            cycles += vector_count(body.shape, axis) * arg[1]
         strides = tuple(
             stride if size > 1 else 0 for size, stride in zip(place.shape, place.strides, strict=True)
         )
@@ -193,19 +185,21 @@ class Schedule:
         if done := self._product(value, place):
             return done
         body = self._body(value)
-        result, stored = len(body.steps) - 1, _inner(place) if place else None
-        loaded = _inner(body.buffers[-1]._replace(shape=body.shape)) if body.steps[-1].op == "load" else None
+        result, stored = len(body.steps) - 1, inner_axis(place) if place else None
+        loaded = (
+            inner_axis(body.buffers[-1]._replace(shape=body.shape)) if body.steps[-1].op == "load" else None
+        )
         crosses = stored is not None and loaded is not None and loaded != stored
         if place and crosses and not any(buffer.strides[loaded or 0] for buffer in body.buffers[:-1]):
             return self._launch("transpose", body, loaded, result, place, stored)
 
         def cycles(axis: int) -> float:
             if place is not None and axis != stored:  # the store goes lane by lane
-                return body.cycles(axis) + LANES * _vectors(body.shape, axis)
+                return body.cycles(axis) + LANES * vector_count(body.shape, axis)
             return body.cycles(axis)
 
-        axis = min(_axes(body.shape), key=cycles, default=None)
-        return self._launch("map", body, axis, result, place or _new(value.dtype, value.shape, axis))
+        axis = min(long_axes(body.shape), key=cycles, default=None)
+        return self._launch("map", body, axis, result, place or new_buffer(value.dtype, value.shape, axis))
 
     def _reduce(self, node: Node) -> Strided:
         (terms,) = node.srcs
@@ -213,19 +207,19 @@ class Schedule:
         if self.is_exact and is_long and node.dtype == torch.float32:
             terms = terms.to(torch.float64)
         body = self._body(terms)
-        reduced = tuple(axis for axis in _axes(body.shape) if node.shape[axis] == 1)
+        reduced = tuple(axis for axis in long_axes(body.shape) if node.shape[axis] == 1)
         across_lanes = dict.fromkeys(reduced, 8 * node.size)  # cycles
-        axis = min(_axes(body.shape), key=lambda axis: body.cycles(axis) + across_lanes.get(axis, 0))
-        place = _new(node.dtype, node.shape, _widest(node.shape) if axis in reduced else axis)
+        axis = min(long_axes(body.shape), key=lambda axis: body.cycles(axis) + across_lanes.get(axis, 0))
+        place = new_buffer(node.dtype, node.shape, widest_axis(node.shape) if axis in reduced else axis)
         return self._launch("reduce", body, axis, len(body.steps) - 1, place, (node.arg, reduced))
 
     def _overlay(self, node: Node, place: Strided | None) -> Strided:
         pieces = list(zip(node.srcs, node.arg, strict=True))
         if place is None:
             value, where = max(pieces, key=lambda piece: (piece[0].op != "const", piece[0].size))
-            axis = min(_axes(value.shape), key=self._body(value, products=True).cycles, default=None)
-            place = _new(
-                node.dtype, node.shape, _widest(node.shape) if axis is None else where.steps[axis][0]
+            axis = min(long_axes(value.shape), key=self._body(value, products=True).cycles, default=None)
+            place = new_buffer(
+                node.dtype, node.shape, widest_axis(node.shape) if axis is None else where.steps[axis][0]
             )
         for value, where in pieces:
             self._map(value, place.view(where))
@@ -263,7 +257,7 @@ class Schedule:
             unit = (a, b)[side].strides[last - 1 + side] == 1 or value.shape[axes[side]] == 1
             strided = body.strided(axes[side]) + (place is not None and place.strides[axes[side]] != 1)
             transposing = 0 if unit else TRANSPOSING * node.srcs[side].size
-            return _vectors(value.shape, axes[side]) * (depth + LANES * strided) + transposing
+            return vector_count(value.shape, axes[side]) * (depth + LANES * strided) + transposing
 
         side = min((0, 1), key=cycles)
         if value is not node and body.strided(axes[side]):
@@ -277,7 +271,7 @@ class Schedule:
             )
             accesses.append((flat.view(where), (operand.strides[k],)))
         arg = (axes[1 - side], depth, a.dtype, body.access(*accesses[side]), body.access(*accesses[1 - side]))
-        place = place or _new(value.dtype, value.shape, axes[side])
+        place = place or new_buffer(value.dtype, value.shape, axes[side])
         return self._launch("product", body, axes[side], len(body.steps) - 1, place, arg)
 
     def _dot_products(self, node: Node) -> Strided:
@@ -291,7 +285,7 @@ class Schedule:
         if buffer.strides[axis] == 1 or node.shape[axis] == 1:
             return buffer
         if (node, axis) not in self.transposed:
-            self.transposed[node, axis] = self._map(node, _new(node.dtype, node.shape, axis))
+            self.transposed[node, axis] = self._map(node, new_buffer(node.dtype, node.shape, axis))
         return self.transposed[node, axis]
 
     def _in_memory(self, node: Node) -> Strided:
@@ -299,7 +293,7 @@ class Schedule:
         if base.op == "call":  # it only has to come first
             return Strided(Scratch(0), torch.bool, (0,), (1,))
         if not node.size:  # a kernel's loops would run once
-            return _new(node.dtype, node.shape, None)
+            return new_buffer(node.dtype, node.shape, None)
         if base not in self.buffers:  # a constant or a count
             return self._map(node, None)
         return _held(node, self.buffers)
@@ -310,7 +304,8 @@ def _is_narrow(product: Node) -> bool:
     (a, b), last = product.srcs, len(product.shape) - 1
     depth = a.shape[-1]
     tiled = min(
-        _vectors(product.shape, axis) * depth + TRANSPOSING * x.size for axis, x in ((last - 1, a), (last, b))
+        vector_count(product.shape, axis) * depth + TRANSPOSING * x.size
+        for axis, x in ((last - 1, a), (last, b))
     )
     return product.size * (2 * math.ceil(depth / LANES) + 8) < tiled
 
@@ -325,31 +320,3 @@ def _loops_along(where: Map, *axes: int) -> list[int]:
 
 def _held(node: Node, buffers: dict[Node, Strided]) -> Strided:
     return buffers[node.srcs[0]].view(node.arg) if node.op == "view" else buffers[node]
-
-
-def _new(dtype: torch.dtype, shape: Shape, inner: int | None) -> Strided:
-    strides, size = [0] * len(shape), 1
-    for axis in sorted(range(len(shape)), key=lambda axis: (axis != inner, -axis)):
-        if shape[axis] > 1 or axis == inner:
-            strides[axis] = size
-        size *= shape[axis]
-        if size % 256 == 0:  # or a column would crowd into a few of the cache's sets
-            size += LANES
-    return Strided(Scratch(size * dtype.itemsize), dtype, shape, tuple(strides))
-
-
-def _axes(shape: Shape) -> list[int]:
-    return [axis for axis, size in enumerate(shape) if size > 1]
-
-
-def _vectors(shape: Shape, axis: Any) -> int:
-    return math.prod(shape) // shape[axis] * math.ceil(shape[axis] / LANES)
-
-
-def _widest(shape: Shape) -> int | None:
-    """The axis that fills vectors best. Of equals the first, which is usually the batch."""
-    return min(_axes(shape), key=lambda axis: _vectors(shape, axis), default=None)
-
-
-def _inner(buffer: Strided) -> int | None:
-    return next((axis for axis in _axes(buffer.shape) if buffer.strides[axis] == 1), None)

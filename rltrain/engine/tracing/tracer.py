@@ -17,6 +17,7 @@ from torch import Tensor
 from rltrain.base.state import global_state, load_global_state
 from rltrain.engine.tracing import numbers
 from rltrain.engine.tracing.crossings import HostTransfers
+from rltrain.engine.tracing.limits import ELSEWHERE
 from rltrain.engine.tracing.numbers import TracedNumber
 from rltrain.engine.tracing.record import (
     Untraceable,
@@ -37,7 +38,7 @@ from rltrain.engine.tracing.slots import (
     can_be_cell,
     same_places,
 )
-from rltrain.engine.tracing.watch import ELSEWHERE, StateWatch
+from rltrain.engine.tracing.watch import StateWatch
 from rltrain.networks.adam import Adam
 
 # A trace puts stand-ins into shared objects, and looks for draws from the global generators.

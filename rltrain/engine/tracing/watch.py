@@ -8,31 +8,32 @@ seen is refused.
 import dis
 import gc
 import math
-import re
 import sys
-import threading
 import types
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
-import numpy as np
 from torch import Generator, Tensor
 from torch.nn import Module
 
 from rltrain.engine.tracing import numbers
-from rltrain.engine.tracing.crossings import refuse_host_read
+from rltrain.engine.tracing.limits import (
+    CONTAINERS,
+    ELSEWHERE,
+    IMMUTABLE_TYPE,
+    IMPURE_MODULES,
+    METHODS,
+    WRAPPERS,
+    cannot_follow,
+    check_builtin,
+    is_opaque,
+)
 from rltrain.engine.tracing.record import Untraceable, is_trusted, is_users, place
 from rltrain.engine.tracing.slots import Slot, new_names
 
-LARGEST_CONTAINER, LARGEST_ARRAY = 2000, 1 << 22  # items and bytes; they are checked at every cycle
-PURE = ("builtins", "math", "operator", "itertools")  # besides the trusted modules
-IMPURE = ("print", "open", "input", "exec", "eval", "breakpoint", "__import__", "fromfile", "tofile")
-IMPURE_MODULES = ("importlib", "torch.serialization", "numpy.lib._npyio_impl", "numpy.lib.npyio")
 WITH_HOOKS = ("torch.nn.modules.module", "torch.optim.optimizer")  # global ones, for all their objects
-HOST_READS = [f"{kind}.{name}" for kind in ("Tensor", "Parameter") for name in ("numpy", "tolist")]
 RESEEDS = ("manual_seed", "seed", "set_state")
 # PyTorch's modules that compute with the numbers they are given.
 CALCULATORS = ("torch.optim.lr_scheduler", "torch.nn.utils.clip_grad")
@@ -44,18 +45,7 @@ HOOK_OPTIONS = {
     "_forward_pre_hooks_with_kwargs",
 }
 REFLECTION = {"getattr", "setattr", "vars", "__dict__"}
-HIDDEN_STATE = (Iterator, np.random.RandomState, np.random.BitGenerator, bytearray)
-CONTAINERS = (dict, list, deque, set)
-METHODS = (types.MethodType, types.BuiltinFunctionType, types.MethodWrapperType)
-WRAPPERS: tuple[type, ...] = (*METHODS, partial, property, staticmethod, classmethod)
 WRAPPED = ("__self__", "__func__", "func", "args", "keywords", "fget", "fset")
-# Types that are written in C, and whose state is either fixed or watched.
-TRANSPARENT = (*CONTAINERS, *WRAPPERS, tuple, frozenset, str, bytes, int, float, complex, range, slice, type)
-TRANSPARENT += (types.FunctionType, types.ModuleType, types.SimpleNamespace, types.EllipsisType, re.Pattern)
-TRANSPARENT += (types.GenericAlias, types.UnionType, types.NotImplementedType, type(threading.RLock()))
-TRANSPARENT_LIBRARIES = ("torch", "numpy", "typing", "operator")
-IMMUTABLE_TYPE = 1 << 8  # a flag of Python's
-ELSEWHERE = "move that to on_cycle or epoch_metrics"
 
 
 class StateWatch:
@@ -116,11 +106,11 @@ class StateWatch:
         if id(value) in self.seen or type(value) in (int, float, bool, str, type(None)):
             return
         self.seen[id(value)] = value
-        if _cannot_follow(value):
+        if cannot_follow(value):
             raise self._refusal(name, value)
         if type(value).__module__.startswith("rltrain.engine."):
             return
-        if _is_opaque(type(value)):
+        if is_opaque(type(value)):
             self.opaque[name] = value
             self._check_opaque()
         if isinstance(value, CONTAINERS):
@@ -246,13 +236,8 @@ class StateWatch:
             self._enter(frame)
         elif event == "c_call" and argument.__name__ in RESEEDS and isinstance(argument.__self__, Generator):
             raise Untraceable("sets a generator's state", "draw once and use the numbers again")
-        elif event == "c_call" and frame in self.frames and not _is_pure(argument):
-            name = argument.__qualname__
-            if name in HOST_READS:  # even in a backward pass, where no mode sees it
-                refuse_host_read()
-            raise Untraceable(
-                f"calls {name}", "draw from self.rng or torch" if "random" in name.lower() else ELSEWHERE
-            )
+        elif event == "c_call" and frame in self.frames:
+            check_builtin(argument)
 
     def _enter(self, frame: types.FrameType) -> None:
         code, module = frame.f_code, frame.f_globals.get("__name__", "")
@@ -336,32 +321,3 @@ class StateWatch:
 
 def _is_attribute(slot: Slot) -> bool:
     return not (slot.is_global or slot.is_shared or slot.name.startswith("__"))
-
-
-def _cannot_follow(value: Any) -> bool:
-    if isinstance(value, np.ndarray):
-        return value.nbytes > LARGEST_ARRAY or value.dtype.hasobject
-    return (
-        len(value) > LARGEST_CONTAINER if isinstance(value, CONTAINERS) else isinstance(value, HIDDEN_STATE)
-    )
-
-
-def _is_opaque(kind: type) -> bool:
-    """Whether it is written in C, where its state is out of sight. A method's descriptor has none."""
-    if issubclass(kind, TRANSPARENT) or hasattr(kind, "__objclass__") or kind.__name__ == "_tuplegetter":
-        return False
-    bases = kind.__mro__[:-1]
-    if any(base.__module__.partition(".")[0] in TRANSPARENT_LIBRARIES for base in bases):
-        return False
-    return any(
-        base.__flags__ & IMMUTABLE_TYPE or isinstance(vars(base).get("__new__"), types.BuiltinFunctionType)
-        for base in bases
-    )
-
-
-def _is_pure(function: Any) -> bool:
-    if function.__qualname__ in HOST_READS:
-        return False
-    owner = getattr(function, "__self__", None)
-    module = "torch" if isinstance(owner, Tensor) else function.__module__ or type(owner).__module__
-    return (is_trusted(module) or module.lstrip("_") in PURE) and function.__name__ not in IMPURE
