@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rltrain.base.errors import RunError
-from rltrain.engine.tracing.record import Call, Trace, Untraceable, keep_new_state, perform, refs
+from rltrain.engine.tracing.record import Call, Trace, Untraceable, keep_new_state, mark, perform, refs
 from rltrain.engine.tracing.recorder import NumpyDraw
 
 
@@ -25,12 +25,12 @@ class CudaGraph:
         self.has_guards = any(call.op is None for call in self.calls)
         self.backups = [flat.clone() for flat in self.made]
         self.holds = torch.ones((), dtype=torch.bool, device=device)
-        undo = trace.mark()
+        undo = mark(trace.generators)
         self.replay = capture(self._perform, self._restore)
         undo()
 
     def run(self) -> bool:
-        undo = self.trace.mark() if self.has_guards else None
+        undo = mark(self.trace.generators) if self.has_guards else None
         for call, place in self.draws:
             place.copy_(call.op(*call.args, **call.kwargs))
         self.replay()

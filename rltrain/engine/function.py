@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from itertools import takewhile
 from operator import eq
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -36,11 +36,6 @@ class Backend(Protocol):
         """The trace whose guards hold. False, with nothing changed, if there is none."""
 
 
-class MetricSums(NamedTuple):
-    names: tuple[str, ...]
-    sums: Tensor  # of each metric, and then the number of calls
-
-
 class TracedFunction:
     """`function()` returns metrics and then tensors, which are left in `results`.
 
@@ -54,8 +49,8 @@ class TracedFunction:
         self.paths: list[Tracer] = []
         self.guards = Guards()
         self.cells: Cells = {}
-        self.tallies: dict[tuple[str, ...], MetricSums] = {}
-        self.tally: MetricSums | None = None  # that of the last trace
+        self.tallies: dict[tuple[str, ...], Tensor] = {}  # by the metrics' names: their sums, and the calls
+        self.tally: Tensor | None = None  # that of the last trace
         self.results: list[Tensor] = []
         self.has_users_code = False
         self.calls = self.traces = 0
@@ -64,7 +59,7 @@ class TracedFunction:
 
     def __call__(self) -> None:
         self.calls += 1
-        if self.is_due:
+        if self.has_users_code and self.calls >= self.next_check:  # `is_due`, without a call at each env step
             self.next_check = self.calls + min(4 * self.calls, self.recheck_every)
             self.trace_and_run()
         elif self.load() and self.backend.run():
@@ -107,7 +102,7 @@ class TracedFunction:
     def totals(self) -> list[Total]:
         """Of the metrics since the last call."""
         totals = []
-        for names, tensor in self.tallies.values():
+        for names, tensor in self.tallies.items():
             *sums, count = tensor.tolist()
             tensor.zero_()
             totals += [(name, total, count) for name, total in zip(names, sums, strict=True) if count]
@@ -182,14 +177,12 @@ class TracedFunction:
             if [(x.shape, x.dtype) for x in results] != [(x.shape, x.dtype) for x in self.results]:
                 raise NeverTraceable("returns tensors of changing shapes", "keep them the same")
             if names and names not in self.tallies:
-                self.tallies[names] = MetricSums(
-                    names, torch.zeros(len(names) + 1, dtype=torch.float64, device=device)
-                )
+                self.tallies[names] = torch.zeros(len(names) + 1, dtype=torch.float64, device=device)
         for place, result in zip(self.results, results, strict=True):
             place.copy_(result.detach())
         self.tally = self.tallies.get(names)
-        if self.tally:
-            self.tally.sums.add_(_metric_row(metrics, device))
+        if self.tally is not None:
+            self.tally.add_(_metric_row(metrics, device))
 
     def _verify(self, tracer: Tracer) -> None:
         """Compares the trace with a plain call. Both are taken back."""
@@ -197,13 +190,13 @@ class TracedFunction:
 
         def traced(run: Callable[[], bool]) -> Outcome | None:
             with tracer.taken_back():
-                if self.tally:
-                    self.tally.sums.zero_()
+                if self.tally is not None:
+                    self.tally.zero_()
                 if not run():
                     return None
                 self.store()
                 tracer.add_to_state()
-                row = self.tally.sums.float() if self.tally else None
+                row = None if self.tally is None else self.tally.float()
                 return list(map(copied, [*self.results, row, *tracer.state()]))
 
         def rerun(times: float) -> Outcome | None:

@@ -17,7 +17,7 @@ from rltrain.engine.compiler.layout import Scratch, Strided
 from rltrain.engine.compiler.lower import lower
 from rltrain.engine.compiler.runtime import DONE, FAILED, NO_DENORMALS, NO_PATH, OTHERWISE, SHARES
 from rltrain.engine.compiler.schedule import SKIP, Launch, Schedule
-from rltrain.engine.tracing.record import Trace
+from rltrain.engine.tracing.record import Trace, mark
 
 CACHE_LINE = 64
 SMALLEST_SHARE = 25_000  # cycles; less work would not repay handing it to another core
@@ -56,7 +56,7 @@ class Program:
         rows.append([DONE, 0, 0, 0, 0, 0])
         late = [rows[i] for i in guards if draws and i > draws[0]]
         if late:  # such a guard fails to a last row, which takes back the numbers that were drawn
-            rows.insert(draws[0], self._python(lambda: setattr(self, "undo", trace.mark())))
+            rows.insert(draws[0], self._python(lambda: setattr(self, "undo", mark(trace.generators))))
             rows.append(self._python(lambda: self.undo()))  # type: ignore[attr-defined]
         for i, row in enumerate(rows):
             row[OTHERWISE] = i + 2 if any(row is skip for skip in skips) else len(rows)

@@ -83,26 +83,23 @@ class Trace:
                 return call
         return None if len(self.calls) == len(other.calls) else self.calls[-1]
 
-    def mark(self) -> Callable[[], None]:
-        """A function that takes back the random numbers drawn from now on."""
-        states = [(each, generator_state(each)) for each in self.generators]
 
-        def undo() -> None:
-            for generator, state in states:
-                set_generator_state(generator, state)
+def mark(generators: Iterable[Any]) -> Callable[[], None]:
+    """A function that takes back the random numbers drawn from now on."""
+    states = [(each, generator_state(each)) for each in generators]
 
-        return undo
+    def undo() -> None:
+        for generator, state in states:
+            if isinstance(generator, torch.Generator):
+                generator.set_state(state)
+            else:
+                generator.bit_generator.state = state
+
+    return undo
 
 
 def generator_state(generator: Any) -> Any:
     return generator.get_state() if isinstance(generator, torch.Generator) else generator.bit_generator.state
-
-
-def set_generator_state(generator: Any, state: Any) -> None:
-    if isinstance(generator, torch.Generator):
-        generator.set_state(state)
-    else:
-        generator.bit_generator.state = state
 
 
 def mapped(function: Callable[[Any], Any], tree: Any) -> Any:

@@ -1,7 +1,7 @@
 """Records PyTorch's operations, backward passes included, as they run on real tensors."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -30,7 +30,7 @@ class OpRecorder(TorchDispatchMode):
         self.numbers: dict[int, int] = {}  # of storages, by their addresses
         self.storages: list[Any] = []  # kept, so that no address serves twice
         self.before: dict[int, Tensor] = {}  # the state that was written to
-        self.generators: dict[int, tuple[Any, Any]] = {}
+        self.undo_draws: dict[int, Callable[[], None]] = {}  # by the generator's id
         self.changing: set[int] = set()  # the addresses of the numbers that are known to change
 
     @classmethod
@@ -115,8 +115,8 @@ class OpRecorder(TorchDispatchMode):
         """Takes back what was written and drawn."""
         for number, values in self.before.items():
             self.trace.state[number].copy_(values)
-        for generator, state in self.generators.values():
-            record.set_generator_state(generator, state)
+        for undo in self.undo_draws.values():
+            undo()
 
     def _record(self, op: Any, args: Any, kwargs: Any) -> Any:
         if op is aten.lift_fresh.default and args[0].untyped_storage().data_ptr() not in self.numbers:
@@ -162,8 +162,8 @@ class OpRecorder(TorchDispatchMode):
         return value
 
     def _note(self, generator: Any) -> None:
-        if id(generator) not in self.generators:
-            self.generators[id(generator)] = (generator, record.generator_state(generator))
+        if id(generator) not in self.undo_draws:
+            self.undo_draws[id(generator)] = record.mark([generator])
             self.trace.generators.append(generator)
 
 

@@ -19,14 +19,7 @@ from rltrain.engine.tracing import numbers
 from rltrain.engine.tracing.crossings import HostTransfers
 from rltrain.engine.tracing.limits import ELSEWHERE
 from rltrain.engine.tracing.numbers import TracedNumber
-from rltrain.engine.tracing.record import (
-    Untraceable,
-    failure,
-    generator_state,
-    leaves,
-    set_generator_state,
-    users_line,
-)
+from rltrain.engine.tracing.record import Untraceable, failure, generator_state, leaves, mark, users_line
 from rltrain.engine.tracing.recorder import OpRecorder, whole
 from rltrain.engine.tracing.slots import (
     MISSING,
@@ -108,9 +101,7 @@ class Tracer:
     def taken_back(self) -> Iterator[None]:
         """For a further call, which may change what the traced one left alone."""
         tensors = [(data, data.clone()) for _, data in self.watch.tensors if not data.is_meta]
-        generators = [
-            (each, generator_state(each)) for each in (torch.default_generator, *self._numpy_generators())
-        ]
+        undo_draws = mark([torch.default_generator, *self._numpy_generators()])
         try:
             yield
         finally:
@@ -118,8 +109,7 @@ class Tracer:
             for data, before in tensors:
                 if not data.equal(before):
                     data.copy_(before)
-            for generator, state in generators:
-                set_generator_state(generator, state)
+            undo_draws()
 
     def _numpy_generators(self) -> list[np.random.Generator]:
         return [slot.before for slot in self.watch.slots if isinstance(slot.before, np.random.Generator)]
