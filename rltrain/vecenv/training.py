@@ -1,6 +1,5 @@
 """A run's training envs as one batch, whether they are in this process or in workers."""
 
-import random
 from contextlib import suppress
 from operator import attrgetter
 from typing import Any
@@ -10,14 +9,7 @@ import numpy as np
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.notices import notify
 from rltrain.base.spec import Array
-from rltrain.base.state import (
-    State,
-    derive_seed,
-    global_state,
-    globals_preserved,
-    load_global_state,
-    seed_globals,
-)
+from rltrain.base.state import State, derive_seed, global_state, load_global_state
 from rltrain.vecenv import calls, resume
 from rltrain.vecenv.contract import Outcome, View
 from rltrain.vecenv.failures import Failures
@@ -67,42 +59,39 @@ class VecEnv:
             pending = [host.submit(Simulator.step, actions[span], True) for host, span in self.places]
         outcomes: list[Any] = []
         views: list[Any] = []
-        ended, errors = [], {}
+        errors, is_usual = {}, not self.may_lack_rows
         for host, span in self.places:
             try:
                 outcome = pending[len(outcomes)]() if pending else host.simulator.step(actions[span], True)
-                if outcome.ending:
-                    ended.append(len(outcomes))
                 views.append(outcome.view)
+                is_usual = is_usual and outcome.ending is None
             except ENV_ERRORS as error:
-                outcome, errors[len(outcomes)] = None, error
+                outcome, errors[len(outcomes)], is_usual = None, error, False
             outcomes.append(outcome)
         self.steps += 1
         self.restarted = None
-        if ended or errors or self.may_lack_rows:
-            self._follow_up(outcomes, ended, errors, env_steps)
-            if errors:
-                views = [outcome.view for outcome in outcomes]
+        if not is_usual:
+            self._follow_up(outcomes, errors, env_steps)
+            views = [outcome.view for outcome in outcomes]
         self._show(views)
         return outcomes
 
-    def _follow_up(
-        self, outcomes: list[Any], ended: list[int], errors: dict[int, Any], env_steps: int
-    ) -> None:
+    def _follow_up(self, outcomes: list[Any], errors: dict[int, Any], env_steps: int) -> None:
         """Counts the episodes that ended, replaces the envs that failed, and sets `restarted`."""
         self.failed.update(errors)
         restarted = [self.rows[index] for index in errors]
-        for index in ended:
-            self._count(index)
-            rows, copies = self.rows[index], outcomes[index].ending.copies
-            restarted.append(rows if copies is None else rows[copies])
+        for index, outcome in enumerate(outcomes):
+            if outcome and outcome.ending:
+                self._count(index)
+                rows, copies = self.rows[index], outcome.ending.copies
+                restarted.append(rows if copies is None else rows[copies])
         for index, error in errors.items():
             outcomes[index] = self._take_over(index, error, f"at step {env_steps + 1:,}")
         if self.may_lack_rows:
             pairs = zip(self.rows, self.views, strict=True)
             restarted += [rows[~view.present] for rows, view in pairs if view.present is not None]
         if restarted:
-            self.restarted = np.concatenate(restarted)
+            self.restarted = restarted[0] if len(restarted) == 1 else np.concatenate(restarted)
 
     def _show(self, views: list[View]) -> None:
         self.views = views
@@ -233,15 +222,14 @@ class VecEnv:
     def hand_over_globals(self, state: State) -> None:
         """After the trainer's global generators are restored, in case the envs have changed process since."""
         theirs = [saved["globals"] for saved in state["snapshots"] if saved["globals"]]
-        seeds = [saved["state"]["seed"] for saved in state["snapshots"] if not saved["failed"]]
-        if bool(theirs) == self.config.in_workers or not seeds:
+        have_failed = all(saved["failed"] for saved in state["snapshots"])
+        if bool(theirs) == self.in_workers or have_failed:
             return
         if len(self.hosts) > 1:
-            if not all(_is_unused(each, seeds) for each in theirs or [global_state()]):
-                notify(
-                    "The envs draw from random or np.random, which they share in one process and not in "
-                    "workers. With env.workers changed, the run goes on, but differs from an unbroken one."
-                )
+            notify(
+                "Envs share random and np.random in one process, and not in workers. If yours draw from "
+                "those, the run now differs from an unbroken one."
+            )
         elif theirs:
             load_global_state(theirs[0])
         else:
@@ -250,19 +238,3 @@ class VecEnv:
     def close(self) -> None:
         for host in self.hosts:
             host.close()
-
-
-def _is_unused(state: State, seeds: list[int]) -> bool:
-    """Whether the global generators are as one of these seeds left them."""
-
-    def next_draws() -> tuple[float, float]:
-        return random.random(), np.random.random()
-
-    with globals_preserved():
-        load_global_state(state)
-        drawn = next_draws()
-        for seed in seeds:
-            seed_globals(seed)
-            if next_draws() == drawn:
-                return True
-    return False
