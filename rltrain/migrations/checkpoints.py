@@ -31,6 +31,7 @@ def _from_format_1(content: State) -> State:
         _best_as_candidate(content["loop"]["evaluator"])
         content["loop"]["evaluator"]["best_max_steps"] = content["config"]["eval"]["max_steps"]
         _nest_demos_and_length(content["loop"])
+        content["metrics"]["rows"] += len(content["metrics"].pop("waiting", []))  # metrics.py finds those
     return content
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import shutil
-import uuid
 import warnings
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
@@ -13,15 +12,15 @@ from optuna.distributions import check_distribution_compatibility
 from optuna.exceptions import OptunaError
 from optuna.storages import RDBStorage
 from optuna.study import StudyDirection
-from optuna.trial import TrialState
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import SQLAlchemyError
 
 from rltrain.base import secrets
 from rltrain.base.errors import ConfigError, RunError
+from rltrain.migrations.searches import upgrade_search
 from rltrain.sweeps import space
 from rltrain.sweeps.folder import Plan, Sweep
-from rltrain.sweeps.overrides import is_hydra_setting, is_swept, key_of
+from rltrain.sweeps.overrides import is_hydra_setting, is_swept
 
 ANOTHER_NAME = "Choose another hydra.sweeper.study_name."
 
@@ -33,9 +32,7 @@ def opened(sweep: Sweep) -> Iterator[optuna.Study]:
     assert plan.search
     with _storage_faults():
         study, storage = _open(plan, plan.search["storage"] or _sqlite(sweep.path / "study.db"))
-        if "id" not in plan.search:
-            _name_old_default_agent(sweep)
-            _label_old_trials(study, storage, sweep)
+        upgrade_search(sweep.path, study, storage)
         yield study
 
 
@@ -78,34 +75,6 @@ def _open(plan: Plan, url: str) -> tuple[optuna.Study, RDBStorage]:
     if study.directions != [StudyDirection.MAXIMIZE]:  # one that exists keeps its own
         raise ConfigError(f"A search seeks the highest return, and the study {name} does not. {ANOTHER_NAME}")
     return study, storage
-
-
-def _name_old_default_agent(sweep: Sweep) -> None:
-    """Where a command named no agent, earlier releases took ddpg if it suited the env."""
-    plan, jobs = sweep.plan(), sweep.jobs()
-    agents = {job.config["agent"]["name"] for job in jobs if job.config}
-    if agents == {"ddpg"} and "agent" not in map(key_of, plan.overrides):
-        for job in jobs:
-            job.overrides.insert(0, "agent=ddpg")
-            sweep.write(job)
-        plan.overrides.insert(0, "agent=ddpg")
-        sweep.write_plan(plan)
-
-
-def _label_old_trials(study: optuna.Study, storage: RDBStorage, sweep: Sweep) -> None:
-    """Earlier releases gave searches no id and trials no label. An open trial is known by its values."""
-    plan, newest_first = sweep.plan(), sweep.jobs()[::-1]
-    assert plan.search
-    plan.search["id"] = uuid.uuid4().hex[:8]
-    study_id = storage.get_study_id_from_name(study.study_name)
-    for trial in reversed(study.get_trials(states=[TrialState.RUNNING])):
-        chosen = {f"{key}={value}" for key, value in trial.params.items()}
-        job = next((job for job in newest_first if chosen and chosen <= set(job.overrides)), None)
-        if job is not None:
-            newest_first.remove(job)  # two trials may have the same values
-            trial_id = storage.get_trial_id_from_study_id_trial_number(study_id, trial.number)
-            storage.set_trial_user_attr(trial_id, "rltrain_job", label(plan, job.number))
-    sweep.write_plan(plan)
 
 
 def _open_storage(url: str) -> RDBStorage:

@@ -34,7 +34,6 @@ class MetricsFiles(Observer):
         if self.csv_file.exists() and self._csv_is_made_of(found):
             self.stamp = self._stamp()
         self.rows = [row for row in found if row["epoch"] <= state.get("rows", 0)]
-        self.rows += state.get("waiting", [])  # format 1 kept here the rows that a lock held up
         files.write_text(self.run.folder.rows_file, "".join(map(json_line, self.rows)))
         self._write_csv()
 
