@@ -66,7 +66,10 @@ def _with_copies(envs: OpenEnvs) -> OpenEnvs:
     if count is None:
         return envs
     if count != config.num_envs and not config.has_own_count:
-        notify(f"The vector env makes {count:,} copies, so env.num_envs={config.num_envs} is ignored.")
+        raise ConfigError(
+            f"The vector env makes {count:,} copies, and not env.num_envs={config.num_envs}. Remove that key, "
+            "or let it reach a parameter num_envs of the env's class or function."
+        )
     return envs._replace(config=config.model_copy(update={"num_envs": count}))
 
 

@@ -41,6 +41,7 @@ def preset(workdir):
         "agent=ppo env=cartpole train.train_steps=1",
         f"agent=ppo {COPIES} train.train_steps=1",
         f"agent=auto {COPIES} train.total_steps=null train.epochs=1 train.cycles=1",
+        f"agent=random {COPIES} env.vector=false",
         "env=cartpole --config-dir . preset=mine",
         "agent=ddpg env=pendulum preset=none agent.hidden=[8] init_from=first",
     ],
@@ -91,6 +92,12 @@ def test_a_value_that_equals_the_default_does_not_grow(workdir):
     config = parts_of("device.engine=torch env.num_envs=100", same, env=Clocks).config
     assert (config.train.warmup_steps, config.buffer.capacity) == (1000, 300_000)
     assert config.train.random_steps == 2 * 5000
+
+
+@pytest.mark.parametrize(("env", "settings"), [(lambda: Clocks(7), ""), (Clocks, "env.kwargs.num_envs=7")])
+def test_a_number_of_envs_that_would_not_run_is_refused(env, settings, workdir):
+    with pytest.raises(ConfigError, match=r"makes 7 copies, and not env\.num_envs=3"):
+        parts_of("agent=random env.num_envs=3", settings, env=env)
 
 
 def test_a_printed_config_is_the_same_config(command, workdir):
