@@ -31,7 +31,7 @@ def mark(data: Data, raw: Data) -> None:
         marked["agent.layer_norm"] = values["agent.layer_norm"]
     if (
         values.get("env.vector") is False
-    ):  # it only leaves out make_vec: the env may be a vector env by itself
+    ):  # it only leaves out make_vec, and the env may still be one
         marked["env.vector"] = False
     # A config that was printed or stored has the section already.
     listed = {key: value for key, value in _listed(data).items() if values.get(key, ...) in (None, value)}

@@ -67,8 +67,8 @@ def _with_copies(envs: OpenEnvs) -> OpenEnvs:
         return envs
     if count != config.num_envs and not config.has_own_count:
         raise ConfigError(
-            f"The vector env makes {count:,} copies, and not env.num_envs={config.num_envs}. Remove that key, "
-            "or let it reach a parameter num_envs of the env's class or function."
+            f"The vector env makes {count:,} copies, and not env.num_envs={config.num_envs}. "
+            "Remove that key, or let it reach a parameter num_envs of the env's class or function."
         )
     return envs._replace(config=config.model_copy(update={"num_envs": count}))
 
