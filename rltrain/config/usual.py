@@ -29,9 +29,7 @@ def mark(data: Data, raw: Data) -> None:
     marked = {key: value for key, value in values.items() if key.count(".") == 1 and is_usual(key)}
     if data.get("init_from") and "agent.layer_norm" in values:  # its networks decide
         marked["agent.layer_norm"] = values["agent.layer_norm"]
-    if (
-        values.get("env.vector") is False
-    ):  # it only leaves out make_vec, and the env may still be one
+    if values.get("env.vector") is False:  # it only leaves out make_vec, and the env may still be one
         marked["env.vector"] = False
     # A config that was printed or stored has the section already.
     listed = {key: value for key, value in _listed(data).items() if values.get(key, ...) in (None, value)}
