@@ -19,14 +19,14 @@ def train(
     overrides: Sequence[str] = (),
     env: Callable[..., Any] | None = None,
     callbacks: Sequence[Callback] = (),
-    trust: bool = False,  # NEW
+    trust: bool = False,
 ) -> Path:
     """Train as the command line would with these arguments, and return the run folder.
 
     `env` is a class or function that makes a Gymnasium env. `trust` lets a run in `demos` import its code.
     """
-    from rltrain.api import train_once
     from rltrain.config.arguments import parse
+    from rltrain.runs.command import train_once
 
     arguments = parse(overrides, env)
     arguments.flags.trust |= trust
@@ -41,9 +41,9 @@ def resume(
     trust: bool = False,
 ) -> Path:
     """Continue a run in place. A run that was given a factory as `env`, or `callbacks`, needs them again."""
-    from rltrain import api
+    from rltrain.runs import launch
 
-    return api.resume(run, overrides, env, callbacks, trust)
+    return launch.resume(run, overrides, env, callbacks=callbacks, trust=trust)
 
 
 def load_policy(run: str | Path, checkpoint: str = "best", trust: bool = False) -> "LoadedPolicy":

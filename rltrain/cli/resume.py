@@ -1,5 +1,6 @@
 """rltrain resume DIR [key=value ...]"""
 
+from rltrain import resume
 from rltrain.cli import Parser
 from rltrain.runs.folder import RunFolder
 from rltrain.sweeps.folder import Sweep
@@ -20,9 +21,5 @@ def main(argv: list[str]) -> int | None:
         from rltrain.cli import sweep
 
         return sweep.resume(Sweep(arguments.dir), arguments.overrides, arguments.trust)
-    folder = RunFolder.existing(arguments.dir)
-
-    from rltrain import api
-
-    api.resume(folder.path, arguments.overrides, trust=arguments.trust)
+    resume(RunFolder.existing(arguments.dir).path, arguments.overrides, trust=arguments.trust)
     return None

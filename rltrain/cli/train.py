@@ -6,7 +6,6 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from rltrain.api import train_once
 from rltrain.base import secrets
 from rltrain.base.errors import ConfigError
 from rltrain.base.redaction import RedactedStream
@@ -14,6 +13,7 @@ from rltrain.config import compose
 from rltrain.config.arguments import Arguments, make_parser, parse
 from rltrain.config.session import hydra_session
 from rltrain.runs.admission import admit_config
+from rltrain.runs.command import train_once
 
 
 def main(argv: list[str]) -> int | None:

@@ -30,10 +30,11 @@ from rltrain.config.schema import Config
 from rltrain.config.session import hydra_session
 
 MEANT = {"gpu": "cuda", "None": "none"}  # no near spelling would find these
-CHOICE = re.compile(rf"({'|'.join(GROUPS)})=\w+")
+CHOICE = re.compile(rf"({'|'.join(GROUPS)}|hydra/launcher|hydra/sweeper)=\w+")
 # One that sets a key to a value, which cannot refer to Hydra's record of the command line.
-SETTING = re.compile(r"(\+\+)?(seed|demos|init_from|callbacks|hydra\.run\.dir|(?!hydra)\w+\.[\w.]+)=[^$]*")
-HYDRAS_RUN_DIR = "outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}"
+SETTING = re.compile(
+    r"(\+\+)?(seed|demos|init_from|callbacks|hydra\.(run|sweep)\.dir|(?!hydra)\w+\.[\w.]+)=[^$]*"
+)
 
 
 def compose(arguments: Arguments) -> DictConfig:
@@ -110,15 +111,6 @@ def environment(composed: DictConfig) -> dict[str, str]:
     return {
         name: str(value) for name, value in plain(composed.hydra.job.env_set, "hydra.job.env_set").items()
     }
-
-
-def run_dir(composed: DictConfig, arguments: Arguments) -> Path | None:
-    """`hydra.run.dir`, if it was set."""
-    raw: Any = OmegaConf.to_container(composed.hydra.run)
-    if raw["dir"] == HYDRAS_RUN_DIR:
-        return None
-    with resolving(composed, arguments):
-        return Path(composed.hydra.run.dir)
 
 
 def check_option(group: str, name: str, arguments: Arguments) -> None:

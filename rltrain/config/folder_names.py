@@ -6,14 +6,25 @@ from omegaconf import DictConfig, OmegaConf
 
 from rltrain.base import secrets
 from rltrain.base.redaction import REFERENCE, redacted
+from rltrain.config.arguments import Arguments
+from rltrain.config.compose import resolving
 from rltrain.config.paths import texts_in
 
+HYDRAS_DEFAULTS = {
+    "run.dir": "outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}",
+    "sweep.dir": "multirun/${now:%Y-%m-%d}/${now:%H-%M-%S}",
+    "sweep.subdir": "${hydra.job.num}",
+}
 
-def folder_name(composed: DictConfig, key: str, config: dict[str, Any] | list[Any]) -> str:
-    """The value of `hydra.KEY`, with a mark in place of each secret that it copied from `config`."""
+
+def folder_name(composed: DictConfig, arguments: Arguments, key: str, config: Any) -> str | None:
+    """`hydra.KEY` if it was set, with a mark in place of each secret that it copied from `config`."""
     hydra: Any = OmegaConf.to_container(composed.hydra)
     section, last = key.split(".")
-    typed, name = str(hydra[section][last]), str(composed.hydra[section][last])
+    if (typed := str(hydra[section][last])) == HYDRAS_DEFAULTS[key]:
+        return None
+    with resolving(composed, arguments):
+        name = str(composed.hydra[section][last])
     if "${" not in typed:
         return name
     stored = secrets.hidden([config, hydra["job"]["env_set"], hydra["sweeper"]])

@@ -68,7 +68,7 @@ class Sweep:
         self.is_trusted = False  # whether it may run all that it names, as sweeps/trust.py decides
 
     @classmethod
-    def create(cls, path: Path | None, plan: Plan, jobs: list[Job]) -> "Sweep":
+    def create(cls, path: str | None, plan: Plan, jobs: list[Job]) -> "Sweep":
         """At `path`, or with a name of its own."""
         stem = f"{'search' if plan.search else 'sweep'}_{datetime.now():%Y-%m-%d_%H-%M-%S}"
         if path:

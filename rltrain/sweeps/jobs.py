@@ -5,10 +5,8 @@ import json
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, redirect_stderr, redirect_stdout
-from typing import Any
 
 from hydra.core.utils import env_override
-from omegaconf import DictConfig, OmegaConf
 
 from rltrain.base import secrets
 from rltrain.base.errors import ConfigError
@@ -21,31 +19,19 @@ from rltrain.sweeps import launchers
 from rltrain.sweeps.folder import Job, Plan
 from rltrain.sweeps.overrides import key_of
 
-SWEEP_DEFAULTS = {"dir": "multirun/${now:%Y-%m-%d}/${now:%H-%M-%S}", "subdir": "${hydra.job.num}"}
 WHOLE_SWEEP = ("hydra.launcher", "hydra.sweeper", "hydra/sweeper/")  # keys that a job has no use for
-UNLESS_REFERRED_TO = ("hydra/launcher", "hydra/sweeper", "hydra.sweep.dir")
 
 
 def make_job(number: int, name: str, overrides: list[str], arguments: Arguments) -> Job:
     """`name` is its folder's, unless `hydra.sweep.subdir` is set."""
-    kept = [each for each in overrides if not key_of(each).startswith(WHOLE_SWEEP)]
-    if not arguments.config_flags() and "$" not in "".join(kept):  # then jobs can share one composition
-        kept = [each for each in kept if key_of(each) not in UNLESS_REFERRED_TO]
-    own = arguments.for_job(kept)
+    own = arguments.for_job([each for each in overrides if not key_of(each).startswith(WHOLE_SWEEP)])
     composed = compose.compose(own)
     composed.hydra.job.num, composed.hydra.job.id = number, str(number)
     config = compose.to_config(composed, own)
+    subdir = folder_name(composed, own, "sweep.subdir", config.plain())
     with compose.resolving(composed, own):
-        if is_set(composed, "subdir"):
-            name = folder_name(composed, "sweep.subdir", config.plain())
         environ = compose.environment(composed)
-    return Job(number, redacted(name), overrides, config.plain(), environ)
-
-
-def is_set(composed: DictConfig, key: str) -> bool:
-    """Whether `hydra.sweep.KEY` differs from Hydra's default."""
-    raw: Any = OmegaConf.to_container(composed.hydra.sweep)
-    return raw[key] != SWEEP_DEFAULTS[key]
+    return Job(number, redacted(name if subdir is None else subdir), overrides, config.plain(), environ)
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from rltrain.config.keys import as_typed
 from rltrain.runs.admission import admit_demos
 from rltrain.sweeps import launchers
 from rltrain.sweeps.folder import Job, Plan, Sweep
-from rltrain.sweeps.jobs import blaming, check_all, is_set, make_job
+from rltrain.sweeps.jobs import blaming, check_all, make_job
 from rltrain.sweeps.overrides import checked, combinations, first_choice, is_swept, key_of, latest
 from rltrain.sweeps.trust import record_own
 
@@ -26,19 +26,17 @@ def create(arguments: Arguments) -> Sweep:
     composed = compose.compose(first_job(arguments))
     if composed.hydra.job.chdir or composed.hydra.callbacks:
         raise ConfigError("A sweep supports neither hydra.job.chdir nor hydra.callbacks.")
-    if "hydra.run.dir" in map(key_of, arguments.overrides) and not is_set(composed, "dir"):
-        raise ConfigError("A sweep's folder is hydra.sweep.dir, not hydra.run.dir.")
     with compose.resolving(composed, arguments):
         overrides = _overrides(composed, arguments)
         plan = Plan(overrides, arguments.config_flags(), str(Path.cwd()), launchers.settings(composed))
         launchers.check(plan.launcher)
         plan.search = _search(composed, plan)
     jobs = _extremes(plan, arguments) if plan.search else _grid(plan, arguments)
-    path = None
-    if is_set(composed, "dir"):
-        with compose.resolving(composed, arguments):
-            path = Path(folder_name(composed, "sweep.dir", [job.config for job in jobs]))
-        Sweep(path).check_unused()
+    name = folder_name(composed, arguments, "sweep.dir", [job.config for job in jobs])
+    if name:
+        Sweep(name).check_unused()
+    elif "hydra.run.dir" in map(key_of, arguments.overrides):
+        raise ConfigError("A sweep's folder is hydra.sweep.dir, not hydra.run.dir.")
     for job in jobs:
         admit_demos(validate(job.config, load_parts=False), arguments.flags.trust)
     check_all(jobs, plan)
@@ -46,7 +44,7 @@ def create(arguments: Arguments) -> Sweep:
         from rltrain.sweeps import study
 
         study.check_shared(plan)
-    sweep = Sweep.create(path, plan, [] if plan.search else jobs)
+    sweep = Sweep.create(name, plan, [] if plan.search else jobs)
     sweep.is_trusted = True
     record_own(plan, jobs)
     return sweep

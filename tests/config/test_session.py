@@ -43,12 +43,16 @@ def test_a_callers_own_hydra_app_is_left_alone(workdir, monkeypatch):
         f"{TINY} agent=ddpg env=pendulum noise=ou noise.sigma=0.3 seed=2 hydra.run.dir=here",
         "env.kwargs.a.b=[1,{c:2}] agent=ppo env=./own.py:Env env.kwargs.a.d=null agent.network.depth=2",
         "agent=sac agent=dqn env=cartpole buffer.capacity=7 callbacks=[a.B] eval.env.kwargs={x:1}",
+        "hydra/launcher=slurm hydra/sweeper=optuna hydra.sweep.dir=there",
     ],
 )
 def test_the_quick_way_composes_what_hydra_does(settings):
     arguments = parse(words(settings))
     quick, whole = compose.compose(arguments), compose._by_hydra(arguments, arguments.overrides)
-    assert compose.run_dir(quick, arguments) == compose.run_dir(whole, arguments)
+    assert all(
+        OmegaConf.to_container(quick.hydra[key]) == OmegaConf.to_container(whole.hydra[key])
+        for key in ("run", "sweep", "launcher", "sweeper")
+    )
     assert quick.hydra.runtime.choices == whole.hydra.runtime.choices
     ours, hydras = (OmegaConf.to_container(each) | {"hydra": None} for each in (quick, whole))
     assert ours == hydras

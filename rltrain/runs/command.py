@@ -1,4 +1,4 @@
-"""Training and resuming one run, for Python and for the command line alike."""
+"""From a training command to one run, for Python and for the command line alike."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -31,22 +31,9 @@ def train_once(
     if composed.hydra.job.chdir or composed.hydra.callbacks:
         raise ConfigError("A single run supports neither hydra.job.chdir nor hydra.callbacks.")
     with env_override(secrets.resolved(compose.environment(composed), "hydra.job.env_set")):
-        config, path = compose.to_config(composed, arguments), compose.run_dir(composed, arguments)
-        if path:
-            path = Path(folder_name(composed, "run.dir", config.plain()))
+        config = compose.to_config(composed, arguments)
+        name = folder_name(composed, arguments, "run.dir", config.plain())
         from rltrain.runs import launch
 
         admit_demos(config, arguments.flags.trust)
-        return launch.start(config, path, factory, callbacks=callbacks)
-
-
-def resume(
-    run: str | Path,
-    overrides: Sequence[str] = (),
-    factory: Callable[..., Any] | None = None,
-    callbacks: Sequence[Any] = (),
-    trust: bool = False,
-) -> Path:
-    from rltrain.runs import launch
-
-    return launch.resume(run, overrides, factory, callbacks=callbacks, trust=trust)
+        return launch.start(config, Path(name) if name else None, factory, callbacks=callbacks)
