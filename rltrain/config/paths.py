@@ -8,6 +8,7 @@ from typing import Any
 
 from rltrain.base.errors import ConfigError
 from rltrain.base.loading import is_file_target
+from rltrain.base.secrets import map_texts
 from rltrain.config.schema import Config
 
 Change = Callable[[Path], Path]
@@ -81,19 +82,15 @@ def absolute(path: Path) -> Path:
 def mapped(config: Config, code: Change, data: Change) -> Config:
     """`code` changes the files of targets and the folders, and `data` any absolute path among arguments."""
 
-    def argument(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: argument(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [argument(item) for item in value]
+    def argument(text: str) -> str:
         with suppress(OSError, ValueError):
-            if isinstance(value, str) and Path(value).is_absolute() and data(Path(value)) != Path(value):
-                return str(data(Path(value))) + value[len(value.rstrip("/")) :]
-        return value
+            if Path(text).is_absolute() and data(Path(text)) != Path(text):
+                return str(data(Path(text))) + text[len(text.rstrip("/")) :]
+        return text
 
     def target(entry: Any) -> Any:
         if isinstance(entry, dict) and "_target_" in entry:
-            return argument(entry) | {"_target_": target(str(entry["_target_"]))}
+            return map_texts(argument, entry) | {"_target_": target(str(entry["_target_"]))}
         if not (isinstance(entry, str) and is_file_target(entry)):
             return entry
         file, _, name = entry.rpartition(":")
@@ -101,7 +98,7 @@ def mapped(config: Config, code: Change, data: Change) -> Config:
 
     def of_env(env: Any) -> Any:
         wrappers = env.wrappers and list(map(target, env.wrappers))
-        return env.replace(id=target(env.id), kwargs=argument(env.kwargs), wrappers=wrappers)
+        return env.replace(id=target(env.id), kwargs=map_texts(argument, env.kwargs), wrappers=wrappers)
 
     return config.with_values(
         {

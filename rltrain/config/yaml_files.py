@@ -32,8 +32,9 @@ class ConfigLoader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: igno
         return f"{TAG}str" if tag == f"{TAG}timestamp" else tag
 
 
-def read_yaml(file: Path, leeway: int = 1, is_stored: bool = False) -> Any:
-    """Plain data. `leeway` multiplies the limits. In a file that rltrain stored, None is text."""
+def read_yaml(file: Path, is_stored: bool = False) -> Any:
+    """Plain data. In a file that rltrain stored, None is text."""
+    leeway = 2 if is_stored else 1  # on the limits: it joins several files, and is written less tightly
     text = _text(file, leeway)
     _check_nesting(text, file, leeway * MOST_LEVELS)
     loader = ConfigLoader(_named(text, file))

@@ -16,7 +16,7 @@ from rltrain.report.results import Result, one_line
 T = TypeVar("T")
 
 # Choosing one of these changes many other keys, which a label need not list.
-CHOICES = ("agent.name", "buffer.name", "noise.name")
+CHOICES = ["agent.name", "buffer.name", "noise.name"]
 # These leave learning as it is, so they part runs only where one seed was run with several values.
 INCIDENTAL = (
     "checkpoint.",
@@ -136,10 +136,7 @@ def _differing(groups: list[Group]) -> list[str]:
 
 
 def _label(groups: list[Group]) -> None:
-    choices: list[str] = []
-    for key in CHOICES:
-        if not choices or len(_split_by(groups, [*choices, key])) > len(_split_by(groups, choices)):
-            choices.append(key)
+    choices = _telling(groups, CHOICES[:1], CHOICES[1:])
     keys = list(dict.fromkeys(key for part in _split_by(groups, choices) for key in _differing(part)))
     named = choices + keys if len(keys) <= LONGEST_LABEL else _telling(groups, choices, keys)
     for group in groups:

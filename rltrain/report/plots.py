@@ -14,7 +14,6 @@ from matplotlib.ticker import EngFormatter
 from rltrain.report.comparison import Comparison
 from rltrain.report.groups import Group, iqm
 
-AXES = {"env_steps": "env steps", "seconds": "seconds"}
 COLORS = [colormaps["tab10"](index) for index in range(10)]
 POINTS = 400
 STYLE = {
@@ -46,7 +45,7 @@ def curves(comparison: Comparison, x: str) -> bytes:
         if len(groups) < len(comparison.groups):
             title += f" (the best {len(groups)} of {len(comparison.groups)})"
         axes.set_title(title, loc="left", fontweight="bold")
-        axes.set(xlabel=AXES[x], ylabel="return", xlim=(0, None))
+        axes.set(xlabel=x.replace("_", " "), ylabel="return", xlim=(0, None))
         if x == "env_steps":
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         handles = [

@@ -4,14 +4,12 @@ import json
 import math
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 
 from rltrain.base import secrets
 from rltrain.base.errors import ConfigError
@@ -21,12 +19,9 @@ from rltrain.base.spec import Metrics
 from rltrain.config import usual
 from rltrain.config.keys import flatten_keys
 from rltrain.config.schema import USUAL_STEP_LIMIT
-from rltrain.config.yaml_files import read_yaml
 from rltrain.migrations import NewerFormatError, versions_from
-from rltrain.migrations.configs import upgrade_config
 from rltrain.runs.console import shown
-from rltrain.runs.diagnosis.findings import diagnose
-from rltrain.runs.folder import LEEWAY, RunFolder
+from rltrain.runs.folder import RunFolder
 from rltrain.runs.metrics import read_rows
 
 
@@ -41,16 +36,12 @@ class Result:
     def read(cls, path: Path) -> "Result":
         folder = RunFolder(path)
         try:
-            config, summary = read_yaml(folder.config_file, LEEWAY, is_stored=True), folder.read_summary()
-            if not isinstance(config, dict):
-                return cls(folder)
-            config = upgrade_config(config, folder.config_file)
+            config, summary = folder.read_config(), folder.read_summary()
             usual.fill(config)  # for a job that failed before it met its env
         except NewerFormatError:
             raise
-        except (OSError, ValueError, yaml.YAMLError) as error:
-            if isinstance(error, ConfigError):
-                notify(str(error))
+        except (OSError, ValueError) as error:
+            notify(str(error))
             return cls(folder)
         # An earlier release may have stored secrets.
         config, summary = secrets.hidden(config), secrets.map_texts(redacted, summary)
@@ -113,16 +104,10 @@ class Result:
             notify(f"Cannot read the metrics of {shown(self.folder.path)}: {error.strerror}.")
             return []
 
-    @cached_property
+    @property
     def findings(self) -> dict[str, str]:
-        """As the run's end found them. For a run that lacks them, those that its curves show."""
-        if self.status != "finished":
-            return {}
-        found = self.summary.get("findings")
-        with suppress(KeyError, TypeError, ValueError):  # its files were edited
-            found = diagnose(self.settings, self.summary, self.rows) if found is None else dict(found)
-            return {kind: one_line(text) for kind, text in found.items()}
-        return {}
+        """As the run's end found them."""
+        return {kind: one_line(text) for kind, text in self.summary.get("findings", {}).items()}
 
     def curve_over(self, x: str) -> np.ndarray:
         """The column `x` and the `return` of each epoch that has both."""

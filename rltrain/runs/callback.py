@@ -1,30 +1,11 @@
 """The base of users' callbacks. Imports nothing heavy, since `import rltrain` offers it."""
 
-from pathlib import Path
-from typing import Any, Protocol
+from __future__ import annotations
 
+from typing import TYPE_CHECKING, Any
 
-class LiveRun(Protocol):
-    """What a callback can see of its run, and do to it."""
-
-    @property
-    def folder(self) -> Path: ...
-
-    @property
-    def env_steps(self) -> int: ...
-
-    @property
-    def policy(self) -> Any:
-        """A copy of the current policy, as `load_policy` would give it."""
-
-    def log(self, name: str, value: float) -> None:
-        """Add a number to this epoch's metrics."""
-
-    def stop(self) -> None:
-        """Finish the run before its next cycle."""
-
-    def call_envs(self, method: str, *args: Any) -> list[Any]:
-        """Call a method of each training env, and return what each gives."""
+if TYPE_CHECKING:
+    from rltrain.runs.observers.callbacks import LiveRun
 
 
 class Callback:

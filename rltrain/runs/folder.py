@@ -25,7 +25,6 @@ from rltrain.migrations.configs import upgrade_config
 
 OWN_FILES = ("config.yaml", "summary.json", "metrics.csv", "metrics.jsonl", "train.log", "checkpoints")
 EVENTS = "events.out.tfevents.*"
-LEEWAY = 2  # on the limits of config.yaml, which joins several files and is written less tightly
 
 
 class RunFolder:
@@ -108,7 +107,7 @@ class RunFolder:
 
     def read_config(self) -> dict[str, Any]:
         try:
-            data = read_yaml(self.config_file, LEEWAY, is_stored=True)
+            data = read_yaml(self.config_file, is_stored=True)
         except (OSError, yaml.YAMLError) as error:
             raise ConfigError(f"Cannot read {self.config_file}: {error}") from None
         if not isinstance(data, dict):

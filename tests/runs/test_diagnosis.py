@@ -1,6 +1,5 @@
 """Each finding, on a run that has the fault and on one that hasn't."""
 
-import json
 import time
 from pathlib import Path
 from unittest.mock import patch
@@ -129,8 +128,6 @@ def test_the_screen_and_the_report_show_findings(capsys):
     for seed in (0, 1):
         run = train(SHORT, f"seed={seed} train.train_steps=1 eval.env.kwargs.bonus=-2", env=Aim)
     assert "far apart" in (run / "train.log").read_text()
-    older = {key: value for key, value in summary_of(run).items() if key not in ("findings", "measured")}
-    (run / "summary.json").write_text(json.dumps(older))
     line = "agent=ddpg, 2 of 2 seeds, such as 0: Training and evaluation are far apart"
     (report := Report(["runs"])).print()
     assert line in capsys.readouterr().out
@@ -177,7 +174,7 @@ def test_noise_alone_seldom_passes_for_improvement(slope, low, high):
     for _ in range(200):
         curve = slope * np.arange(20) + rng.normal(size=20)
         rows = [{"eval/return": value} for value in curve]
-        count += bool(findings.still_improving(findings.Evidence({"eval.episodes": 5}, summary, rows)))
+        count += bool(findings.still_improving(findings.Evidence({"eval.episodes": 5}, summary, rows, {})))
     assert low <= count / 200 <= high
 
 

@@ -10,7 +10,6 @@ import numpy as np
 from rltrain.base.spec import Array, Metrics
 from rltrain.runs.console import Summary, score
 
-FEWEST_STEPS = 1000  # a shorter run is only a try of the command
 FEWEST_SECONDS = 2.0
 EXPLORATION = (
     "noise.delta",
@@ -28,10 +27,7 @@ class Evidence:
     settings: dict[str, Any]  # by dotted key
     summary: Summary
     rows: list[Metrics]
-
-    @property
-    def measured(self) -> dict[str, Any]:
-        return self.summary.get("measured", {})
+    measured: Metrics  # by measure.py
 
     def column(self, *names: str) -> Array:
         """The epochs that have all of these, as a row for each name."""
@@ -48,15 +44,8 @@ class Evidence:
         return f"{key}={float(self.settings[key]) / 3:.2g}" if key else "a lower learning rate"
 
 
-def is_worth_a_look(summary: Summary) -> bool:
-    return bool(summary.get("updates")) and summary["env_steps"] >= FEWEST_STEPS
-
-
-def diagnose(settings: dict[str, Any], summary: Summary, rows: list[Metrics]) -> dict[str, str]:
+def diagnose(evidence: Evidence) -> dict[str, str]:
     """Each finding's text by its kind, the gravest first."""
-    if not is_worth_a_look(summary):
-        return {}
-    evidence = Evidence(settings, summary, rows)
     return {rule.__name__: text for rule in RULES if (text := rule(evidence))}
 
 
@@ -94,7 +83,7 @@ def values_drift(run: Evidence) -> str | None:
     value, real = run.measured.get("value"), run.measured.get("real_value")
     if value is None or real is None:
         return None
-    horizon = 1 / max(1 - run.measured.get("gamma", run.settings["agent.gamma"]), 1e-6)
+    horizon = 1 / max(1 - run.measured["gamma"], 1e-6)
     # A value may be as large as any return that training saw, with SAC's bonus for entropy on top.
     rewards, (lengths,) = np.abs(run.column("train/reward")), run.column("train/episode_length")
     seen = rewards.max(initial=0) * min(horizon, lengths.max(initial=0) or horizon)
@@ -182,7 +171,7 @@ def still_improving(run: Evidence) -> str | None:
 
 
 def time_in_env(run: Evidence) -> str | None:
-    spent, seconds = run.summary.get("collect_seconds", 0), run.summary["train_seconds"]
+    spent, seconds = run.summary["collect_seconds"], run.summary["train_seconds"]
     share, each = spent / (seconds or 1), spent / run.summary["env_steps"]
     # A quicker env gains nothing from workers, whose messages cost as much.
     if share < 0.7 or each < 5e-4 or seconds < FEWEST_SECONDS:

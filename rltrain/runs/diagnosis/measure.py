@@ -13,13 +13,14 @@ from rltrain.base.state import globals_preserved
 from rltrain.config.keys import flatten_keys
 from rltrain.networks.own import eval_mode
 from rltrain.runs.console import Summary
-from rltrain.runs.diagnosis.findings import Scores, described, diagnose, is_worth_a_look, lead
+from rltrain.runs.diagnosis.findings import Evidence, Scores, described, diagnose, lead
 from rltrain.runs.metrics import read_rows
 from rltrain.runs.run import Run
 from rltrain.training.episodes import Abandoned, Arena, Stopping
 from rltrain.training.loop import Loop
 from rltrain.vecenv.failures import Failures
 
+FEWEST_STEPS = 1000  # a shorter run is only a try of the command
 EPISODES, STEPS = 3, 1000  # the most that the last policy plays, and of each
 VALUED = 64  # steps of an episode whose values are compared
 CHANCE_GROUP, CHANCE_EPISODES = 5, 15  # or as many in all as the best checkpoint played
@@ -34,7 +35,8 @@ class Trajectory(NamedTuple):
 
 def examine(run: Run) -> Summary:
     """What the diagnosis adds to a run's summary. The run has succeeded by now, so nothing here fails it."""
-    if not is_worth_a_look(summary := run.summary()):
+    summary = run.summary()
+    if not summary["updates"] or summary["env_steps"] < FEWEST_STEPS:
         return {"findings": {}}
     measured, findings = Metrics(), {}
     with _logging_failure(run):
@@ -42,7 +44,7 @@ def examine(run: Run) -> Summary:
             measured |= more
     with _logging_failure(run):
         rows = read_rows(run.folder)
-        findings = diagnose(flatten_keys(run.config.plain()), summary | {"measured": measured}, rows)
+        findings = diagnose(Evidence(flatten_keys(run.config.plain()), summary, rows, measured))
     return {"findings": findings, "measured": measured}
 
 
@@ -116,10 +118,9 @@ def _values(loop: Loop, played: list[Trajectory]) -> Metrics:
     )
     if other_rewards or config.eval.env.differs:  # than those that the critic learned from
         return {}
-    low = -np.inf if env.reward_min is None else env.reward_min
     values, errors, known, largest = [], [], [], 0.0
     for each in played:
-        rewards = env.reward_scale * np.clip(each.rewards, low, env.reward_max)
+        rewards = env.to_learn_from(np.array(each.rewards))
         steps = np.unique(np.linspace(0, len(rewards) - 1, VALUED).astype(int))
         rows = [*steps, len(rewards)]
         obs = np.concatenate([each.obs[row] for row in rows])

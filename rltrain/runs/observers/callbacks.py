@@ -64,8 +64,8 @@ def make_callbacks(config: Config, given: Sequence[Any] = ()) -> list[Callback]:
     return callbacks
 
 
-class Controls:
-    """The `LiveRun` that callbacks get."""
+class LiveRun:
+    """What a callback can see of its run, and do to it."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -84,6 +84,7 @@ class Controls:
 
     @property
     def policy(self) -> LoadedPolicy:
+        """A copy of the current policy, as `load_policy` would give it."""
         if self._policy is None or self._policy[0] != self.env_steps:
             self._policy = (
                 self.env_steps,
@@ -92,6 +93,7 @@ class Controls:
         return self._policy[1]
 
     def log(self, name: str, value: float) -> None:
+        """Add a number to this epoch's metrics."""
         if not isinstance(name, str) or not name.strip() or not name.isprintable():
             raise ValueError(f"run.log needs a name on one line, not {name!r}")
         if name.lstrip()[0] in "=+-@":
@@ -105,9 +107,11 @@ class Controls:
             notify(f"run.log has had more than {MOST_INFO_NAMES} names, and further ones are not logged.")
 
     def stop(self) -> None:
+        """Finish the run before its next cycle."""
         self._run.is_ended = True
 
     def call_envs(self, method: str, *args: Any) -> list[Any]:
+        """Call a method of each training env, and return what each gives."""
         archive.check_storable(args, f"an argument of call_envs({method!r})")  # a resume repeats the call
         return self._run.loop.call_envs(method, args)
 
@@ -117,7 +121,7 @@ class Callbacks(Observer):
 
     def __init__(self, run: Run, callbacks: list[Callback]) -> None:
         super().__init__(run)
-        self.controls, names = Controls(run), [type(callback).__name__ for callback in callbacks]
+        self.controls, names = LiveRun(run), [type(callback).__name__ for callback in callbacks]
         # By class, so that each finds its state after another was added or dropped.
         self.callbacks = {f"{name}#{names[:i].count(name)}": callbacks[i] for i, name in enumerate(names)}
         self.states: State = {}

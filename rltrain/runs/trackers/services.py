@@ -5,10 +5,9 @@ import math
 import os
 import re
 import uuid
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from rltrain.base.json_text import to_json
 from rltrain.base.spec import Metrics
@@ -43,25 +42,16 @@ class CannotContinue(Exception):
     """Says why the tracked run must be replaced by a new one."""
 
 
-class Service(Protocol):
-    id: str
-    queues: bool  # whether a row may not have arrived until `finish` returns
-    refused: set[str]  # the names whose values the server would not take
-
-    def configure(self, settings: dict[str, Any]) -> None: ...
-    def log(self, row: Metrics) -> None: ...
-    def finish(self, summary: dict[str, Any]) -> None: ...
-
-
 class MLflow:
     """A sweep is a parent run, and its jobs are nested in it."""
 
-    queues = False
+    queues = False  # whether a row may not have arrived until `finish` returns
 
     def __init__(self, to: Destination) -> None:
         from mlflow import MlflowClient
 
-        self.client, self.refused = MlflowClient(to.uri), set[str]()
+        self.client = MlflowClient(to.uri)
+        self.refused: set[str] = set()  # the names whose values the server would not take
         if to.id:
             run = self._existing(to.id)
             if 0 < to.epochs < run.data.metrics.get("epoch", 0):
@@ -193,7 +183,8 @@ class WandB:
         self.run.finish(exit_code=int(summary.get("status") != "finished"))
 
 
-SERVICES: dict[str, Callable[[Destination], Service]] = {"mlflow": MLflow, "wandb": WandB}
+Service = MLflow | WandB
+SERVICES: dict[str, type[Service]] = {"mlflow": MLflow, "wandb": WandB}
 
 
 def _legal(name: str) -> str:
