@@ -37,14 +37,15 @@ RESUMABLE = (
 def apply(data: dict[str, Any], overrides: Sequence[str], origin: Origin | None = None) -> Config:
     """A stored config with `key=value` overrides. `origin` serves to find its code if that has moved."""
     given = values_of(overrides)
-    data = after_a_move(validate(data), origin, given.get("env.folder")).plain()
+    stored = after_a_move(validate(data), origin, given.get("env.folder"))
+    data = stored.plain()
     typed = texts_in([value for key, value in given.items() if key.startswith((*KWARGS, "env.wrappers"))])
     if any(os.path.exists(text) and not Path(text).is_absolute() for text in typed):  # noqa: PTH110 (never raises)
         data["env"]["folder"] = "."  # a relative path means what it does where it was typed
     if "train.epochs" in given:  # a new length replaces the stored one
         data["train"]["total_steps"] = None
     data["usual"] = {key: value for key, value in data["usual"].items() if key not in given}
-    tree, known = OmegaConf.create(data), flatten_keys(data)
+    known = flatten_keys(data)
     for override in map(parse_override, map(as_typed, overrides)):
         key = {"device": "device.name", "tracker": "tracker.name"}.get(
             override.key_or_group, override.key_or_group
@@ -55,14 +56,17 @@ def apply(data: dict[str, Any], overrides: Sequence[str], origin: Origin | None 
             raise ConfigError(f"{key} cannot change in a run that exists. Start a new one with init_from.")
         if key not in known and not key.startswith(KWARGS):
             raise unknown_key(key, known)
+        section = key.partition(".")[0]
         try:
+            tree = OmegaConf.create({section: data[section]})
             OmegaConf.update(tree, key, override.value())
         except OmegaConfBaseException as error:
             raise ConfigError(f"Cannot set {key}: {str(error).splitlines()[0]}") from None
-    changed: Any = OmegaConf.to_container(tree)
-    usual.give_way(changed)
-    config = with_absolute_paths(validate(changed))
-    if not config.code_paths and targets_of(config) != targets_of(validate(data, load_parts=False)):
+        changed: Any = OmegaConf.to_container(tree)
+        data |= changed
+    usual.give_way(data)
+    config = with_absolute_paths(validate(data))
+    if not config.code_paths and targets_of(config) != targets_of(stored):
         config = config.replace(code_paths=[str(Path.cwd())])  # where the code was named
     if origin and "env.id" not in given:
         check_found(config, origin)

@@ -30,10 +30,10 @@ from rltrain.config.schema import Config
 from rltrain.config.session import hydra_session
 
 MEANT = {"gpu": "cuda", "None": "none"}  # no near spelling would find these
-CHOICE = re.compile(rf"({'|'.join(GROUPS)}|hydra/launcher|hydra/sweeper)=\w+")
+CHOICE = re.compile(rf"({'|'.join(GROUPS)}|hydra/[\w/]+|\+search@hydra\.sweeper\.params)=\w+")
 # One that sets a key to a value, which cannot refer to Hydra's record of the command line.
 SETTING = re.compile(
-    r"(\+\+)?(seed|demos|init_from|callbacks|hydra\.(run|sweep)\.dir|(?!hydra)\w+\.[\w.]+)=[^$]*"
+    r"(\+\+)?(seed|demos|init_from|callbacks|(?!hydra\.(?!run|sweep|launcher))\w+\.[\w.]+)=[^$]*"
 )
 
 
@@ -57,9 +57,10 @@ def compose(arguments: Arguments) -> DictConfig:
 def _composed(arguments: Arguments, overrides: list[str]) -> DictConfig:
     """Most of Hydra's time goes to merging files, which the jobs of a sweep mostly have in common."""
     choices = [override for override in overrides if CHOICE.fullmatch(override)]
+    latest = {choice.partition("=")[0]: choice for choice in choices}
     settings = [parse_override(override) for override in overrides if SETTING.fullmatch(override)]
     if not arguments.config_flags() and len(choices) + len(settings) == len(overrides):
-        composed = pickle.loads(_shipped_choices(tuple(choices)))
+        composed = pickle.loads(_shipped_choices(frozenset(latest.values())))
         with suppress(OmegaConfBaseException):  # Hydra will name the mistake
             for each in settings:
                 OmegaConf.update(composed, each.key_or_group, each.value(), force_add=each.is_force_add())
@@ -68,8 +69,8 @@ def _composed(arguments: Arguments, overrides: list[str]) -> DictConfig:
 
 
 @lru_cache(256)
-def _shipped_choices(choices: tuple[str, ...]) -> bytes:
-    return pickle.dumps(_by_hydra(parse([]), list(choices)))
+def _shipped_choices(choices: frozenset[str]) -> bytes:
+    return pickle.dumps(_by_hydra(parse([]), sorted(choices)))
 
 
 def _by_hydra(arguments: Arguments, overrides: list[str]) -> DictConfig:
@@ -79,10 +80,10 @@ def _by_hydra(arguments: Arguments, overrides: list[str]) -> DictConfig:
 
 def to_config(composed: DictConfig, arguments: Arguments, load_parts: bool = True) -> Config:
     with resolving(composed, arguments):
-        job = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
-        raw: Any = OmegaConf.to_container(job)
+        raw: Any = OmegaConf.to_container(composed)
+        del raw["hydra"]
         check_interpolations(raw)
-        data = plain(job)
+        data = _resolved(composed, raw)
     check_tuned(
         data.pop("tuned", None) or {}, filter(None, (CONF, arguments.primary_dir, arguments.user_dir))
     )
@@ -100,9 +101,16 @@ def to_config(composed: DictConfig, arguments: Arguments, load_parts: bool = Tru
 
 def plain(node: DictConfig, key: str = "") -> Any:
     """Resolved, but for secrets. `key` is the node's place in the config."""
-    typed = OmegaConf.to_container(node, enum_to_str=True)
+    return _resolved(node, OmegaConf.to_container(node), key)
+
+
+def _resolved(node: DictConfig, typed: Any, key: str = "") -> Any:
+    """The keys that `typed` has, which is the node as plain data with each `${...}`."""
     secrets.hidden(typed)  # so that an error cannot quote one
-    values = OmegaConf.to_container(node, resolve=True, throw_on_missing=True, enum_to_str=True)
+    values = {name: node[name] for name in typed}
+    for name, value in values.items():
+        if OmegaConf.is_config(value):
+            values[name] = OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
     return with_references(values, typed, key)
 
 
@@ -136,7 +144,7 @@ def resolving(composed: DictConfig, arguments: Arguments) -> Iterator[None]:
     """For reading values that may interpolate others, `${hydra:...}` too."""
     current = HydraConfig.instance()
     before = current.cfg
-    current.set_config(composed)
+    current.cfg = composed  # type: ignore[assignment]  # set_config would copy it, which is slow
     try:
         with _in_plain_words(arguments):
             yield

@@ -32,6 +32,25 @@ class ConfigLoader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: igno
         return f"{TAG}str" if tag == f"{TAG}timestamp" else tag
 
 
+class ConfigDumper(yaml.Dumper):
+    def resolve(self, kind: type, value: str, implicit: Any) -> str:
+        """Text that `ConfigLoader` would not take for text gets quotes."""
+        tag = super().resolve(kind, value, implicit)
+        if kind is yaml.ScalarNode and implicit[0] and tag == f"{TAG}str":
+            return ConfigLoader("").resolve(kind, value, implicit)
+        return tag
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+ConfigDumper.add_representer(tuple, ConfigDumper.represent_list)
+
+
+def to_yaml(data: Any) -> str:
+    return yaml.dump(data, Dumper=ConfigDumper, allow_unicode=True, sort_keys=False)
+
+
 def read_yaml(file: Path, is_stored: bool = False) -> Any:
     """Plain data. In a file that rltrain stored, None is text."""
     leeway = 2 if is_stored else 1  # on the limits: it joins several files, and is written less tightly

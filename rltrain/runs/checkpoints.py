@@ -112,9 +112,13 @@ class Checkpoints:
             return content | ((content["loop"]["evaluator"]["best"] or {}) if which == "best" else {})
         raise RunError(f"{self.folder} holds no whole checkpoint.")
 
+    def newest(self) -> State:
+        """The last whole state. Empty if there is none."""
+        return next(filter(None, map(peek, self.candidates())), {})
+
     def sources(self) -> dict[str, str]:
         """The fingerprints of the run's code and data at its last save."""
-        return next(filter(None, map(peek, self.candidates())), {}).get("sources", {})
+        return self.newest().get("sources", {})
 
     def _rotate(self) -> None:
         if self.last.exists():

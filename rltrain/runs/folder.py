@@ -12,7 +12,6 @@ from typing import Any
 
 import yaml
 from filelock import Timeout
-from omegaconf import OmegaConf
 
 from rltrain.base import locks, secrets
 from rltrain.base.errors import ConfigError, RunError
@@ -20,7 +19,7 @@ from rltrain.base.files import write_text
 from rltrain.base.json_text import to_json
 from rltrain.base.redaction import redacted
 from rltrain.config.schema import Config
-from rltrain.config.yaml_files import read_yaml
+from rltrain.config.yaml_files import read_yaml, to_yaml
 from rltrain.migrations.configs import upgrade_config
 
 OWN_FILES = ("config.yaml", "summary.json", "metrics.csv", "metrics.jsonl", "train.log", "checkpoints")
@@ -115,7 +114,7 @@ class RunFolder:
         return upgrade_config(data, self.config_file)
 
     def write_config(self, config: Config) -> None:
-        write_text(self.config_file, OmegaConf.to_yaml(config.plain()))
+        write_text(self.config_file, to_yaml(config.plain()))
 
     def read_summary(self) -> dict[str, Any]:
         """Empty if there is none, or if a power cut took it."""

@@ -76,8 +76,9 @@ def resume(
     clock, cores = Clock(), cores or available()
     with _attended(quiet) as (display, stop):
         folder = RunFolder.existing(path)
-        saved = restore.has_saved(folder)
-        origin = Origin(folder.path, Checkpoints(folder.path).sources())
+        # Before the config, so that a newer release's run is refused as such and not for a key.
+        newest = Checkpoints(folder.path).newest()
+        saved, origin = restore.has_saved(folder, newest), Origin(folder.path, newest.get("sources", {}))
         stored = folder.read_config()
         links = links_out(folder.path)
         needs_demos = not saved or validate(stored, load_parts=False).asks_teacher

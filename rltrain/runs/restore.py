@@ -20,13 +20,11 @@ from rltrain.vecenv.codecs.codec import Codec
 from rltrain.vecenv.codecs.members import make_codec
 
 
-def has_saved(folder: RunFolder) -> bool:
+def has_saved(folder: RunFolder, newest: State) -> bool:
     """False for a run that was killed before its first save. Refuses one whose saves were deleted."""
     store = Checkpoints(folder.path)
     policies = any(store.folder.glob("*.pt"))
     if store.candidates():
-        # Read before the config, so that a newer release's run is refused as such and not for a key.
-        newest = next(filter(None, map(checkpoints.peek, store.candidates())), {})
         if not any(newest.get("segments", {}).values()) or any(store.replay.glob("*.pt")):
             return True
         gone = "its replay buffer, checkpoints/replay/, is gone"

@@ -5,7 +5,7 @@ import shutil
 import sys
 from typing import Any
 
-from omegaconf import DictConfig, read_write
+from omegaconf import DictConfig
 
 from rltrain.base import cores
 from rltrain.base.errors import ConfigError, require
@@ -19,8 +19,7 @@ LARGEST_ROUND, CLUSTER_ROUND = 8, 2  # trials that are chosen together learn not
 def settings(composed: DictConfig) -> Launcher:
     """Resolved, but for the sweep's folder, which may move."""
     movable = copy.deepcopy(composed)
-    with read_write(movable.hydra):
-        movable.hydra.sweep.dir = f"\\{SWEEP_DIR}"
+    movable.hydra.sweep.dir = f"\\{SWEEP_DIR}"
     return compose.plain(movable.hydra.launcher, "hydra.launcher")
 
 

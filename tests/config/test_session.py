@@ -43,7 +43,8 @@ def test_a_callers_own_hydra_app_is_left_alone(workdir, monkeypatch):
         f"{TINY} agent=ddpg env=pendulum noise=ou noise.sigma=0.3 seed=2 hydra.run.dir=here",
         "env.kwargs.a.b=[1,{c:2}] agent=ppo env=./own.py:Env env.kwargs.a.d=null agent.network.depth=2",
         "agent=sac agent=dqn env=cartpole buffer.capacity=7 callbacks=[a.B] eval.env.kwargs={x:1}",
-        "hydra/launcher=slurm hydra/sweeper=optuna hydra.sweep.dir=there",
+        "hydra/launcher=slurm hydra.launcher.mem_gb=3 hydra.sweep.dir=there",
+        "hydra.sweeper.sampler.seed=1 hydra/sweeper=optuna hydra/sweeper/sampler=cmaes",
     ],
 )
 def test_the_quick_way_composes_what_hydra_does(settings):
