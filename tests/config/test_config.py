@@ -9,6 +9,7 @@ import yaml
 
 from rltrain.base import cgroups, memory
 from rltrain.base.errors import ConfigError
+from rltrain.config import compose
 from rltrain.config.arguments import parse
 from tests.support import TINY, config_of, parts_of, words
 
@@ -113,10 +114,13 @@ def test_every_preset_applies(preset):
     agent, env = preset.split("_", 1)
     if agent == "classic":
         agent, env = classic.get(env, f"dqn_{env}").split("_")
-    pair = f"agent={agent} env={env}" + " env.game=breakout" * (env == "atari")
-    tuned = config_of(pair, f"preset={preset}")
-    assert tuned != config_of(pair, "preset=none")
-    assert (tuned == config_of(pair)) == (not preset.startswith("classic"))
+    pair = f"agent={agent} env={env} env.game=breakout" if env == "atari" else f"agent={agent} env={env}"
+    untuned, by_itself = config_of(pair, "preset=none"), compose.compose(parse(pair.split()))
+    assert (by_itself.hydra.runtime.choices.preset == preset) == (not preset.startswith("classic"))
+    if preset.startswith("classic"):
+        assert config_of(pair, f"preset={preset}") not in (untuned, config_of(pair))
+    else:
+        assert config_of(pair) != untuned
 
 
 def test_atari_composes():
@@ -153,32 +157,27 @@ OWN = "# @package _global_\n# Café\ndefaults: [ddpg, _self_]\nagent:\n  name: �
 def own(workdir, command):
     """Composes with these bytes as the user's agent/own.yaml, or another file."""
 
-    def compose(content, *arguments, name="agent/own.yaml"):
+    def composed(content, *arguments, name="agent/own.yaml"):
         file = workdir / "my [cönf]" / name
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(content)
         return command("--config-dir", file.parents[1], "--cfg", "job", *(arguments or ["agent=own"]))
 
-    return compose
+    return composed
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
+def test_a_users_yaml_as_editors_save_it(own):
+    clean = own(OWN.encode())
+    agent = yaml.safe_load(clean[1])["agent"]
+    assert (agent["name"], agent["tau"], agent["_target_"]) == ("à moi", 0.25, "rltrain.agents.DDPG")
+    for content in (
         OWN.replace("\n", "\r\n").encode("utf-8-sig"),
         f"# A note first\n\n{OWN}".encode(),
         f"---\n{OWN}".encode(),
         OWN.replace("2.5e-1", "'0.25'").encode(),
-        f"{OWN}env:\n  kwargs:\n  wrappers:\n".encode(),
-        f"{OWN}train:\n  # epochs: 3\n".encode(),
-    ],
-    ids=["BOM and CRLF", "comment", "document marker", "quoted number", "empty keys", "empty section"],
-)
-def test_a_users_yaml_as_editors_save_it(content, own):
-    clean = own(OWN.encode())
-    agent = yaml.safe_load(clean[1])["agent"]
-    assert (agent["name"], agent["tau"], agent["_target_"]) == ("à moi", 0.25, "rltrain.agents.DDPG")
-    assert own(content) == clean
+        f"{OWN}env:\n  kwargs:\n  wrappers:\ntrain:\n  # epochs: 3\n".encode(),
+    ):
+        assert own(content) == clean, content
 
 
 @pytest.mark.parametrize(

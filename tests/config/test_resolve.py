@@ -76,7 +76,7 @@ def test_what_is_printed_is_what_runs(settings, preset, command, workdir):
 )
 def test_a_value_means_the_same_in_a_preset_as_on_the_command_line(settings, expected, preset):
     in_a_file = config_of(preset(settings), "env=cartpole").plain()
-    assert in_a_file == config_of("--config-dir . env=cartpole", settings).plain()
+    assert in_a_file == config_of("env=cartpole", settings).plain()
     assert {key: flatten_keys(in_a_file).get(key, "absent") for key in expected} == expected
 
 

@@ -72,6 +72,11 @@ def last_state(run):
     return checkpoints.read(run / "checkpoints/last.pt")["loop"]
 
 
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    return last_state(train(f"hydra.run.dir={tmp_path_factory.mktemp('run')}"))
+
+
 class Does(rltrain.Callback):
     def __init__(self, **hooks):
         vars(self).update(hooks)
@@ -216,13 +221,13 @@ def test_what_is_no_number_is_null_in_the_summary():
         ("on_end", lambda run: exit(3), 96, "SystemExit"),
     ],
 )
-def test_one_that_raises_saves_the_run_first(hook, action, steps, message):
+def test_one_that_raises_saves_the_run_first(hook, action, steps, message, undisturbed):
     with pytest.raises(rltrain.RunError, match=f"Does.{hook} failed at step {steps}: .*{message}"):
         train("hydra.run.dir=run", callbacks=[Does(**{hook: action})])
     run = Path("run")
     assert (summary_of(run)["status"], len(rows_of(run))) == ("failed", steps // 48)
     assert last_state(run)["progress"]["env_steps"] == steps
-    assert_same(last_state(rltrain.resume(run, ["callbacks=[]"])), last_state(train()))
+    assert_same(last_state(rltrain.resume(run, ["callbacks=[]"])), undisturbed)
 
 
 def test_the_command_line_gives_arguments_and_refuses_what_is_no_callback(command):

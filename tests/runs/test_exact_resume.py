@@ -29,8 +29,12 @@ options = parse([]).options
 
 def shipped():
     """For each case, the commands that might serve it."""
+    covered = set()  # the buffers and noises that an agent which learns brings along
     for name in options("agent"):
-        agent = locate(config_of(f"agent={name} preset=none").agent.target)
+        config = config_of(f"agent={name} preset=none")
+        agent = locate(config.agent.target)
+        if agent.learns:
+            covered |= {("buffer", config.buffer.name), ("noise", config.noise.name)}
         for kind in [kind for kind in agent.actions if kind in ENVS]:
             for engine in ["torch", "fused"] if agent.learns else ["torch"]:
                 commands = [f"agent={name} env={env} device.engine={engine}" for env in ENVS[kind]]
@@ -40,7 +44,8 @@ def shipped():
     hosts.append("agent=td3 env=tests.buffers.test_hindsight:Line")
     for group in ("buffer", "noise"):
         for name in options(group):
-            yield pytest.param([f"{host} {group}={name}" for host in hosts], id=f"{group}={name}")
+            if (group, name) not in covered:
+                yield pytest.param([f"{host} {group}={name}" for host in hosts], id=f"{group}={name}")
 
 
 def check_exact(*overrides, env=None):
@@ -75,7 +80,6 @@ def test_every_shipped_part(commands):
         "env=walker_balls env.kwargs.ball_every=3 eval.average_steps=40 agent.lr_decay_steps=100",
         "env=pendulum train.warmup_steps=96 train.random_steps=80 agent.normalize=warmup",
         "env=pendulum env.frame_stack=3 env.action_repeat=2 noise.perturb=episode checkpoint.every_seconds=0",
-        "env=pendulum env.num_envs=2 env.workers=true",
         "env=ragdoll env.kwargs.ball_every=3 env.kwargs.rough=true env.num_envs=2 env.workers=true",
         "agent=dqn env=taxi env.action_mask=true",
         "agent=dqn env=elevator",

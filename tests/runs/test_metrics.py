@@ -30,9 +30,14 @@ def edit(run, name):
     return saved
 
 
+@pytest.fixture(scope="module")
+def stopped(tmp_path_factory):
+    return interrupted(112, "env=pendulum train.epochs=3", folder=tmp_path_factory.mktemp("stopped"))
+
+
 @pytest.mark.parametrize("name", EDITS)
-def test_an_edited_file_is_kept_and_changes_neither_a_report_nor_a_resume(name, workdir):
-    run = interrupted(112, "env=pendulum train.epochs=3")
+def test_an_edited_file_is_kept_and_changes_neither_a_report_nor_a_resume(name, stopped, workdir):
+    run = shutil.copytree(stopped, workdir / "run")
     rows, curve, saved = rows_of(run), Result.read(run).curve_over("seconds"), edit(run, name)
     assert Result.read(run).curve_over("seconds").tolist() == curve.tolist() != []
     rltrain.resume(run)

@@ -21,6 +21,16 @@ from tests.toys import Counter
 pytestmark = pytest.mark.usefixtures("workdir")
 
 
+@pytest.fixture(scope="module")
+def stopped_once(tmp_path_factory):
+    return interrupted(32, "env=pendulum", folder=tmp_path_factory.mktemp("stopped"))
+
+
+@pytest.fixture
+def stopped(stopped_once, workdir):
+    return shutil.copytree(stopped_once, workdir / "run")
+
+
 def weights(run, name="last"):
     return checkpoints.read(run / f"checkpoints/{name}.pt")["weights"]
 
@@ -102,8 +112,8 @@ def test_a_folder_that_holds_a_run_or_its_names_is_refused(workdir):
     assert (workdir / "config.yaml").read_text() == "mine: 1"
 
 
-def test_a_second_resume_is_refused(command):
-    run, second = interrupted(32, "env=pendulum"), []
+def test_a_second_resume_is_refused(command, stopped):
+    run, second = stopped, []
     with after_step(64, lambda: second.extend(command("resume", run))):
         rltrain.resume(run)
     assert second[0] == 2
@@ -123,9 +133,8 @@ def test_resuming_a_finished_run_changes_nothing(command):
 
 
 @pytest.mark.parametrize("engine", ["torch", "fused"])
-def test_overrides_on_resume_apply(engine):
-    run = interrupted(32, "env=pendulum")
-    before = weights(run)
+def test_overrides_on_resume_apply(engine, stopped):
+    run, before = stopped, weights(stopped)
     rltrain.resume(run, ["train.total_steps=1.6e2", "agent.actor_lr=0", f"device.engine={engine}"])
     assert (summary_of(run)["env_steps"], summary_of(run)["engine"]) == (160, engine)
     assert_same(weights(run)["actor"], before["actor"])

@@ -269,19 +269,15 @@ def test_searches_that_name_one_study_close_and_report_only_their_own_trials(wor
     assert OmegaConf.load(first.path / "optimization_results.yaml").best_value == 1
 
 
-@pytest.mark.parametrize(
-    ("ours", "message"),
-    [
-        ("hydra.sweeper.study_name=minimises", "seeks the highest return, and the study minimises does not"),
-        ("env=MountainCarContinuous-v0", "holds a search whose fixed settings differ"),
-        ("agent.tau=0.3,0.4", "other kinds of values for agent.tau"),
-    ],
-)
-def test_a_study_that_does_not_suit_the_search_is_refused(workdir, open_once, ours, message):
+def test_a_study_that_does_not_suit_the_search_is_refused(workdir, open_once):
     settings = f"agent.tau=0.1,0.2 hydra.sweeper.n_trials=1 {SHARED} hydra.sweeper.study_name=theirs"
     run_search(planned(settings))
-    if "minimises" in ours:
-        optuna.create_study(storage="sqlite:///shared.db", study_name="minimises")
-    with pytest.raises(ConfigError, match=message):
-        planned(settings, ours, "hydra.sweep.dir=refused")
-    assert not Path("refused").exists()
+    optuna.create_study(storage="sqlite:///shared.db", study_name="minimises")
+    for ours, message in {
+        "hydra.sweeper.study_name=minimises": "seeks the highest return, and the study minimises does not",
+        "env=MountainCarContinuous-v0": "holds a search whose fixed settings differ",
+        "agent.tau=0.3,0.4": "other kinds of values for agent.tau",
+    }.items():
+        with pytest.raises(ConfigError, match=message):
+            planned(settings, ours, "hydra.sweep.dir=refused")
+        assert not Path("refused").exists()

@@ -205,9 +205,10 @@ def test_a_programs_second_sweep_gets_the_variables_of_that_time(command, monkey
         "import os\nfrom tests.sweeps.trouble import Drift\n"
         "open(f'saw-{os.getpid()}', 'w').write(os.environ['SIM_PORT'])\n"
     )
+    arguments = words("-m env=./port.py:Drift", TINY, "train.total_steps=16 eval.episodes=0")
     for port in ("7", "8"):
         monkeypatch.setenv("SIM_PORT", port)
-        assert command(*words("-m env=./port.py:Drift", TINY, f"hydra.sweep.dir={port}"))[0] == 0
+        assert command(*arguments, f"hydra.sweep.dir={port}")[0] == 0
     seen = [file.read_text() for file in Path().glob("saw-*") if file.name != f"saw-{os.getpid()}"]
     assert sorted(seen) == ["7", "8"]
 
