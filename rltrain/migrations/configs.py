@@ -10,6 +10,9 @@ from rltrain.migrations import versions_from
 
 Data = dict[str, Any]
 
+# Listed in `usual`: the env is asked for `env.num_envs` copies, and may make another number.
+ASKED_COPIES = "asked_copies"
+
 # Keys that a config of format 1 may lack, at the values that mean what it did.
 ADDED: dict[str, Data] = {
     "agent": {"critic_hidden": None, "obs_clip": 5.0, "scale_rewards": False},
@@ -53,13 +56,18 @@ def upgrade_config(stored: Data, file: Path) -> Data:
 
 
 def upgrade_job_config(stored: Data, file: Path) -> Data:
-    """A job's config has not met its env. In format 1, a schedule at its default grew with a vector env."""
+    """A job's config has not met its env.
+
+    In format 1, a schedule at its default grew with a vector env, which could also ignore `env.num_envs`.
+    """
     config = upgrade_config(stored, file)
     if "format" not in stored and "demos" in stored:  # the first release had no vector envs
         for key, default in _default_schedules(config["agent"]["name"], config["noise"]["name"]).items():
             section, name = key.split(".")
             if config[section].get(name) == default:
                 config[section][name], config["usual"][key] = None, default
+        if "env.num_envs" not in config["usual"]:
+            config["usual"][ASKED_COPIES] = config["env"]["num_envs"]
     return config
 
 

@@ -10,6 +10,7 @@ from rltrain.base.state import State
 from rltrain.config.checks import validate
 from rltrain.config.env import EnvConfig, EvalEnvConfig
 from rltrain.config.schema import Config
+from rltrain.migrations.configs import ASKED_COPIES
 from rltrain.training.episodes import Arena
 from rltrain.training.pairing import reason_to_join
 from rltrain.vecenv.codecs.agreement import difference
@@ -40,7 +41,7 @@ def training_envs(
             notify(
                 f"The action's parts form {envs.codec.spec().action_size:,} joint actions, since {reason}."
             )
-        batch = VecEnv(_with_copies(envs), config.seed, failures, statistics)
+        batch = VecEnv(_with_copies(envs, ASKED_COPIES in config.usual), config.seed, failures, statistics)
         on_failure.pop_all()
     return batch
 
@@ -61,11 +62,11 @@ def _as_trained(envs: OpenEnvs, initial: State, source: str) -> OpenEnvs:
     return envs._replace(config=envs.config.replace(obs_offsets=theirs.obs_offsets))
 
 
-def _with_copies(envs: OpenEnvs) -> OpenEnvs:
+def _with_copies(envs: OpenEnvs, may_differ: bool) -> OpenEnvs:
     config, count = envs.config, envs.facts.copies
     if count is None:
         return envs
-    if count != config.num_envs and not config.has_own_count:
+    if count != config.num_envs and not (config.has_own_count or may_differ):
         raise ConfigError(
             f"The vector env makes {count:,} copies, and not env.num_envs={config.num_envs}. "
             "Remove that key, or let it reach a parameter num_envs of the env's class or function."

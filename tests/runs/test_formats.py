@@ -12,10 +12,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import rltrain
 from rltrain import migrations
 from rltrain.base import archive
+from rltrain.config import changes
 from rltrain.config.checks import validate
 from rltrain.migrations import FORMAT, configs
 from rltrain.migrations import checkpoints as checkpoint_steps
-from rltrain.runs import checkpoints
+from rltrain.runs import checkpoints, launch
 from rltrain.runs.folder import RunFolder
 from rltrain.sweeps.folder import Sweep
 from tests.store_run import STORED
@@ -141,3 +142,25 @@ def test_the_default_schedules_of_a_stored_sweeps_job_still_follow_its_env():
     config = validate(configs.upgrade_job_config(stored, file))
     assert (config.plain()["train"]["warmup_steps"], config.plain()["train"]["random_steps"]) == (None, 7)
     assert config.train.warmup_steps == 1000
+
+
+VECTOR_ENVS = """
+import gymnasium as gym
+
+def fixed():
+    return gym.make_vec("Pendulum-v1", 2)
+
+def obedient(num_envs=2):
+    return gym.make_vec("Pendulum-v1", num_envs)
+"""
+
+
+@pytest.mark.parametrize(("name", "copies"), [("fixed", 2), ("obedient", 4)])
+def test_a_stored_sweeps_job_asks_a_vector_env_for_its_copies_and_takes_any_number(name, copies, workdir):
+    Path("vectors.py").write_text(VECTOR_ENVS)
+    file = Sweep(STORED / "sweep-2162120").records / "2.json"
+    stored = json.loads(file.read_text())["config"]
+    stored["env"] |= {"id": f"./vectors.py:{name}", "num_envs": 4, "keep_copies": False}
+    launch.start(changes.apply(configs.upgrade_job_config(stored, file), []), workdir / "job", quiet=True)
+    assert summary_of(workdir / "job")["status"] == "finished"
+    assert RunFolder("job").read_config()["env"]["num_envs"] == copies
