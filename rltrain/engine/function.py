@@ -59,7 +59,10 @@ class TracedFunction:
 
     def __call__(self) -> None:
         self.calls += 1
-        if self.has_users_code and self.calls >= self.next_check:  # `is_due`, without a call at each env step
+        if not (self.has_users_code or self.cells):  # as a shipped policy is, at each step of an env
+            if not self.backend.run():
+                self.trace_and_run()
+        elif self.is_due:
             self.next_check = self.calls + min(4 * self.calls, self.recheck_every)
             self.trace_and_run()
         elif self.load() and self.backend.run():

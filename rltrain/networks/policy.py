@@ -200,6 +200,8 @@ def mixed(spec: Spec, numbers: Array, scores: Array, mask: Array | None) -> Arra
 def random_actions(spec: Spec, rows: int, mask: Array | None, rng: np.random.Generator) -> Array:
     """Uniform over the allowed actions."""
     if spec.discrete and not spec.parts and mask is None:
+        if rows == 1:  # the same draw, in a fifth of the time
+            return np.array([rng.integers(spec.action_size)])
         return rng.integers(spec.action_size, size=rows)
     if spec.discrete:
         return heads.best_in_numpy(spec, rng.random((rows, spec.mask_size)), mask)

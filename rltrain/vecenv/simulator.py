@@ -107,21 +107,21 @@ class Simulator:
     def step(self, actions: Array, goes_on: bool = False) -> Outcome:
         """With `goes_on`, an episode's last step also begins the next episode."""
         outcome = self.adapter.step(actions) if self.is_bare else self._step_with_extras(actions)
-        view, reward = outcome.view, outcome.reward
+        view, reward, _, _, score, _, ending = outcome
         # The quickest test for a few numbers. It may overflow, so a failure only asks for a closer look.
         is_quick = self.is_short and type(reward) is float
         if not (is_quick and math.isfinite(sum(view.obs.tolist()[0], reward * OVERFLOW))):
             self._check(view, reward)
         if self.depth > 1:
             outcome = self._stacked(outcome)
-        self.view = outcome.view
-        self.score = self.score + outcome.score
+            view, ending = outcome.view, outcome.ending
+        self.view, self.score = view, self.score + score
         self.length += 1
         if (logged := self.log.current) is not None:
             logged += actions.tobytes()
             if len(logged) > self.most_logged:
                 self.log.current = None
-        return self._end(outcome, outcome.ending, goes_on) if outcome.ending else outcome
+        return self._end(outcome, ending, goes_on) if ending else outcome
 
     def rewind(self) -> None:
         """Give the next reset its seed, even with `env.reseed=false`."""
@@ -175,8 +175,7 @@ class Simulator:
         return derive_seed(self.run_seed, self.index, episode)
 
     def _reset(self, seed: int, passes_seed: bool = True) -> None:
-        self.seed, self.length = seed, 0
-        self.score = 0.0
+        self.seed, self.length, self.score = seed, 0, 0.0
         self.began = np.zeros(self.adapter.copies or 1, np.int64)  # the `length` at which each episode did
         seed_globals(seed)
         self.surroundings.seed_torch(seed)
