@@ -110,5 +110,5 @@ def learned(*overrides, env, steps, episodes=20):
 
     before = score()
     while loop.progress.env_steps < steps:
-        loop.cycle(None)
+        loop.cycle(lambda first, second: (first(), second()))
     return before, score()

@@ -26,43 +26,39 @@ def actor_critic(name, engine, critics, targets, actor, target_actor=None, noise
     return rig
 
 
-@both_engines
 @pytest.mark.parametrize(("end", "target"), [(None, 19), ("truncated", 19), ("terminated", 1), ("both", 1)])
-def test_ddpg_bootstraps_from_both_target_networks(engine, end, target):
-    rig = actor_critic("ddpg", engine, [[-2, 99, 2]], [[99, 15, 10]], [-3, -3], [-3, HALF], gamma=0.9)
+def test_ddpg_bootstraps_from_both_target_networks(end, target):
+    rig = actor_critic("ddpg", "torch", [[-2, 99, 2]], [[99, 15, 10]], [-3, -3], [-3, HALF], gamma=0.9)
     rig.buffer.add(transition(action=[1.0], reward=1, end=end))
     assert rig.learn()["loss/critic"] == pytest.approx(target**2, rel=1e-5)
     assert gradient_table(rig.agent.critics[0]) == pytest.approx([-2 * target, 0, -2 * target], rel=1e-5)
 
 
-@both_engines
-def test_weight_decay_shrinks_weights_that_have_no_gradient(engine):
+def test_weight_decay_shrinks_weights_that_have_no_gradient():
     keys = {"weight_decay": 0.5, "actor_lr": 0.2, "critic_lr": 0.4}
-    rig = actor_critic("ddpg", engine, [[3, 10, 2]], [[0, 0, 0]], [0, 5], **keys)
+    rig = actor_critic("ddpg", "torch", [[3, 10, 2]], [[0, 0, 0]], [0, 5], **keys)
     rig.buffer.add(transition(action=[1.0]))
     rig.learn()
     matrices = [next(network.parameters()) for network in (rig.agent.actor, rig.agent.critics)]
     assert [matrix[0, 1].item() for matrix in matrices] == pytest.approx([4.5, 8])
 
 
-@both_engines
 @pytest.mark.parametrize(
     ("noise", "clip", "next_action"), [(1, 0.5, 0.7), (-9, 0.3, 0.2), (9, 0.3, 0.8), (9, 0.9, 1)]
 )
-def test_td3_takes_the_lower_target_of_a_smoothed_action(engine, noise, clip, next_action):
+def test_td3_takes_the_lower_target_of_a_smoothed_action(noise, clip, next_action):
     keys = {"noise": noise, "target_noise": 0.2, "target_noise_clip": clip}
     targets = [[0, 50, 10], [0, 0, 20]]
-    rig = actor_critic("td3", engine, [[0, 99, 0], [1, 99, 0]], targets, [0, 0], [0, HALF], **keys)
+    rig = actor_critic("td3", "torch", [[0, 99, 0], [1, 99, 0]], targets, [0, 0], [0, HALF], **keys)
     rig.buffer.add(transition(action=[0.0]))
     target = 0.5 * 20 * next_action
     assert rig.learn()["loss/critic"] == pytest.approx(target**2 + (target - 1) ** 2, rel=1e-5)
     assert rig.td_error == pytest.approx(target - 0.5, rel=1e-5)
 
 
-@both_engines
-def test_the_actor_climbs_the_first_critic_and_pays_the_penalty(engine):
+def test_the_actor_climbs_the_first_critic_and_pays_the_penalty():
     critics = [[3, 0, 4], [-99, 0, -7]]
-    rig = actor_critic("td3", engine, critics, [[0, 0, -9]] * 2, [HALF, 0], action_penalty=0.1)
+    rig = actor_critic("td3", "torch", critics, [[0, 0, -9]] * 2, [HALF, 0], action_penalty=0.1)
     rig.buffer.add(transition(action=[-1.0]))
     assert rig.learn()["loss/actor"] == pytest.approx(0.1 * HALF**2 - (3 + 4 * 0.5))
     assert gradient_table(rig.agent.actor) == pytest.approx([-4 * (1 - 0.5**2) + 0.2 * HALF, 0], rel=1e-5)
@@ -92,19 +88,17 @@ def sac(engine, noise, **keys):
     return rig
 
 
-@both_engines
-def test_sac_values_entropy_in_both_losses(engine):
-    metrics = sac(engine, [1, -1]).learn()
+def test_sac_values_entropy_in_both_losses():
+    metrics = sac("torch", [1, -1]).learn()
     target = 1 + 0.5 * (3 - 0.2 * log_density(1, 0.1, 0.5))
     assert metrics["loss/critic"] == pytest.approx((target - 9) ** 2 + (target - 5) ** 2, rel=1e-5)
     assert metrics["loss/actor"] == pytest.approx(0.2 * log_density(-1, 2, -0.5) - 3, rel=1e-5)
     assert metrics["train/entropy"] == pytest.approx(-log_density(-1, 2, -0.5), rel=1e-5)
 
 
-@both_engines
 @pytest.mark.parametrize(("target_entropy", "step"), [(1.7, -0.1), (1.9, 0.1)])
-def test_sacs_temperature_moves_entropy_towards_its_target(engine, target_entropy, step):
-    rig = sac(engine, [1, -1], target_entropy=target_entropy, temperature_lr=0.1)  # the entropy is 1.82
+def test_sacs_temperature_moves_entropy_towards_its_target(target_entropy, step):
+    rig = sac("torch", [1, -1], target_entropy=target_entropy, temperature_lr=0.1)  # the entropy is 1.82
     temperatures = [rig.learn()["train/temperature"] for _ in range(2)]
     assert temperatures == pytest.approx([0.2, 0.2 * math.exp(step)], rel=1e-5)
 

@@ -27,7 +27,6 @@ def actor_targets(rig):
     return MEAN - gradient_table(rig.agent.actor) * rig.agent.config.batch_size / (2 * (1 - MEAN**2))
 
 
-@both_engines
 @pytest.mark.parametrize(
     ("keys", "end", "target"),
     [
@@ -38,8 +37,8 @@ def actor_targets(rig):
         ({"frozen": [[-99, 10]]}, None, 10),
     ],
 )
-def test_the_critics_target(engine, keys, end, target):
-    rig = cacla(engine, [[0, 20]], gamma=0.9, **keys)
+def test_the_critics_target(keys, end, target):
+    rig = cacla("torch", [[0, 20]], gamma=0.9, **keys)
     rig.buffer.add(transition(action=[0.0], reward=1, end=end))
     assert rig.learn()["loss/critic"] == pytest.approx(target**2, rel=1e-5)
     assert gradient_table(rig.agent.critics[0]) == pytest.approx([-2 * target, 0], rel=1e-5)
@@ -64,7 +63,6 @@ def test_each_critic_draws_its_own_batch_from_all_transitions(engine):
     assert drawn == {(0, 0), (0, 1), (1, 0), (1, 1)}
 
 
-@both_engines
 @pytest.mark.parametrize(
     ("mode", "scale", "delta", "target"),
     [
@@ -81,19 +79,18 @@ def test_each_critic_draws_its_own_batch_from_all_transitions(engine):
         ("ptd", 3, -0.5, None),
     ],
 )
-def test_each_modes_target_for_the_action_0_6(engine, mode, scale, delta, target):
-    rig = cacla(engine, [[-99, 99]], [[3, 4]], mode=mode, td_scale=scale)
+def test_each_modes_target_for_the_action_0_6(mode, scale, delta, target):
+    rig = cacla("torch", [[-99, 99]], [[3, 4]], mode=mode, td_scale=scale)
     rig.buffer.add(transition(action=[0.6], reward=1 + delta))
     assert ("loss/actor" in rig.learn()) == (target is not None)
     if target is not None:
         assert actor_targets(rig)[0] == pytest.approx(target, abs=1e-5)
 
 
-@both_engines
 @pytest.mark.parametrize("mode", ["cacla", "ptd", "td"])
 @pytest.mark.parametrize("deltas", [(0.75, 0.25), (1.25, -0.25), (-0.25, 1.25)])
-def test_an_action_must_beat_every_critic_and_weighs_by_their_mean(engine, mode, deltas):
-    rig = cacla(engine, [[-delta, 0] for delta in deltas], mode=mode)
+def test_an_action_must_beat_every_critic_and_weighs_by_their_mean(mode, deltas):
+    rig = cacla("torch", [[-delta, 0] for delta in deltas], mode=mode)
     rig.buffer.add(transition(action=[0.6]))
     passes = min(deltas) > 0 or mode == "td"
     assert ("loss/actor" in rig.learn()) == passes

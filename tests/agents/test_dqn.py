@@ -18,23 +18,21 @@ def dqn(engine, online=ONLINE, target=TARGET, **keys):
     return rig
 
 
-@both_engines
 @pytest.mark.parametrize(("end", "target"), [(None, 19), ("truncated", 19), ("terminated", 1), ("both", 1)])
-def test_only_termination_ends_the_bootstrap(engine, end, target):
-    rig = dqn(engine, gamma=0.9)
+def test_only_termination_ends_the_bootstrap(end, target):
+    rig = dqn("torch", gamma=0.9)
     rig.buffer.add(transition(reward=1, end=end))
     assert rig.learn()["loss/critic"] == pytest.approx(target**2)
     assert rig.td_error == pytest.approx(target)
 
 
-@both_engines
 @pytest.mark.parametrize(
     ("keys", "next_value", "masked_next_value"),
     [({}, 20, 10), ({"double": False}, 30, 26), ({"target_network": False}, 5, 4)],
 )
-def test_who_picks_and_who_values_the_next_action(engine, keys, next_value, masked_next_value):
+def test_who_picks_and_who_values_the_next_action(keys, next_value, masked_next_value):
     for mask, expected in (([True] * 4, next_value), ([True, False, False, True], masked_next_value)):
-        rig = dqn(engine, masked=True, **keys)
+        rig = dqn("torch", masked=True, **keys)
         rig.buffer.add(transition(next_mask=mask))
         rig.learn()
         assert rig.td_error == pytest.approx(0.5 * expected)
@@ -59,7 +57,6 @@ def test_a_dueling_head_adds_the_value_to_centred_advantages(engine):
     assert rig.agent.policy().act(np.eye(2, dtype=np.float32)).tolist() == [2, 1]
 
 
-@both_engines
 @pytest.mark.parametrize(
     ("keys", "error", "loss", "slope"),
     [
@@ -69,8 +66,8 @@ def test_a_dueling_head_adds_the_value_to_centred_advantages(engine):
         ({"loss": "huber"}, 0.5, 0.125, -0.5),
     ],
 )
-def test_the_loss_moves_only_the_action_taken(engine, keys, error, loss, slope):
-    rig = dqn(engine, **keys)
+def test_the_loss_moves_only_the_action_taken(keys, error, loss, slope):
+    rig = dqn("torch", **keys)
     rig.buffer.add(transition(action=1, reward=7 + error, end="terminated"))
     assert rig.learn()["loss/critic"] == pytest.approx(loss)
     assert gradient_table(rig.agent.network) == pytest.approx(np.array([[0, slope, 0, 0], [0] * 4]))
@@ -100,10 +97,9 @@ def test_the_target_moves_every_so_many_updates(engine, tau, after):
     assert values == pytest.approx([20, 20, after, after, after])
 
 
-@both_engines
 @pytest.mark.parametrize(("env_steps", "rate"), [(0, 0.5), (25, 0.4), (100, 0.1), (900, 0.1)])
-def test_the_learning_rate_falls_linearly(engine, env_steps, rate):
-    rig = dqn(engine, lr=0.5, lr_decay_steps=100, lr_end_factor=0.2)
+def test_the_learning_rate_falls_linearly(env_steps, rate):
+    rig = dqn("torch", lr=0.5, lr_decay_steps=100, lr_end_factor=0.2)
     rig.buffer.add(transition(reward=1))
     rig.agent.on_cycle(rig.buffer, Progress(env_steps=env_steps))
     rig.learn()

@@ -4,8 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from rltrain.training.loop import Loop
-from tests.support import parts_of
+from tests.support import learned
 
 
 class Echo(gym.Env):
@@ -47,41 +46,29 @@ ROLLOUT = "agent=ppo train.rollout_steps=128 train.train_steps=16"
 AUTO = f"agent=auto {REPLAY} noise.epsilon_steps=500"
 CASES = {
     "auto continuous": (AUTO, 2000),
-    "auto discrete": (f"{AUTO} {DISCRETE}", 1000),
+    "auto discrete": (f"{AUTO} {DISCRETE}", 600),
     "auto images": (f"{AUTO} {IMAGE}", 800),
-    "ddpg": (f"agent=ddpg {REPLAY} train.overlap=true", 3000),
-    "td3": (f"agent=td3 {REPLAY} noise=pink", 3000),
-    "sac": (f"agent=sac {REPLAY}", 3000),
-    "cacla": (f"{CACLA} agent.mode=cacla", 3000),
-    "cacla td": (f"{CACLA} agent.mode=td", 3000),
-    "cacla ptd": (f"{CACLA} agent.mode=ptd agent.critics=2 agent.target_every=20", 3000),
-    "dqn": (f"agent=dqn {REPLAY} {DISCRETE} agent.target_every=20", 1000),
+    "ddpg": (f"agent=ddpg {REPLAY} train.overlap=true", 2200),
+    "td3": (f"agent=td3 {REPLAY} noise=pink", 2400),
+    "sac": (f"agent=sac {REPLAY}", 2000),
+    "cacla": (f"{CACLA} agent.mode=cacla", 1800),
+    "cacla td": (f"{CACLA} agent.mode=td", 2000),
+    "cacla ptd": (f"{CACLA} agent.mode=ptd agent.critics=2 agent.target_every=20", 1600),
+    "dqn": (f"agent=dqn {REPLAY} {DISCRETE} agent.target_every=20", 600),
     "dqn parameter noise": (
         f"agent=dqn {REPLAY} {DISCRETE} agent.target_every=20 noise=parameter noise.perturb=episode "
         "train.random_steps=0",
-        1000,
+        600,
     ),
     "dqn images": (f"agent=dqn {REPLAY} {IMAGE} agent.target_every=20 env.frame_stack=2", 400),
-    "ppo discrete": (f"{ROLLOUT} {DISCRETE}", 2000),
+    "ppo discrete": (f"{ROLLOUT} {DISCRETE}", 512),
     "ppo continuous": (ROLLOUT, 5000),
-    "ppo images": (f"{ROLLOUT} {IMAGE}", 1000),
+    "ppo images": (f"{ROLLOUT} {IMAGE}", 512),
 }
-
-
-def scores_before_and_after(overrides, steps):
-    parts = parts_of(SMALL, overrides, env=Echo)
-    loop = Loop(parts)
-
-    def score():
-        return np.mean([episode.score for episode in parts.evaluator.arena.play(parts.policy, range(20))])
-
-    before = score()
-    while loop.progress.env_steps < steps:
-        loop.cycle(lambda first, second: (first(), second()))
-    return before, score()
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_it_learns(case):
-    before, after = scores_before_and_after(*CASES[case])
+    overrides, steps = CASES[case]
+    before, after = learned(SMALL, overrides, env=Echo, steps=steps)
     assert before < 0.8 < after

@@ -121,7 +121,7 @@ def test_the_state_follows_each_episode_and_no_further(env, overrides):
 @pytest.mark.parametrize(
     ("agent", "steps"),
     [
-        ("agent=ppo train.rollout_steps=256 train.train_steps=16 agent.batch_size=64 agent.lr=0.01", 2500),
+        ("agent=ppo train.rollout_steps=256 train.train_steps=16 agent.batch_size=64 agent.lr=0.01", 1024),
         ("agent=auto agent.batch_size=32 train.warmup_steps=200 agent.critic_lr=0.01", 1200),
     ],
     ids=["ppo", "auto"],

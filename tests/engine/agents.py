@@ -45,8 +45,8 @@ class Plain(Agent):
 
     def update(self, batch):
         with torch.no_grad():
-            target = batch.reward + batch.discount * self.value(self.normalizer(batch.next_obs))
-        error = target - self.q(self.normalizer(batch.obs)).gather(1, batch.action[:, None]).squeeze(1)
+            target = batch.reward + batch.discount * self.value(batch.next_obs)
+        error = target - self.q(batch.obs).gather(1, batch.action[:, None]).squeeze(1)
         loss = self.loss(error)
         self.step(loss)
         return {"loss": loss.item(), "error": float(error.detach().abs().max()), "one": 1}, error

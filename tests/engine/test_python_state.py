@@ -239,5 +239,10 @@ NUMBERS = {
 
 @pytest.mark.parametrize("case", NUMBERS)
 def test_numbers_give_pythons_results_and_errors(case):
-    agent = agent_with(NUMBERS[case])
+    def update(self, batch):
+        weight = NUMBERS[case](self)
+        self.total += weight
+        return {"weight": weight}, weight * batch.reward
+
+    agent = type("Own", (agents.Weighted,), {"update": update})
     assert_like_eager(rig_of(agent, "auto"), rig_of(agent, "torch"))

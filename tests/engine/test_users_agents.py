@@ -23,16 +23,8 @@ from tests.rigs import agent_of
 from tests.support import TINY, assert_same, summary_of, train, words
 
 TRACED = [
-    *(agents.Annealed, agents.Counting, agents.Scheduled, agents.Branching, agents.OwnNoise, agents.Sampling),
-    *(
-        agents.Running,
-        agents.WithTorchOptim,
-        agents.ByHand,
-        agents.Categorical,
-        agents.WithGRU,
-        agents.WithBatchNorm,
-    ),
-    *(agents.InLists, agents.Accumulating, agents.WithVmap),
+    *(agents.Annealed, agents.Counting, agents.Branching, agents.Sampling, agents.ByHand, agents.Categorical),
+    *(agents.WithGRU, agents.WithBatchNorm, agents.InLists, agents.Accumulating, agents.WithVmap),
 ]
 EAGER = {
     agents.Reseeding: "sets a generator's state",
@@ -59,12 +51,12 @@ def test_it_is_traced_and_learns_as_in_eager_pytorch(agent):
 
 
 @pytest.mark.parametrize("agent", [agents.Scheduled, agents.Running, agents.WithTorchOptim, agents.OwnNoise])
-def test_no_result_depends_on_when_it_was_traced(agent):
-    whole, resumed = (rig_of(agent, "fused", buffer="uniform") for _ in range(2))
-    trained(whole, range(2))
+def test_it_learns_as_in_eager_pytorch_whenever_it_was_traced(agent):
+    whole, resumed, eager = (rig_of(agent, each, buffer="uniform") for each in ("fused", "fused", "torch"))
+    assert_like_eager(whole, eager)
     resumed.agent.load_state_dict(copy.deepcopy(whole.agent.state_dict()))
     resumed.buffer.load_state_dict(whole.buffer.state_dict())
-    assert trained(resumed, range(2, 4)) == trained(whole, range(2, 4))
+    assert trained(resumed, range(4, 6)) == trained(whole, range(4, 6))
     assert_same(resumed.agent.state_dict(), whole.agent.state_dict())
 
 
@@ -117,9 +109,10 @@ def test_without_numbas_compiler_a_run_takes_the_torch_engine(workdir):
 
 
 @pytest.mark.parametrize(
-    ("agent", "cause"), [(agents.Printing, "calls print"), (agents.ManyPaths, "takes more than 12")]
+    ("agent", "cause"), [(agents.Printing, "calls print"), (agents.ManyPaths, "takes more than 3")]
 )
-def test_a_late_obstacle_gets_a_notice_and_a_resume_remembers_it(agent, cause, capsys):
+def test_a_late_obstacle_gets_a_notice_and_a_resume_remembers_it(agent, cause, capsys, monkeypatch):
+    monkeypatch.setattr("rltrain.engine.function.MOST_PATHS", 3)
     rig = rig_of(agent, "auto")
     with pytest.warns() as notices:
         assert_like_eager(rig, rig_of(agent, "torch"))

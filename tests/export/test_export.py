@@ -94,10 +94,8 @@ def toy_run(observation_space, action_space, overrides):
     return train(overrides, env=Toy)
 
 
-# test_c.py takes these through the same graph, and they bring no further operation to ONNX.
-@pytest.mark.parametrize(
-    "case", [case for case in CASES if case not in ("dqn", "ppo discrete", "cacla team")]
-)
+# test_c.py takes the others through the same graph, and they bring no further operation to ONNX.
+@pytest.mark.parametrize("case", ["ddpg", "td3", "sac", "ppo mixed", "dqn team"])
 def test_the_file_takes_raw_observations_and_gives_the_policys_actions(case, command, session):
     observation_space, action_space, _ = CASES[case]
     run = toy_run(*CASES[case])

@@ -21,9 +21,9 @@ from tests.toys import Counter
 pytestmark = pytest.mark.usefixtures("workdir")
 SMALL = "preset=none device=cpu agent.hidden=[32] agent.batch_size=64 env.action_mask=true"
 AGENTS = {
-    "ppo": ("agent=ppo agent.lr=0.01 train.rollout_steps=128 train.train_steps=8", 2500),
-    "auto": ("agent=auto train.warmup_steps=100 noise.epsilon_steps=500", 1200),
-    "dqn": ("agent=dqn agent.lr=0.005 train.warmup_steps=100", 1000),
+    "ppo": "agent=ppo agent.lr=0.01 train.rollout_steps=128 train.train_steps=8",
+    "auto": "agent=auto train.warmup_steps=100 noise.epsilon_steps=500",
+    "dqn": "agent=dqn agent.lr=0.005 train.warmup_steps=100",
 }
 
 
@@ -69,9 +69,6 @@ class Drive(gym.Env):
         return self.cue, (np.mean(fits) + speed) / 2, True, False, {}
 
 
-CASES = [("ppo", Orders), ("dqn", Orders), ("ppo", Drive), ("auto", Orders), ("auto", Drive)]
-
-
 def test_the_heads_arithmetic():
     spec = Spec((1,), 7, True, parts=(2, 2, 3))
     scores, indices = torch.tensor([[1.0, 3, 8, 2, 0, 9, 6]]), torch.tensor([[0, 1, 2]])
@@ -103,10 +100,18 @@ def test_ppo_adds_up_the_parts_log_probabilities_and_entropies():
     assert entropy.item() == pytest.approx(math.log(2 * math.pi * math.e) / 2 + math.log(2))
 
 
-@pytest.mark.parametrize(("agent", "env"), CASES)
-def test_it_learns(agent, env):
-    settings, steps = AGENTS[agent]
-    before, after = learned(SMALL, settings, env=env, steps=steps)
+@pytest.mark.parametrize(
+    ("agent", "env", "steps"),
+    [
+        ("ppo", Orders, 512),
+        ("dqn", Orders, 400),
+        ("ppo", Drive, 2500),
+        ("auto", Orders, 600),
+        ("auto", Drive, 1200),
+    ],
+)
+def test_it_learns(agent, env, steps):
+    before, after = learned(SMALL, AGENTS[agent], env=env, steps=steps)
     assert before < 0.7 and after > 0.9
 
 

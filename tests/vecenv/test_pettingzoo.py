@@ -94,9 +94,9 @@ def test_each_member_has_its_own_transitions(limit):
 @pytest.mark.parametrize(
     ("settings", "steps"),
     [
-        ("agent=ppo agent.lr=0.01 train.rollout_steps=128 train.train_steps=8 env.kwargs.pilot=lever", 4000),
-        ("agent=dqn agent.lr=0.005 agent.n_step=1 train.warmup_steps=100 agent.gamma=0.5", 800),
-        ("agent=auto agent.n_step=1 train.warmup_steps=100 noise.epsilon_steps=500", 1500),
+        ("agent=ppo agent.lr=0.01 train.rollout_steps=128 train.train_steps=8 env.kwargs.pilot=lever", 2000),
+        ("agent=dqn agent.lr=0.005 agent.n_step=1 train.warmup_steps=100 agent.gamma=0.5", 400),
+        ("agent=auto agent.n_step=1 train.warmup_steps=100 noise.epsilon_steps=500", 600),
     ],
 )
 def test_it_learns(settings, steps):

@@ -1,6 +1,7 @@
 import gc
 import json
 import sys
+from contextlib import chdir
 from ctypes.util import find_library
 from pathlib import Path
 
@@ -37,6 +38,17 @@ def no_display(monkeypatch):
         monkeypatch.delenv(name, raising=False)
 
 
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """By env. Playing leaves a run as it is."""
+    folder = tmp_path_factory.mktemp("runs")
+    with chdir(folder):
+        return {
+            env: train(BASELINE, f"hydra.run.dir={env.__name__}", env=env)
+            for env in (Counter, Fading, Spriteless)
+        }
+
+
 def gif_frames(path):
     with Image.open(path) as gif:
         return [
@@ -44,8 +56,8 @@ def gif_frames(path):
         ]
 
 
-def test_a_gif_shows_the_episode_from_start_to_end_in_real_time(command):
-    code, output, _ = command("play", train(BASELINE, env=Fading), "--video", "new/a b.GIF")
+def test_a_gif_shows_the_episode_from_start_to_end_in_real_time(command, runs):
+    code, output, _ = command("play", runs[Fading], "--video", "new/a b.GIF")
     assert code == 0 and "return 10 in 10 steps." in output
     frames = gif_frames("new/a b.GIF")
     assert [(frame[0, 0, 0], duration) for frame, duration in frames] == [(20 * i, 40) for i in range(6)]
@@ -61,16 +73,16 @@ def test_seconds_width_and_episodes(command):
     assert (sum(duration for _, duration in frames), frames[0][0].shape) == (2000, (67, 107, 3))
 
 
-def test_an_mp4_holds_every_step(command):
+def test_an_mp4_holds_every_step(command, runs):
     ffmpeg = pytest.importorskip("imageio_ffmpeg")
-    assert command("play", train(BASELINE, env=Fading), "--video", "out/-é a.mp4")[0] == 0
+    assert command("play", runs[Fading], "--video", "out/-é a.mp4")[0] == 0
     about, *frames = ffmpeg.read_frames("out/-é a.mp4")
     assert (about["fps"], about["size"], about["codec"]) == (50, (322, 202), "h264")
     assert [frame[0] for frame in frames] == pytest.approx(range(0, 101, 10), abs=3)
     assert [file.name for file in Path("out").iterdir()] == ["-é a.mp4"]
 
 
-def test_a_window_shows_the_pictures_until_q_is_pressed(command, monkeypatch):
+def test_a_window_shows_the_pictures_until_q_is_pressed(command, runs, monkeypatch):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     seen = []
 
@@ -80,7 +92,7 @@ def test_a_window_shows_the_pictures_until_q_is_pressed(command, monkeypatch):
             pygame.event.post(pygame.event.Event(pygame.KEYDOWN, key=pygame.K_q))
 
     monkeypatch.setattr(pygame.display, "flip", flip)
-    assert command("play", train(BASELINE, env=Fading))[0] == 0
+    assert command("play", runs[Fading])[0] == 0
     assert seen == [("random on Fading", level) for level in (0, 10, 20)]
 
 
@@ -127,15 +139,15 @@ def test_balls_can_be_thrown_at_a_walker_trained_without_them(command):
 
 
 @pytest.mark.parametrize("name", ["a.gif", "a.mp4"])
-def test_a_fault_in_the_env_is_not_blamed_on_the_file_which_stays_as_it_was(name, command, workdir):
+def test_a_fault_in_the_env_is_not_blamed_on_the_file_which_stays_as_it_was(name, command, runs, workdir):
     if name == "a.mp4":
         pytest.importorskip("imageio_ffmpeg")
     Path(name).write_text("the one before")
     records.add_output(b"the one before")
-    code, _, error = command("play", train(BASELINE, env=Spriteless), "--video", name, "--seed=5")
+    code, _, error = command("play", runs[Spriteless], "--video", name, "--seed=5")
     assert code == 1 and "in render" in error and "The env failed in the episode with seed 5" in error
     assert Path(name).read_text() == "the one before"
-    assert {path.name for path in workdir.iterdir()} == {name, "runs"}
+    assert {path.name for path in workdir.iterdir()} == {name}
 
 
 def test_play_and_eval_agree(command):
@@ -158,7 +170,7 @@ def test_play_and_eval_agree(command):
         (["--video=a.gif", "env=cartpol"], "Did you mean cartpole?"),
     ],
 )
-def test_mistakes(arguments, message, command, workdir):
-    code, _, error = command("play", train(BASELINE, env=Counter), *arguments)
+def test_mistakes(arguments, message, command, runs, workdir):
+    code, _, error = command("play", runs[Counter], *arguments)
     assert code == 2 and message in error
-    assert [path.name for path in workdir.iterdir()] == ["runs"]
+    assert not list(workdir.iterdir())
