@@ -114,10 +114,11 @@ def _seed_through_globals(owner: Any) -> None:
     """
     if isinstance(owner, gym.Env | VectorEnv | gym.Space) and owner._np_random is None:
         owner._np_random = np.random.Generator(np.random.mtrand.get_bit_generator())
-    if isinstance(owner, gym.spaces.Dict | gym.spaces.Tuple):
-        parts: Any = owner.values() if isinstance(owner, gym.spaces.Dict) else owner
-    else:
-        parts = [getattr(owner, name, None) for name in SPACES if not isinstance(owner, gym.Space)]
+    parts: Any = owner.values() if isinstance(owner, gym.spaces.Dict) else ()
+    if isinstance(owner, gym.spaces.Tuple):
+        parts = owner
+    elif not isinstance(owner, gym.Space):
+        parts = [getattr(owner, name, None) for name in SPACES]
     for part in parts:
         if isinstance(part, gym.Space):
             _seed_through_globals(part)

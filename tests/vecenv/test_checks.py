@@ -21,6 +21,7 @@ from rltrain.vecenv.failures import Failures
 from rltrain.vecenv.opening import open_evaluation
 from tests.support import TINY, config_of, parts_of, rows_of, train
 from tests.toys import Counter, with_spaces
+from tests.vecenv.test_codecs import elements
 
 pytestmark = pytest.mark.usefixtures("workdir")
 IMAGE, UNIT = Box(0, 255, (4, 5, 1), np.uint8), Box(-1, 1, (1,))
@@ -99,7 +100,8 @@ def test_an_unbounded_integer_action(dtype):
 def test_each_form_of_mask(space, mask, allowed):
     both, by_part = codec(action=space, method=True, joint_actions=True), codec(action=space, method=True)
     (flags,) = both.masks.read(mask)
-    assert [both.actions._join(both.decode([i])).tolist() for i in np.flatnonzero(flags)] == allowed
+    actions = [both.decode([i]) for i in np.flatnonzero(flags)]
+    assert [[value for *_, value in elements(space, action)] for action in actions] == allowed
     if np.shape(np.array(mask, object)) in ((6,), (3, 3)) and not isinstance(space, MultiBinary):
         with pytest.raises(ValueError, match=r"needs a run with env\.joint_actions=true"):
             by_part.masks.read(mask)

@@ -10,8 +10,10 @@ from hypothesis import strategies as st
 
 from rltrain.base.errors import ConfigError
 from rltrain.vecenv.codecs.actions import action_codec
+from rltrain.vecenv.codecs.codec import Codec
 from rltrain.vecenv.codecs.observations import ObservationCodec, push_rows
 from rltrain.vecenv.codecs.spaces import assemble, describe, rebuild
+from tests.rigs import defaults
 
 seeded = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 seeds = st.integers(0, 2**31)
@@ -54,6 +56,11 @@ def sample(space, seed):
     return space.sample()
 
 
+def row_of(space, action, joint=False):
+    config = defaults("agent=ddpg").env.replace(joint_actions=joint)
+    return Codec(Codec.describe(spaces.Discrete(1), space), config).encode_action(action)[0]
+
+
 def elements(space, value):
     """(lowest, highest, value) of each number in `value`, in order."""
     if isinstance(space, spaces.Tuple | spaces.Dict):
@@ -87,14 +94,14 @@ def test_joint_actions_count_through_the_product(space, seed):
         action = codec.decode(index)
         assert space.contains(action)
         assert tuple(value for _, _, value in elements(space, action)) == everything[index]
-        assert codec.encode(action) == index
+        assert row_of(space, action, joint=True) == index
 
 
 @seeded
 @given(nested(boxes() | discretes), seeds)
 def test_any_action_comes_back_from_its_row_alone_and_in_a_batch(space, seed):
     codec, action = action_codec(space), sample(space, seed)
-    row = codec.encode(action)
+    row = row_of(space, action)
     back, columns = codec.decode(row), codec.columns(np.array([row, row]))
     assert space.contains(back)
     for (low, high, value), (_, _, wanted) in zip(

@@ -85,7 +85,8 @@ class Humanoid:
             **{"enableMotor": bool(part.torque), "maxMotorTorque": part.torque},
         )
         self.joints.append(joint)
-        self.motors += [joint] if part.torque else []
+        if part.torque:
+            self.motors.append(joint)
 
 
 def corners(body: b2Body) -> list[tuple[float, float]]:

@@ -9,7 +9,7 @@ from gymnasium import Space, spaces
 
 from rltrain.base.errors import ConfigError
 from rltrain.base.spec import Array
-from rltrain.vecenv.codecs.spaces import assemble, choices, leaves, pick
+from rltrain.vecenv.codecs.spaces import assemble, choices, leaves
 
 MOST_JOINT_ACTIONS = 4096
 
@@ -47,12 +47,6 @@ class ActionCodec:
             numbers[..., span].reshape(numbers.shape[:-1] + leaf.shape).astype(leaf.dtype)
             for span, (_, leaf) in zip(self.spans, self.leaves, strict=True)
         ]
-
-    def encode(self, action: Any) -> Any:
-        return self.row(self._join(action))
-
-    def _join(self, action: Any) -> Array:
-        return np.concatenate([np.ravel(pick(action, path)) for path, _ in self.leaves])
 
 
 class PartActions(ActionCodec):

@@ -138,8 +138,6 @@ class Codec:
 
     def encode_action(self, action: Any) -> Array:
         """The reverse of `decode`."""
-        if not self.team:
-            return np.array([self.actions.encode(action)])
         columns = [np.reshape(pick(action, path), (self.members, -1)) for path, _ in self.action_leaves]
         return np.array([self.actions.row(numbers) for numbers in np.concatenate(columns, axis=1)])
 

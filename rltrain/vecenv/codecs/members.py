@@ -182,7 +182,7 @@ class MembersCodec(Codec):
         rows: Array = np.zeros((self.members, math.prod(self.shared.action_shape)), self.shared.action_dtype)
         for row, member in zip(rows, self.each, strict=True):
             if member.name in action:
-                row[member.places] = member.codec.actions.encode(action[member.name])
+                row[member.places] = member.codec.encode_action(action[member.name])[0]
         return rows.reshape(-1, *self.shared.action_shape)
 
 
