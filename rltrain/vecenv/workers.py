@@ -2,6 +2,7 @@
 
 import atexit
 import ctypes
+import gc
 import multiprocessing
 import os
 import pickle
@@ -50,7 +51,13 @@ class WorkerHost(Host):
         make: Any = self.make
         # No daemon, since a daemon may have no processes of its own.
         process = context.Process(target=_serve, args=(theirs, CloudpickleWrapper(make), bool(self.timeout)))
-        process.start()
+        collects = gc.isenabled()
+        gc.disable()  # until the worker has set aside what it inherits
+        try:
+            process.start()
+        finally:
+            if collects:
+                gc.enable()
         self.process = process
         atexit.register(self._kill)
         theirs.close()
@@ -115,6 +122,9 @@ class WorkerHost(Host):
 
 
 def _serve(pipe: Connection, make: Callable[[], Simulator], greets: bool) -> None:
+    # Freeing the trainer's garbage, such as an ONNX session, would wait for threads that a fork has lost.
+    gc.freeze()
+    gc.enable()
     _outlive_stops()
     _end_with_trainer()
     torch.set_num_threads(1)  # a fork has lost the trainer's threads, and would wait for them

@@ -1,5 +1,6 @@
 """Simulators that raise, hang or die, in this process and in workers."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -169,6 +170,27 @@ def test_an_env_in_a_worker_has_processes_of_its_own():
     (outcome,) = parts.collector.envs.step(parts.collector.idle, 0)
     parts.close()
     assert outcome.info == {"forked": -signal.SIGTERM, "program": -signal.SIGTERM}
+
+
+@forks
+def test_a_worker_never_frees_the_trainers_garbage():
+    class Cyclic:
+        def __init__(self):
+            self.itself = self
+
+        def __del__(self):
+            freed_in.append(os.getpid())
+
+    def make():
+        gc.collect()
+        raise ConfigError(f"freed here: {os.getpid() in freed_in}, collecting: {gc.isenabled()}")
+
+    freed_in, worker = [], WorkerHost(make, None)
+    Cyclic()
+    with pytest.raises(ConfigError, match="freed here: False, collecting: True"):
+        worker.open()()
+    worker.close()
+    assert gc.isenabled()
 
 
 def test_a_constructor_fails_in_a_worker_as_it_does_here():
