@@ -16,7 +16,7 @@ from rltrain.base.errors import RunError
 from rltrain.base.imports import own_modules
 from rltrain.base.spec import Array
 from rltrain.base.state import State, global_state, load_global_state
-from rltrain.config.env import EnvConfig
+from rltrain.config.env import EnvConfig, is_fmu
 from rltrain.networks.policy import random_actions
 from rltrain.vecenv import resume
 from rltrain.vecenv.adapters.vector import FirstCopyAdapter
@@ -95,7 +95,8 @@ class WatchedSimulator(Simulator):
         saves = any(hasattr(layer, "state_dict") for layer in layers)
         speed = (self.steps - 1) / self.seconds if self.steps > 1 else 0
         is_zero_sum = bool(self.facts.description.get("by_name")) and self.has_paid and not self.has_scored
-        return Traits(bool(own_modules(modules)), saves, speed, is_zero_sum, self.outside)
+        is_own = bool(own_modules(modules)) or is_fmu(self.config.id)
+        return Traits(is_own, saves, speed, is_zero_sum, self.outside)
 
     def pass_an_end(self, steps: int) -> None:
         """One step beyond an episode's last, as training takes with a vector env."""

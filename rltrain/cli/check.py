@@ -6,6 +6,7 @@ from contextlib import redirect_stdout
 from typing import Any
 
 import numpy as np
+from rich.table import Table
 from rich.text import Text
 
 from rltrain.base import secrets
@@ -18,10 +19,18 @@ from rltrain.cli import Parser
 from rltrain.cli.evaluate import at_least
 from rltrain.config import compose
 from rltrain.config.arguments import parse
+from rltrain.config.env import is_fmu
 from rltrain.config.keys import hidden_override
 from rltrain.runs.console import make_console, score
 
 SLOW = 500  # steps a second; below it, workers repay their cost
+MOST_LOCALS = 30  # of an FMU's inner variables, in the table
+FMU_START = """
+Write the reward as a function of the variables, in reward.py:
+  def reward(v):
+      return -abs(v["NAME"] - TARGET)
+
+Then fill in the words in capitals, if any, and check again:"""
 
 
 def main(argv: list[str]) -> int:
@@ -47,6 +56,18 @@ def main(argv: list[str]) -> int:
     config = compose.to_config(compose.compose(arguments), arguments)
 
     from rltrain.check.examination import Examination
+    from rltrain.check.fmu import describe_fmu
+
+    of_fmu = {}
+    if is_fmu(config.env.id):
+        with redirect_stdout(sys.stderr):
+            of_fmu["variables"], lacking = describe_fmu(config.env)
+        if not flags.json:
+            _show_variables(of_fmu["variables"])
+        if lacking:
+            command = command_line(["rltrain", "check", *map(hidden_override, flags.overrides), *lacking])
+            print(to_json(of_fmu | {"command": command}) if flags.json else f"{FMU_START}\n  {command}")
+            return 0
 
     with redirect_stdout(sys.stderr):  # whatever the env prints must not end up in the JSON
         found = Examination(config, flags.steps, flags.seconds)
@@ -77,6 +98,7 @@ def main(argv: list[str]) -> int:
         "problems": [each._asdict() for each in found.findings if each.is_problem],
         "notes": [each._asdict() for each in found.findings if not each.is_problem],
         "command": command_line(["rltrain", *words]),
+        **of_fmu,
     }
     for finding in (*result["problems"], *result["notes"]):  # type: ignore[misc]
         del finding["is_problem"]
@@ -86,6 +108,19 @@ def main(argv: list[str]) -> int:
     else:
         _show(result)
     return int(found.has_problems)
+
+
+def _show_variables(variables: list[dict[str, Any]]) -> None:
+    table, console = Table(box=None, pad_edge=False), make_console()
+    columns = ("kind", "name", "unit", "start", "min", "max", "description")
+    for column in columns:
+        table.add_column(column.title(), overflow="fold")
+    count = sum(each["kind"] in ("input", "output", "parameter") for each in variables) + MOST_LOCALS
+    for variable in variables[:count]:
+        table.add_row(*(Text(variable[column] or "") for column in columns))
+    console.print(table)
+    if len(variables) > count:
+        console.print(f"--json lists {len(variables) - count:,} more.")
 
 
 def _show(result: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from rltrain.base.errors import ConfigError, nearest
-from rltrain.config.env import FACTORY_ID
+from rltrain.config.env import FACTORY_ID, is_fmu
 from rltrain.config.keys import GROUPS, as_typed, parse_override, quoted
 
 PACKAGE = Path(__file__).parents[1]
@@ -135,7 +135,8 @@ def _env(value: str, arguments: Arguments) -> list[str]:
     check_not_a_file("env", name)
     if name.endswith(".py"):
         raise ConfigError(f"Name the class or function in the file too, as in env={name}:MyEnv.")
-    if not re.search(r"[:/]|-v\d+$", name) and (match := nearest(name, shipped, cutoff=0.7)):
+    is_id_or_path = re.search(r"[:/]|-v\d+$", name) or is_fmu(name)
+    if not is_id_or_path and (match := nearest(name, shipped, cutoff=0.7)):
         raise ConfigError(f"Unknown env {name}. Did you mean {match}?")
     return ["env=gym", f"env.id={quoted(name)}"]
 

@@ -1,6 +1,7 @@
 """The `env` section's schema. Defaults and comments stand in conf/env/base.yaml."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PlainSerializer
@@ -13,6 +14,10 @@ MOST_WORKERS, MOST_ENVS, MOST_COPIES = 512, 20_000, 1_000_000  # the last are th
 # A YAML key with nothing under it is null.
 Kwargs = Annotated[dict[str, Any], BeforeValidator(lambda value: value or {})]
 Targets = Annotated[list[str | dict[str, Any]], BeforeValidator(lambda value: value or [])]
+
+
+def is_fmu(env_id: str) -> bool:
+    return env_id.lower().endswith(".fmu")
 
 
 class EnvConfig(Section):
@@ -62,6 +67,8 @@ class EnvConfig(Section):
     def label(self) -> str:
         """A short name for people."""
         if self.name == "gym":
+            if is_fmu(self.id):
+                return Path(self.id).stem
             owner, _, name = self.id.rpartition(":")
             if name == "parallel_env":  # as every PettingZoo env is called
                 return re.split(r"[./\\]", owner.removesuffix(".py"))[-1]

@@ -9,6 +9,7 @@ from typing import Any
 from rltrain.base.errors import ConfigError
 from rltrain.base.loading import is_file_target
 from rltrain.base.secrets import map_texts
+from rltrain.config.env import is_fmu
 from rltrain.config.schema import Config
 
 Change = Callable[[Path], Path]
@@ -29,15 +30,18 @@ def with_absolute_paths(config: Config) -> Config:
 
 def _check_is_code(env_id: str) -> None:
     """Gymnasium would call a path a malformed id."""
-    if is_file_target(env_id):
-        return
-    own = "and name it as in env=./file.py:MyEnv."
-    if env_id.lower().endswith(".fmu"):
+    if not file_of(env_id) and (env_id.startswith((".", "~")) or Path(env_id).is_absolute()):
         raise ConfigError(
-            f"{env_id} is an FMU, and FMUs are not supported yet. Wrap it in a Gymnasium env, {own}"
+            f"{env_id} names no class in a Python file. Write a Gymnasium env, and name it as in "
+            "env=./file.py:MyEnv. Or export the model as an FMU."
         )
-    if env_id.startswith((".", "~")) or Path(env_id).is_absolute():
-        raise ConfigError(f"{env_id} names no class in a Python file. Write a Gymnasium env, {own}")
+
+
+def file_of(target: str) -> Path | None:
+    """The Python file or the FMU that it names."""
+    if is_file_target(target):
+        return Path(target.rpartition(":")[0])
+    return Path(target) if is_fmu(target) else None
 
 
 def without_folders(config: Config) -> Config:
@@ -68,11 +72,14 @@ def targets_of(config: Config) -> list[str]:
     entries: list[Any] = [config.env.id, config.agent.target, config.buffer.target, config.noise.target]
     entries += [*config.env.wrappers, config.agent.network, *config.callbacks]
     entries += [config.eval.env.id, *(config.eval.env.wrappers or ())]
+    for env in (config.env, config.eval.env):
+        if is_fmu(env.id or config.env.id):
+            entries.append(env.kwargs.get("reward"))
     return [str(entry.get("_target_") if isinstance(entry, dict) else entry) for entry in entries if entry]
 
 
 def code_files(config: Config) -> list[Path]:
-    return [Path(target.rpartition(":")[0]) for target in targets_of(config) if is_file_target(target)]
+    return list(filter(None, map(file_of, targets_of(config))))
 
 
 def absolute(path: Path) -> Path:
@@ -91,14 +98,16 @@ def mapped(config: Config, code: Change, data: Change) -> Config:
     def target(entry: Any) -> Any:
         if isinstance(entry, dict) and "_target_" in entry:
             return map_texts(argument, entry) | {"_target_": target(str(entry["_target_"]))}
-        if not (isinstance(entry, str) and is_file_target(entry)):
+        if not (isinstance(entry, str) and (file := file_of(entry))):
             return entry
-        file, _, name = entry.rpartition(":")
-        return f"{code(Path(file))}:{name}"
+        return f"{code(file)}:{entry.rpartition(':')[2]}" if is_file_target(entry) else str(code(file))
 
     def of_env(env: Any) -> Any:
         wrappers = env.wrappers and list(map(target, env.wrappers))
-        return env.replace(id=target(env.id), kwargs=map_texts(argument, env.kwargs), wrappers=wrappers)
+        kwargs = map_texts(argument, env.kwargs)
+        if is_fmu(env.id or config.env.id) and "reward" in kwargs:
+            kwargs["reward"] = target(env.kwargs["reward"])
+        return env.replace(id=target(env.id), kwargs=kwargs, wrappers=wrappers)
 
     return config.with_values(
         {

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from rltrain.base.errors import ConfigError
 from rltrain.base.imports import own_modules
-from rltrain.base.loading import is_file_target
-from rltrain.config.paths import absolute, code_files, mapped, roots_of, targets_of, texts_in
+from rltrain.config.paths import absolute, code_files, file_of, mapped, roots_of, targets_of, texts_in
 from rltrain.config.schema import Config
 
 HASHED_BYTES = 64 << 20  # of a larger file, the first so many and its size
@@ -81,11 +80,10 @@ def check_found(config: Config, origin: Origin) -> None:
 
 
 def check_env_file(config: Config) -> None:
-    file, _, name = config.env.id.rpartition(":")
-    if is_file_target(config.env.id) and not Path(file).is_file():
+    if (file := file_of(config.env.id)) and not file.is_file():
         raise ConfigError(
             f"There is no file {file}, which holds this run's env. Put it back, "
-            f"or say where it is now with env.id=./PATH/{Path(file).name}:{name}."
+            f"or say where it is now with env.id=./PATH/{Path(config.env.id).name}."
         )
 
 

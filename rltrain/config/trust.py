@@ -16,8 +16,8 @@ from rltrain.base import records
 from rltrain.base.errors import ConfigError
 from rltrain.base.loading import is_file_target, locate
 from rltrain.config.checks import PARTS, is_shipped, validate
-from rltrain.config.env import FACTORY_ID
-from rltrain.config.paths import code_files, roots_of, targets_of, texts_in
+from rltrain.config.env import FACTORY_ID, is_fmu
+from rltrain.config.paths import code_files, file_of, roots_of, targets_of, texts_in
 from rltrain.config.schema import Config
 from rltrain.config.sources import Origin, after_a_move
 
@@ -101,7 +101,9 @@ def effects(data: dict[str, Any], origin: Origin, sections: Sequence[str]) -> li
     named: list[Any] = [config.agent.network]
     if "env" in sections:
         for env in (config.env, config.eval.env):
-            if env.id and not (REGISTERED_ID.fullmatch(env.id) or _is_object(env.id, FACTORY_ID)):
+            if env.id and is_fmu(env.id):
+                found.append(f"run the FMU {env.id}")
+            elif env.id and not (REGISTERED_ID.fullmatch(env.id) or _is_object(env.id, FACTORY_ID)):
                 named.append(env.id)
             named += [*(env.wrappers or ()), *_code_among([env.kwargs, env.wrappers])]
         if _needs_folder(config, "tracker" in sections):
@@ -194,9 +196,9 @@ def _content(config: Config) -> list[str]:
     targets = targets_of(config)
     if config.asks_teacher:  # a resume runs it again
         targets.append(str(config.demos))
-    waiting = [Path(target.rpartition(":")[0]) for target in targets if is_file_target(target)]
+    waiting = list(filter(None, map(file_of, targets)))
     folders = {*map(Path, config.code_paths), *(file.parent for file in waiting)}
-    modules = [re.split(r"[.:]", target)[0] for target in targets if not is_file_target(target)]
+    modules = [re.split(r"[.:]", target)[0] for target in targets if not file_of(target)]
     seen = {"rltrain", *modules}
     waiting += _sources_of(seen - {"rltrain"}, folders)
     digests: dict[Path, str] = {}

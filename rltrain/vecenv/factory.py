@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,9 @@ from rltrain.base.errors import ConfigError, install_hint, nearest, require
 from rltrain.base.loading import import_owner, is_file_target, lacking, locate, making
 from rltrain.base.secrets import resolved
 from rltrain.base.state import derive_seed, seed_globals
-from rltrain.config.env import FACTORY_ID, EnvConfig
+from rltrain.config.env import FACTORY_ID, EnvConfig, is_fmu
 from rltrain.vecenv.adapters import Adapter, adapter_for
+from rltrain.vecenv.fmu.env import FmuEnv
 from rltrain.vecenv.surroundings import Surroundings
 from rltrain.vecenv.wrappers.layers import layers_of
 
@@ -95,6 +97,8 @@ def _factory(env_id: str) -> Factory | None:
             "imported. Pass it again, as in rltrain.resume(run, env=...), or name its file with "
             "env.id=./file.py:Name."
         )
+    if is_fmu(env_id):
+        return partial(FmuEnv, env_id)
     module, _, name = env_id.rpartition(":")
     if is_file_target(env_id) and not re.search(r"-v\d+$", name):
         return locate(env_id)

@@ -74,7 +74,6 @@ def test_a_count_in_scientific_notation():
         ("agent.hidden=[64, 64]", "without spaces"),
         ("env=my/reach.yaml", "--config-dir DIR env=reach."),
         ("agent=mine.yaml", "--config-dir DIR agent=mine."),
-        ("env=./Tank.fmu", "./Tank.fmu is an FMU, and FMUs are not supported yet."),
         ("env=pendulum eval.env.id=./tank.ipynb", "./tank.ipynb names no class in a Python file."),
         ("env=my.module.Thing", "write my.module:Thing."),
         ("env=tests.toys:Countre", "tests.toys has no Countre. Did you mean Counter?"),

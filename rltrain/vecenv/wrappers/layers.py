@@ -61,7 +61,8 @@ def is_known(layer: Any) -> bool:
     """Whether it runs none of a user's code."""
     if isinstance(layer, gym.vector.AsyncVectorEnv):  # its copies are out of sight
         return False
-    return type(layer).__module__.startswith(KNOWN_PACKAGES)
+    module = type(layer).__module__
+    return module.startswith(KNOWN_PACKAGES) and not module.startswith("rltrain.vecenv.fmu.")
 
 
 def can_draw(layers: list[Any]) -> bool:
