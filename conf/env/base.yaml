@@ -2,6 +2,7 @@ name: gym                     # for run folders and reports
 id: ???                       # a Gymnasium id, module:Id-v0, module:Name or ./file.py:Name
 game: null                    # the game, for env=atari
 kwargs: {}                    # passed to the env
+vary: {}                      # kwargs that each episode draws anew: NAME: [low, high], or NAME: {choices: [...]}
 wrappers: []                  # each a class or function by name, or a mapping with _target_ and its arguments
 num_envs: ${usual:1}          # envs stepped together; by default a vector env keeps its own number
 vector: ${usual:false}        # make a Gymnasium id with make_vec; set by itself if the env is a VectorEnv
@@ -10,6 +11,7 @@ max_episode_steps: null       # replaces the env's own time limit
 frame_stack: 1                # observations that the agent sees at once
 action_repeat: 1              # env steps for each action, which count as one
 action_bounds: null           # [low, high], to bound or narrow continuous actions
+action_rate: null             # the most that a continuous action may change in a step: one number, or one for each
 action_mask: null             # obey the env's action masks; null does if it gives any
 ignore: []                    # parts of the observation to leave out; null is all that no network can take
 obs_offsets: null             # [feature, offset] pairs, subtracted before rounding to float32; null finds them

@@ -6,6 +6,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
@@ -109,11 +110,25 @@ def _explain(error: BaseException) -> str:
 
 
 _files: dict[tuple[Path, bytes], ModuleType] = {}
+_latest: dict[Path, ModuleType] = {}
 _folders: dict[str, str] = {}
+_ignores_edits = ContextVar("ignores_edits", default=False)
+
+
+@contextmanager
+def ignoring_edits() -> Iterator[None]:
+    """A file that was loaded before gives that module, so that an edit does not reach a run under way."""
+    token = _ignores_edits.set(True)
+    try:
+        yield
+    finally:
+        _ignores_edits.reset(token)
 
 
 def _import_file(path: Path) -> ModuleType:
     """Once for each content of the file, so that a notebook sees an edit."""
+    if _ignores_edits.get() and path in _latest:
+        return _latest[path]
     if not path.is_file():
         raise ConfigError(f"There is no file {path}.")
     source = path.read_bytes()
@@ -128,4 +143,5 @@ def _import_file(path: Path) -> ModuleType:
             sys.modules[module.__name__] = module
             exec(compile(source, path, "exec"), vars(module))
             _files[path, source] = module
-    return _files[path, source]
+    _latest[path] = _files[path, source]
+    return _latest[path]

@@ -11,7 +11,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from rltrain.base import secrets
 from rltrain.base.errors import ConfigError
-from rltrain.config import usual
+from rltrain.config import usual, vary
 from rltrain.config.checks import PARTS, load_part, validate
 from rltrain.config.keys import KWARGS, as_typed, flatten_keys, parse_override, unknown_key
 from rltrain.config.paths import targets_of, texts_in, with_absolute_paths, without_folders
@@ -45,6 +45,7 @@ def apply(data: dict[str, Any], overrides: Sequence[str], origin: Origin | None 
     if "train.epochs" in given:  # a new length replaces the stored one
         data["train"]["total_steps"] = None
     data["usual"] = {key: value for key, value in data["usual"].items() if key not in given}
+    data["env"]["vary"] = vary.without(stored.env.vary, _kwargs_in(given))
     known = flatten_keys(data)
     for override in map(parse_override, map(as_typed, overrides)):
         key = {"device": "device.name", "tracker": "tracker.name"}.get(
@@ -59,7 +60,7 @@ def apply(data: dict[str, Any], overrides: Sequence[str], origin: Origin | None 
         section = key.partition(".")[0]
         try:
             tree = OmegaConf.create({section: data[section]})
-            OmegaConf.update(tree, key, override.value())
+            OmegaConf.update(tree, key, override.value(), merge=not key.startswith("env.vary"))
         except OmegaConfBaseException as error:
             raise ConfigError(f"Cannot set {key}: {str(error).splitlines()[0]}") from None
         changed: Any = OmegaConf.to_container(tree)
@@ -72,6 +73,17 @@ def apply(data: dict[str, Any], overrides: Sequence[str], origin: Origin | None 
         check_found(config, origin)
         check_env_file(config)
     return config
+
+
+def _kwargs_in(given: dict[str, Any]) -> dict[str, Any]:
+    """The tree of the `env.kwargs` among them, with nothing at its leaves."""
+    kwargs: dict[str, Any] = {}
+    for key in flatten_keys(given):
+        if key.startswith("env.kwargs."):
+            branch = kwargs
+            for name in key.split(".")[2:]:
+                branch = branch.setdefault(name, {})
+    return kwargs
 
 
 def values_of(overrides: Sequence[str]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from rltrain.base import secrets
 from rltrain.base.errors import ConfigError, suggest
 from rltrain.base.loading import extend_path, locate
-from rltrain.config import usual
+from rltrain.config import usual, vary
 from rltrain.config.env import MOST_COPIES
 from rltrain.config.fields import PartConfig, Section
 from rltrain.config.keys import REMOVED, flatten_keys, unknown_key
@@ -31,6 +31,7 @@ def validate(data: dict[str, Any], load_parts: bool = True) -> Config:
         data[group] = _parse(general, data[group], group)
     config = _parse(Config, data, "")
     config = config.with_values({"env.has_own_count": "env.num_envs" in config.usual})
+    config = config.with_values({"env.vary": vary.checked(config.env.vary)})
     if config.env.name == "atari" and config.env.game is None:
         raise ConfigError("env=atari needs a game, as in env.game=breakout.")
     if config.env.num_envs > MOST_COPIES:  # the lower limits depend on the kind of env

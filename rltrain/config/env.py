@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PlainSerializer
 
-from rltrain.config.fields import Count, Number, Positive, Section, Size, at_most
+from rltrain.config.fields import Count, Number, Positive, Section, Size, at_most, must_be
+from rltrain.config.vary import draw, without
 
 FACTORY_ID = "factory:"  # begins the id of an env that `rltrain.train` was given, and that cannot be imported
 MOST_WORKERS, MOST_ENVS, MOST_COPIES = 512, 20_000, 1_000_000  # the last are those in a vector env
@@ -25,6 +26,7 @@ class EnvConfig(Section):
     id: str
     game: str | None
     kwargs: Kwargs
+    vary: Kwargs
     wrappers: Targets
     num_envs: Size
     workers: bool
@@ -32,6 +34,7 @@ class EnvConfig(Section):
     frame_stack: Annotated[Size, at_most(10_000)]
     action_repeat: Annotated[Size, at_most(100_000)]
     action_bounds: Annotated[tuple[Number, Number], PlainSerializer(list)] | None
+    action_rate: Annotated[Positive | list[Positive], must_be("a number above 0, or a list of them")] | None
     action_mask: bool | None
     ignore: list[Annotated[str, BeforeValidator(str)]] | None
     obs_offsets: list[Annotated[tuple[Count, float], PlainSerializer(list)]] | None
@@ -56,6 +59,10 @@ class EnvConfig(Section):
     def in_workers(self) -> bool:
         """Only an env in another process can be stopped when it hangs."""
         return self.workers or self.timeout_seconds is not None
+
+    def for_episode(self, seed: int) -> "EnvConfig":
+        """With the kwargs that `vary` draws for it."""
+        return self.replace(kwargs=_merged(self.kwargs, draw(self.vary, seed)))
 
     def to_learn_from(self, reward: Any) -> Any:
         """An array of the env's rewards, clipped and scaled."""
@@ -92,6 +99,7 @@ class EvalEnvConfig(Section):
         own: dict[str, Any] = {
             "id": self.id or env.id,
             "kwargs": _merged(env.kwargs, self.kwargs),
+            "vary": without(env.vary, self.kwargs),
             "wrappers": wrappers,
         }
         if self.id:  # what was found of training's env need not hold for this one

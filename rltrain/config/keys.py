@@ -25,7 +25,7 @@ LIST_KEYS = (
     "callbacks",
     "code_paths",
 )
-KWARGS = ("env.kwargs", "eval.env.kwargs")
+KWARGS = ("env.kwargs", "eval.env.kwargs", "env.vary")
 OPEN_KEYS = (*KWARGS, "agent.network.")  # any name may follow
 # Keys that a release had, and why they are no longer needed.
 REMOVED = {

@@ -62,6 +62,12 @@ def texts_in(value: Any) -> list[str]:
     return [value] if isinstance(value, str) and value else []
 
 
+def arguments_of(config: Config) -> list[str]:
+    """The texts that the envs and their wrappers are given, any of which may be a path."""
+    envs = [[env.kwargs, env.wrappers] for env in (config.env, config.eval.env)]
+    return texts_in([envs, config.env.vary])
+
+
 def roots_of(config: Config, *more: Path) -> list[Path]:
     """The outermost of the config's folders."""
     folders = {*map(Path, filter(None, [*config.code_paths, config.env.folder])), *more}
@@ -118,6 +124,7 @@ def mapped(config: Config, code: Change, data: Change) -> Config:
             "callbacks": list(map(target, config.callbacks)),
             "demos": target(config.demos),
             "env": of_env(config.env),
+            "env.vary": map_texts(argument, config.env.vary),
             "env.folder": config.env.folder and str(code(Path(config.env.folder))),
             "eval.env": of_env(config.eval.env),
             "code_paths": [str(code(Path(folder))) for folder in config.code_paths],

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rltrain.base.errors import ConfigError
 from rltrain.base.imports import own_modules
-from rltrain.config.paths import absolute, code_files, file_of, mapped, roots_of, targets_of, texts_in
+from rltrain.config.paths import absolute, arguments_of, code_files, file_of, mapped, roots_of, targets_of
 from rltrain.config.schema import Config
 
 HASHED_BYTES = 64 << 20  # of a larger file, the first so many and its size
@@ -33,7 +33,7 @@ def fingerprints(config: Config) -> Fingerprints:
     files += [
         Path(str(module.__file__)) for module in own_modules(names) if getattr(module, "__file__", None)
     ]
-    for text in texts_in([[env.kwargs, env.wrappers] for env in (config.env, config.eval.env)]):
+    for text in arguments_of(config):
         files.append(Path(config.env.folder or "", text))
     hashes = {str(file): digest for file in files if (digest := _digest(file))}
     return hashes | {str(root): _digest(root, folder=True) for root in roots_of(config) if root.is_dir()}

@@ -17,7 +17,7 @@ from rltrain.base.errors import ConfigError
 from rltrain.base.loading import is_file_target, locate
 from rltrain.config.checks import PARTS, is_shipped, validate
 from rltrain.config.env import FACTORY_ID, is_fmu
-from rltrain.config.paths import code_files, file_of, roots_of, targets_of, texts_in
+from rltrain.config.paths import arguments_of, code_files, file_of, roots_of, targets_of, texts_in
 from rltrain.config.schema import Config
 from rltrain.config.sources import Origin, after_a_move
 
@@ -106,6 +106,7 @@ def effects(data: dict[str, Any], origin: Origin, sections: Sequence[str]) -> li
             elif env.id and not (REGISTERED_ID.fullmatch(env.id) or _is_object(env.id, FACTORY_ID)):
                 named.append(env.id)
             named += [*(env.wrappers or ()), *_code_among([env.kwargs, env.wrappers])]
+        named += _code_among(config.env.vary)
         if _needs_folder(config, "tracker" in sections):
             found.append(f"work in {config.env.folder}")
     if "callbacks" in sections:
@@ -156,7 +157,7 @@ def _code_among(value: Any) -> list[str]:
 def _needs_folder(config: Config, tracks: bool) -> bool:
     """Whether a relative path leads there: an env's argument, or MLflow's default store."""
     folder = config.env.folder
-    paths = texts_in([[env.kwargs, env.wrappers] for env in (config.env, config.eval.env)])
+    paths = arguments_of(config)
     if tracks and config.tracker.name == "mlflow":
         paths.append("mlflow.db")
     if not folder or Path(folder) == Path.cwd():
@@ -172,6 +173,7 @@ def _names(config: Config) -> list[str]:
     envs = [[env.id, env.kwargs, env.wrappers] for env in (config.env, config.eval.env)]
     others = [data[key] for key in ("callbacks", "code_paths", "demos", "init_from")]
     named = [parts, envs, others, config.agent.network, config.env.folder, config.tracker.uri]
+    named.append(config.env.vary)
     return sorted(_labelled(named, "")) + sorted(references(data))
 
 

@@ -47,7 +47,9 @@ def describe(graph: RawPolicy, feed: Feed) -> tuple[list[dict[str, Any]], list[d
             if codec.actions.parts
             else "true for each allowed action; of several parts, for each combination, the last part fastest"
         )
-    meanings[STATE] = f"the memory: zeros at an episode's start, and then the last call's {NEXT_STATE}"
+    meanings[STATE] = (
+        f"what the policy remembers: zeros at an episode's start, and then the last call's {NEXT_STATE}"
+    )
     inputs = [entry(name, values.dtype, values.shape[1:], meanings[name]) for name, values in feed.items()]
     outputs = [
         entry(x.name, x.leaf.dtype, x.leaf.shape, f"{_place(x)}as the env takes it: {_one_line(x.leaf)}")
@@ -83,5 +85,6 @@ def about(loaded: LoadedPolicy, checkpoint: str) -> dict[str, Any]:
         "env_steps": loaded.env_steps,
         "frame_stack": env.frame_stack,
         "action_repeat": env.action_repeat,
+        "action_rate": env.action_rate,
         "wrappers": [_class_name(wrapper) for wrapper in env.wrappers],
     }

@@ -19,7 +19,7 @@ from rltrain.vecenv.codecs.members import Member, MembersCodec
 from rltrain.vecenv.codecs.observations import Vector, has_channels_last
 from rltrain.vecenv.codecs.spaces import Path, leaves
 
-STATE, NEXT_STATE = "state", "next_state"  # the input and the output for a memory
+STATE, NEXT_STATE = "state", "next_state"  # the input and the output for a memory and a rate limit
 
 
 class Port(NamedTuple):
@@ -56,7 +56,7 @@ class RawPolicy(nn.Module):
 
     It takes a tensor for each leaf of the observation, then one for each of `masks`, and returns one
     for each leaf of the action. With frame stacking, the frames are each observation's second axis.
-    A memory's state is a last input and a last output.
+    A last input and a last output hold the state: a memory's, and then `RateLimit`'s for each frame.
     """
 
     def __init__(self, policy: Policy, codec: Codec) -> None:
@@ -65,7 +65,9 @@ class RawPolicy(nn.Module):
         self.scaling = codec.scaling  # of a normalising wrapper, whose observation is one Box
         self.inputs, self.outputs = ports(codec.observation_space, "obs"), ports(codec.action_space, "action")
         members = [self.spec.members] if codec.team or isinstance(codec, MembersCodec) else []
-        self.state_shape = (*members, policy.memory.state_size) if policy.memory else None
+        self.memory_size = policy.memory.state_size if policy.memory else 0
+        size = self.memory_size + (self.spec.frame_stack * codec.limit.width if codec.limit else 0)
+        self.state_shape = (*members, size) if size else None
 
     @property
     def masks(self) -> list[Mask]:
@@ -79,12 +81,27 @@ class RawPolicy(nn.Module):
         return masks[0] if masks else None
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        if not (memory := self.policy.memory):
+        if not self.state_shape:
             return self.decode(self.policy(*self.encode(*inputs)))
-        (obs, mask), state = self.encode(*inputs[:-1]), inputs[-1]
-        features = memory(self.policy.normalizer(obs), state.reshape(-1, memory.state_size))
-        action = self.policy(features, mask)
-        return *self.decode(action), memory.state_after(features, action).reshape(state.shape)
+        memory, limit, after = self.policy.memory, self.codec.limit, []
+        (obs, mask), state = self.encode(*inputs[:-1]), inputs[-1].reshape(-1, self.state_shape[-1])
+        if limit:
+            lasts = state[:, self.memory_size :].reshape(-1, self.spec.frame_stack, limit.width)
+            frames = obs.reshape(-1, self.spec.frame_stack, self.codec.shared.obs_size - limit.width)
+            obs = torch.cat([frames, lasts], dim=2).flatten(1)
+        if memory:
+            obs = memory(self.policy.normalizer(obs), state[:, : self.memory_size])
+        action = self.policy(obs, mask)
+        if memory:
+            after.append(memory.state_after(obs, action))
+        if limit:
+            low, high = limit.window(lasts[:, -1], torch.tensor(limit.step))
+            numbers = low + (high - low) * (action[:, : limit.size].clip(-1, 1) + 1) / 2
+            action = torch.cat([numbers, action[:, limit.size :]], dim=1) if self.spec.parts else numbers
+            if self.spec.frame_stack > 1:
+                after.append(lasts[:, 1:].flatten(1))
+            after += [numbers, torch.ones_like(numbers[:, :1])]
+        return *self.decode(action), torch.cat(after, dim=1).reshape(inputs[-1].shape)
 
     def encode(self, *inputs: Tensor) -> tuple[Tensor, Tensor | None]:
         """The policy's rows of observations and of masks."""
@@ -92,7 +109,9 @@ class RawPolicy(nn.Module):
             mean, deviation = map(torch.tensor, self.scaling[:2])
             inputs = (((inputs[0] - mean) / deviation).float().clamp(*self.scaling[2:]), *inputs[1:])
         parts = {port.path: self._frames(x) for port, x in zip(self.inputs, inputs, strict=False)}
-        obs = _encode(self.codec, parts).reshape(-1, *self.spec.obs_shape)
+        obs = _encode(self.codec, parts)
+        if not self.codec.limit:  # whose part of each frame is still to come
+            obs = obs.reshape(-1, *self.spec.obs_shape)
         return obs, inputs[-1].reshape(-1, self.spec.mask_size) if self.spec.masked else None
 
     def decode(self, action: Tensor) -> tuple[Tensor, ...]:

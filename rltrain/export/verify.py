@@ -43,13 +43,17 @@ def probes(graph: RawPolicy) -> Feed:
     for name, shape, _ in graph.masks:
         draws = rng.random((PROBES, *shape))
         feed[name] = draws >= np.minimum(0.5, draws.max(axis=-1, keepdims=True))
+    rows, states = PROBES * graph.spec.members, []
     if memory := graph.policy.memory:
-        rows = PROBES * graph.spec.members
         outputs, actions = (
             rng.uniform(-1, 1, (rows, memory.size)),
             random_actions(graph.spec, rows, None, rng),
         )
-        feed[STATE] = memory.state_after_in_numpy(outputs, actions).reshape(PROBES, *graph.state_shape or ())
+        states.append(memory.state_after_in_numpy(outputs, actions))
+    if codec.limit:
+        states += [codec.limit.after(random_actions(graph.spec, rows, None, rng)) for _ in range(depth)]
+    if graph.state_shape:
+        feed[STATE] = np.concatenate(states, axis=1).reshape(PROBES, *graph.state_shape)
         feed[STATE][::10] = 0
     return feed
 
@@ -62,12 +66,18 @@ def expected_actions(loaded: LoadedPolicy, graph: RawPolicy, feed: Feed) -> list
     columns = [feed[port.name].reshape(PROBES, depth, *port.leaf.shape) for port in graph.inputs]
     for probe in range(PROBES):
         loaded.reset()
+        state = feed[STATE][probe] if graph.state_shape else loaded.recall.state
+        recalled, lasts = np.split(np.atleast_2d(state), [graph.memory_size], axis=1)
+        frames = np.split(lasts, depth, axis=1)
         for frame in range(depth):
             obs = assemble(graph.codec.observation_space, (column[probe, frame] for column in columns))
-            loaded.recall.state[...] = feed[STATE][probe] if graph.state_shape else 0
+            loaded.recall.state[...] = recalled
+            if graph.codec.limit:
+                loaded.last = frames[frame]
             action = loaded(obs, graph.mask_argument([feed[mask.name][probe] for mask in graph.masks]))
         actions.append(action)
-        states.append(loaded.recall.state)
+        kept = [] if loaded.last is None else [*frames[1:], loaded.last]
+        states.append(np.concatenate([loaded.recall.state, *kept], axis=1))
     expected = [np.array([pick(action, port.path) for action in actions]) for port in graph.outputs]
     return [*expected, np.array(states)] if graph.state_shape else expected
 

@@ -18,7 +18,7 @@ ADDED: dict[str, Data] = {
     "agent": {"critic_hidden": None, "obs_clip": 5.0, "scale_rewards": False},
     "env": {
         **{"reseed": None, "ignore": None, "obs_offsets": [], "uses_torch": None, "joint_actions": True},
-        **{"vector": False, "on_error": "stop", "timeout_seconds": None},
+        **{"vector": False, "on_error": "stop", "timeout_seconds": None, "vary": {}, "action_rate": None},
     },
     "train": {"patience": 50_000, "demo_episodes": 20, "demo_share": 0.5},
     "eval": {

@@ -9,7 +9,10 @@ from rltrain.report.groups import Group
 FEWEST_SEEDS = 3
 SIGNIFICANCE = 0.05
 # Keys that change what a return measures.
-TASK = ("env.id", "env.kwargs.", "env.wrappers", "env.max_episode_steps", "eval.max_steps", "eval.seed")
+TASK = (
+    *("env.id", "env.kwargs.", "env.vary.", "env.wrappers", "env.max_episode_steps"),
+    *("eval.max_steps", "eval.seed"),
+)
 
 
 def judge(groups: list[Group]) -> tuple[Group | None, str]:
@@ -44,6 +47,8 @@ def _scored_task(group: Group) -> dict[str, Any]:
     for key, value in group.settings.items():
         if key.startswith("eval.env.") and value not in (None, {}) and not _by_training(group):
             task[key.removeprefix("eval.")] = value
+            for varied in ("", ".choices"):
+                task.pop(key.replace("eval.env.kwargs.", "env.vary.") + varied, None)
     return task
 
 

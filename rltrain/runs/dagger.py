@@ -5,11 +5,12 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from rltrain.base.errors import ConfigError
 from rltrain.base.notices import notify
-from rltrain.base.spec import Array
+from rltrain.base.spec import Array, Step
 from rltrain.base.state import derive_seed, globals_preserved
 from rltrain.buffers.demonstrations import WithLabels
 from rltrain.networks.policy import Policy
@@ -17,6 +18,7 @@ from rltrain.runs.demos import Teacher, load_teacher, open_taped_arena, tape_of
 from rltrain.runs.policy import LoadedPolicy
 from rltrain.training.episodes import Stopping
 from rltrain.training.loop import Loop
+from rltrain.vecenv.codecs.codec import Codec
 from rltrain.vecenv.factory import Factory
 from rltrain.vecenv.tapes import Tape, steps_of
 
@@ -30,7 +32,7 @@ class WatchedClone(Policy):
     def __init__(self, clone: Policy, teacher: Teacher) -> None:
         super().__init__(clone.spec, clone.normalizer, clone.network)
         self.clone_policy, self.teacher = clone, teacher
-        self.labels: list[Any] = []
+        self.labels: list[Array] = []
         self.failure: ConfigError | None = None  # the teacher's latest
 
     def act(self, obs: Array, mask: Array | None = None) -> Array:
@@ -41,23 +43,24 @@ class WatchedClone(Policy):
         if len(self.labels) < simulator.length:  # the teacher has failed, so its state cannot be relied on
             return action
         try:
-            self.labels.append(simulator.codec.decode(self.teacher.act(obs, mask)))
+            self.labels.append(self.teacher.act(obs, mask))
         except ConfigError as error:
             self.failure = error
         if isinstance(function, LoadedPolicy):
-            function.recall.correct(function.codec.encode_action(simulator.codec.decode(action)))
+            function.correct(simulator.codec.decode(simulator.codec.taken(action, obs)))
         return action
 
-    def labelled(self, tape: Tape) -> Tape:
+    def labelled(self, tape: Tape, codec: Codec) -> Step:
         """The episode as far as the teacher answered, with the answers in place of the clone's actions."""
         count = len(self.labels)
-        return replace(
+        answered = replace(
             tape,
             observations=tape.observations[: count + 1],
             masks=tape.masks[: count + 1],
-            actions=self.labels,
+            actions=tape.actions[:count],
             rewards=tape.rewards[:count],
         )
+        return replace(steps_of(answered, codec), action=np.concatenate(self.labels))
 
 
 def label_episodes(loop: Loop, factory: Factory | None, stopping: Stopping) -> None:
@@ -75,7 +78,7 @@ def label_episodes(loop: Loop, factory: Factory | None, stopping: Stopping) -> N
             seed = derive_seed(config.seed, 1 << 31, steps, loop.progress.epochs)
             steps += arena.play(clone, [seed], stopping)[0].length
             if clone.labels:
-                episodes.append(steps_of(clone.labelled(tape_of(arena)), codec))
+                episodes.append(clone.labelled(tape_of(arena), codec))
     for episode in episodes:
         buffer.own.add(episode)
     if clone.failure:

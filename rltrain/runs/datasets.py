@@ -261,7 +261,7 @@ def _env_spec(env: EnvName, config: EnvConfig) -> gym.envs.registration.EnvSpec 
     if spec is None or spec.id != config.id.rpartition(":")[2] or not isinstance(spec.entry_point, str):
         return None
     is_changed = config.kwargs or config.wrappers or config.max_episode_steps or config.action_repeat > 1
-    return None if is_changed else spec
+    return None if is_changed or config.vary else spec
 
 
 def _hdf5(tapes: list[Tape], codec: Codec) -> memoryview:

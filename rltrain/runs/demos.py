@@ -69,7 +69,7 @@ class Teacher(Policy):
                 f"{self.name} raised {cause!r} ({line.filename}, line {line.lineno})."
             ) from None
         try:
-            return encode_action(simulator.codec, action)
+            return simulator.codec.chosen(encode_action(simulator.codec, action), simulator.view.obs)
         except ValueError as error:
             raise ConfigError(f"{self.name} must give an action for an observation, and {error}.") from None
 
@@ -144,7 +144,8 @@ def load_teacher(config: Config, codec: Codec) -> Callable[..., Any]:
     if is_function(source):
         return load_function(config)
     policy = LoadedPolicy(source)
-    own = policy.config.env.replace(frame_stack=config.env.frame_stack)  # it stacks frames itself
+    # It stacks frames and limits its actions itself.
+    own = policy.config.env.replace(frame_stack=config.env.frame_stack, action_rate=config.env.action_rate)
     if found := difference(make_codec(policy.spaces, own), codec):
         raise ConfigError(f"demos={source} was trained on other spaces. In this env, {found}.")
     return policy

@@ -30,6 +30,7 @@ class LoadedPolicy:
     """From one observation of the env to one deterministic action that it accepts as it is."""
 
     stack: Array | None
+    last: Array | None  # the action that `env.action_rate` counts from
     recall: MemoryState
 
     def __init__(
@@ -95,8 +96,18 @@ class LoadedPolicy:
             np.array([each.name in obs for each in codec.each]) if isinstance(codec, MembersCodec) else None
         )
         self.recall.advance(seen, rows, present)
+        if codec.limit:
+            rows = codec.taken(rows, stack)
+            self.last = codec.limit.after(rows)
         self.stack, action = stack, codec.decode(rows)
         return action if present is None else {name: action[name] for name in obs}
+
+    def correct(self, action: Any) -> None:
+        """The env took this action, and not the one that the latest call gave."""
+        rows = self.codec.encode_action(action)
+        if self.codec.limit and self.stack is not None:
+            rows, self.last = self.codec.chosen(rows, self.stack), self.codec.limit.after(rows)
+        self.recall.correct(rows)
 
     def prepare(self, env: gym.Env) -> gym.Env:
         """Freeze the normalising wrappers of `env` at training's statistics, and take its observations."""
@@ -105,15 +116,17 @@ class LoadedPolicy:
         return FrozenStatistics(env, normalizers) if normalizers.held else env
 
     def reset(self) -> None:
-        """Forget the episode so far. Needed at each one's start with `agent.memory` or `env.frame_stack`."""
+        """Forget the episode so far. Needed with `agent.memory`, `env.frame_stack` or `env.action_rate`."""
         self.stack = None
+        self.last = self.codec.limit.start(self.codec.members) if self.codec.limit else None
         self.recall = MemoryState(self.policy, self.policy.spec.members)
 
     @torch.no_grad()
     def q(self, obs: Any, action: Any) -> Any:
         """The critic's value of an action: a float, or one for each member, as an array or by name."""
-        codec, encoded = self.codec, torch.as_tensor(self.codec.encode_action(action))
-        values = self.agent.q_value(torch.as_tensor(self._seen(self._encode(obs, self.stack))), encoded)
+        codec, stack = self.codec, self._encode(obs, self.stack)
+        encoded = torch.as_tensor(codec.chosen(codec.encode_action(action), stack))
+        values = self.agent.q_value(torch.as_tensor(self._seen(stack)), encoded)
         values = values * self.agent.reward_unit
         if isinstance(codec, MembersCodec):
             return {
@@ -137,7 +150,7 @@ class LoadedPolicy:
                 "Give it the observations of env = policy.prepare(env), with those wrappers on the env."
             )
         try:
-            encoded = self.codec.encode(obs, stack)
+            encoded = self.codec.encode(obs, stack, self.last)
         except (ValueError, TypeError, LookupError) as error:
             raise ValueError(f"Expected one observation of {self.codec.observation_space}: {error}") from None
         if not np.isfinite(encoded).all():

@@ -22,6 +22,7 @@ from rltrain.vecenv.opening import MakeSimulator
 CHANGEABLE = (
     *("env.id", "env.game", "env.kwargs", "env.wrappers", "env.max_episode_steps", "env.action_repeat"),
     *(
+        "env.vary",
         "env.action_mask",
         "env.action_bounds",
         "env.ignore",
@@ -95,4 +96,4 @@ def _other_env(overrides: Sequence[str]) -> dict[str, Any]:
         [*(text for text in overrides if text.startswith(("env=", "env.game="))), "preset=none"]
     )
     env = compose.to_config(compose.compose(arguments), arguments).env
-    return env.model_dump(include={"name", "id", "game", "kwargs", "folder", "reseed", "uses_torch"})
+    return env.model_dump(include={"name", "id", "game", "kwargs", "vary", "folder", "reseed", "uses_torch"})

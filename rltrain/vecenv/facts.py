@@ -36,6 +36,17 @@ class Facts:
 
 def facts_of(adapter: Adapter, config: EnvConfig, normalizes: bool, uses_torch: bool) -> Facts:
     layers, description = all_layers(adapter.env), adapter.describe()
+    is_turn_based = config.team and "active" in adapter.info
+    if config.vary and isinstance(adapter, VectorAdapter):
+        raise ConfigError(
+            "env.vary makes a new env for each episode, and a vector env begins its episodes itself. "
+            "Name a single env, with env.num_envs=N."
+        )
+    if config.action_rate and (is_turn_based or description.get("by_name")):
+        raise ConfigError(
+            "env.action_rate cannot apply to a PettingZoo env or to a team that takes turns. "
+            "Limit the actions in the env itself."
+        )
     gives_masks, has_joint_mask = _examine_mask(adapter, description, config)
     limits = [layer._max_episode_steps for layer in time_limits(layers)]
     return Facts(
@@ -43,7 +54,7 @@ def facts_of(adapter: Adapter, config: EnvConfig, normalizes: bool, uses_torch: 
         copies=adapter.count if isinstance(adapter, VectorAdapter) else None,
         gives_masks=gives_masks,
         has_joint_mask=has_joint_mask,
-        is_turn_based=config.team and "active" in adapter.info,
+        is_turn_based=is_turn_based,
         time_limit=min(limits, default=config.max_episode_steps),
         normalizes=normalizes,
         uses_torch=uses_torch,
@@ -63,6 +74,11 @@ def resolve_env(config: EnvConfig, facts: Facts) -> EnvConfig:
     if config.reseed is None or config.obs_offsets is None:  # a run that has been probed goes on as it began
         found["uses_torch"] = facts.uses_torch
     update = {key: value for key, value in found.items() if getattr(config, key) is None}
+    if config.vary and not update.get("reseed", config.reseed):
+        raise ConfigError(
+            "env.vary makes a new env for each episode, so this one would never get past its first data "
+            "(env.reseed is false). Let its reset pick the data by the seed, or vary the plant there."
+        )
     update["vector"] = facts.copies is not None
     update["joint_actions"] = config.joint_actions or facts.has_joint_mask
     return config.model_copy(update=update)

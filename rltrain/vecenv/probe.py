@@ -56,7 +56,7 @@ def probe(host: Host, config: EnvConfig, facts: Facts, may_step: bool) -> Facts:
     """
     # Every seed reaches the env, and torch's generator is watched.
     plain = {"failure_reward": None, "terminal_on_life_loss": False, "frame_stack": 1, "obs_offsets": ()}
-    probing = resolve_env(config, facts).model_copy(update=plain | {"reseed": True, "uses_torch": True})
+    probing = resolve_env(config, facts).replace(**plain, reseed=True, uses_torch=True, vary={})
     is_new = config.obs_offsets is None  # a stored run has been accepted as it is
     found = Probe(host, make_codec(facts.description, probing))
     with globals_preserved():

@@ -8,20 +8,23 @@ from typing import Any
 import numpy as np
 
 from rltrain.base.errors import ConfigError, RunError
-from rltrain.base.loading import folder_chosen_by
+from rltrain.base.loading import folder_chosen_by, ignoring_edits
 from rltrain.base.spec import Array
 from rltrain.base.state import State, derive_seed, seed_globals
 from rltrain.config.env import EnvConfig
+from rltrain.config.vary import draw
 from rltrain.vecenv import action_log
 from rltrain.vecenv.codecs.agreement import difference
 from rltrain.vecenv.codecs.members import make_codec
 from rltrain.vecenv.codecs.observations import push_rows
+from rltrain.vecenv.codecs.rate import with_last
 from rltrain.vecenv.codecs.spaces import first_not_finite
 from rltrain.vecenv.contract import Ending, Outcome, View
 from rltrain.vecenv.factory import Factory, make_adapter
 from rltrain.vecenv.facts import Facts, facts_of
+from rltrain.vecenv.fmu.env import FmuEnv
 from rltrain.vecenv.surroundings import Surroundings, holds_torch
-from rltrain.vecenv.wrappers.layers import SavedLayers, all_layers
+from rltrain.vecenv.wrappers.layers import SavedLayers, all_layers, layers_of
 from rltrain.vecenv.wrappers.normalizers import Normalizers
 
 LARGEST = 3e38  # what float32 holds
@@ -49,16 +52,16 @@ class Simulator:
     ) -> None:
         self.config, self.run_seed, self.index, self.trains = config, run_seed, index or 0, index is not None
         self.surroundings = Surroundings(folder_chosen_by(config.id) or config.folder, derive_seed(run_seed))
-        with self.surroundings:
-            all_copies = config.vector and self.trains
-            self.adapter = make_adapter(config, factory, run_seed, all_copies, render_mode)
-        self.normalizers, self.layers = Normalizers(self.adapter.env), SavedLayers(self.adapter.env)
+        self.factory, self.render_mode = factory, render_mode
+        self._make(config.for_episode(run_seed))
+        self.is_configured = self.is_frozen = False
         self.resets = 0  # since the env was last given a seed, that one included
         self.log, self.is_logged = action_log.ActionLog(), self.trains
 
     def start(self, episode: int = 1, statistics: State | None = None) -> Facts:
         """The first reset, after which an env's spaces and masks are known."""
-        adapter = self.adapter
+        self._vary(derive_seed(self.run_seed, self.index, episode))
+        adapter = self.first_adapter = self.adapter  # kept, so that no other env takes its `Facts.identity`
         self.rewind()
         self.normalizers.forget()
         self.adopt(statistics)
@@ -80,6 +83,7 @@ class Simulator:
         """With the keys resolved that depend on the env. Gives the view of the latest reset."""
         self.config, self.codec = config, make_codec(self.facts.description, config)
         self.adapter.use(self.codec)
+        self.is_configured, self.is_frozen = True, False
         if not (self.facts.uses_torch if config.uses_torch is None else config.uses_torch):
             self.surroundings.torch_state = None
         spec, self.depth = self.codec.spec(), config.frame_stack
@@ -100,6 +104,7 @@ class Simulator:
 
     def reset(self, seed: int, passes_seed: bool = True) -> View:
         """Without `passes_seed`, only the global generators get it."""
+        self._vary(seed)
         self._reset(seed, passes_seed)
         self.check_spaces()
         return self._first_view()
@@ -140,6 +145,7 @@ class Simulator:
         """For scoring a policy: normalising wrappers get the statistics of training, and stop learning."""
         self.rewind()
         self._find_normalizers(statistics)
+        self.is_frozen, self.frozen_at = True, statistics
         self.codec.scaling = self.normalizers.freeze(statistics)
         self.adapter.use(self.codec)
 
@@ -150,9 +156,8 @@ class Simulator:
         if spaces != self.spaces and (
             found := difference(self.codec, make_codec(self.adapter.describe(), self.config))
         ):
-            raise ConfigError(
-                f"The env changed its spaces after its first reset: {found}. They must stay the same."
-            )
+            when = "with what env.vary drew" if self.config.vary else "after its first reset"
+            raise ConfigError(f"The env changed its spaces {when}: {found}. They must stay the same.")
         self.spaces = spaces
 
     def render(self) -> Any:
@@ -165,6 +170,30 @@ class Simulator:
                 self.adapter.close()
         except Exception as error:  # the work is done by now, and this must not hide how it ended
             print(f"The env raised {error!r} as it was closed.", file=sys.stderr)
+
+    def _make(self, config: EnvConfig) -> None:
+        with self.surroundings:
+            all_copies = config.vector and self.trains
+            self.adapter = make_adapter(config, self.factory, self.run_seed, all_copies, self.render_mode)
+        self.normalizers, self.layers = Normalizers(self.adapter.env), SavedLayers(self.adapter.env)
+
+    def _vary(self, seed: int) -> None:
+        """A new env with the episode's kwargs, since only its `__init__` knows what follows from them."""
+        if not self.config.vary:
+            return
+        if isinstance(inner := layers_of(self.adapter.env)[0], FmuEnv):  # which starts a new model itself
+            inner.set_parameters(draw(self.config.vary, seed))
+            return
+        statistics = self.normalizers.read()
+        self.close()
+        self.surroundings.seed_torch(derive_seed(self.run_seed))
+        with ignoring_edits():
+            self._make(self.config.for_episode(seed))
+        self.normalizers.write(statistics)
+        if self.is_frozen:
+            self.prepare(self.frozen_at)
+        elif self.is_configured:
+            self.adapter.use(self.codec)
 
     def _open_episode(self, episode: int) -> int:
         """Gives its seed."""
@@ -196,18 +225,23 @@ class Simulator:
         self.floor = config.failure_reward if self.trains else None
         if self.trains and config.terminal_on_life_loss:
             self.lives = int(self.adapter.info.get("lives", 0))
-        has_rules = self.floor is not None or self.lives is not None
+        has_rules = self.floor is not None or self.lives is not None or self.codec.limit
         self.is_bare = not (self.surroundings.differ or self.normalizers.all or has_rules)
         with nullcontext() if self.is_bare else self.surroundings:  # which asks the system for the folder
             view = self.adapter.view()
         self._check(view)
+        if limit := self.codec.limit:
+            view = view._replace(obs=with_last(view.obs, limit.start(self.rows)))
         self.view = View(push_rows(None, view.obs, self.depth), *view[1:])
         return self.view
 
     def _step_with_extras(self, actions: Array) -> Outcome:
         self.normalizers.hold()
+        actions = self.codec.taken(actions, self.view.obs)
         with self.surroundings:
             outcome = self.adapter.step(actions)
+        if limit := self.codec.limit:
+            outcome = self._with_last(outcome, limit.after(actions))
         if self.normalizers.taps:
             true = self.normalizers.true_rewards()
             if not self.adapter.copies:
@@ -234,6 +268,16 @@ class Simulator:
         obs = view.obs
         if obs.dtype.kind == "f" and not math.isfinite(np.vdot(obs, obs)) and not np.isfinite(obs).all():
             raise RunError(first_not_finite(self.adapter.obs, self.codec.observation_space))
+
+    def _with_last(self, outcome: Outcome, last: Array) -> Outcome:
+        """A vector env's copy has no last action once it has been reset."""
+        if self.view.present is not None:
+            last[~self.view.present] = 0
+        if (ending := outcome.ending) and ending.final:
+            final = ending.final._replace(obs=with_last(ending.final.obs, last))
+            outcome = outcome._replace(ending=ending._replace(final=final))
+            last[ending.copies] = 0
+        return outcome._replace(view=outcome.view._replace(obs=with_last(outcome.view.obs, last)))
 
     def _stacked(self, outcome: Outcome) -> Outcome:
         """A row begins a new stack after its reset, and after a step that it was away for."""

@@ -41,9 +41,10 @@ class TapedSimulator(Simulator):
         return self.view
 
     def step(self, actions: Array, goes_on: bool = False) -> Outcome:
+        taken = self.codec.taken(actions, self.view.obs)
         outcome = super().step(actions, goes_on)
         self._keep(outcome.view)
-        self.tape.actions.append(self.codec.decode(actions))
+        self.tape.actions.append(self.codec.decode(taken))
         self.tape.rewards.append(outcome.score)
         self.tape.infos.append(outcome.info)
         self.tape.terminated = bool(outcome.terminated)
@@ -78,11 +79,14 @@ def encode_action(codec: Codec, action: Any) -> Array:
 def steps_of(tape: Tape, codec: Codec, keeps_infos: bool = False) -> Step:
     """As training would have collected them."""
     config, count, stack, stacks = codec.config, len(tape.actions), None, []
-    for raw in tape.observations:
-        stacks.append(stack := codec.encode(raw, stack))
-    obs, reward = np.concatenate(stacks), np.array(tape.rewards, float)
-    if len(obs) != count + 1 or len(reward) != count:
-        raise ValueError(f"it has {len(obs)} observations and {len(reward)} rewards for {count} actions")
+    seen, reward = len(tape.observations), np.array(tape.rewards, float)
+    if seen != count + 1 or len(reward) != count:
+        raise ValueError(f"it has {seen} observations and {len(reward)} rewards for {count} actions")
+    taken = np.concatenate([encode_action(codec, action) for action in tape.actions])
+    lasts = codec.limit.history(taken)[:, None] if codec.limit else [None] * (count + 1)
+    for raw, last in zip(tape.observations, lasts, strict=True):
+        stacks.append(stack := codec.encode(raw, stack, last))
+    obs = np.concatenate(stacks)
     if not (np.isfinite(obs).all() and np.isfinite(reward).all()):
         raise ValueError("it holds NaN or infinity")
     is_last, extras = np.arange(count) == count - 1, {}
@@ -95,7 +99,7 @@ def steps_of(tape: Tape, codec: Codec, keeps_infos: bool = False) -> Step:
         extras = {"mask": masks[:count], "next_mask": masks[np.minimum(np.arange(count) + 1, len(masks) - 1)]}
     if keeps_infos and tape.infos:
         extras["info"] = np.array(tape.infos, object)
-    action = np.concatenate([encode_action(codec, action) for action in tape.actions])
+    action = codec.chosen(taken, obs[:-1])
     return Step(
         *(np.zeros(count, np.int64), obs[:-1], action, config.to_learn_from(reward), obs[1:]),
         *(terminated, is_last & ~terminated, extras),

@@ -139,6 +139,11 @@ class VecEnv:
 
     def call(self, method: str, args: tuple[Any, ...]) -> list[Any]:
         """A method of each env, for a callback. If one raises, the others have still made the call."""
+        if self.config.vary:
+            raise ConfigError(
+                f"env.vary makes a new env for each episode, which would undo call_envs({method!r}). "
+                "Draw the values in the env's reset instead."
+            )
         if not all(run_all(self.hosts, calls.has_method, method)):
             raise RunError(f"the env has no method {method}")
         call = calls.EnvCall(method, args, derive_seed(self.seed, len(self.log.entries), 2**33))

@@ -13,9 +13,10 @@ import pytest
 
 import rltrain
 from rltrain.base.errors import ConfigError, RunError
+from rltrain.training.episodes import open_arena
 from rltrain.vecenv.fmu.env import FmuEnv
 from tests.runs.test_exact_resume import check_exact
-from tests.support import rows_of, train
+from tests.support import config_of, rows_of, train
 
 REWARD = 'def reward(v):\n    return -abs(v["T"] - 50) - v["power"] / 1000 - v["lid"]\n'
 SETTINGS = {
@@ -146,9 +147,15 @@ def test_check_lists_the_variables_and_leads_to_a_command_that_trains(command):
     assert rows_of(train(*shlex.split(found["command"])[2:]))[-1]["info/T"] > 20
 
 
-@pytest.mark.parametrize("settings", ["env=Tank2.fmu", "env=./Tank3.fmu env.workers=true env.num_envs=2"])
-def test_a_resume_is_exact(settings):
-    check_exact(settings, TYPED)
+@pytest.mark.parametrize("settings", ["env=Tank2.fmu", "env=./Tank3.fmu env.workers=true"])
+def test_a_resume_over_varied_plants_is_exact(settings):
+    check_exact(settings, TYPED, "env.vary.wall.loss=[0,0.02] env.action_rate=500")
+
+
+def test_a_varied_parameter_reaches_the_model():
+    settings = "env.kwargs.observe=[wall.loss] env.vary.wall.loss={choices:[0.25,0.5]}"
+    with closing(open_arena(config_of("env=Tank2.fmu", TYPED, settings), None)) as arena:
+        assert {arena.hosts[0].simulator.reset(seed).obs.item() for seed in range(10)} == {0.25, 0.5}
 
 
 def test_an_fmu_and_its_reward_need_trust_and_move_with_their_project(command, monkeypatch, workdir):

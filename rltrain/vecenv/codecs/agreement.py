@@ -16,6 +16,10 @@ def difference(known: Codec, other: Codec, same_bounds: bool = False) -> str | N
     """The first one, in words. A policy never sees the bounds of observations: they count only if asked."""
     if known.config.frame_stack != other.config.frame_stack:
         return f"env.frame_stack is {other.config.frame_stack}, not {known.config.frame_stack}"
+    if bool(known.limit) != bool(other.limit):
+        return f"env.action_rate is {other.config.action_rate}, not {known.config.action_rate}".replace(
+            "None", "null"
+        )
     if isinstance(known, MembersCodec) or isinstance(other, MembersCodec):
         return _among_members(known, other, same_bounds)
     pairs = {

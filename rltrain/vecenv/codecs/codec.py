@@ -1,5 +1,6 @@
 """Both ways between an env's spaces and an agent's rows."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -14,6 +15,7 @@ from rltrain.config.env import EnvConfig
 from rltrain.vecenv.codecs.actions import action_codec
 from rltrain.vecenv.codecs.masks import MASK, MaskCodec
 from rltrain.vecenv.codecs.observations import ObservationCodec, Scaling, push_rows
+from rltrain.vecenv.codecs.rate import RateLimit, with_last
 from rltrain.vecenv.codecs.spaces import (
     Description,
     Path,
@@ -33,6 +35,7 @@ class Codec:
 
     shared: Spec  # of one frame of one member
     scaling: Scaling | None = None  # in place of a normalising wrapper that training had
+    limit: RateLimit | None = None
 
     def __init__(self, description: Description, config: EnvConfig) -> None:
         assert not description.get("by_name"), "make_codec gives the right kind"
@@ -55,8 +58,12 @@ class Codec:
         self.has_choices = self.actions.discrete or bool(self.actions.parts)
         if config.action_mask and not self.has_choices:
             raise ConfigError("env.action_mask=true needs discrete actions.")
+        shape = self.observations.shape
+        if config.action_rate is not None:
+            self.limit = RateLimit(self.actions, config.action_rate)
+            shape = (math.prod(shape) + self.limit.width,)
         self.shared = Spec(
-            self.observations.shape,
+            shape,
             self.actions.size,
             self.actions.discrete,
             self.observations.image_shape,
@@ -122,9 +129,18 @@ class Codec:
             return self.observations.encode(obs)[None]
         return self.observations.encode_rows(obs, copies or self.members)
 
-    def encode(self, obs: Any, before: Array | None = None) -> Array:
-        """The `frames` of `obs`, stacked onto the episode's rows `before`."""
-        return push_rows(before, self.frames(obs), self.config.frame_stack)
+    def encode(self, obs: Any, before: Array | None = None, last: Array | None = None) -> Array:
+        """The `frames` of `obs`, stacked onto the episode's rows `before`. `last` is the rate limit's."""
+        frames = self.frames(obs) if last is None else with_last(self.frames(obs), last)
+        return push_rows(before, frames, self.config.frame_stack)
+
+    def taken(self, chosen: Array, obs: Array) -> Array:
+        """The rows to `decode`, from those that an agent chose on seeing `obs`."""
+        return self.limit.taken(chosen, obs[:, -self.limit.width :]) if self.limit else chosen
+
+    def chosen(self, taken: Array, obs: Array) -> Array:
+        """The reverse of `taken`."""
+        return self.limit.chosen(taken, obs[:, -self.limit.width :]) if self.limit else taken
 
     def decode(self, rows: Array) -> Any:
         """The env's action, from a row for each member."""

@@ -141,7 +141,7 @@ class MembersCodec(Codec):
                     row[member.identity] = 1
         return frames.reshape(-1, *self.shape)
 
-    def encode(self, obs: Any, before: Array | None = None) -> Array:
+    def encode(self, obs: Any, before: Array | None = None, last: Array | None = None) -> Array:
         """A member whose last frame is empty has just joined, and begins a new stack."""
         depth, joined = self.config.frame_stack, None
         if depth > 1 and before is not None:

@@ -85,7 +85,7 @@ class FmuEnv(gym.Env):
         return values
 
     def _observe(self, values: Variables) -> tuple[Any, dict[str, Any]]:
-        info = {}
+        info: dict[str, Any] = {}
         for name in (*self.outputs, *self.observed):
             value = values[name]
             info |= (

@@ -36,6 +36,7 @@ env:
   id: rltrain/Walker-v0
   game: null
   kwargs: {}
+  vary: {}
   wrappers: []
   num_envs: 1
   workers: false
@@ -43,6 +44,7 @@ env:
   frame_stack: 1
   action_repeat: 1
   action_bounds: null
+  action_rate: null
   action_mask: null
   ignore: []
   obs_offsets: []

@@ -1,11 +1,9 @@
 """A heated tank for FMI 2. Its solver fails at the time `fails_at`."""
 
-from pythonfmu import Boolean, DefaultExperiment, Fmi2Causality, Fmi2Slave, Fmi2Variability, Real
+from pythonfmu import Boolean, Fmi2Causality, Fmi2Slave, Fmi2Variability, Real
 
 
 class Tank2(Fmi2Slave):
-    default_experiment = DefaultExperiment(start_time=0, stop_time=50, step_size=10)
-
     def __init__(self, **kwargs):
         super().__init__(**kwargs)
         self.power, self.lid, self.T = 0.0, False, 20.0

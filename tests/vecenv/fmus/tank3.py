@@ -14,10 +14,9 @@ from pythonfmu3 import (
 
 
 class Tank3(Fmi3Slave):
-    default_experiment = DefaultExperiment(start_time=0, stop_time=50, step_size=10)
-
     def __init__(self, **kwargs):
         super().__init__(**kwargs)
+        self.default_experiment = DefaultExperiment(start_time=0, stop_time=50, step_size=10)
         self.power, self.lid, self.T, self.ends = 0.0, False, 20.0, np.zeros(2)
         self.loss, self.fails_at, self.ends_at = 0.005, 1e9, 1e9
         self.register_variable(Float64("power", causality=Fmi3Causality.input, unit="W"))
