@@ -133,12 +133,17 @@ class Agent(Stateful):
         self.observe(obs, warmup_over)
 
     def observe(self, obs: Array, warmup_over: bool) -> None:
-        """Fit the normaliser to a cycle's observations."""
+        """Fit the normaliser to a cycle's observations, and keep their range."""
         mode = self.config.normalize
-        if mode == "none" or not len(obs):
+        if not len(obs):
             return
         if obs.ndim == 2 and obs.shape[1] <= 16 and len(obs) > 2000:
             obs = np.asfortranarray(obs)  # NumPy is slow to reduce over many short rows
+        is_fitting = mode == "running" and self.moments.count
+        if not (is_fitting or self.spec.only_pixels):  # an export and an assessment tell what lies beyond
+            self.moments.widen(obs)
+        if mode == "none":
+            return
         if self.normalizer_fixed and not self.moments.count:
             notify("Observations are not normalised, since the networks of init_from learned on raw ones.")
             return
@@ -150,6 +155,17 @@ class Agent(Stateful):
         elif mode == "warmup":
             self.normalizer.fit_late_features(obs, self.moments)
         self.normalizer.report_losses(obs, self.moments)
+
+    def training_range(self) -> tuple[Array, Array] | None:
+        """The lowest and highest value of each column of a frame so far, if known. Pixels have no limits."""
+        by_frame = (self.spec.frame_stack, -1)
+        low = self.moments.low.reshape(by_frame).min(axis=0)
+        high = self.moments.high.reshape(by_frame).max(axis=0)
+        is_pixel = self.normalizer.is_pixel.reshape(by_frame)[0]
+        low[is_pixel], high[is_pixel] = -np.inf, np.inf
+        if is_pixel.all() or (low > high).any():
+            return None
+        return low.astype(np.float32), high.astype(np.float32)
 
     @property
     def current_gamma(self) -> float:

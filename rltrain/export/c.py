@@ -16,17 +16,27 @@ from gymnasium import spaces
 
 from rltrain.base.errors import RunError
 from rltrain.base.spec import Array
-from rltrain.export.c_function import Argument, CFunction
+from rltrain.export.c_function import Argument, CFunction, signature
 from rltrain.export.c_syntax import comment, identifier
-from rltrain.export.contents import Exported, about, describe, load
+from rltrain.export.contents import Exported, about, caveats, describe, load
 from rltrain.export.graph import RawPolicy
+from rltrain.export.guards import FLAGS, STATUS
 from rltrain.export.verify import Feed, compare, expected_actions, probes
 from rltrain.runs.threads import torch_threads
 from rltrain.vecenv.codecs.observations import is_image
-from rltrain.vecenv.codecs.spaces import leaves
 
-FUNCTION = "policy_act"
+FUNCTION, CHECKED = "policy_act", "policy_act_checked"
 COMPILERS = ("cc", "gcc", "clang")
+MACROS = f"""\
+#if defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__
+#error "This file must see NaN and infinity. Add -fno-finite-math-only."
+#endif
+
+/* So that -D{FUNCTION}=NAME renames both functions. */
+#define POLICY_PASTE(name, ending) name##ending
+#define POLICY_JOIN(name, ending) POLICY_PASTE(name, ending)
+#define {CHECKED} POLICY_JOIN({FUNCTION}, _checked)
+"""
 
 
 def export(run: Path, checkpoint: str) -> Exported:
@@ -37,15 +47,18 @@ def export(run: Path, checkpoint: str) -> Exported:
     # The policy must get the very numbers that fit into the function's types.
     feed = {name: x.numpy().astype(feed[name].dtype) for name, x in zip(feed, columns, strict=True)}
     with torch_threads(1):
-        function = CFunction(FUNCTION, graph, [column[:1].clone() for column in columns], inputs, outputs)
-        source = f"{_preface(function, about(loaded, checkpoint), inputs, outputs)}\n\n{function.source()}"
+        function = CFunction(CHECKED, graph, [column[:1].clone() for column in columns], inputs, outputs)
+        plain, definition = _without_status(graph, inputs, outputs)
+        flags = "".join(f"#define POLICY_{name} {value}\n" for name, (value, _) in FLAGS.items())
+        preface = _preface(function, about(loaded, checkpoint), inputs, outputs)
+        source = "\n".join([f"{preface}\n", flags, MACROS, function.source(), definition])
         agreement = "Not checked against the policy, since no working C compiler was found."
         if compiler := _find_compiler():
             call = _compiled(source, compiler, inputs, outputs)
             actions = [np.array(each) for each in zip(*map(call, *columns), strict=True)]
             found = compare(graph, actions, expected_actions(loaded, graph, feed))
             agreement = f"Checked against the policy with {Path(compiler).name}. {found}"
-    notes = "\n".join([f"{function.signature};", _needs(function), agreement])
+    notes = "\n".join([f"{plain};", f"{function.signature};", _needs(function), *caveats(graph), agreement])
     return Exported(source.encode(), [*map(_entry, inputs)], [*map(_entry, outputs)], notes)
 
 
@@ -54,7 +67,6 @@ def _arguments(graph: RawPolicy, feed: Feed) -> tuple[list[Argument], list[Argum
     spans, offsets = graph.codec.features(), graph.codec.offsets((graph.spec.obs_size,))
     wide = {port.name for port in graph.inputs if port.path in spans and offsets[spans[port.path]].any()}
     by_name = {port.name: port.leaf for port in (*graph.inputs, *graph.outputs)}
-    may_return = len(leaves(graph.codec.action_space)) == 1
     arguments: list[Argument] = []
     for place, entry in enumerate(itertools.chain(*describe(graph, feed))):
         leaf, shape = by_name.get(entry["name"]), tuple(entry["shape"][1:])
@@ -64,10 +76,29 @@ def _arguments(graph: RawPolicy, feed: Feed) -> tuple[list[Argument], list[Argum
             dtype = torch.uint8 if is_image(leaf) else torch.float32
         else:
             dtype = getattr(torch, entry["dtype"]) if leaf is None else torch.int32  # a mask has no space
-        is_scalar = isinstance(leaf, spaces.Discrete) and not shape and (place < len(feed) or may_return)
+        is_scalar = not shape and (
+            isinstance(leaf, spaces.Discrete) if place < len(feed) else entry["name"] == STATUS
+        )
         name = identifier(entry["name"], [other.name for other in arguments])
         arguments.append(Argument(name, dtype, is_scalar, shape, entry["description"]))
     return arguments[: len(feed)], arguments[len(feed) :]
+
+
+def _without_status(graph: RawPolicy, inputs: list[Argument], outputs: list[Argument]) -> tuple[str, str]:
+    """The signature and source of the function that only acts. It returns an action that is one choice."""
+    first, *others, _ = outputs
+    returns = len(graph.outputs) == 1 and isinstance(graph.outputs[0].leaf, spaces.Discrete)
+    head = signature(FUNCTION, inputs, [first._replace(is_scalar=returns), *others])
+    names = [
+        *(x.name for x in inputs),
+        f"&{first.name}" if returns else first.name,
+        *(x.name for x in others),
+    ]
+    lines = [f"(void){CHECKED}({', '.join(names)});"]
+    if returns:
+        lines = [f"{first.type} {first.name};", *lines, f"return {first.name};"]
+    body = "".join(f"    {line}\n" for line in lines)
+    return head, f"{head};\n\n{head}\n{{\n{body}}}\n"
 
 
 def _entry(argument: Argument) -> dict[str, Any]:
@@ -88,7 +119,9 @@ def _preface(
         shape = "".join(f"[{size}]" for size in x.shape)
         lines.append(f"{'in ' if x in inputs else 'out'} {x.type} {x.name}{shape}")
         lines += textwrap.wrap(x.description, 100, initial_indent=" " * 4, subsequent_indent=" " * 4)
-    lines += ["", "Arrays are flat, row by row. It keeps no state, allocates nothing and needs only libm."]
+    lines += ["", f"{CHECKED} returns the status, and {FUNCTION} drops it."]
+    lines += ["Whatever the inputs, the action lies within its bounds."]
+    lines += ["Arrays are flat, row by row. It keeps no state, allocates nothing and needs only libm."]
     return comment([*lines, _needs(function)])
 
 
@@ -108,22 +141,18 @@ def _build(compiler: str, source: str, folder: str) -> subprocess.CompletedProce
 
 
 def _compiled(source: str, compiler: str, inputs: list[Argument], outputs: list[Argument]) -> Any:
-    """The file's function, from a tensor for each input to an array for each output."""
+    """The file's function, from a tensor for each input to an array for each output but the status."""
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         if (built := _build(compiler, source, folder)).returncode:
             raise RunError(
                 f"{compiler} cannot compile this policy, so nothing was written: {built.stderr[:500]}"
             )
-        function = getattr(ctypes.CDLL(str(Path(folder, "policy.so"))), FUNCTION)
+        function = getattr(ctypes.CDLL(str(Path(folder, "policy.so"))), CHECKED)
 
     def call(*values: torch.Tensor) -> list[Array]:
-        results = [torch.zeros(x.shape, dtype=x.dtype) for x in outputs]
-        pairs = [*zip(values, inputs, strict=True), *zip(results, outputs, strict=True)]
-        if outputs[0].is_scalar:
-            del pairs[len(inputs)]
-        returned = function(*(int(v) if x.is_scalar else ctypes.c_void_p(v.data_ptr()) for v, x in pairs))
-        if outputs[0].is_scalar:
-            results[0].fill_(returned)
+        results = [torch.zeros(x.shape, dtype=x.dtype) for x in outputs[:-1]]
+        pairs = zip((*values, *results), (*inputs, *outputs[:-1]), strict=True)
+        function(*(int(v) if x.is_scalar else ctypes.c_void_p(v.data_ptr()) for v, x in pairs))
         return [result.numpy() for result in results]
 
     return call

@@ -33,13 +33,20 @@ LONGEST_TERM = 48  # characters; a longer one gets a line of its own
 class Argument(NamedTuple):
     name: str
     dtype: torch.dtype
-    is_scalar: bool = False  # an input is then passed by value, and the first output is returned
+    is_scalar: bool = False  # an input is then passed by value, and an output is returned
     shape: Shape = ()
     description: str = ""
 
     @property
     def type(self) -> str:
         return "int" if self.dtype == torch.int32 else TYPES[self.dtype]
+
+
+def signature(name: str, inputs: Sequence[Argument], outputs: Sequence[Argument]) -> str:
+    parameters = [f"{x.type} {x.name}" if x.is_scalar else f"const {x.type} *{x.name}" for x in inputs]
+    parameters += [f"{x.type} *{x.name}" for x in outputs if not x.is_scalar]
+    returned = next((x.type for x in outputs if x.is_scalar), "void")
+    return f"{returned} {name}({', '.join(parameters)})"
 
 
 class Array(NamedTuple):
@@ -65,10 +72,7 @@ class CFunction:
         inputs: Sequence[Argument],
         outputs: Sequence[Argument],
     ) -> None:
-        returned = 1 if outputs[0].is_scalar else 0  # how many outputs are no parameters
-        parameters = [f"{x.type} {x.name}" if x.is_scalar else f"const {x.type} *{x.name}" for x in inputs]
-        parameters += [f"{x.type} *{x.name}" for x in outputs[returned:]]
-        self.signature = f"{outputs[0].type if returned else 'void'} {name}({', '.join(parameters)})"
+        self.signature = signature(name, inputs, outputs)
         self.taken = {name, *(argument.name for argument in (*inputs, *outputs))}
         self.constants: list[str] = []
         self.lines: list[str] = []
@@ -97,16 +101,17 @@ class CFunction:
             (value, Array(output.name, value.shape))
             for (value, _, _), output in zip(fusion.outputs, outputs, strict=True)
         ]
-        direct = {value: at for value, at in places[returned:] if fusion.position[value] > last_read}
+        written = [place for place, output in zip(places, outputs, strict=True) if not output.is_scalar]
+        direct = {value: at for value, at in written if fusion.position[value] > last_read}
         for node in fusion.kernels:
             self.arrays[node] = self._compute(node, direct.get(node))
             self._emit("")
-        for value, place in places[returned:]:
+        for value, place in written:
             if self.arrays[value] is not place:
                 self._fill(place, Map.identity(value.shape), value)
-        if returned:
-            value = places[0][0]
-            self._emit(f"return {self.element(self.arrays[value], Map.identity(value.shape))};")
+        for (value, _), output in zip(places, outputs, strict=True):
+            if output.is_scalar:
+                self._emit(f"return {self.element(self.arrays[value], Map.identity(value.shape))};")
 
     def source(self) -> str:
         body = "\n".join(self.lines).rstrip()

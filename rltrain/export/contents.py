@@ -9,9 +9,11 @@ from gymnasium import spaces
 
 from rltrain.agents.baselines import Baseline
 from rltrain.base.errors import ConfigError
-from rltrain.export.graph import NEXT_STATE, STATE, Port, RawPolicy, raw_policy
+from rltrain.export.graph import NEXT_STATE, STATE, MembersPolicy, Port, RawPolicy
+from rltrain.export.guards import FLAGS, STATUS
 from rltrain.export.verify import Feed
 from rltrain.runs.policy import LoadedPolicy
+from rltrain.vecenv.codecs.members import MembersCodec
 
 
 class Exported(NamedTuple):
@@ -30,7 +32,8 @@ def load(run: Path, checkpoint: str) -> tuple[LoadedPolicy, RawPolicy]:
             "This policy was trained behind a normalising wrapper whose work cannot be put in the file, "
             "since more than clipping follows it. Train without that wrapper, and with agent.normalize."
         )
-    return loaded, raw_policy(loaded.policy.clone(), loaded.codec).eval()
+    kind = MembersPolicy if isinstance(loaded.codec, MembersCodec) else RawPolicy
+    return loaded, kind(loaded.policy.clone(), loaded.codec, loaded.agent.training_range()).eval()
 
 
 def describe(graph: RawPolicy, feed: Feed) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
@@ -57,7 +60,15 @@ def describe(graph: RawPolicy, feed: Feed) -> tuple[list[dict[str, Any]], list[d
     ]
     if graph.state_shape:
         outputs.append(entry(NEXT_STATE, "float32", graph.state_shape, f"the next call's {STATE}"))
+    flags = "; ".join(f"{value} if {meaning}" for value, meaning in FLAGS.values())
+    outputs.append(entry(STATUS, "int32", (), " ".join([f"0, or the sum of: {flags}.", *caveats(graph)])))
     return inputs, outputs
+
+
+def caveats(graph: RawPolicy) -> list[str]:
+    if graph.training_range:
+        return []
+    return ["This run has no record of its inputs' range, so the status never includes 4."]
 
 
 def _place(port: Port) -> str:

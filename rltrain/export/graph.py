@@ -11,6 +11,7 @@ from gymnasium import Space, spaces
 from torch import Tensor, nn
 
 from rltrain.base.spec import Array
+from rltrain.export.guards import Guards
 from rltrain.networks.policy import Policy
 from rltrain.vecenv.codecs.actions import ActionCodec, JointActions, MixedActions, PartActions, ScaledActions
 from rltrain.vecenv.codecs.codec import Codec
@@ -56,11 +57,13 @@ class RawPolicy(nn.Module):
 
     It takes a tensor for each leaf of the observation, then one for each of `masks`, and returns one
     for each leaf of the action. With frame stacking, the frames are each observation's second axis.
-    A last input and a last output hold the state: a memory's, and then `RateLimit`'s for each frame.
+    A further input and output hold the state: a memory's, and then `RateLimit`'s for each frame.
+    The last output is the status that `Guards` finds.
     """
 
-    def __init__(self, policy: Policy, codec: Codec) -> None:
+    def __init__(self, policy: Policy, codec: Codec, training_range: tuple[Array, Array] | None) -> None:
         super().__init__()
+        self.training_range = training_range
         self.policy, self.codec, self.spec = policy, codec, policy.spec
         self.scaling = codec.scaling  # of a normalising wrapper, whose observation is one Box
         self.inputs, self.outputs = ports(codec.observation_space, "obs"), ports(codec.action_space, "action")
@@ -81,17 +84,28 @@ class RawPolicy(nn.Module):
         return masks[0] if masks else None
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        if not self.state_shape:
-            return self.decode(self.policy(*self.encode(*inputs)))
         memory, limit, after = self.policy.memory, self.codec.limit, []
-        (obs, mask), state = self.encode(*inputs[:-1]), inputs[-1].reshape(-1, self.state_shape[-1])
+        guards = Guards(self.spec, inputs[0])
+        obs, mask = self.encode(*inputs[: -1 if self.state_shape else None])
+        if self.training_range:
+            guards.check_range(
+                obs, *(side[: obs.shape[1] if limit else None] for side in self.training_range)
+            )
+        if mask is not None:
+            guards.check_mask(mask)
+        if self.state_shape:
+            state = guards.finite(inputs[-1].reshape(-1, self.state_shape[-1]))
         if limit:
             lasts = state[:, self.memory_size :].reshape(-1, self.spec.frame_stack, limit.width)
             frames = obs.reshape(-1, self.spec.frame_stack, self.codec.shared.obs_size - limit.width)
             obs = torch.cat([frames, lasts], dim=2).flatten(1)
+        if not self.spec.only_pixels:
+            obs = guards.finite(obs, self.policy.normalizer.mean)
         if memory:
             obs = memory(self.policy.normalizer(obs), state[:, : self.memory_size])
         action = self.policy(obs, mask)
+        if not self.spec.discrete:  # NaN would pass through the clamp to the bounds
+            action = guards.finite(action)
         if memory:
             after.append(memory.state_after(obs, action))
         if limit:
@@ -101,13 +115,16 @@ class RawPolicy(nn.Module):
             if self.spec.frame_stack > 1:
                 after.append(lasts[:, 1:].flatten(1))
             after += [numbers, torch.ones_like(numbers[:, :1])]
-        return *self.decode(action), torch.cat(after, dim=1).reshape(inputs[-1].shape)
+        states = [torch.cat(after, dim=1).reshape(inputs[-1].shape)] if after else []
+        return *self.decode(action), *states, guards.status()
 
     def encode(self, *inputs: Tensor) -> tuple[Tensor, Tensor | None]:
         """The policy's rows of observations and of masks."""
         if self.scaling:
             mean, deviation = map(torch.tensor, self.scaling[:2])
-            inputs = (((inputs[0] - mean) / deviation).float().clamp(*self.scaling[2:]), *inputs[1:])
+            scaled = ((inputs[0] - mean) / deviation).float()
+            clipped = torch.where(scaled.abs() < math.inf, scaled.clamp(*self.scaling[2:]), scaled)
+            inputs = (clipped, *inputs[1:])
         parts = {port.path: self._frames(x) for port, x in zip(self.inputs, inputs, strict=False)}
         obs = _encode(self.codec, parts)
         if not self.codec.limit:  # whose part of each frame is still to come
@@ -182,10 +199,6 @@ class MembersPolicy(RawPolicy):
         return self._leaves(columns)
 
 
-def raw_policy(policy: Policy, codec: Codec) -> RawPolicy:
-    return (MembersPolicy if isinstance(codec, MembersCodec) else RawPolicy)(policy, codec)
-
-
 def _spread(rows: Tensor, columns: Array, others: Array) -> Tensor:
     """Rows of the constants `others`, with `rows` in these columns."""
     fixed = torch.tensor(others, dtype=torch.float32)
@@ -235,4 +248,9 @@ def _floats(rows: Tensor, vector: Vector) -> Tensor:
         if vector.offset is not None:
             return (rows.double() - torch.tensor(vector.offset)).float()
         return vector.scale * rows.float()
-    return (rows.long().index_select(1, torch.tensor(vector.elements)) == torch.tensor(vector.values)).float()
+    values = rows.long().index_select(1, torch.tensor(vector.elements))
+    ranges = [vector.ranges[element] for element in vector.elements]
+    is_valid = (values >= torch.tensor([x.start for x in ranges])) & (
+        values < torch.tensor([x.stop for x in ranges])
+    )
+    return torch.where(is_valid, (values == torch.tensor(vector.values)).float(), math.nan)

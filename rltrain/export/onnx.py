@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from rltrain.base.errors import RunError, require
-from rltrain.export.contents import Exported, about, describe, load
+from rltrain.export.contents import Exported, about, caveats, describe, load
 from rltrain.export.graph import RawPolicy
 from rltrain.export.verify import Feed, compare, expected_actions, probes
 from rltrain.runs.threads import torch_threads
@@ -34,13 +34,13 @@ def export(run: Path, checkpoint: str) -> Exported:
     content = model.SerializeToString()
     try:
         session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
-        actions = session.run(None, feed)
+        *actions, _ = session.run(None, feed)
     except Exception as error:  # onnxruntime's errors share no base class
         raise RunError(f"onnxruntime cannot run this policy, so nothing was written: {error}") from None
     with torch_threads(1):  # on a busy machine, more threads only wait for each other
         expected = expected_actions(loaded, graph, feed)
     agreement = f"Checked against the policy with onnxruntime. {compare(graph, actions, expected)}"
-    return Exported(content, inputs, outputs, agreement)
+    return Exported(content, inputs, outputs, "\n".join([*caveats(graph), agreement]))
 
 
 def _convert(graph: RawPolicy, feed: Feed, output_names: list[str]) -> Any:

@@ -22,6 +22,7 @@ def upgrade_checkpoint(content: State, file: Path) -> State:
 def _from_format_1(content: State) -> State:
     content.setdefault("sources", {})
     _complete_normalizers(content)
+    _forget_warmup_range(content)
     upgrade_envs(content)
     if "loop" in content:
         content["loop"]["progress"].setdefault("paid_at", None)
@@ -58,6 +59,20 @@ def _complete_normalizers(tree: Any) -> None:
         elif key == "moments" and keys == {"count", "mean", "variance"}:
             part["low"], part["high"] = (np.full(np.shape(part["mean"]), x) for x in (np.inf, -np.inf))
         _complete_normalizers(part)
+
+
+def _forget_warmup_range(content: State) -> None:
+    """With `normalize: warmup`, the range of the observations was only that of the warm-up."""
+    if content["config"]["agent"].get("normalize") != "warmup":
+        return
+    best = content["loop"]["evaluator"]["best"] if "loop" in content else None
+    for policy in filter(None, (content, best)):
+        moments = policy["weights"]["moments"]
+        varies = moments["variance"] > 0  # the range of a constant feature decides its scale
+        policy["weights"]["moments"] = moments | {
+            "low": np.where(varies, np.inf, moments["low"]),
+            "high": np.where(varies, -np.inf, moments["high"]),
+        }
 
 
 def _rename_pace(agent: State) -> None:

@@ -163,7 +163,7 @@ def test_an_onnx_file_carries_its_state_through_an_episode(command, session):  #
     model, policy = session("policy.onnx"), rltrain.load_policy(run)
     obs, state, pedals, values = np.ones(2, np.float32), np.zeros((1, 12), np.float32), set(), set()
     for _ in range(5):
-        (gear, pedal, state), action = model.run(None, {"obs": obs[None], "state": state}), policy(obs)
+        (gear, pedal, state, _), action = model.run(None, {"obs": obs[None], "state": state}), policy(obs)
         assert gear == action["gear"] and pedal[0] == pytest.approx(action["pedal"], abs=1e-5)
         pedals.add(pedal[0, 0])
         values.add(policy.q(obs, {"gear": 0, "pedal": [3, 3]}))
@@ -180,7 +180,12 @@ def test_c_files_are_checked_with_their_state(command, monkeypatch):
     assert "states differ by at most" in c.export(run, "best").notes
 
     forward = RawPolicy.forward
-    monkeypatch.setattr(RawPolicy, "forward", lambda *given: (*forward(*given)[:-1], 1 * given[-1]))
+
+    def keeps_its_state(*given):
+        *actions, _, status = forward(*given)
+        return *actions, 1 * given[-1], status
+
+    monkeypatch.setattr(RawPolicy, "forward", keeps_its_state)
     code, _, errors = command("export", run, "--output", "policy.c")
     assert code == 1 and "does not act like the policy" in errors and not Path("policy.c").exists()
 

@@ -115,7 +115,7 @@ def test_the_file_takes_raw_observations_and_gives_the_policys_actions(case, com
         if policy.config.env.action_mask:
             mask = rng.permuted(np.broadcast_to(np.arange(5) < 3, (*(action_space.shape or ()), 5)), axis=-1)
             feed["action_mask"] = mask[None]
-        outputs, expected = model.run(None, feed), policy(obs, mask)
+        (*outputs, _), expected = model.run(None, feed), policy(obs, mask)
         assert action_space.contains(assemble(action_space, (output[0] for output in outputs)))
         for (_, path, leaf), output in zip(ports(action_space, "action"), outputs, strict=True):
             assert output.dtype == leaf.dtype
@@ -150,7 +150,7 @@ def test_keys_with_a_dot_stay_apart_and_wide_whole_numbers_pass_the_check(file, 
         "obs.arm.pos_3": obs["arm.pos"],
         "obs.arm.pos_2": obs["arm.pos_2"],
     }
-    (action,) = session(file).run(None, {name: value[None] for name, value in feed.items()})
+    action, _ = session(file).run(None, {name: value[None] for name, value in feed.items()})
     np.testing.assert_allclose(action[0], rltrain.load_policy(run)(obs), rtol=1e-5)
     assert "the part ['arm.pos']" in session(file).get_modelmeta().custom_metadata_map["inputs"]
 
