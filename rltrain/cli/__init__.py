@@ -18,6 +18,7 @@ COMMANDS = {
     "check": "check",
     "resume": "resume",
     "eval": "evaluate",
+    "assess": "assess",
     "play": "play",
     "export": "export",
     "report": "report",
@@ -39,6 +40,7 @@ Commands (each has its own --help):
   check env=... [key=value]    look for what would spoil a run, without training
   resume DIR [key=value ...]   continue a run or a sweep, exactly where it stopped
   eval RUN [--dataset DIR]     score a policy, or ./file.py:function; keep its episodes
+  assess RUN [--against X]     compare it with your own rule, over scenarios, on one page
   play RUN [--video FILE]      watch it
   export RUN --output FILE     one .onnx or .c file, from raw observations to actions
   report DIR...                compare runs: a table, a CSV and learning curves

@@ -19,7 +19,8 @@ from rltrain.config.keys import GROUPS, flatten_keys
 from rltrain.runs.folder import RunFolder
 
 SHELLS = ("bash", "zsh", "fish")
-RUN_KEYS = {"resume": ("",), "eval": ("env.", "eval."), "play": ("env.", "eval.")}  # how they may begin
+# How the keys that a command takes for a run may begin.
+RUN_KEYS = {"resume": ("",), **dict.fromkeys(("eval", "assess", "play"), ("env.", "eval."))}
 
 
 def main(argv: list[str]) -> None:
@@ -48,7 +49,7 @@ def candidates(words: list[str], typed: str) -> list[str]:
             found = _flags(command)
         elif command == "completion":
             found = list(SHELLS)
-        elif words and words[-1] in ("--config-dir", "--output", "--video"):
+        elif words and words[-1] in ("--against", "--config-dir", "--output", "--video"):
             found = _files(typed)
         elif command in (None, "check"):
             found = _settings(words, typed)

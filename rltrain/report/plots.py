@@ -1,8 +1,10 @@
-"""Learning curves."""
+"""Learning curves, and the style of every plot."""
 
 import io
 import textwrap
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 from matplotlib import colormaps, rc_context
@@ -29,14 +31,27 @@ STYLE = {
 }
 
 
+@contextmanager
+def styled() -> Iterator[None]:
+    """Around making a figure and saving it."""
+    with rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the page's table has the whole text
+        yield
+
+
+def as_png(figure: Figure) -> bytes:
+    png = io.BytesIO()
+    figure.savefig(png, format="png", metadata={"Software": None})
+    return png.getvalue()
+
+
 def curves(comparison: Comparison, x: str) -> bytes:
     """A PNG of the return against `x`, for as many of the best groups as there are colours."""
     groups = comparison.groups[: len(COLORS)]
     columns = 1 if max(len(group.label) for group in groups) > 32 else 2
     labels = [textwrap.fill(_legend(group), 85) for group in groups]
     height = 3.7 + 0.2 * sum(label.count("\n") + 1 for label in labels) / columns
-    with rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # the page's table has the whole text
+    with styled():
         figure = Figure(figsize=(6.4, height), dpi=140, layout="constrained")
         axes = figure.subplots()
         for rank, group in enumerate(groups):
@@ -53,9 +68,7 @@ def curves(comparison: Comparison, x: str) -> bytes:
             for group, color in zip(groups, COLORS, strict=False)
         ]
         figure.legend(handles, labels, loc="outside lower center", ncols=columns)
-        png = io.BytesIO()
-        figure.savefig(png, format="png", metadata={"Software": None})
-    return png.getvalue()
+        return as_png(figure)
 
 
 def band(seeds: list[np.ndarray], x: str) -> tuple[np.ndarray, np.ndarray]:

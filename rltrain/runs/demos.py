@@ -59,10 +59,10 @@ class Teacher(Policy):
         return self.ask.args[0]
 
     def act(self, obs: Array, mask: Array | None = None) -> Array:
-        simulator: Any = self.host.simulator
+        simulator = self.host.simulator
         try:
             with simulator.surroundings:
-                action = self.ask(copy.deepcopy(simulator.tape.observations[-1]), mask, not simulator.length)
+                action = self.ask(copy.deepcopy(simulator.adapter.own_obs()), mask, not simulator.length)
         except Exception as cause:  # or it would count as the env's failure
             line = traceback.extract_tb(cause.__traceback__)[-1]
             raise ConfigError(

@@ -33,6 +33,8 @@ CHANGEABLE = (
     ),
     *("env.on_error", "env.timeout_seconds", "eval.max_steps", "eval.epsilon"),
 )
+# The keys that say which env it is. The others say how a policy sees it.
+TASK = ("name", "id", "game", "kwargs", "vary", "folder", "reseed", "uses_torch")
 # What people type by analogy with training, and the flag that they mean.
 FLAGS = {
     **dict.fromkeys(("seed", "eval.seed"), "--seed S"),
@@ -60,8 +62,43 @@ def open_player(
     trust: bool = False,
 ) -> Iterator[Player]:
     """On envs like evaluation's, or on the one that `make` makes in this process."""
-    overrides = [re.sub(r"^(\+*)eval\.env\.", r"\1env.", override) for override in overrides]
-    settings = [override for override in overrides if not override.startswith("env=")]
+    with imports_restored():
+        loaded = load_to_play(run, checkpoint, overrides, trust)
+        with playing(loaded, config_to_play(loaded, overrides), make) as player:
+            yield player
+
+
+def load_to_play(run: Path, checkpoint: str, overrides: Sequence[str], trust: bool) -> LoadedPolicy:
+    project = changes.values_of(_settings(overrides)).get("env.folder")
+    return LoadedPolicy(run, checkpoint, project, trust=trust, sections=PLAYING)
+
+
+def config_to_play(loaded: LoadedPolicy, overrides: Sequence[str]) -> Config:
+    stored, settings = loaded.config.for_evaluation().plain(), _settings(overrides)
+    is_other = len(settings) < len(overrides)
+    if is_other:
+        stored["env"] |= _other_env(overrides)
+        stored["code_paths"].insert(0, str(Path.cwd()))
+    return changes.apply(stored, settings, None if is_other else loaded.origin)
+
+
+@contextmanager
+def playing(loaded: LoadedPolicy, config: Config, make: MakeSimulator | None) -> Iterator[Player]:
+    with closing(open_arena(config, None, make)) as arena, torch_threads(config.device.threads or 1):
+        if found := difference(loaded.codec, arena.envs.codec):
+            raise ConfigError(
+                "This env's observations or actions differ from those that the policy was trained on: "
+                f"{found}."
+            )
+        arena.prepare(loaded.wrappers)
+        yield Player(loaded, config, arena)
+
+
+def _settings(overrides: Sequence[str]) -> list[str]:
+    """All but `env=NAME`."""
+    settings = [
+        re.sub(r"^(\+*)eval\.env\.", r"\1env.", text) for text in overrides if not text.startswith("env=")
+    ]
     for override in settings:
         key, equals, _ = override.lstrip("+").partition("=")
         if not equals:
@@ -72,22 +109,7 @@ def open_player(
             raise ConfigError(
                 f"{key} cannot apply to a trained policy. These can: env, {', '.join(CHANGEABLE)}."
             )
-    with imports_restored():
-        project = changes.values_of(settings).get("env.folder")
-        loaded = LoadedPolicy(run, checkpoint, project, trust=trust, sections=PLAYING)
-        stored, is_other = loaded.config.for_evaluation().plain(), len(settings) < len(overrides)
-        if is_other:
-            stored["env"] |= _other_env(overrides)
-            stored["code_paths"].insert(0, str(Path.cwd()))
-        config = changes.apply(stored, settings, None if is_other else loaded.origin)
-        with closing(open_arena(config, None, make)) as arena, torch_threads(config.device.threads or 1):
-            if found := difference(loaded.codec, arena.envs.codec):
-                raise ConfigError(
-                    "This env's observations or actions differ from those that the policy was trained on: "
-                    f"{found}."
-                )
-            arena.prepare(loaded.wrappers)
-            yield Player(loaded, config, arena)
+    return settings
 
 
 def _other_env(overrides: Sequence[str]) -> dict[str, Any]:
@@ -96,4 +118,4 @@ def _other_env(overrides: Sequence[str]) -> dict[str, Any]:
         [*(text for text in overrides if text.startswith(("env=", "env.game="))), "preset=none"]
     )
     env = compose.to_config(compose.compose(arguments), arguments).env
-    return env.model_dump(include={"name", "id", "game", "kwargs", "vary", "folder", "reseed", "uses_torch"})
+    return env.model_dump(include=set(TASK))

@@ -141,13 +141,18 @@ class Arena:
                     player = self.player(policy, derive_seed(player.seed), player.host)
                 if player.episode:
                     episodes[place] = player.episode
-                    self.is_endless |= player.length == LONGEST_EPISODE and player.episode.cut
+                    self.note_length(player)
                     playing += next_on(player.host)
                 else:
                     playing.append((place, player))
                 if stopping():
                     raise Abandoned
         return [episodes[place] for place in range(len(seeds))]
+
+    def note_length(self, player: EpisodePlayer) -> None:
+        """Once an episode has outlasted `LONGEST_EPISODE`, later ones stop at the steps that count."""
+        assert player.episode
+        self.is_endless |= player.length == LONGEST_EPISODE and player.episode.cut
 
     def close(self) -> None:
         self.envs.close()

@@ -87,7 +87,7 @@ class ProgressDisplay(Observer):
         for text in summary.get("findings", {}).values():
             self.display.notice(text)
         if status == "finished":
-            self.display.facts(score=f"rltrain eval {path}")
+            self.display.facts(score=f"rltrain eval {path}", assess=f"rltrain assess {path}")
             if self.run.loop.collector.envs.facts.can_draw:
                 self.display.facts(watch=f"rltrain play {path}")
             self.display.facts(extend=f"rltrain resume {path} {self.run.extension()}")

@@ -1,0 +1,221 @@
+"""Playing a plan, and the figures that follow from its episodes."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from rltrain.assess.plan import Plan
+from rltrain.assess.players import Match, Players
+from rltrain.assess.traces import Held, Signals, Trace, inputs_of
+
+FEWEST_EPISODES = 3  # for an interval
+FULL_INPUTS = 16  # with more inputs than this, each is held in fewer episodes
+AT_BOUND = 0.01  # of an action's range
+
+
+class Interval(NamedTuple):
+    """A mean, and Student's 95% interval for it."""
+
+    low: float
+    mean: float
+    high: float
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> "Interval":
+        count, mean = len(values), float(np.mean(values))
+        if count < FEWEST_EPISODES:
+            return cls(-math.inf, mean, math.inf)
+        half = float(stdtrit(count - 1, 0.975) * np.std(values, ddof=1) / math.sqrt(count))
+        return cls(mean - half, mean, mean + half)
+
+
+@dataclass
+class Showing:
+    """One contender's episodes in one scenario."""
+
+    traces: list[Trace]
+    counted: dict[
+        int, Trace
+    ]  # by seed. Empty if it failed, since the episodes that are left would flatter it
+
+    @property
+    def failures(self) -> list[Trace]:
+        return [trace for trace in self.traces if trace.error]
+
+    @property
+    def ranked(self) -> list[Trace]:
+        """The worst first."""
+        return sorted(self.counted.values(), key=lambda trace: trace.episode.score)
+
+    @property
+    def mean_return(self) -> float | None:
+        return float(np.mean([each.episode.score for each in self.ranked])) if self.counted else None
+
+    @property
+    def worst_return(self) -> float | None:
+        return self.ranked[0].episode.score if self.counted else None
+
+    def lead_over(self, other: "Showing") -> Interval | None:
+        if not (self.counted and other.counted):
+            return None
+        return Interval.of(
+            [trace.episode.score - other.counted[seed].episode.score for seed, trace in self.counted.items()]
+        )
+
+
+class Movement(NamedTuple):
+    """Of one action. Shares are from 0 to 1."""
+
+    change: float  # the mean size of a step's change; for a choice, the share of steps that change it
+    at_bounds: float | None
+
+
+class Assessment:
+    """`showings[s][c]` is contender c in scenario s, and the run is contender 0."""
+
+    showings: list[list[Showing]]
+    losses: dict[str, Interval | None]  # the return lost by holding each input; None if the env then failed
+    held_in: int  # the scenario of `losses`
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, codec = plan, plan.loaded.codec
+        self.config = plan.contenders[0].configs[0]
+        self.inputs = inputs_of(codec)
+        self.obs, self.actions = (
+            Signals(codec.observation_space, "obs"),
+            Signals(codec.action_space, "action"),
+        )
+        self.bounds = self.actions.bounds(self.config.env.action_bounds)
+        share = FULL_INPUTS / max(len(self.inputs), FULL_INPUTS)
+        self.held_seeds = plan.seeds[: max(FEWEST_EPISODES, math.ceil(share * len(plan.seeds)))]
+
+    @property
+    def episodes_to_play(self) -> int:
+        compared = len(self.plan.scenarios) * len(self.plan.contenders) * len(self.plan.seeds)
+        return compared + len(self.inputs) * len(self.held_seeds)
+
+    def play(self, workers: int, on_episodes: Callable[[int], None]) -> None:
+        with closing(Players(self.plan, workers, on_episodes)) as players:
+            self.showings = self._compare(players)
+            self._take_own_names()
+            self.losses = self._hold_inputs(players)
+
+    def outside(self, scenario: int) -> tuple[float, str] | None:
+        """The share of the run's steps with an input beyond training's range, and the commonest one."""
+        flags = [trace.outside for trace in self.showings[scenario][0].ranked if trace.outside.size]
+        if not flags:
+            return None
+        steps = np.concatenate(flags)
+        return float(steps.any(axis=1).mean()), list(self.inputs)[steps.sum(axis=0).argmax()]
+
+    def movement(self, contender: int, column: int) -> Movement | None:
+        """Over all scenarios."""
+        series = [trace.actions[:, column] for row in self.showings for trace in row[contender].ranked]
+        if not series:
+            return None
+        values, changes = np.concatenate(series), np.abs(np.concatenate(list(map(np.diff, series))))
+        if (bounds := self.bounds[column]) is None:
+            return Movement(float(np.count_nonzero(changes) / max(len(changes), 1)), None)
+        low, high = bounds
+        is_at_bound = np.minimum(values - low, high - values) <= AT_BOUND * (high - low)
+        return Movement(float(changes.sum() / max(len(changes), 1)), float(is_at_bound.mean()))
+
+    def plain(self) -> dict[str, Any]:
+        scenarios = []
+        for index, (scenario, row) in enumerate(zip(self.plan.scenarios, self.showings, strict=True)):
+            policies = []
+            for contender, showing in zip(self.plan.contenders, row, strict=True):
+                policy = {
+                    "name": contender.name,
+                    "episodes": len(showing.counted),
+                    "mean_return": showing.mean_return,
+                    "worst_return": showing.worst_return,
+                    "constraints": {},
+                    "error": showing.failures[0].error if showing.failures else None,
+                }
+                if showing is not row[0]:
+                    policy["lead"] = row[0].lead_over(showing)
+                policies.append(policy)
+            outside = self.outside(index)
+            scenarios.append(
+                {**scenario._asdict(), "outside_training": outside and outside[0], "policies": policies}
+            )
+        return {"scenarios": scenarios, "inputs": {name: x and x.mean for name, x in self.losses.items()}}
+
+    def _matches(
+        self, scenario: int, contender: int, seeds: Sequence[int], held: Held | None = None
+    ) -> list[Match]:
+        if not self.plan.contenders[0].configs[scenario].env.reseed:  # an episode follows from the one before
+            return [Match(scenario, contender, seeds, held)]
+        return [Match(scenario, contender, [seed], held) for seed in seeds]
+
+    def _compare(self, players: Players) -> list[list[Showing]]:
+        scenarios, contenders = range(len(self.plan.scenarios)), range(len(self.plan.contenders))
+        traces: dict[tuple[int, int], list[Trace]] = {
+            pair: [] for pair in itertools.product(scenarios, contenders)
+        }
+        matches = [match for pair in traces for match in self._matches(*pair, self.plan.seeds)]
+        # One episode of each comes first, so that a mistake in any scenario shows at once.
+        matches.sort(key=lambda match: match.seeds[0] != self.plan.seeds[0])
+        for match, played in zip(matches, players.play(matches), strict=True):
+            traces[match.scenario, match.contender] += played
+        return [_paired([traces[scenario, each] for each in contenders]) for scenario in scenarios]
+
+    def _take_own_names(self) -> None:
+        names = next((trace.names for row in self.showings for trace in row[0].ranked), {})
+        self.inputs = {names.get(name, name): columns for name, columns in self.inputs.items()}
+        self.obs.rename(names)
+        self.actions.rename(names)
+
+    def _distance_from_training(self, scenario: int) -> tuple[bool, float, float]:
+        """The run's own env is nearest. Then the inputs' range decides, and then the return."""
+        own = self.plan.loaded.config.for_evaluation().env
+        env = self.plan.contenders[0].configs[scenario].env
+        differs = (env.kwargs, env.vary) != (own.kwargs, own.vary)
+        share, _ = self.outside(scenario) or (0, "")
+        return differs, round(share, 2), -(self.showings[scenario][0].mean_return or 0)
+
+    def _hold_inputs(self, players: Players) -> dict[str, Interval | None]:
+        """In one scenario: in a mean over all, one where the run breaks down would drown the rest."""
+        scored = [scenario for scenario, row in enumerate(self.showings) if row[0].counted]
+        if not (scored and self.inputs):
+            return {}
+        self.held_in = min(scored, key=self._distance_from_training)
+        free = self.showings[self.held_in][0].counted
+        mean = sum(each.frame_sum for each in free.values()) / sum(each.frame_count for each in free.values())
+        matches = []
+        for name, columns in self.inputs.items():
+            matches += self._matches(
+                self.held_in, 0, self.held_seeds, Held(name, columns, np.take(mean, columns))
+            )
+        lost: dict[str, list[float]] = {name: [] for name in self.inputs}
+        for match, played in zip(matches, players.play(matches), strict=True):
+            assert match.held
+            for trace in played:
+                if trace.seed in free and not trace.may_skip:  # any other failure has a return of NaN
+                    lost[match.held.name].append(free[trace.seed].episode.score - trace.episode.score)
+        return {
+            name: Interval.of(values) if values and not np.isnan(values).any() else None
+            for name, values in lost.items()
+        }
+
+
+def _paired(contenders: list[list[Trace]]) -> list[Showing]:
+    """An episode that `env.on_error=skip` drops for one is dropped for all who finished any."""
+    finishers = [
+        traces
+        for traces in contenders
+        if all(trace.may_skip for trace in traces if trace.error) and not all(each.error for each in traces)
+    ]
+    dropped = {trace.seed for traces in finishers for trace in traces if trace.error}
+    showings = [Showing(traces, {}) for traces in contenders]
+    for showing in showings:
+        if any(showing.traces is traces for traces in finishers):
+            showing.counted = {trace.seed: trace for trace in showing.traces if trace.seed not in dropped}
+    return showings

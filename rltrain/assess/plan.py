@@ -1,0 +1,99 @@
+"""Who plays in which scenarios."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rltrain.base.loading import extend_path, is_file_target, is_function
+from rltrain.base.state import State
+from rltrain.config.changes import values_of
+from rltrain.config.paths import absolute
+from rltrain.config.schema import Config
+from rltrain.runs.checkpoints import Checkpoints
+from rltrain.runs.demos import load_function
+from rltrain.runs.folder import RunFolder
+from rltrain.runs.policy import LoadedPolicy
+from rltrain.runs.scoring import TASK, config_to_play, load_to_play
+
+KWARG = "env.kwargs."
+
+
+class Scenario(NamedTuple):
+    name: str
+    kwargs: dict[str, Any]  # those that the command gave
+
+
+@dataclass(frozen=True)
+class Contender:
+    """The run, or what it is compared with. A rule plays in the run's env, so it has the run's files."""
+
+    name: str
+    run: Path
+    checkpoint: State  # read once, since the run may still be training
+    configs: list[Config]  # for each scenario. A rule is their `demos`
+    is_rule: bool = False
+
+
+class Plan(NamedTuple):
+    loaded: LoadedPolicy
+    scenarios: list[Scenario]
+    contenders: list[Contender]  # the run first
+    seeds: range
+
+
+def make_plan(
+    run: str,
+    checkpoint: str,
+    against: Sequence[str],
+    overrides: Sequence[list[str]],
+    seeds: range,
+    trust: bool,
+) -> Plan:
+    """`overrides` has a list for each scenario."""
+    loaded = load_to_play(RunFolder.existing(run).path, checkpoint, overrides[0], trust)
+    configs = [config_to_play(loaded, each) for each in overrides]
+    own = Contender(run, loaded.origin.run, _content(loaded, checkpoint), configs)
+    others = [_rule(name, own) if is_function(name) else _rival(name, own, trust) for name in against]
+    return Plan(loaded, [_scenario(each) for each in overrides], [own, *others], seeds)
+
+
+def _scenario(overrides: list[str]) -> Scenario:
+    name = " ".join(override.lstrip("+").removeprefix(KWARG) for override in overrides)
+    values = {key.removeprefix("eval."): value for key, value in values_of(overrides).items()}
+    kwargs = {key.removeprefix(KWARG): value for key, value in values.items() if key.startswith(KWARG)}
+    return Scenario(name or "the run's own env", values.get("env.kwargs", {}) | kwargs)
+
+
+def _content(loaded: LoadedPolicy, checkpoint: str) -> State:
+    return Checkpoints(loaded.origin.run).policy(checkpoint) | {"config": loaded.config.plain()}
+
+
+def _rule(name: str, own: Contender) -> Contender:
+    file, _, function = name.rpartition(":")
+    target, folders = name, [str(Path.cwd())]
+    if is_file_target(name):
+        target, folders = f"{absolute(Path(file))}:{function}", []
+    configs = [
+        config.with_values({"demos": target, "eval.epsilon": 0, "code_paths": config.code_paths + folders})
+        for config in own.configs
+    ]
+    extend_path(configs[0].code_paths)
+    load_function(configs[0])  # so that a mistake shows at once
+    return Contender(name, own.run, own.checkpoint, configs, is_rule=True)
+
+
+def _rival(name: str, own: Contender, trust: bool) -> Contender:
+    """Another run plays this run's env, and sees it through its own wrappers and stacked frames."""
+    loaded = load_to_play(RunFolder.existing(name).path, "best", [], trust)
+    theirs = loaded.config.for_evaluation()
+    configs = []
+    for config in own.configs:
+        task = {key: getattr(config.env, key) for key in (*TASK, "max_episode_steps", "vector", "on_error")}
+        values = {
+            "env": theirs.env.replace(**task),
+            "eval.epsilon": theirs.eval.epsilon,
+            "code_paths": config.code_paths + theirs.code_paths,
+        }
+        configs.append(config.with_values(values))
+    return Contender(name, loaded.origin.run, _content(loaded, "best"), configs)

@@ -1,0 +1,59 @@
+"""A typical episode and the worst one, over time."""
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from rltrain.assess.assessment import Assessment
+from rltrain.report.plots import COLORS, as_png, styled
+from rltrain.runs.console import score
+
+MOST_INPUTS, MOST_ACTIONS = 6, 4
+
+
+def episodes(assessment: Assessment, scenario: int) -> bytes:
+    """A PNG with a column for each episode, and a row for each input and action, and for the return."""
+    showings = assessment.showings[scenario]
+    ranked = showings[0].ranked
+    chosen = {"Typical": ranked[len(ranked) // 2], "Worst": ranked[0]}
+    inputs, actions = _inputs_shown(assessment), list(range(len(assessment.actions.names)))[:MOST_ACTIONS]
+    labels = [assessment.obs.names[column] for column in inputs]
+    labels += [assessment.actions.names[column] for column in actions] + ["return so far"]
+    names = ["the run", *(contender.name for contender in assessment.plan.contenders[1:])]
+    with styled():
+        figure = Figure(figsize=(12, 0.8 + 1.15 * len(labels)), dpi=110, layout="constrained")
+        grid = figure.subplots(len(labels), len(chosen), sharex="col", squeeze=False)
+        legend = {}
+        for panels, (title, own) in zip(grid.T, chosen.items(), strict=True):
+            for index, showing in enumerate(showings):
+                if trace := showing.counted.get(own.seed):
+                    style = {"color": COLORS[index % len(COLORS)], "lw": 1.1 if index else 1.7}
+                    legend[index] = Line2D([], [], **style)  # type: ignore[arg-type]
+                    lines = [*trace.obs.T[inputs], *trace.actions.T[actions], np.cumsum(trace.rewards)]
+                    for row, (axes, line) in enumerate(zip(panels, lines, strict=True)):
+                        drawn = "steps-post" if len(inputs) <= row < len(labels) - 1 else "default"
+                        axes.plot(line, drawstyle=drawn, zorder=2 if index else 3, **style)
+            for axes, column in zip(panels[len(inputs) :], actions, strict=False):
+                axes.set_facecolor("#f6f8fa")
+                for bound in assessment.bounds[column] or ():
+                    axes.axhline(bound, color="#777", lw=0.8, linestyle=":")
+                if assessment.bounds[column] is None:
+                    axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+            for axes in panels:
+                axes.ticklabel_format(axis="y", useOffset=False)
+            heading = f"{title} episode: return {score(own.episode.score)}, seed {own.seed}"
+            panels[0].set_title(heading, loc="left", fontweight="bold")
+            panels[-1].set_xlabel("step")
+        for axes, label in zip(grid[:, 0], labels, strict=True):
+            axes.set_ylabel(label[-24:], rotation=0, ha="right", va="center")
+        shown = [names[index] for index in legend]
+        figure.legend(legend.values(), shown, loc="outside upper center", ncols=3, fontsize=11)
+        return as_png(figure)
+
+
+def _inputs_shown(assessment: Assessment) -> list[int]:
+    """Those that the run relies on most, in the env's order."""
+    lost = {name: loss.mean for name, loss in assessment.losses.items() if loss}
+    names = assessment.obs.names
+    return sorted(sorted(range(len(names)), key=lambda column: -lost.get(names[column], 0))[:MOST_INPUTS])

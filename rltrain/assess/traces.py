@@ -1,0 +1,195 @@
+"""An episode step by step, in the env's own names and units."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from rltrain.base.spec import Array
+from rltrain.runs.policy import LoadedPolicy
+from rltrain.training.episodes import Episode, EpisodePlayer
+from rltrain.vecenv.codecs.codec import Codec
+from rltrain.vecenv.codecs.members import MembersCodec
+from rltrain.vecenv.codecs.observations import is_image
+from rltrain.vecenv.codecs.spaces import Path, leaves, pick
+from rltrain.vecenv.contract import Outcome, View
+from rltrain.vecenv.simulator import Simulator
+from rltrain.vecenv.wrappers.layers import layers_of
+
+LONGEST_PART = 400  # numbers; a longer part of a space counts as one input, and its values are not kept
+
+
+class Held(NamedTuple):
+    """An input that the policy sees at one value."""
+
+    name: str
+    columns: Array  # of a frame
+    values: Array
+
+
+@dataclass
+class Trace:
+    """Each array has a row for each step: what the policy saw, what it did, and what followed."""
+
+    seed: int
+    error: str = ""  # if there is one, there is nothing else
+    may_skip: bool = False  # the env failed, and `env.on_error=skip` allows for that
+    episode: Episode = field(default_factory=lambda: Episode(math.nan, 0, False, {}))
+    obs: Array = field(default_factory=lambda: np.zeros((0, 0)))
+    actions: Array = field(default_factory=lambda: np.zeros((0, 0)))
+    rewards: Array = field(default_factory=lambda: np.zeros(0))
+    info: dict[str, Array] = field(default_factory=dict)  # NaN where a step lacks the name
+    # Only for the run itself.
+    names: dict[str, str] = field(default_factory=dict)  # the env's own, for obs[0] and the like
+    frame_sum: Array = field(default_factory=lambda: np.zeros(0))
+    frame_count: int = 0
+    outside: Array = field(default_factory=lambda: np.zeros((0, 0), bool))  # training's range, by input
+
+
+class Signals:
+    """The numbers of a space, side by side."""
+
+    def __init__(self, space: Space, root: str) -> None:
+        self.parts = [
+            (path, leaf)
+            for path, leaf in leaves(space)
+            if not is_image(leaf) and math.prod(leaf.shape) <= LONGEST_PART
+        ]
+        self.names = [name for path, leaf in self.parts for name in _names(path, leaf.shape, root)]
+        self.root = root
+
+    @property
+    def columns(self) -> list[str]:
+        """For steps.csv, where each begins with the root."""
+        return [name if re.match(rf"{self.root}\b", name) else f"{self.root}.{name}" for name in self.names]
+
+    def rename(self, names: dict[str, str]) -> None:
+        self.names = [names.get(name, name) for name in self.names]
+
+    def read(self, value: Any) -> list[float]:
+        row: list[float] = []
+        for path, leaf in self.parts:
+            if isinstance(value, Mapping) and path[0] not in value:  # a member that is away
+                row += [math.nan] * math.prod(leaf.shape)
+            else:
+                row += np.ravel(pick(value, path)).tolist()
+        return row
+
+    def bounds(self, within: tuple[float, float] | None) -> list[tuple[float, float] | None]:
+        """None for a choice."""
+        lowest, highest = within or (-math.inf, math.inf)
+        found: list[tuple[float, float] | None] = []
+        for _, leaf in self.parts:
+            if isinstance(leaf, spaces.Box):
+                pairs = zip(leaf.low.ravel().tolist(), leaf.high.ravel().tolist(), strict=True)
+                found += [(max(low, lowest), min(high, highest)) for low, high in pairs]
+            else:
+                found += [None] * math.prod(leaf.shape)
+        return found
+
+
+def _names(path: Path, shape: tuple[int, ...], root: str) -> Iterator[str]:
+    if not (path and isinstance(path[0], str)):
+        path = (root, *path)
+    name = ".".join(map(str, path))
+    for index in np.ndindex(shape):
+        yield f"{name}[{','.join(map(str, index))}]" if math.prod(shape) > 1 else name
+
+
+def inputs_of(codec: Codec) -> dict[str, Array]:
+    """The columns of a frame that hold each input, images aside. A team's members share their inputs."""
+    members = [(codec, np.arange(codec.shared.obs_size))]
+    if isinstance(codec, MembersCodec):
+        members = [(member.codec, member.columns) for member in codec.each]
+    inputs: dict[str, Array] = {}
+    for own, places in members:
+        for vector in own.observations.vectors:
+            columns, shape = places[own.features()[vector.path]], vector.leaf.shape
+            if math.prod(shape) > LONGEST_PART:
+                groups, shape = [columns], ()
+            elif vector.ranges:
+                groups = [columns[vector.elements == element] for element in range(len(vector.ranges))]
+            else:
+                groups = list(columns[:, None])
+            for name, group in zip(_names(vector.path, shape, "obs"), groups, strict=True):
+                inputs[name] = np.union1d(inputs.get(name, group), group)
+    return inputs
+
+
+class HoldingSimulator(Simulator):
+    held: Held | None = None
+
+    def reset(self, seed: int, passes_seed: bool = True) -> View:
+        return self._hold(super().reset(seed, passes_seed))
+
+    def step(self, actions: Array, goes_on: bool = False) -> Outcome:
+        outcome = super().step(actions, goes_on)
+        return outcome._replace(view=self._hold(outcome.view))
+
+    def _hold(self, view: View) -> View:
+        if self.held is None:
+            return view
+        frames = view.obs.reshape(len(view.obs), self.depth, -1).copy()
+        frames[..., self.held.columns] = self.held.values
+        return view._replace(obs=frames.reshape(view.obs.shape))
+
+
+def trace_of(player: EpisodePlayer, loaded: LoadedPolicy | None, signals: tuple[Signals, Signals]) -> Trace:
+    """Plays its episode. With `loaded`, the inputs are also compared with those of that policy's training."""
+    simulator = player.host.simulator
+    codec, inputs = simulator.codec, inputs_of(loaded.codec) if loaded else {}
+    obs, actions, views, outcomes = [], [], [], []
+    player.advance()
+    while not player.episode:
+        assert player.action is not None
+        obs.append(signals[0].read(simulator.adapter.own_obs()))
+        actions.append(signals[1].read(codec.decode(codec.taken(player.action, simulator.view.obs))))
+        if inputs:
+            views.append(simulator.view)
+        player.advance()
+        assert player.outcome
+        outcomes.append((player.outcome.score, player.outcome.info))
+    steps = player.episode.length  # fewer than were played, if it was cut
+    rewards, infos = zip(*outcomes[:steps], strict=True)
+    names = dict.fromkeys(name for info in infos for name in info)
+    trace = Trace(
+        player.seed,
+        episode=player.episode,
+        obs=np.array(obs[:steps], float),
+        actions=np.array(actions[:steps], float),
+        rewards=np.array(rewards, float),
+        info={name: np.array([info.get(name, math.nan) for info in infos]) for name in names},
+    )
+    if loaded:
+        trace.names = _own_names(simulator)
+    if loaded and inputs:
+        _compare_with_training(trace, views[:steps], loaded, inputs)
+    return trace
+
+
+def _own_names(simulator: Simulator) -> dict[str, str]:
+    """An env may name the elements of its spaces, as an FMU does. A wrapper's other space has no names."""
+    env, codec, names = layers_of(simulator.adapter.env)[0], simulator.codec, dict[str, str]()
+    for root, kind in (("obs", "observation"), ("action", "action")):
+        space, given = getattr(codec, f"{kind}_space"), list(map(str, getattr(env, f"{kind}_names", ())))
+        if space.shape == (len(set(given)),) == (len(given),) and space == getattr(
+            env, f"{kind}_space", None
+        ):
+            names.update(zip(_names((), space.shape, root), given, strict=True))
+    return names
+
+
+def _compare_with_training(
+    trace: Trace, views: list[View], loaded: LoadedPolicy, inputs: dict[str, Array]
+) -> None:
+    rows, depth = len(views[0].obs), loaded.config.env.frame_stack
+    frames = np.array([view.obs.reshape(rows, depth, -1)[:, -1] for view in views])
+    present = np.array([np.ones(rows, bool) if view.present is None else view.present for view in views])
+    trace.frame_sum, trace.frame_count = frames[present].sum(axis=0, dtype=float), int(present.sum())
+    if seen := loaded.agent.training_range():
+        outside = (((frames < seen[0]) | (frames > seen[1])) & present[..., None]).any(axis=1)
+        trace.outside = np.column_stack([outside[:, columns].any(axis=1) for columns in inputs.values()])

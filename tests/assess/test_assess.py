@@ -1,0 +1,211 @@
+"""`rltrain assess`, on an env whose every figure can be worked out by hand."""
+
+import csv
+import json
+import math
+import os
+import sys
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from rltrain.assess import plots
+from rltrain.networks.policy import Policy
+from tests.support import train
+from tests.toys import Counter
+
+TANK = """
+import os
+import gymnasium as gym
+import numpy as np
+
+class Tank(gym.Env):
+    '''The level is offset + (seed + step) % 4. A step pays gain * level * valve.'''
+
+    observation_space = gym.spaces.Dict(
+        {"<b>level": gym.spaces.Box(0, 99, ()), "=noise": gym.spaces.Box(0, 1, (2,))}
+    )
+    action_space = gym.spaces.Box(0, 2, (1,))
+
+    def __init__(self, gain=1.0, offset=0, fault=None):
+        self.gain, self.offset, self.fault = gain, offset, fault
+        print("noise from the env")
+
+    def reset(self, seed=None, options=None):
+        self.t, self.first = 0, seed
+        return self.observe(), {}
+
+    def step(self, action):
+        if self.fault == "dies" and self.first == 1:
+            os._exit(3)
+        if self.fault == "raises" and self.first == 1 and action[0] == 2:
+            raise ArithmeticError("the solver gave up")
+        flow = self.level * float(action[0])
+        self.t += 1
+        return self.observe(), self.gain * flow, False, self.t == 2, {"=flow": flow}
+
+    def observe(self):
+        self.level = self.offset + (self.first + self.t) % 4
+        return {"<b>level": np.float32(self.level), "=noise": np.float32([0, 1])}
+
+def half(obs):
+    assert obs["<b>level"] < 50, "<i>too full"
+    return [0.5]
+"""
+FEW = ("--seed", 0, "--episodes", 4, "--json")
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tank")
+    (folder / "tank.py").write_text(TANK)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        patch.setattr(sys, "path", list(sys.path))
+        # Its range of inputs must go on growing once its normaliser is fixed.
+        return train("env=./tank.py:Tank agent.normalize=warmup train.rollout_steps=1 train.cycles=24")
+
+
+@pytest.fixture
+def assess(trained, command, monkeypatch):
+    """The run opens its valve fully at a level of 2 or more, and else closes it."""
+    Path("tank.py").write_text(TANK)
+    monkeypatch.setattr(Policy, "act", lambda _, obs, mask=None: np.where(obs[:, :1] >= 2, 1, -1).astype("f"))
+    if sys.platform != "linux":
+        pytest.skip("only a forked worker gets the patched policy")
+
+    def run_command(*arguments, with_plots=False):
+        with monkeypatch.context() as patch:
+            if not with_plots:
+                patch.setattr(plots, "episodes", lambda *_: b"")
+            return command("assess", trained, *arguments)
+
+    return run_command
+
+
+def rows_of(name):
+    with Path("assessment", name).open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+class Page(HTMLParser):
+    def __init__(self):
+        super().__init__()
+        self.tags, self.texts, self.sources = set(), [], []
+        self.feed(Path("assessment/assessment.html").read_text("utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.sources += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+    def row(self, first, length):
+        start = self.texts.index(first)
+        return self.texts[start + 1 : start + 1 + length]
+
+
+def test_the_figures_are_those_worked_by_hand(assess):
+    code, output, error = assess("--against", "./tank.py:half", *FEW, with_plots=True)
+    assert code == 0 and "Played 20 of 20 episodes." in error
+    result = json.loads(output)
+    (scenario,) = result["scenarios"]
+    own, rule = scenario["policies"]
+    # The levels are 0 1, 1 2, 2 3 and 3 0. The run earns 0, 4, 10 and 6, the rule 0.5, 1.5, 2.5 and 1.5.
+    assert (own["mean_return"], own["worst_return"], own["constraints"]) == (5, 0, {})
+    assert (rule["name"], rule["mean_return"], rule["worst_return"]) == ("./tank.py:half", 1.5, 0.5)
+    half = 3.18245 * math.sqrt((4**2 + 1**2 + 4**2 + 1**2) / 3 / 4)
+    assert rule["lead"] == pytest.approx([3.5 - half, 3.5, 3.5 + half], abs=1e-4) and "lead" not in own
+    assert "too few to tell the run from ./tank.py:half" in result["verdict"][0]
+    # At the mean level, 1.5, the valve stays closed.
+    assert result["inputs"] == {"<b>level": 5, "=noise[0]": 0, "=noise[1]": 0}
+    assert (scenario["kwargs"], scenario["outside_training"]) == ({}, 0)
+
+    episodes, steps = rows_of("episodes.csv"), rows_of("steps.csv")
+    assert [float(row["return"]) for row in episodes] == [0, 4, 10, 6, 0.5, 1.5, 2.5, 1.5]
+    assert len(steps) == 16 and dict(list(steps[3].items())[2:]) == {
+        **{"seed": "1", "step": "1", "obs.<b>level": "2.0", "obs.=noise[0]": "0.0", "obs.=noise[1]": "1.0"},
+        **{"action": "2.0", "reward": "4.0", "info.=flow": "4.0"},
+    }
+    page = Page()
+    assert "<b>level" in page.texts and "b" not in page.tags
+    assert [source[:15] for source in page.sources] == ["data:,", "data:image/png;"]
+    # The run's valve moves by 2 in two of its four changes, and is always at a bound. The rule's never is.
+    moves = [text for text in page.texts[page.texts.index("at a bound") + 2 :] if text.strip()]
+    assert moves[:7] == ["action", "the run", "1", "100.0%", "./tank.py:half", "0", "0.0%"]
+
+
+def test_each_scenario_has_its_verdict_and_a_rule_that_fails_in_one_keeps_the_others(assess):
+    scenarios = "env.kwargs.gain=1,-1", "env.kwargs.offset=2,60"
+    code, output, _ = assess("--against", "./tank.py:half", *scenarios, *FEW)
+    result = json.loads(output)
+    assert code == 0 and [each["kwargs"] for each in result["scenarios"]] == [
+        {"gain": gain, "offset": offset} for gain in (1, -1) for offset in (2, 60)
+    ]
+    means = [[policy["mean_return"] for policy in each["policies"]] for each in result["scenarios"]]
+    assert means == [[14, 3.5], [246, None], [-14, -3.5], [-246, None]]
+    assert [each["outside_training"] for each in result["scenarios"]] == [0.5, 1, 0.5, 1]  # levels above 3
+    assert result["verdict"][:2] == [
+        "The run loses to ./tank.py:half in gain=-1 offset=2 (by 10.5).",
+        "The run beats ./tank.py:half in gain=1 offset=2 (by 10.5).",
+    ]
+    assert "in gain=1 offset=2 show no input" in output
+    failed = result["scenarios"][1]["policies"][1]
+    assert "<i>too full" in failed["error"] and failed["lead"] is None
+    assert "i" not in Page().tags and any("<i>too full" in text for text in Page().texts)
+
+
+def test_an_env_that_fails_or_dies_costs_only_its_scenario(assess, trained):
+    code, output, _ = assess("--against", trained, "env.kwargs.fault=raises,dies,none", *FEW)
+    raises, dies, whole = (each["policies"] for each in json.loads(output)["scenarios"])
+    assert code == 0 and (raises[0]["mean_return"], dies[0]["mean_return"]) == (None, None)
+    assert "the solver gave up" in raises[0]["error"] and "exit code 3" in dies[0]["error"]
+    assert whole[0]["mean_return"] == 5 and whole[1]["lead"] == [0, 0, 0]
+
+
+def test_a_skipped_episode_is_left_out_for_all(assess):
+    arguments = "--against", "./tank.py:half", "env.kwargs.fault=raises", *FEW
+    own, rule = json.loads(assess(*arguments, "env.on_error=skip")[1])["scenarios"][0]["policies"]
+    assert (own["episodes"], own["mean_return"], rule["mean_return"]) == (3, pytest.approx(16 / 3), 1.5)
+    code, _, error = assess(*arguments)
+    assert code == 1 and "has a score in no scenario" in error
+
+
+def test_mistakes_are_refused_and_nothing_is_written(assess):
+    for arguments, message in {
+        ("./tank.py:half",): "add --against ./tank.py:half",
+        ("--against", "./tank.py:halve"): "has no halve",
+        ("--against", "nowhere"): "nowhere",
+        ("env.kwargs.gian=1,2",): "unexpected keyword argument 'gian'",
+        ("agent.gamma=0.5",): "cannot apply to a trained policy",
+    }.items():
+        code, _, error = assess(*arguments)
+        assert code == 2 and message in error
+    assert not Path("assessment").exists()
+    Path("steps.csv").write_text("mine")
+    assert assess("--output", os.curdir)[0] == 2 and Path("steps.csv").read_text() == "mine"
+
+
+class Named(Counter):
+    observation_names, action_names = ("clock",), ("valve",)
+
+    def step(self, action):
+        return *super().step(action)[:4], {"got": action[0]}
+
+
+def test_steps_have_the_envs_names_and_the_actions_that_it_got(command, monkeypatch):
+    monkeypatch.setattr(plots, "episodes", lambda *_: b"")
+    run = train(f"env={__file__}:Named env.action_rate=0.1 env.vary.length={{choices:[3,4]}} train.epochs=1")
+    Path("swing.py").write_text("def act(obs):\n    return [(-1) ** obs[0]]\n")
+    code, output, _ = command("assess", run, "--against", "./swing.py:act", *FEW)
+    assert code == 0 and list(json.loads(output)["inputs"]) == ["clock"]
+    steps = rows_of("steps.csv")
+    assert all(
+        row["action.valve"] == row["info.got"] and row["obs.clock"] == f"{row['step']}.0" for row in steps
+    )
+    by_rule = [float(row["action.valve"]) for row in steps if row["policy"] == "./swing.py:act"]
+    assert by_rule[:3] == pytest.approx([1, 0.9, 1], abs=1e-4)
+    assert all(row["length"] == row["kwargs.length"] for row in rows_of("episodes.csv"))
