@@ -124,6 +124,7 @@ def test_a_wrong_setting_is_named(settings, cause):
         (lambda name, data: (name.replace("linux", "plan9"), data), "no binary for this platform.*plan9"),
         (lambda name, data: (name, b"?" if name.endswith(".so") else data), "binary .* cannot be loaded"),
         (lambda name, data: (name, data.replace(b"<CoSimulation", b"<ModelExchange")), "only for model exch"),
+        (lambda name, data: (name, data.replace(b'"input"', b'"local"')), "has no input for a policy"),
         (lambda name, data: (name.replace("modelDescription", "other"), data), "cannot be read as an FMU"),
     ],
 )

@@ -153,6 +153,8 @@ class FmuModel:
             raise ConfigError(
                 f"{self.name} is only for {kind}, so it cannot step itself. Export it for co-simulation."
             )
+        if all(each.causality != "input" for each in description.modelVariables):
+            raise ConfigError(f"{self.name} has no input for a policy to set. Export it with one.")
         return description
 
     def _load(self, file: Path) -> Any:
