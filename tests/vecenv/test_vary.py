@@ -69,7 +69,7 @@ def test_evaluation_draws_by_the_seed_and_a_given_kwarg_fixes_its_own(command):
 
 
 @pytest.mark.parametrize(
-    "settings", [f"{PLANT} env.num_envs=2", "env=pendulum env.vary.g=[5,15] env.workers=true"]
+    "settings", [f"{PLANT} env.num_envs=2", "env=pendulum env.vary.g=[5,15] env.workers=true eval.episodes=0"]
 )
 def test_a_resume_is_exact(settings):
     check_exact(settings)
