@@ -117,9 +117,10 @@ class Assessment:
     def movement(self, contender: int, column: int) -> Movement | None:
         """Over all scenarios."""
         series = [trace.actions[:, column] for row in self.showings for trace in row[contender].ranked]
-        if not series:
+        values, changes = np.concatenate([[], *series]), np.abs(np.concatenate([[], *map(np.diff, series)]))
+        values, changes = values[~np.isnan(values)], changes[~np.isnan(changes)]
+        if not len(values):
             return None
-        values, changes = np.concatenate(series), np.abs(np.concatenate(list(map(np.diff, series))))
         if (bounds := self.bounds[column]) is None:
             return Movement(float(np.count_nonzero(changes) / max(len(changes), 1)), None)
         low, high = bounds

@@ -55,14 +55,17 @@ def make_plan(
     configs = [config_to_play(loaded, each) for each in overrides]
     own = Contender(run, loaded.origin.run, _content(loaded, checkpoint), configs)
     others = [_rule(name, own) if is_function(name) else _rival(name, own, trust) for name in against]
-    return Plan(loaded, [_scenario(each) for each in overrides], [own, *others], seeds)
+    shared = set(overrides[0]).intersection(*overrides)
+    return Plan(loaded, [_scenario(each, shared, configs[0]) for each in overrides], [own, *others], seeds)
 
 
-def _scenario(overrides: list[str]) -> Scenario:
-    name = " ".join(override.lstrip("+").removeprefix(KWARG) for override in overrides)
+def _scenario(overrides: list[str], shared: set[str], config: Config) -> Scenario:
+    """It is named by its kwargs, and by any other key that differs among the scenarios."""
+    named = [override for override in overrides if KWARG in override or override not in shared]
+    name = " ".join(override.lstrip("+").removeprefix(KWARG) for override in named)
     values = {key.removeprefix("eval."): value for key, value in values_of(overrides).items()}
     kwargs = {key.removeprefix(KWARG): value for key, value in values.items() if key.startswith(KWARG)}
-    return Scenario(name or "the run's own env", values.get("env.kwargs", {}) | kwargs)
+    return Scenario(name or config.env.label, values.get("env.kwargs", {}) | kwargs)
 
 
 def _content(loaded: LoadedPolicy, checkpoint: str) -> State:

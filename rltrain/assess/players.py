@@ -40,7 +40,7 @@ class MatchPlayer:
         os.dup2(2, 1)  # whatever the env prints must not end up in the JSON
         sys.stdout = sys.stderr
         self.contenders, self.stack = contenders, ExitStack()
-        self.loaded: dict[int, LoadedPolicy] = {}
+        self.loaded = [LoadedPolicy(each.run, content=each.checkpoint) for each in contenders]
         self.opened: tuple[int, int] | None = None
 
     def play(self, match: Match) -> list[Trace]:
@@ -64,14 +64,17 @@ class MatchPlayer:
         self.close()
         contender = self.contenders[index]
         config = contender.configs[scenario]
-        if index not in self.loaded:
-            self.loaded[index] = LoadedPolicy(contender.run, content=contender.checkpoint)
         self.arena = self.stack.enter_context(playing(self.loaded[index], config, HoldingSimulator)).arena
         self.policy = self.loaded[index].policy
         if contender.is_rule:
             self.policy = Teacher(load_function(config), contender.name, self.arena.hosts[0])
-        codec = self.arena.envs.codec
-        self.signals = Signals(codec.observation_space, "obs"), Signals(codec.action_space, "action")
+        codec, own = self.loaded[0].codec, self.contenders[0].configs[scenario]
+        # Behind other wrappers, the same names would stand for other things.
+        is_blank = config.env.wrappers != own.env.wrappers
+        self.signals = (
+            Signals(codec.observation_space, "obs", is_blank),
+            Signals(codec.action_space, "action", is_blank),
+        )
         self.opened = scenario, index
 
     def _episode(self, match: Match, seed: int) -> Trace:

@@ -51,16 +51,16 @@ class Trace:
 
 
 class Signals:
-    """The numbers of a space, side by side."""
+    """The numbers of a space, side by side. If it `is_blank`, each reads as NaN."""
 
-    def __init__(self, space: Space, root: str) -> None:
+    def __init__(self, space: Space, root: str, is_blank: bool = False) -> None:
         self.parts = [
             (path, leaf)
             for path, leaf in leaves(space)
             if not is_image(leaf) and math.prod(leaf.shape) <= LONGEST_PART
         ]
         self.names = [name for path, leaf in self.parts for name in _names(path, leaf.shape, root)]
-        self.root = root
+        self.root, self.is_blank = root, is_blank
 
     @property
     def columns(self) -> list[str]:
@@ -73,7 +73,9 @@ class Signals:
     def read(self, value: Any) -> list[float]:
         row: list[float] = []
         for path, leaf in self.parts:
-            if isinstance(value, Mapping) and path[0] not in value:  # a member that is away
+            if self.is_blank or (
+                isinstance(value, Mapping) and path[0] not in value
+            ):  # as a member that is away
                 row += [math.nan] * math.prod(leaf.shape)
             else:
                 row += np.ravel(pick(value, path)).tolist()

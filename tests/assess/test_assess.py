@@ -13,6 +13,7 @@ import pytest
 
 from rltrain.assess import plots
 from rltrain.networks.policy import Policy
+from tests.store_run import STORED
 from tests.support import train
 from tests.toys import Counter
 
@@ -209,3 +210,14 @@ def test_steps_have_the_envs_names_and_the_actions_that_it_got(command, monkeypa
     by_rule = [float(row["action.valve"]) for row in steps if row["policy"] == "./swing.py:act"]
     assert by_rule[:3] == pytest.approx([1, 0.9, 1], abs=1e-4)
     assert all(row["length"] == row["kwargs.length"] for row in rows_of("episodes.csv"))
+
+
+def test_a_run_behind_other_wrappers_is_scored_but_its_readings_are_not_mixed_in(command, monkeypatch):
+    monkeypatch.setattr(plots, "episodes", lambda *_: b"")
+    runs = [STORED / f"format-1-{name}" for name in ("elevator", "rule")]
+    code, output, _ = command(
+        "assess", runs[0], "--against", runs[1], "eval.max_steps=2", *FEW, "--episodes=1"
+    )
+    assert code == 0 and "plays with its own env.wrappers" in output
+    own, _, theirs, _ = rows_of("steps.csv")
+    assert own["action[0]"] and theirs["reward"] and not theirs["action[0]"]
