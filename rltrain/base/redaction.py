@@ -64,6 +64,11 @@ def redacted(text: str) -> str:
     return text
 
 
+def holds_secret(content: bytes) -> bool:
+    """One that this process knows of, and that is too long to be there by chance."""
+    return any(len(each) >= 2 * SHORTEST and each.encode(errors="replace") in content for each in _in_use)
+
+
 def _starred(match: re.Match[str]) -> str:
     """A path that exists stays whole, since the commands that we print must work."""
     before, after = match.string[: match.start()], match.string[match.start() :]

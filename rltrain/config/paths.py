@@ -12,6 +12,8 @@ from rltrain.base.secrets import map_texts
 from rltrain.config.env import is_fmu
 from rltrain.config.schema import Config
 
+SNAPSHOT = "snapshot"  # in a run folder: the copies of its code and data
+
 Change = Callable[[Path], Path]
 
 
@@ -44,12 +46,27 @@ def file_of(target: str) -> Path | None:
     return Path(target) if is_fmu(target) else None
 
 
+def mirrored(path: Path, snapshot: Path) -> Path:
+    """A snapshot repeats each whole path, so that its files find each other as the originals do."""
+    return snapshot.joinpath(*Path(os.path.normpath(path.absolute())).parts[1:])
+
+
+def _original_of(path: Path) -> Path:
+    """The reverse of `mirrored`, for a path that lies in a snapshot."""
+    for folder in path.parents:
+        if folder.match(f"{SNAPSHOT}/files*"):
+            return Path(path.anchor, path.relative_to(folder))
+    return path
+
+
 def without_folders(config: Config) -> Config:
     """A copy that stays the same when the project moves."""
     roots = roots_of(config)
 
     def within_project(path: Path) -> Path:
-        return next((path.relative_to(root) for root in roots if path.is_relative_to(root)), path)
+        return next(
+            (path.relative_to(root) for root in roots if path.is_relative_to(root)), _original_of(path)
+        )
 
     return mapped(config, lambda path: Path(path.name), within_project)
 

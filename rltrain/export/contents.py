@@ -9,6 +9,8 @@ from gymnasium import spaces
 
 from rltrain.agents.baselines import Baseline
 from rltrain.base.errors import ConfigError
+from rltrain.config.checks import is_shipped
+from rltrain.config.sources import tell_which_files
 from rltrain.export.graph import NEXT_STATE, STATE, MembersPolicy, Port, RawPolicy
 from rltrain.export.guards import FLAGS, STATUS
 from rltrain.export.verify import Feed
@@ -25,6 +27,8 @@ class Exported(NamedTuple):
 
 def load(run: Path, checkpoint: str) -> tuple[LoadedPolicy, RawPolicy]:
     loaded = LoadedPolicy(run, checkpoint)
+    if not is_shipped(loaded.config.agent) or loaded.config.agent.network:
+        tell_which_files(loaded.stored, loaded.config, loaded.origin)
     if isinstance(loaded.agent, Baseline):
         raise ConfigError(f"agent={loaded.config.agent.name} learns nothing, so it has no network to export.")
     if loaded.lacks_wrappers:

@@ -18,6 +18,7 @@ from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.files import write_text
 from rltrain.base.json_text import to_json
 from rltrain.base.redaction import redacted
+from rltrain.config.paths import SNAPSHOT
 from rltrain.config.schema import Config
 from rltrain.config.yaml_files import read_yaml, to_yaml
 from rltrain.migrations.configs import upgrade_config
@@ -135,10 +136,11 @@ class RunFolder:
             self.provisional_file.unlink(missing_ok=True)
 
     def _own_files(self) -> list[Path]:
-        return [*(self.path / name for name in OWN_FILES), *self.path.glob(EVENTS)]
+        return [*(self.path / name for name in (*OWN_FILES, SNAPSHOT)), *self.path.glob(EVENTS)]
 
     def _remove_own_files(self) -> None:
-        shutil.rmtree(self.path / "checkpoints", ignore_errors=True)
+        for name in ("checkpoints", SNAPSHOT):
+            shutil.rmtree(self.path / name, ignore_errors=True)
         for file in self._own_files():
             with suppress(OSError):
                 file.unlink()

@@ -55,11 +55,9 @@ class LoadedPolicy:
             self._load(content, project)
 
     def _load(self, content: State, project: str | None) -> None:
-        self.config, self.spaces, self.env_steps = (
-            after_a_move(validate(content["config"]), self.origin, project),
-            content["spaces"],
-            content["env_steps"],
-        )
+        self.stored = validate(content["config"])
+        self.config = after_a_move(self.stored, self.origin, project)
+        self.spaces, self.env_steps = content["spaces"], content["env_steps"]
         self.codec = make_codec(self.spaces, self.config.env)
         if not is_shipped(self.config.agent) or self.config.agent.network:
             check_found(self.config, self.origin)

@@ -7,7 +7,7 @@ from rltrain.base.notices import notify
 from rltrain.base.state import State
 from rltrain.config import changes
 from rltrain.config.checks import validate
-from rltrain.config.sources import edited
+from rltrain.config.sources import edited, tell_of_snapshot
 from rltrain.runs import checkpoints
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.console import shown
@@ -90,6 +90,7 @@ def _lacks_results(run: Run) -> bool:
 def announce(run: Run, checkpoint: State) -> None:
     """Where the run goes on, and what makes it differ from one that never stopped."""
     notify(f"Resuming at step {run.loop.progress.env_steps:,}.")
+    tell_of_snapshot(run.sources, run.folder.path)
     for file in edited(checkpoint["sources"], run.sources):
         notify(f"{file} was edited since the checkpoint; the run goes on with it as it is now.")
     for index, reason in run.loop.collector.broken.items():

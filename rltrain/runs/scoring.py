@@ -12,6 +12,7 @@ from rltrain.base.imports import imports_restored
 from rltrain.config import changes, compose
 from rltrain.config.arguments import parse
 from rltrain.config.schema import Config
+from rltrain.config.sources import tell_which_files
 from rltrain.config.trust import PLAYING
 from rltrain.runs.policy import LoadedPolicy
 from rltrain.runs.threads import torch_threads
@@ -69,8 +70,11 @@ def open_player(
 
 
 def load_to_play(run: Path, checkpoint: str, overrides: Sequence[str], trust: bool) -> LoadedPolicy:
-    project = changes.values_of(_settings(overrides)).get("env.folder")
-    return LoadedPolicy(run, checkpoint, project, trust=trust, sections=PLAYING)
+    settings = changes.values_of(_settings(overrides))
+    loaded = LoadedPolicy(run, checkpoint, settings.get("env.folder"), trust=trust, sections=PLAYING)
+    if not any(override.startswith(("env=", "env.id=")) for override in overrides):
+        tell_which_files(loaded.stored, loaded.config, loaded.origin)
+    return loaded
 
 
 def config_to_play(loaded: LoadedPolicy, overrides: Sequence[str]) -> Config:

@@ -51,6 +51,7 @@ def test_what_a_run_folder_holds():
     assert names - {".lock"} == {
         *("config.yaml", "metrics.csv", "metrics.jsonl", "summary.json", "train.log", "events.out"),
         *("checkpoints", "best.pt", "last.pt", "previous.pt", "epoch-2.pt", "replay"),
+        *("snapshot", "packages.txt"),
     }
     summary, rows = summary_of(run), rows_of(run)
     assert [summary[key] for key in ("status", "env_steps", "updates", "engine")] == [
@@ -267,6 +268,11 @@ def test_init_from_takes_weights_and_normaliser():
     run = train(frozen)
     taken, given = weights(run), weights(source, "best")
     assert taken.pop("reward_scale")["inherited"] == given.pop("reward_scale")["largest"] > 0
+    for end, wider in (
+        ("low", np.less_equal),
+        ("high", np.greater_equal),
+    ):  # the range takes in the new steps
+        assert wider(taken["moments"].pop(end), given["moments"].pop(end)).all()
     assert_same(taken, given)
     assert (summary_of(run)["env_steps"], summary_of(run)["updates"]) == (96, 0)
     shutil.rmtree(source)

@@ -118,7 +118,8 @@ def test_a_resume_does_not_vouch_for_code_that_it_had_no_use_for(become, workdir
     become("bob")
     run = shutil.copytree(STORED / "format-1-bc", workdir / "run")
     rltrain.resume(run, ["train.total_steps=80", "device.engine=torch"])
-    shutil.rmtree(run / "checkpoints")
+    for folder in ("checkpoints", "snapshot"):
+        shutil.rmtree(run / folder)
     for file in set(run.iterdir()) - {run / "config.yaml", run / ".lock"}:  # as if it had never saved
         file.unlink()
     with pytest.raises(rltrain.ConfigError, match="numpy:mean"):

@@ -114,6 +114,8 @@ def test_a_strangers_file_is_never_taken(name, command, workdir, monkeypatch):
     shutil.rmtree(workdir / "ours")
     assert command("eval", workdir / "copy/run")[1].startswith("Mean return 20 ")
     shutil.move(workdir / "copy/run", "run")
+    assert command("eval", "run")[1].startswith("Mean return 20 ")
+    shutil.rmtree("run/snapshot")
     for verb in ("eval", "resume"):
         code, _, errors = command(verb, "run")
         assert (code, "env.folder=DIR" in errors) == (2, True)

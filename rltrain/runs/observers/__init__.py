@@ -6,6 +6,7 @@ from rltrain.runs.observers.callbacks import Callbacks
 from rltrain.runs.observers.checkpoints import CheckpointWriter
 from rltrain.runs.observers.files import MetricsFiles, SummaryFile
 from rltrain.runs.observers.progress import ProgressDisplay
+from rltrain.runs.observers.snapshot import Snapshot
 from rltrain.runs.observers.tensorboard import TensorBoard, Videos
 from rltrain.runs.observers.tracker import Tracker
 from rltrain.runs.run import Run
@@ -17,7 +18,7 @@ __all__ = ["Observer", "observers_for"]
 def observers_for(run: Run, factory: Factory | None, callbacks: list[Callback]) -> list[Observer]:
     """In the order in which they hear of each event: the summary never tells of more than is on disk."""
     board = TensorBoard(run)
-    observers: list[Observer] = [CheckpointWriter(run)]
+    observers: list[Observer] = [Snapshot(run), CheckpointWriter(run)]
     if callbacks:
         observers.append(Callbacks(run, callbacks))
     observers += [MetricsFiles(run), board, SummaryFile(run), ProgressDisplay(run)]
