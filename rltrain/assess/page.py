@@ -117,7 +117,7 @@ def _scenarios(assessment: Assessment) -> str:
     plan, rows = assessment.plan, []
     headings = ["scenario", "policy", "mean return", "worst episode", "outside training"]
     if len(plan.contenders) > 1:
-        headings += ["the run's lead", "95% interval", "the run"]
+        headings += ["the run's lead", "95% interval", "verdict"]
     for index, (scenario, showings) in enumerate(zip(plan.scenarios, assessment.showings, strict=True)):
         own, outside = showings[0], assessment.outside(index)
         for contender, showing in zip(plan.contenders, showings, strict=True):
@@ -138,7 +138,10 @@ def _scenarios(assessment: Assessment) -> str:
                 cells.append(_cell(""))
             if not is_own and (lead := own.lead_over(showing)):
                 tone, outcome = outcome_of(lead)
-                cells += [_interval(lead), _cell(outcome, tone)]
+                cells += [
+                    _interval(lead),
+                    _cell(outcome if tone == "caution" else f"the run {outcome}", tone),
+                ]
             else:
                 cells += [_cell("")] * (len(headings) - len(cells))
             rows.append(_row(cells, is_continued=not is_own))

@@ -94,6 +94,10 @@ def _returns(assessment: Assessment) -> Iterator[Statement]:
     rows = {name: row for name, row in _rows(assessment) if row[0].counted}
     if not rows:
         return
+    repeats = [row[0].ranked for row in rows.values()]
+    if all(len(each) > 1 and each[0].episode.score == each[-1].episode.score for each in repeats):
+        text = "The run has the same return in every episode of a scenario. env.vary can make them differ."
+        yield Statement("caution", text)
     name = min(rows, key=lambda name: rows[name][0].ranked[0].episode.score)
     own, *others = rows[name]
     worst = own.ranked[0]

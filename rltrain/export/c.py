@@ -23,6 +23,9 @@ from rltrain.export.graph import RawPolicy
 from rltrain.export.guards import FLAGS, STATUS
 from rltrain.export.verify import Feed, compare, expected_actions, probes
 from rltrain.runs.threads import torch_threads
+from rltrain.vecenv.codecs.actions import ScaledActions
+from rltrain.vecenv.codecs.codec import Codec
+from rltrain.vecenv.codecs.members import MembersCodec
 from rltrain.vecenv.codecs.observations import is_image
 
 FUNCTION, CHECKED = "policy_act", "policy_act_checked"
@@ -41,6 +44,7 @@ MACROS = f"""\
 
 def export(run: Path, checkpoint: str) -> Exported:
     loaded, graph = load(run, checkpoint)
+    _round_bounds_inwards(graph.codec)
     feed = probes(graph)
     inputs, outputs = _arguments(graph, feed)
     columns = [torch.tensor(values).to(x.dtype) for values, x in zip(feed.values(), inputs, strict=True)]
@@ -60,6 +64,15 @@ def export(run: Path, checkpoint: str) -> Exported:
             agreement = f"Checked against the policy with {Path(compiler).name}. {found}"
     notes = "\n".join([f"{plain};", f"{function.signature};", _needs(function), *caveats(graph), agreement])
     return Exported(source.encode(), [*map(_entry, inputs)], [*map(_entry, outputs)], notes)
+
+
+def _round_bounds_inwards(codec: Codec) -> None:
+    """C gives floats, and the float nearest to a bound such as 0.1 may lie beyond it."""
+    for own in [member.codec for member in codec.each] if isinstance(codec, MembersCodec) else [codec]:
+        if isinstance(scaled := getattr(own.actions, "scaled", own.actions), ScaledActions):
+            low, high = scaled.low.astype(np.float32), scaled.high.astype(np.float32)
+            scaled.low[...] = np.where(low < scaled.low, np.nextafter(low, np.float32(np.inf)), low)
+            scaled.high[...] = np.where(high > scaled.high, np.nextafter(high, np.float32(-np.inf)), high)
 
 
 def _arguments(graph: RawPolicy, feed: Feed) -> tuple[list[Argument], list[Argument]]:

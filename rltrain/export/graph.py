@@ -85,7 +85,7 @@ class RawPolicy(nn.Module):
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         memory, limit, after = self.policy.memory, self.codec.limit, []
-        guards = Guards(self.spec, inputs[0])
+        guards = Guards(self.spec)
         obs, mask = self.encode(*inputs[: -1 if self.state_shape else None])
         if self.training_range:
             guards.check_range(
@@ -116,7 +116,7 @@ class RawPolicy(nn.Module):
                 after.append(lasts[:, 1:].flatten(1))
             after += [numbers, torch.ones_like(numbers[:, :1])]
         states = [torch.cat(after, dim=1).reshape(inputs[-1].shape)] if after else []
-        return *self.decode(action), *states, guards.status()
+        return *self.decode(action), *states, guards.status(inputs[0])
 
     def encode(self, *inputs: Tensor) -> tuple[Tensor, Tensor | None]:
         """The policy's rows of observations and of masks."""

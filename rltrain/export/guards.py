@@ -20,9 +20,9 @@ FLAGS = {
 class Guards:
     """For one call. It is shown tensors with a row for each member of each observation."""
 
-    def __init__(self, spec: Spec, batch: Tensor) -> None:
+    def __init__(self, spec: Spec) -> None:
         self.spec = spec
-        self.flags = {name: torch.zeros(batch.shape[0], dtype=torch.bool) for name in FLAGS}
+        self.found: dict[str, list[Tensor]] = {}  # for each flag, with a row for each observation
 
     def finite(self, values: Tensor, otherwise: Tensor | float = 0.0) -> Tensor:
         is_finite = values.abs() < math.inf
@@ -34,13 +34,16 @@ class Guards:
         self._set("OUTSIDE_TRAINING", (frames < torch.tensor(low)) | (frames > torch.tensor(high)))
 
     def check_mask(self, mask: Tensor) -> None:
-        for part in heads.split(self.spec, mask.float()):
-            self._set("NO_CHOICE", part.sum(dim=-1) == 0)
+        for part in heads.split(self.spec, mask):
+            self._set("NO_CHOICE", ~part.any(dim=-1))
 
-    def status(self) -> Tensor:
-        first, second, third = (self.flags[name].int() * value for name, (value, _) in FLAGS.items())
-        return first + second + third
+    def status(self, batch: Tensor) -> Tensor:
+        """`batch` has a row for each observation."""
+        flags = [
+            torch.cat(found, dim=1).any(dim=1).int() * FLAGS[name][0] for name, found in self.found.items()
+        ]
+        return sum(flags[1:], flags[0]) if flags else torch.zeros(batch.shape[0], dtype=torch.int32)
 
     def _set(self, name: str, found: Tensor) -> None:
-        by_observation = found.float().reshape(-1, self.spec.members * math.prod(found.shape[1:]))
-        self.flags[name] = self.flags[name] | (by_observation.sum(dim=1) > 0)
+        by_observation = found.reshape(-1, self.spec.members * math.prod(found.shape[1:]))
+        self.found.setdefault(name, []).append(by_observation)

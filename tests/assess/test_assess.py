@@ -202,7 +202,7 @@ def test_steps_have_the_envs_names_and_the_actions_that_it_got(command, monkeypa
     run = train(f"env={__file__}:Named env.action_rate=0.1 env.vary.length={{choices:[3,4]}} train.epochs=1")
     Path("swing.py").write_text("def act(obs):\n    return [(-1) ** obs[0]]\n")
     code, output, _ = command("assess", run, "--against", "./swing.py:act", *FEW)
-    assert code == 0 and list(json.loads(output)["inputs"]) == ["clock"]
+    assert code == 0 and list(json.loads(output)["inputs"]) == ["clock"] and "the same return" not in output
     steps = rows_of("steps.csv")
     assert all(
         row["action.valve"] == row["info.got"] and row["obs.clock"] == f"{row['step']}.0" for row in steps
@@ -210,6 +210,7 @@ def test_steps_have_the_envs_names_and_the_actions_that_it_got(command, monkeypa
     by_rule = [float(row["action.valve"]) for row in steps if row["policy"] == "./swing.py:act"]
     assert by_rule[:3] == pytest.approx([1, 0.9, 1], abs=1e-4)
     assert all(row["length"] == row["kwargs.length"] for row in rows_of("episodes.csv"))
+    assert "the same return" in command("assess", run, "env.kwargs.length=1", *FEW)[1]
 
 
 def test_a_run_behind_other_wrappers_is_scored_but_its_readings_are_not_mixed_in(command, monkeypatch):

@@ -12,7 +12,7 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete
 
 from rltrain.export.contents import caveats, load
-from tests.export.test_c import STORED, STRICT
+from tests.export.test_c import STORED, STRICT, run_program
 from tests.export.test_export import session, toy_run  # noqa: F401 (a fixture)
 
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
@@ -84,6 +84,16 @@ def test_c_under_another_name_and_with_fast_maths(run, command):
         assert status == flags, changes
         assert_safe(arguments(changes)[2], *result)
         np.testing.assert_equal(list(call(library.drive, *arguments(changes))[1:]), result)
+
+
+@needs_compiler
+def test_cs_floats_keep_to_bounds_that_they_cannot_hold(command):
+    run = toy_run(
+        Box(-1, 1, (1,)), Box(-0.1, 0.1, (1,), np.float64), "agent.normalize=none agent.layer_norm=false"
+    )
+    assert command("export", run, "--output", "policy.c")[0] == 0
+    calls = (f'policy_act((float[]){{{x}}}, &a); printf("%.17g ", (double)a);' for x in ("1e9f", "-1e9f"))
+    assert all(0.0999 < abs(action) <= 0.1 for action in run_program(f"float a; {''.join(calls)}"))
 
 
 def test_a_network_that_overflows_is_reported(run):
