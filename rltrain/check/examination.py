@@ -16,6 +16,7 @@ from rltrain.base.errors import RunError
 from rltrain.base.imports import imports_restored
 from rltrain.base.loading import extend_path
 from rltrain.base.state import State, globals_preserved
+from rltrain.check.generators import USE_THE_SEED, unseeded_generator
 from rltrain.check.survey import Survey, first_difference
 from rltrain.check.trial import Moment, Trial, WatchedSimulator
 from rltrain.config.schema import Config
@@ -45,7 +46,7 @@ class Examination:
     def __init__(self, config: Config, steps: int, seconds: float) -> None:
         # Scores are of whole episodes, as in evaluation.
         plain = {"num_envs": 1, "workers": False, "failure_reward": None, "terminal_on_life_loss": False}
-        self.config = config.replace(env=config.env.replace(**plain))
+        self.config = config.model_copy(update={"env": config.env.model_copy(update=plain)})
         self.steps, self.seconds = steps, seconds
         self.findings: list[CheckResult] = []
         self.spaces: tuple[spaces.Space, spaces.Space] | None = None
@@ -75,6 +76,8 @@ class Examination:
             self.spaces = trial.codec.observation_space, trial.codec.action_space
             trial.start(1)
             self.is_own = trial.run(WatchedSimulator.inspect).is_own
+            if cause := trial.run(unseeded_generator):
+                self._add("seeds", True, cause)
             self.survey = survey = Survey(trial.play(SURVEY), self.steps, self.seconds)
             traits = trial.run(WatchedSimulator.inspect)
             self.steps_per_second = traits.steps_per_second
@@ -109,6 +112,7 @@ class Examination:
             trial.start(1)
             if difference := first_difference(survey.opening, trial.play(SURVEY)):
                 return self._report_seeds(difference)
+            self.findings = [each for each in self.findings if each.check != "seeds"]  # an unused generator
             if leak and (env.reseed or traits.saves):
                 self._report_leak(leak, traits.saves)
             snapshot, expected = self._interrupt(trial, len(survey.opening))
@@ -215,12 +219,12 @@ class Examination:
         return survey.steps >= min(self.steps, FEWEST_STEPS)
 
     def _report_seeds(self, difference: str) -> None:
-        message = (
-            f"Seeds do not repeat. With the same seeds and actions, a new env differed: {difference}. "
-            "Look for a generator of its own, the clock, or state in a class or module. "
-            "Draw from self.np_random, after calling super().reset(seed=seed) in reset."
-        )
-        self._add("seeds", True, message)
+        message = f"Seeds do not repeat. With the same seeds and actions, a new env differed: {difference}."
+        cause = next((each for each in self.findings if each.check == "seeds"), None)
+        if cause:
+            self.findings.remove(cause)
+        advice = f"Look for the clock, or for state in a class or module. {USE_THE_SEED}"
+        self._add("seeds", True, f"{message} {cause.message if cause else advice}")
 
     def _report_leak(self, difference: str, saves: bool) -> None:
         message = (

@@ -34,7 +34,7 @@ def findings(text):
         ("Leaks", "reset", "at step 1 of episode 1, the reward was"),
         ("Forgets", "resume", "state_dict holds all"),
         ("Unsavable", "failure", "is a set"),
-        ("OwnGenerator", "seeds", "Look for a generator of its own"),
+        ("OwnGenerator", "seeds", "OwnGenerator.rng is a generator of its own"),
         ("Shared", "seeds", "state in a class or module"),
         ("Rewinds env.reseed=true", "rewinding", "only its first data"),
         ("Deaf", "reward", "ignores the action"),
