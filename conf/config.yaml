@@ -31,7 +31,7 @@ train:
 
 eval:
   episodes: 5           # played each epoch; 0 turns evaluation off, and best then means last
-  steps: 0              # short episodes are played up to 20 times as often, to fill this many env steps
+  steps: 0              # short episodes are played more often, to fill this many env steps
   confirm_episodes: 10  # further episodes that a would-be best must play
   confirm_above: null   # under this return, a best needs no confirming
   target_episodes: 100  # fresh episodes on which a policy must hold train.target_return

@@ -15,7 +15,6 @@ from rltrain.networks.policy import Policy
 from rltrain.training.episodes import Arena, Episode, Stopping
 
 TEST_SEED = 2_000_000  # `rltrain eval` has seeds of its own, since a search picks by these
-MOST_REPEATS = 20  # of `eval.episodes`, to fill `eval.steps`
 TARGET_GROUP = 10  # episodes between two looks at whether a policy still scores the target
 
 
@@ -157,7 +156,7 @@ class Evaluator:
         """`eval.episodes`, or the multiple of them that fills `eval.steps`."""
         config = self.config.eval
         episodes = self._play(seeds, config.episodes, stopping)
-        repeats = min(max(1, config.steps // sum(episode.length for episode in episodes)), MOST_REPEATS)
+        repeats = max(1, config.steps // sum(episode.length for episode in episodes))
         return episodes + self._play(seeds, (repeats - 1) * config.episodes, stopping)
 
     def _confirm(self, returns: list[float], seeds: Iterator[int], stopping: Stopping) -> list[float] | None:
