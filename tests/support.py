@@ -112,3 +112,13 @@ def learned(*overrides, env, steps, episodes=20):
     while loop.progress.env_steps < steps:
         loop.cycle(lambda first, second: (first(), second()))
     return before, score()
+
+
+def auto_after(env, steps, *overrides):
+    """The parts of a small and quick `auto` that has trained for this long."""
+    sizes = "agent=auto agent.hidden=[32,32] agent.tail_hidden=[16] agent.batch_size=32 agent.tau=0.05"
+    schedule = "train.warmup_steps=200 train.random_steps=500 noise.epsilon_steps=2000"
+    loop = Loop(parts_of(sizes, schedule, *overrides, env=env))
+    while loop.progress.env_steps < steps:
+        loop.cycle(None)
+    return loop.parts

@@ -19,17 +19,22 @@ agent:
   atoms: 51             # the values among which a critic classifies
   curvature: 2          # how much closer they lie near zero
   actor_lr: 1e-3        # Adam's rate for the actor
-  critic_lr: 1e-3       # for the critics
+  critic_lr: null       # for the critics; null is 5e-4 for many-part actions, and else 1e-3
   temperature_lr: 3e-3  # and for the temperatures
-  weight_decay: null    # of the matrices, as in AdamW; null is 0.15 for many-part actions, and else 0.03
+  weight_decay: null    # of the matrices, as in AdamW; null is 0.4 for many-part actions, and else 0.03
   temperature: 0.01     # the weight of entropy, at first
   goal_temperature: 0.02 # its floor with buffer=her, as a share of a step's largest steady reward
+  most_temperature: 0.2 # its ceiling where episodes can end early, as the same share, and a fifth of it with huge penalties; null is none
   target_entropy: -0.75 # for each continuous dimension
-  choice_entropy: 0.2   # for a choice, as a share of the most that it can have
+  choice_entropy: null  # for a choice, as a share of the most that it can have; null is 0.35 for many-part actions, and else 0.2
   centre_on_best: null  # measure advantages from the best choice, not the mean; null is true for many-part actions
   choice_smoothing: null # the share of a part's range over which choices learn together; null is 0.25 for many-part actions
   longest_horizon: ${usual:1000}  # the longest planning horizon, in steps; used while episodes end only by time limit; null keeps gamma
   fast_horizon: 100     # the longest horizon in an env where a step changes the observation much
+  horizon_doubling: 2500 # where episodes can end early, the horizon starts at 4 steps and doubles in this many updates; null starts it in full
+  robust_features: true # give other units to features that are mostly zero, run away, or only count up
+  critic_clock: true    # where episodes terminate at a fixed length, the critics see the time; not with agent.network
+  tail_hidden: [64, 64] # the widths of the network for penalties that dwarf the other rewards; null leaves them to the critics
   pessimism: 0.5        # once an episode has terminated: 0 takes the critics' mean, and 1 the lowest
   tau: 0.01             # how far the target critics move at each update
   actor_every: 2        # critic updates for each of the actor's

@@ -115,6 +115,9 @@ class Agent(Stateful):
             if isinstance(part, Adam):
                 part.on_cycle(factor)
 
+    def before_store(self, buffer: Buffer, step: Step) -> None:
+        """Called with a cycle's steps, which the buffer has yet to take."""
+
     def on_store(self, buffer: Buffer, step: Step) -> None:
         """Called once the buffer has taken a cycle's steps."""
         hindsight = hindsight_of(buffer)

@@ -83,9 +83,10 @@ class Spec:
 class Step:
     """Experience, oldest first: a row for each step of each stream (env x team member).
 
-    `extras` may hold `mask`, `next_mask`, `active`, `next_active`, `info`, a memory's `state`, and what
-    the noise recorded. A row whose `present` is false only keeps its stream's place: its member was away,
-    or its copy was being reset. It pays nothing and counts as truncated. Only an on-policy buffer gets it.
+    `extras` may hold `mask`, `next_mask`, `active`, `next_active`, `info`, `age`, a memory's `state`, and
+    what the noise recorded. A row whose `present` is false only keeps its stream's place: its member was
+    away, or its copy was being reset. It pays nothing and counts as truncated. Only an on-policy buffer
+    gets it.
     """
 
     stream: Array
@@ -96,6 +97,11 @@ class Step:
     terminated: Array
     truncated: Array
     extras: dict[str, Array] = field(default_factory=dict)
+
+    @property
+    def ages(self) -> Array:
+        """The steps of each row's episode that came before it. Zeros unless the agent `needs_ages`."""
+        return self.extras.get("age", np.zeros(len(self.reward), np.int64))
 
     def transitions(self) -> "Step":
         """The rows that are present."""
@@ -124,6 +130,9 @@ class Batch(NamedTuple, Generic[Column]):
     states: Column | None = None  # [steps x sequences, state size]
     places: Column | None = None  # int64 [2, B]: each transition's first and last step among those
     last_action: Column | None = None  # [B, *action_shape]: that of its last step
+    # Only if the agent's config has `needs_ages`: the episode's steps before `obs` and `next_obs`.
+    age: Column | None = None
+    next_age: Column | None = None
 
 
 class Rows(NamedTuple):

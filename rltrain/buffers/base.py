@@ -56,6 +56,9 @@ class Buffer(Stateful):
     def on_cycle(self, progress: Progress) -> None:
         """Called before each cycle."""
 
+    def set_n_step(self, steps: int) -> None:
+        """From now on a transition sums this many rewards, which is at most `agent.n_step`."""
+
     def abandon(self, streams: Array) -> None:
         """These streams' episodes broke off: their next rows do not continue the last ones."""
 

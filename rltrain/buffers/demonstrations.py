@@ -66,6 +66,9 @@ class WithDemonstrations(Buffer):
         self.own.on_cycle(progress)
         self.demos.on_cycle(progress)
 
+    def set_n_step(self, steps: int) -> None:
+        self.own.set_n_step(steps)
+
     def abandon(self, streams: Array) -> None:
         self.own.abandon(streams)
 

@@ -45,6 +45,7 @@ class Hindsight(Replay):
     ) -> None:
         super().__init__(spec, config, agent.model_copy(update={"n_step": 1}), rng)
         self.agent: Any = agent.for_spec(spec)
+        self.folded = self.agent.n_step or 1
         self.batches: Replay | None = None
         self.ring.add_columns(
             {
@@ -154,6 +155,9 @@ class Hindsight(Replay):
         self.best_going_on = demos.best_going_on = max(self.best_going_on, demos.best_going_on)
         self.best_ending = demos.best_ending = max(self.best_ending, demos.best_ending)
 
+    def set_n_step(self, steps: int) -> None:
+        self.folded = steps
+
     def abandon(self, streams: Array) -> None:
         self.waiting.lengths[streams] = 0
 
@@ -199,7 +203,7 @@ class Hindsight(Replay):
             slots,
             is_chosen,
             uniforms[2],
-            self.agent.n_step,
+            self.folded,
             stored["left"],
             goals.achieved(stored["next_obs"]),
         )
@@ -209,7 +213,7 @@ class Hindsight(Replay):
             *(
                 slots,
                 is_chosen,
-                self.agent.n_step,
+                self.folded,
                 float(self.agent.gamma),
                 rewards,
                 self._reaches(rewards, ends),

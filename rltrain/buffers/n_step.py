@@ -19,8 +19,8 @@ class NStep(Stateful):
 
     saved = ("open", "counts", "starts")
 
-    def __init__(self, streams: int, n: int, gamma: float, masks: bool = False) -> None:
-        self.n, self.gamma, self.masks = n, gamma, masks
+    def __init__(self, streams: int, n: int, gamma: float, masks: bool = False, ages: bool = False) -> None:
+        self.n, self.gamma, self.masks, self.ages = n, gamma, masks, ages
         self.open = np.zeros((streams, n * OPEN.itemsize), np.uint8)  # bytes, which a checkpoint can hold
         self.counts = np.zeros(streams, np.int64)
         self.starts: Columns = {}  # the first rows of the open transitions
@@ -35,6 +35,8 @@ class NStep(Stateful):
         }
         if self.masks:
             starts["mask"] = step.extras["mask"]
+        if self.ages:
+            starts["age"] = step.ages
         held = len(self.starts.get("obs", ()))
         if held:
             starts = {name: np.concatenate([self.starts[name], rows]) for name, rows in starts.items()}
@@ -45,6 +47,8 @@ class NStep(Stateful):
         )
         self.starts = {name: rows[still_open] for name, rows in starts.items()} if len(still_open) else {}
         closed = {name: rows[first] for name, rows in starts.items()}
+        if self.ages:
+            closed["next_age"] = step.ages[last] + 1
         if "next_mask" in step.extras:
             closed["next_mask"] = step.extras["next_mask"][last]
         return closed | {"reward": reward, "discount": discount, "next_obs": step.next_obs[last]}

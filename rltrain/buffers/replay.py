@@ -50,10 +50,12 @@ class Replay(Buffer):
         super().__init__(spec, config, agent, rng)
         layout, masks = _layout(spec, config), spec.masked and agent.needs_masks
         self.ring = Ring(config.capacity, layout | ({"mask": layout["next_mask"]} if masks else {}))
+        if agent.needs_ages:
+            self.ring.add_columns({"age": ((), np.float32), "next_age": ((), np.float32)})
         self.first, self.checks_unit = 0, not agent.measures_rewards
         steps = agent.for_spec(spec).n_step
         assert steps is not None
-        self.n_step = NStep(spec.streams, steps, agent.gamma, masks)
+        self.n_step = NStep(spec.streams, steps, agent.gamma, masks, agent.needs_ages)
         self.packing, (shape, _) = _packing(spec, config), _stored_obs(spec, config)
         self.frames = Frames(spec, shape, config.capacity, steps) if _shares_frames(spec, config) else None
 
@@ -135,6 +137,11 @@ class Replay(Buffer):
 
     def abandon(self, streams: Array) -> None:
         self.n_step.abandon(streams)
+
+    def set_n_step(self, steps: int) -> None:
+        self.n_step.n = steps
+        if steps == 1 and not self.spec.turn_based:  # what is open would still take a further reward
+            self.n_step.counts[:] = 0
 
     def rings(self) -> dict[str, Ring]:
         return {"transitions": self.ring} | ({"frames": self.frames.ring} if self.frames else {})

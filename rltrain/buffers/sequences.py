@@ -41,6 +41,9 @@ class Sequences(Replay):
             "ends": step.terminated | step.truncated,
         }
 
+    def set_n_step(self, steps: int) -> None:
+        self.folded = steps
+
     def abandon(self, streams: Array) -> None:
         self.latest[streams] = -1
 
@@ -57,6 +60,7 @@ class Sequences(Replay):
             discount=discount,
             next_obs=self._observations(columns["next_obs"][last]),
             next_mask=columns["next_mask"][last] if self.spec.masked else None,
+            next_age=columns["next_age"][last] if "next_age" in columns else None,
             history=self._observations(columns["obs"][slots]),
             states=columns["state"][slots],
             places=places,

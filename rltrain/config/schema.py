@@ -57,6 +57,11 @@ class AgentConfig(PartConfig):
     lr_end_factor: Resumable[Fraction]
 
     @property
+    def needs_ages(self) -> bool:
+        """Whether replay keeps `Batch.age` and `Batch.next_age`."""
+        return False
+
+    @property
     def measures_rewards(self) -> bool:
         """Whether the agent has a `RewardScale`."""
         return self.scale_rewards

@@ -14,6 +14,7 @@ Data = dict[str, Any]
 
 # Each of these has the given value once the other key has one of its own.
 FOLLOWERS = {"eval.steps": ("eval.episodes", 0), "agent.longest_horizon": ("agent.gamma", None)}
+INHERITED = ("agent.layer_norm", "agent.critic_clock", "agent.robust_features")  # from `init_from`
 KNOWN_WITHOUT_THE_ENV = (*FOLLOWERS, "eval.episodes", "eval.test_episodes")
 
 
@@ -27,8 +28,8 @@ def mark(data: Data, raw: Data) -> None:
         return is_usual(tuned[0]) if tuned else "${usual:" in text
 
     marked = {key: value for key, value in values.items() if key.count(".") == 1 and is_usual(key)}
-    if data.get("init_from") and "agent.layer_norm" in values:  # its networks decide
-        marked["agent.layer_norm"] = values["agent.layer_norm"]
+    if data.get("init_from"):  # its networks decide
+        marked |= {key: values[key] for key in INHERITED if key in values}
     if values.get("env.vector") is False:  # it only leaves out make_vec, and the env may still be one
         marked["env.vector"] = False
     # A config that was printed or stored has the section already.

@@ -30,7 +30,15 @@ ADDED: dict[str, Data] = {
 }
 # The same for single agents. Each is known by a key that only it has, since a subclass may have any name.
 ADDED_TO_AGENTS: dict[str, Data] = {
-    "atoms": {"centre_on_best": False, "choice_smoothing": 0.0},
+    "atoms": {
+        "centre_on_best": False,
+        "choice_smoothing": 0.0,
+        "horizon_doubling": None,
+        "critic_clock": False,
+        "most_temperature": None,
+        "robust_features": False,
+        "tail_hidden": None,
+    },
     "critic_input": {"weight_decay": 0.0},
     "gae_lambda": {
         "reward_clip": 10.0,

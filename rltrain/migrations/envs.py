@@ -32,6 +32,7 @@ def upgrade_envs(content: State) -> None:
     }
     collector.setdefault("info_names", [])
     collector.setdefault("memory", 0)
+    collector["ages"] = None
 
 
 def _snapshot(old: State) -> State:

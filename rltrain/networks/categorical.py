@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from rltrain.base.spec import Spec
 from rltrain.config.schema import AgentConfig
 from rltrain.networks import heads, make_network
-from rltrain.networks.distributions import Actions
 
 LARGEST_VALUE = 10.0
 BLUR = 0.75  # of a label, in steps between atoms
@@ -39,6 +38,20 @@ class Support(nn.Module):
         return (-0.5 * ((self.grid - position[:, None]) / self.blur).square()).clamp(min=-30).softmax(dim=1)
 
 
+class Situation(NamedTuple):
+    """What a critic knows besides the action."""
+
+    obs: Tensor  # normalised, or a memory's features
+    time: Tensor  # [B, columns], of which there may be none
+
+    def through(self, network: nn.Module, continuous: Tensor) -> Tensor:
+        """The network takes the time as if it were more of the action."""
+        columns = [part for part in (continuous, self.time) if part.shape[1]]
+        if not columns:
+            return network(self.obs)
+        return network(self.obs, columns[0] if len(columns) == 1 else torch.cat(columns, dim=1))
+
+
 class CriticOutput(NamedTuple):
     log_chances: Tensor  # [B, atoms]
     value: Tensor  # [B]: their mean
@@ -65,21 +78,20 @@ class CategoricalCritic(nn.Module):
     kernel: Tensor | None
 
     def __init__(
-        self, spec: Spec, config: AgentConfig, space: Actions, support: Support, smoothing: float | None
+        self, spec: Spec, config: AgentConfig, inputs: int, support: Support, smoothing: float | None
     ) -> None:
+        """`inputs` counts the continuous dimensions and the time's columns."""
         super().__init__()
         self.spec, self.support, self.count = spec, support, len(support.atoms)
-        outputs = self.count + space.choices
-        self.network = make_network(
-            spec, config, outputs, action_size=space.continuous, hidden=config.critic_hidden
-        )
+        outputs = self.count + spec.mask_size
+        self.network = make_network(spec, config, outputs, action_size=inputs, hidden=config.critic_hidden)
         kernel = None
-        if smoothing and space.choices:
+        if smoothing and spec.choices:
             kernel = torch.block_diag(*(_smoothing_kernel(size, smoothing) for size in spec.choices))
         self.register_buffer("kernel", kernel, persistent=False)
 
-    def forward(self, obs: Tensor, continuous: Tensor) -> CriticOutput:
-        outputs = self.network(obs, continuous) if continuous.shape[1] else self.network(obs)
+    def forward(self, state: Situation, continuous: Tensor) -> CriticOutput:
+        outputs = state.through(self.network, continuous)
         log_chances, advantages = outputs[:, : self.count].log_softmax(dim=1), outputs[:, self.count :]
         if self.kernel is not None:
             advantages = advantages @ self.kernel

@@ -79,6 +79,11 @@ def means(spec: Spec, scores: Tensor) -> Tensor:
     return join([head.mean(dim=-1, keepdim=True).expand_as(head) for head in split(spec, scores)])
 
 
+def sums(spec: Spec, scores: Tensor) -> Tensor:
+    """In place of each score, its part's sum."""
+    return join([head.sum(dim=-1, keepdim=True).expand_as(head) for head in split(spec, scores)])
+
+
 def centered(spec: Spec, scores: Tensor) -> Tensor:
     return scores - means(spec, scores)
 

@@ -20,7 +20,7 @@ FLOAT32_RANGE = 1e30  # scales and ratios stay within it, so that none becomes i
 class Moments(Stateful):
     """The running mean, variance and range of rows."""
 
-    saved = ("count", "mean", "variance", "low", "high")
+    saved: tuple[str, ...] = ("count", "mean", "variance", "low", "high")
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         self.count = 0
@@ -51,6 +51,10 @@ class Moments(Stateful):
     @property
     def deviation(self) -> Array:
         return np.sqrt(np.maximum(self.variance, 0))
+
+    def placed(self, unit: Array) -> tuple[Array, Array]:
+        """Each feature's centre and unit."""
+        return self.mean, unit
 
 
 class Normalizer(nn.Module):
@@ -87,11 +91,12 @@ class Normalizer(nn.Module):
         """A feature that deviates by `min_std` or less is left unscaled."""
         deviation = moments.deviation
         varies = deviation > max(min_std, 1 / FLOAT32_RANGE)
-        unit = deviation
+        centre, unit = moments.mean, deviation
         if not self.obs_clip:
             unit = np.clip(moments.reach / LINEAR_RANGE, deviation, WIDEST_UNIT * deviation)
+            centre, unit = moments.placed(unit)
         scale = np.where(self.is_pixel, PIXEL_SCALE, 1 / np.where(varies, unit, 1))
-        self.mean.copy_(torch.from_numpy(moments.mean.astype(np.float32)))
+        self.mean.copy_(torch.from_numpy(centre.astype(np.float32)))
         self.scale.copy_(torch.from_numpy(scale.astype(np.float32)))
         self.clip.fill_(self.obs_clip or LINEAR_RANGE)
         self.tail.fill_(0 if self.obs_clip else 1)

@@ -76,7 +76,8 @@ class Bursts(Noise):
             config.epsilon_start, config.epsilon_end, progress.env_steps, config.epsilon_steps
         )
         # Drawn choices wander where the critic is indifferent; greedy ones finish what needs exact steps.
-        self.greedy = self.spec.discrete and progress.env_steps >= config.epsilon_steps
+        # Many parts go on drawing, since their shared luck takes many tries of each near-best choice.
+        self.greedy = self.spec.action_kind == "discrete" and progress.env_steps >= config.epsilon_steps
         if progress.paid_at is None:
             self.share = float(progress.env_steps >= config.after)
         elif self.share:

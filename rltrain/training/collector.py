@@ -26,7 +26,7 @@ MOST_INFO_NAMES = 500  # each is a column of metrics.csv, and a curve
 
 
 class Collector(Stateful):
-    saved = ("rng", "stats")
+    saved = ("rng", "stats", "ages")
     keeps_infos = False  # whether a `Step` holds the numbers of each row's info
 
     def __init__(
@@ -40,6 +40,7 @@ class Collector(Stateful):
     ) -> None:
         self.config, self.spec, self.envs, self.noise, self.rng = config, spec, envs, noise, rng
         self.stats, self.recall = Means(), recall
+        self.ages = np.zeros(spec.streams, np.int64) if config.agent.needs_ages else None
         self.idle: Array = np.zeros((spec.streams, *spec.action_shape), spec.action_dtype)
         self.broken: dict[int, str] = {}  # envs that a resume could not restore, and why
         self.cut_off: set[int] = set()  # envs whose next rows do not continue those that the buffer has
@@ -97,6 +98,8 @@ class Collector(Stateful):
     def restart(self, rows: Array) -> None:
         """These streams begin an episode."""
         self.noise.on_reset(rows)
+        if self.ages is not None:
+            self.ages[rows] = 0
         self.recall.state[rows] = 0
 
     def take_metrics(self) -> Metrics:
@@ -121,6 +124,9 @@ class Collector(Stateful):
         if recall.memory:
             extras = extras | {"state": recall.state}
             recall.advance(seen, action)
+        if self.ages is not None:
+            extras = extras | {"age": self.ages}
+            self.ages = self.ages + 1
         return action, extras
 
     def _check_allowed(self, step: Step) -> None:

@@ -117,6 +117,7 @@ class Loop(Stateful):
         if self.collector.cut_off:
             self._drop_cut_off()
         transitions = step.transitions()
+        self.agent.before_store(self.buffer, step)
         self.buffer.add(step if self.buffer.on_policy else transitions)
         self.agent.on_store(self.buffer, step)
         self.length.add_steps(transitions)

@@ -22,6 +22,7 @@ from rltrain.buffers.sequences import Sequences
 from rltrain.config.checks import is_shipped, load_part
 from rltrain.config.keys import flatten_keys
 from rltrain.config.schema import Config
+from rltrain.config.usual import INHERITED
 from rltrain.engine import choice
 from rltrain.networks.own import check_deterministic
 from rltrain.networks.policy import MemoryState, Policy
@@ -60,7 +61,7 @@ def build(
             eval_env=evaluation_env(config, envs.config, factory),
             spec=spec,
             buffer=buffer_class,
-            layer_norm=initial["config"]["agent"]["layer_norm"] if initial else None,
+            inherited=_inherited(config, initial),
             threads=threads,
             callbacks=list(callbacks or config.callbacks),
             has_teacher=_is_teacher(config.demos),
@@ -122,6 +123,11 @@ def build_agent(config: Config, spec: Spec, device: torch.device, rng: np.random
         return agent_class(spec, config.agent.resolved(), rng)
 
 
+def _inherited(config: Config, initial: State | None) -> dict[str, Any]:
+    theirs, mine = flatten_keys(initial["config"] if initial else {}), flatten_keys(config.plain())
+    return {key: theirs[key] for key in INHERITED if key in theirs and key in mine}
+
+
 def _is_teacher(demos: str | None) -> bool:
     """Whether it is a function or a run, and not a dataset."""
     return demos is not None and (is_function(demos) or Path(demos, "checkpoints").is_dir())
@@ -146,12 +152,11 @@ def _buffer(
 
 def _announce(given: Config, config: Config, facts: RunFacts) -> None:
     """Names the defaults that did not keep their usual values."""
-    if given.agent.layer_norm != config.agent.layer_norm:
-        notify(
-            f"This run has agent.layer_norm={str(facts.layer_norm).lower()}, as the networks of init_from do."
-        )
-    values = flatten_keys(config.plain())
-    others = ("agent.layer_norm", "train.demo_share", "env.")
+    values, before = flatten_keys(config.plain()), flatten_keys(given.plain())
+    for key in facts.inherited:
+        if values[key] != before[key]:
+            notify(f"This run has {key}={str(values[key]).lower()}, as the networks of init_from do.")
+    others = (*INHERITED, "train.demo_share", "env.")
     counts = [key for key in given.null_keys if not key.startswith(others)]
     if grown := [f"{key}={values[key]}" for key in counts if values[key] != given.usual[key]]:
         notify(

@@ -26,7 +26,7 @@ class RunFacts(NamedTuple):
     eval_env: EvalEnvConfig  # with absolute paths
     spec: Spec
     buffer: type[Buffer]
-    layer_norm: bool | None  # of the networks of `init_from`
+    inherited: dict[str, Any]  # the keys that the networks of `init_from` decide
     threads: int | None
     callbacks: list[Any]  # with those that came from Python
     has_teacher: bool = False  # `demos` is a function or a run, which can be asked
@@ -36,9 +36,7 @@ def resolve(config: Config, facts: RunFacts) -> Config:
     """It reads and writes nothing else, and leaves a config that it gave as it is."""
     agent = config.agent.for_spec(facts.spec)
     config = config.replace(env=facts.env, agent=agent, callbacks=facts.callbacks)
-    found: dict[str, Any] = {"eval.env": facts.eval_env}
-    if facts.layer_norm is not None:
-        found["agent.layer_norm"] = facts.layer_norm
+    found: dict[str, Any] = {"eval.env": facts.eval_env} | facts.inherited
     if "train.demo_share" in config.null_keys and not (config.asks_teacher and facts.has_teacher):
         config = config.with_values({"train.demo_share": 1.0})
     learns_from_envs = config.train.train_steps and config.train.demo_share < 1 and not config.asks_teacher

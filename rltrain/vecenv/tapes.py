@@ -97,6 +97,7 @@ def steps_of(tape: Tape, codec: Codec, keeps_infos: bool = False) -> Step:
         known = [codec.masks.read(mask) for mask in tape.masks]
         masks = np.concatenate(known) if known else np.ones((count + 1, codec.spec().mask_size), bool)
         extras = {"mask": masks[:count], "next_mask": masks[np.minimum(np.arange(count) + 1, len(masks) - 1)]}
+    extras["age"] = np.arange(count)
     if keeps_infos and tape.infos:
         extras["info"] = np.array(tape.infos, object)
     action = codec.chosen(taken, obs[:-1])

@@ -47,7 +47,7 @@ class Task:
 
 
 def mask_of(env: gym.Env, obs: Any) -> Any:
-    if isinstance(obs, dict):
+    if isinstance(obs, dict) and "action_mask" in obs:
         return obs["action_mask"] > 0
     if env.has_wrapper_attr("action_masks"):
         return env.get_wrapper_attr("action_masks")()

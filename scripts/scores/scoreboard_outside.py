@@ -22,7 +22,7 @@ HEADER = (
     "| task | steps | worst | median | each seed | goal | rule | chance | Stable-Baselines3 |\n"
     "|---|---|---|---|---|---|---|---|---|\n"
 )
-FIRST_SEED = 901  # tune on lower ones
+FIRST_SEED = 1001  # tune on lower ones
 
 
 def auto(task: Task, seed: int, folder: Path) -> dict[str, Any]:

@@ -33,7 +33,7 @@ def test_the_target_takes_the_mean_critic_and_the_episodes_horizon_until_one_ter
             list(critic.parameters())[-1].data[atom] = 100
     buffer = buffer_of(LINE)
     buffer.add(transition(action=[0.0]))
-    agent.observe_rewards(transition(action=[0.0], end=end))
+    agent.before_store(buffer, transition(action=[0.0], end=end))
     for env_steps in (30, 39):
         agent.on_cycle(buffer, Progress(env_steps=env_steps, episodes=3))
     agent.updates, x = 1, agent.support.atoms[40].item()

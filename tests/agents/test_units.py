@@ -71,7 +71,7 @@ def test_an_ending_puts_the_constant_back(capsys):
     agent = parts_of("agent=auto", env=slide(False)).agent
     agent.reward_offset.offset.fill_(7)
     assert agent.reward_offset.within(torch.tensor([0.5, 0.25]), gamma=0.5).tolist() == [7, 10.5]
-    agent.observe_rewards(transition(end="terminated", states=1, next_state=0))
+    agent.note_endings(transition(end="terminated", states=1, next_state=0))
     assert agent.reward_offset.offset == 0
     run_on(slide(False, offset=1e3, edge=0.5), "agent=auto")
     assert "The reward is nearly constant" in capsys.readouterr().out
@@ -125,9 +125,7 @@ def test_critic_hidden_widens_only_the_critics(agent):
     critics = getattr(parts.agent, "critics", None) or parts.agent.critic
 
     def widths(module):
-        return {layer.in_features for layer in module.modules() if isinstance(layer, torch.nn.Linear)} - {
-            1,
-            2,
-        }
+        layers = [layer for layer in module.modules() if isinstance(layer, torch.nn.Linear)]
+        return {layer.in_features for layer in layers[1:]} - {layers[0].in_features}
 
     assert (widths(parts.policy), widths(critics)) == ({7}, {9, 11})

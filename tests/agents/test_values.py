@@ -12,7 +12,7 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete, Tuple
 from rltrain.base.errors import ConfigError
 from rltrain.base.spec import Spec
 from rltrain.buffers import Replay
-from rltrain.networks.categorical import ADVANTAGE_SCALE
+from rltrain.networks.categorical import ADVANTAGE_SCALE, Situation
 from rltrain.training.loop import Loop
 from tests.rigs import agent_of, buffer_of, set_table, transition
 from tests.support import parts_of
@@ -61,7 +61,7 @@ def test_values_end_near_the_policys_return(agent, kind):
     settings = "agent.hidden=[32] agent.batch_size=32 agent.gamma=0.95 agent.tau=0.1 agent.layer_norm=true"
     schedule = "train.warmup_steps=200 train.random_steps=200 noise.epsilon_steps=2000"
     mask = "env.action_mask=true" if kind == "masked" else ""
-    targets = "agent.target_every=1" if agent == "dqn" else ""
+    targets = "agent.target_every=1" if agent == "dqn" else "agent.critic_lr=1e-3"
     parts = parts_of(f"agent={agent}", targets, settings, schedule, mask, env=lambda: Stall(kind))
     loop, values = Loop(parts), []
     while loop.progress.env_steps < 3000:
@@ -83,7 +83,7 @@ def one_update(agent, action, **keys):
 def tabular_auto(spec, advantages, logits, **keys):
     """Its critic gives every state a value of 0, and these advantages before they are centred."""
     keys |= {"hidden": [], "gamma": 0.5, "n_step": 1, "batch_size": 1, "critic_lr": 0, "choice_smoothing": 0}
-    agent = agent_of("auto", spec, **keys)
+    agent = agent_of("auto", spec, critic_clock=False, **keys)
     for critics in (agent.critics, agent.target_critics):
         row = [0.0] * agent.config.atoms + [each / ADVANTAGE_SCALE for each in advantages]
         set_table(critics[0].network, [row, row])
@@ -111,19 +111,19 @@ def test_many_parts_are_valued_from_their_best_choices(mask, next_value):
 def test_smoothing_passes_an_output_to_its_neighbours_within_a_part():
     """Of three choices, neighbours are half the range apart: a width of 0.5 gives them exp(-1/2)."""
     spec = Spec((2,), 5, True, parts=(3, 2))
-    critic = agent_of("auto", spec, hidden=[], choice_smoothing=0.5).critics[0]
+    critic = agent_of("auto", spec, hidden=[], choice_smoothing=0.5, critic_clock=False).critics[0]
     set_table(critic.network, [[0] * 51 + [1 / ADVANTAGE_SCALE, 0, 0, 0, 0]] * 2)
     near, far = math.exp(-0.5), math.exp(-2)
     edge, middle = math.hypot(1, near, far), math.hypot(1, near, near)
     first = np.array([1 / edge + 0.2, near / middle, far / edge])
-    advantages = critic(torch.eye(2), torch.zeros(2, 0)).advantages[0]
+    advantages = critic(Situation(torch.eye(2), torch.zeros(2, 0)), torch.zeros(2, 0)).advantages[0]
     assert advantages.tolist() == pytest.approx([*first - first.mean(), 0, 0], abs=1e-6)
 
 
 @pytest.mark.parametrize(
     ("typed", "expected"),
     [
-        ("", (1, 0.15, True, 0.25)),
+        ("", (1, 0.4, True, 0.25)),
         ("agent.n_step=2 agent.weight_decay=0", (2, 0, True, 0.25)),
         ("env.joint_actions=true", (2, 0.03, False, 0)),
     ],

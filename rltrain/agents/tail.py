@@ -1,0 +1,98 @@
+"""Penalties that dwarf the other rewards. They get a network of their own, so that they blur nothing else."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+from rltrain.base.spec import Array, Spec
+from rltrain.base.state import Stateful
+from rltrain.config.schema import AgentConfig
+from rltrain.networks import heads, make_network
+from rltrain.networks.categorical import LARGEST_VALUE, Situation
+from rltrain.networks.flat import frozen_copy
+
+SAMPLED_REWARDS = 5000
+RUNAWAY = 10  # times the size of an episode's first rewards, beyond which later ones are not typical
+ORDINARY = 5  # times the return of typical rewards. What lies beyond is the tail's
+FIRST_LOGIT = -7.0
+LEAST_SHARE = 1e-4  # below it a share counts as none, or its noise would drown the other rewards
+PRIOR = 0.5  # in transitions: how much evidence it takes to move a weight
+
+
+class TypicalReward(Stateful):
+    """The size of the first rewards' median, or of the highest reward if that is larger."""
+
+    saved = ("first", "starts", "lowest", "highest")
+
+    def __init__(self) -> None:
+        self.first, self.starts = np.zeros(0), np.zeros(0)
+        self.lowest, self.highest = np.inf, -np.inf
+
+    def add(self, rewards: Array, is_start: Array) -> None:
+        if len(self.first) < SAMPLED_REWARDS:
+            self.first = np.append(self.first, rewards)[:SAMPLED_REWARDS]
+            self.starts = np.append(self.starts, rewards[is_start])
+        self.lowest = float(rewards.min(initial=self.lowest))
+        self.highest = float(rewards.max(initial=self.highest))
+
+    def largest_return(self, horizon: float, offset: float) -> float:
+        """The largest that still counts as ordinary. Infinite while nothing is typical."""
+        if not len(self.first):
+            return np.inf
+        typical = float(np.median(np.abs(self.first - offset)))
+        if len(self.starts):
+            typical = min(typical, RUNAWAY * float(np.abs(self.starts - offset).mean()) or np.inf)
+        typical = max(typical, self.highest - offset)
+        return ORDINARY * typical * horizon or np.inf
+
+
+class Tail(nn.Module):
+    """What a return loses below the critics' lowest atom, as a share of the `worst` that it can lose there.
+
+    The critics learn a target as far as their atoms reach, and this learns the rest, so the sum of the two
+    has the true mean. A share is learned as a logit, which stays exact however small it is.
+    """
+
+    worst: Tensor  # in the critics' unit; 0 while the atoms reach every return
+    evidence: Tensor  # the transitions that it learns from
+
+    def __init__(self, spec: Spec, config: AgentConfig, hidden: list[int], inputs: int) -> None:
+        super().__init__()
+        self.spec = spec
+        plain = config.model_copy(update={"layer_norm": False})
+        self.network = make_network(spec, plain, 1 + spec.mask_size, action_size=inputs, hidden=hidden)
+        self.target, self.untrained = frozen_copy(self.network), frozen_copy(self.network)
+        self.register_buffer("worst", torch.zeros(()))
+        self.register_buffer("evidence", torch.ones(()))
+
+    def cost(self, network: nn.Module, state: Situation, continuous: Tensor, chosen: Tensor) -> Tensor:
+        """[B]: what to take from the critics' value."""
+        return self._cost(_logit(state.through(network, continuous), chosen))
+
+    def cost_of_each(self, state: Situation, continuous: Tensor, chosen: Tensor) -> Tensor:
+        """[B, choices]: with that choice in its part, and the other parts as `chosen`."""
+        outputs = state.through(self.target, continuous)
+        change = outputs[:, 1:] - heads.sums(self.spec, chosen * outputs[:, 1:])
+        return self._cost(_logit(outputs, chosen)[:, None] + change)
+
+    def loss(
+        self, state: Situation, continuous: Tensor, chosen: Tensor, target: Tensor, weight: Tensor
+    ) -> Tensor:
+        share = ((-LARGEST_VALUE - target) / self.worst).clamp(0, 1)
+        logit = _logit(state.through(self.network, continuous), chosen)
+        # A free network would learn the few penalties by heart, and gamble wherever it had met none.
+        pairs = zip(self.network.parameters(), self.untrained.parameters(), strict=True)
+        moved = sum((now - first).square().sum() for now, first in pairs if now.ndim > 1)
+        # The more of the targets is luck, the less they prove. This is 1 for coin flips.
+        expected = logit.detach().sigmoid()
+        luck = (share - expected).square().sum() / ((expected * (1 - expected)).sum() + LEAST_SHARE)
+        return (weight * (softplus(logit) - share * logit)).mean() + PRIOR * luck * moved / self.evidence
+
+    def _cost(self, logit: Tensor) -> Tensor:
+        return self.worst * (logit.sigmoid() - LEAST_SHARE).clamp(min=0)
+
+
+def _logit(outputs: Tensor, chosen: Tensor) -> Tensor:
+    logit = FIRST_LOGIT + outputs[:, 0]
+    return logit + (chosen * outputs[:, 1:]).sum(dim=1) if chosen.shape[1] else logit

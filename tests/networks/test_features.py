@@ -1,0 +1,44 @@
+"""The units of features whose deviation says little."""
+
+import numpy as np
+import pytest
+import torch
+
+from rltrain.base.spec import Spec
+from rltrain.networks.features import FeatureMoments
+from rltrain.networks.normalizer import Moments, Normalizer
+
+
+def fitted(rows, kind=FeatureMoments, starts=None):
+    moments, normalizer = kind(rows.shape[1:]), Normalizer(Spec(rows.shape[1:], 1, False))
+    for part in np.array_split(rows, 40):
+        moments.add(part)
+    if starts is not None:
+        moments.starts.add(starts)
+    normalizer.fit(moments)
+    return normalizer
+
+
+def test_ordinary_features_are_standardised_as_ever():
+    rows = np.random.default_rng(0).normal(3, 2, (2000, 3))
+    ours, plain = fitted(rows, starts=rows[::10]), fitted(rows, Moments)
+    assert torch.equal(ours.mean, plain.mean) and torch.equal(ours.scale, plain.scale)
+
+
+@pytest.mark.parametrize("at_once", [1, 10])
+def test_rare_readings_that_come_at_once_add_up_to_five(at_once):
+    rows = np.zeros((2000, at_once))
+    rows[::50] = 7
+    assert 7 * fitted(rows).scale.sum().item() == pytest.approx(5, rel=0.02)
+
+
+def test_the_working_range_of_a_plant_that_runs_away_stays_apart():
+    rows = np.tile(1.2 ** np.arange(100), 20)[:, None]
+    normalizer = fitted(rows, starts=np.array([[-1.0], [1.0]]))
+    assert normalizer(torch.tensor([[0.0], [3.0]])).ravel().tolist() == pytest.approx([0, 1], abs=1e-3)
+
+
+def test_a_counter_fades_and_an_episodes_clock_does_not():
+    count = np.arange(4000.0)
+    rows = np.column_stack([count, count % 1000])
+    assert (fitted(rows).scale / fitted(rows, Moments).scale).tolist() == pytest.approx([1 / 30, 1])
