@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from rltrain.agents.deadline import SPAN, Deadline
+from rltrain.agents.auto.deadline import SPAN, Deadline
 from rltrain.base.spec import Progress, Spec
 from rltrain.networks.categorical import Situation
 from tests.rigs import agent_of, buffer_of, transition

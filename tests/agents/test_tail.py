@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from rltrain.agents.tail import FIRST_LOGIT, LEAST_SHARE, TypicalReward
+from rltrain.agents.auto.tail import FIRST_LOGIT, LEAST_SHARE, TypicalReward
 from rltrain.base.spec import Spec
 from rltrain.networks.categorical import Situation
 from tests.rigs import agent_of, set_table

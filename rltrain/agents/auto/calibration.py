@@ -1,0 +1,172 @@
+"""What agent=auto measures of an env, and the units, horizon and temperature that follow from it."""
+
+import dataclasses
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rltrain.agents.auto.autocorrelation import Autocorrelation
+from rltrain.agents.auto.config import AutoConfig
+from rltrain.agents.auto.deadline import Deadline
+from rltrain.agents.auto.tail import ORDINARY, Tail, TypicalReward
+from rltrain.agents.base import Agent
+from rltrain.agents.returns import RewardOffset
+from rltrain.base.spec import Metrics, Progress, Spec, Step
+from rltrain.base.state import State
+from rltrain.buffers import Buffer
+from rltrain.buffers.demonstrations import hindsight_of
+from rltrain.networks.categorical import LARGEST_VALUE
+from rltrain.networks.features import START_STEPS, FeatureMoments
+from rltrain.networks.normalizer import Moments
+
+FIRST_HORIZON = 4  # steps
+
+
+class Calibrated(Agent):
+    """All that happens between updates. `Auto` adds the networks and the update."""
+
+    config: AutoConfig
+    value_range = LARGEST_VALUE / 2  # leaves room for returns that it has not met yet
+
+    def __init__(self, spec: Spec, config: AutoConfig, rng: np.random.Generator) -> None:
+        super().__init__(spec, config, rng)
+        if config.robust_features and not spec.image_shape:
+            self.moments = FeatureMoments(spec.obs_shape)
+        has_clock = config.critic_clock and config.network is None  # a user's expects no further input
+        self.deadline = Deadline() if has_clock else None
+        # One for the continuous actions, and one for the choices.
+        self.log_temperature = nn.ParameterList([torch.full((2,), math.log(config.temperature))])
+        self.terminates = torch.zeros(())  # 1 once an episode has, other than at a deadline
+        self.early_rewards, self.reward_offset = Moments(()), RewardOffset()
+        self.episode_length, self.relabelled = math.inf, False
+        self.discount_power = torch.ones(())  # takes replay's discounts to `current_gamma`
+        self.autocorrelation = Autocorrelation(spec)
+        self.tail: Tail | None = None
+        self.typical = TypicalReward() if config.tail_hidden is not None else None
+        self._has_penalties = False  # the update cannot branch on the tail's tensor
+
+    def adopt(self, weights: State) -> None:
+        super().adopt({"tail": self.tail.state_dict()} | weights if self.tail else weights)
+
+    def before_store(self, buffer: Buffer, step: Step) -> None:
+        transitions = step.transitions()
+        self.note_endings(transitions)
+        is_start = transitions.ages < START_STEPS
+        if isinstance(self.moments, FeatureMoments) and is_start.any():
+            self.moments.starts.add(transitions.obs[is_start])
+        if self.typical:
+            self.typical.add(transitions.reward, is_start)
+            self.set_n_step(buffer)
+
+    def set_n_step(self, buffer: Buffer) -> None:
+        """With several steps, the action before a rare penalty would share the blame."""
+        assert self.typical
+        has_met_one = self.typical.lowest - self.reward_offset.offset.item() < -self.ordinary_return
+        buffer.set_n_step(1 if has_met_one else self.config.n_step or 1)
+
+    def note_endings(self, step: Step) -> None:
+        if step.terminated.any():
+            self.terminates.fill_(1)
+            self.reward_offset.offset.zero_()
+        if self.deadline:
+            self.deadline.add(step)
+            self.terminates.fill_(self.deadline.ends_early)
+
+    def observe_rewards(self, step: Step) -> None:
+        transitions = step.transitions()
+        if not self.updates and len(transitions.reward):
+            self.early_rewards.add(transitions.reward.astype(float))
+        super().observe_rewards(
+            dataclasses.replace(step, reward=step.reward - self.reward_offset.offset.item())
+        )
+        self.autocorrelation.add(transitions)
+
+    def observe_demonstration(self, buffer: Buffer, episode: Step) -> None:
+        super().observe_demonstration(buffer, episode)
+        self.note_endings(episode)
+
+    def learn(self, buffer: Buffer, train_steps: int) -> Metrics:
+        if not self.updates and self.reward_scale and not self.relabelled:
+            never_ends = not (self.terminates or self.has_deadline)
+            self.reward_offset.fit(self.early_rewards, never_ends and self.config.gamma < 1)
+            if self.reward_offset.offset:  # the sums so far were mostly the offset
+                self.reward_sums[:] = 0
+                self.reward_scale.largest.fill_(float(self.early_rewards.deviation))
+        self.reward_offset.worth.copy_(self.reward_offset.offset / ((1 - self.current_gamma) or 1))
+        return super().learn(buffer, train_steps)
+
+    def fit_reward_unit(self) -> None:
+        """Returns beyond the ordinary ones are left to the tail, and do not set the unit."""
+        super().fit_reward_unit()
+        if self.tail and self.reward_scale:
+            largest, ordinary = self.reward_scale.largest.item(), self.ordinary_return
+            self._has_penalties = ordinary < largest < math.inf
+            self.tail.worst.fill_(LARGEST_VALUE * (largest / ordinary - 1) if self._has_penalties else 0)
+            if self._has_penalties:
+                self.reward_scale.unit.fill_(ordinary / self.value_range)
+
+    @property
+    def ordinary_return(self) -> float:
+        assert self.typical
+        horizon = 1 / (1 - self.full_gamma) if self.full_gamma < 1 else math.inf
+        if self.deadline and self.has_deadline:
+            horizon = min(horizon, self.deadline.longest)
+        return self.typical.largest_return(horizon, self.reward_offset.offset.item())
+
+    @property
+    def has_deadline(self) -> bool:
+        return bool(self.deadline and self.deadline.pace)
+
+    @property
+    def base_value(self) -> Tensor:
+        """What the critics leave out of every value, in their unit."""
+        return self.scaled(self.reward_offset.worth)
+
+    @property
+    def full_gamma(self) -> float:
+        """Where only the clock ends episodes, it looks as far ahead as they last."""
+        gamma, longest = self.config.gamma, self.config.longest_horizon
+        if longest is None or not 0 < gamma < 1:
+            return gamma
+        if self.episode_length < math.inf and not self.terminates:
+            lasting = 1 - 1 / max(2, min(self.episode_length, longest))
+            gamma = max(gamma, lasting) if self.has_deadline else lasting  # which bounds the return by itself
+        return min(gamma, 1 - 1 / max(2, self.config.fast_horizon)) if self.autocorrelation.is_fast else gamma
+
+    @property
+    def current_gamma(self) -> float:
+        """It is low at first, or ending an episode would seem better than a long life of poor play."""
+        gamma, doubling = self.full_gamma, self.config.horizon_doubling
+        if doubling is None or self.config.longest_horizon is None or not 0 < self.config.gamma < 1:
+            return gamma
+        if self.terminates or (self.tail and self.tail.worst):
+            return min(gamma, 1 - 0.5 ** (self.updates / doubling) / FIRST_HORIZON)
+        return gamma
+
+    def on_cycle(self, buffer: Buffer, progress: Progress) -> None:
+        super().on_cycle(buffer, progress)
+        if progress.episodes:  # the ratio is lowest just as episodes end
+            self.episode_length = min(self.episode_length, progress.env_steps / progress.episodes)
+        self.relabelled = hindsight_of(buffer) is not None
+        if self.tail:
+            self.tail.evidence.fill_(max(1, len(buffer)))
+            self.set_n_step(buffer)
+        gamma, stored = self.current_gamma, self.config.gamma
+        self.discount_power.fill_(1 if gamma == stored else math.log(gamma, stored))
+        self.bound_temperature(steady_reward=self.value_range * (1 - gamma))
+
+    def bound_temperature(self, steady_reward: float) -> None:
+        """`steady_reward` is the one that, paid at every step, gives the largest return."""
+        log_temperature = self.log_temperature[0].detach()[0]
+        most = (self.config.most_temperature or 0) * steady_reward
+        if most and self.tail and self.tail.worst:
+            # Or ordinary states would make up for the entropy that dangerous ones lack.
+            log_temperature.clamp_(max=math.log(most / ORDINARY))
+        elif most and self.terminates:
+            # What exploring costs must not make an early end seem better than going on.
+            log_temperature.clamp_(max=math.log(most))
+        if self.relabelled and (least := self.config.goal_temperature * steady_reward):
+            # Most actions bring no goal nearer, so a colder actor would only chase the critics' noise.
+            log_temperature.clamp_(min=math.log(least))
