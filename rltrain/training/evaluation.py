@@ -156,8 +156,12 @@ class Evaluator:
         """`eval.episodes`, or the multiple of them that fills `eval.steps`."""
         config = self.config.eval
         episodes = self._play(seeds, config.episodes, stopping)
-        repeats = max(1, config.steps // sum(episode.length for episode in episodes))
-        return episodes + self._play(seeds, (repeats - 1) * config.episodes, stopping)
+        while True:  # a few at a time, since the first may have been far shorter than most
+            groups = len(episodes) // config.episodes
+            filling = groups * config.steps // sum(episode.length for episode in episodes)
+            if filling <= groups:
+                return episodes
+            episodes += self._play(seeds, min(filling - groups, 2 * groups) * config.episodes, stopping)
 
     def _confirm(self, returns: list[float], seeds: Iterator[int], stopping: Stopping) -> list[float] | None:
         """Adds groups as large as the first. None as soon as the candidate falls behind the best."""

@@ -8,7 +8,7 @@ import torch
 from rltrain.agents.auto.deadline import SPAN, Deadline
 from rltrain.base.spec import Progress, Spec
 from rltrain.networks.categorical import Situation
-from tests.rigs import agent_of, buffer_of, transition
+from tests.rigs import agent_of, buffer_of, random_steps, transition
 from tests.support import auto_after, parts_of
 
 LINE = Spec((2,), 1, False)
@@ -117,13 +117,32 @@ def test_a_users_network_gets_no_further_input():
     assert agent.deadline is None
 
 
-def test_where_episodes_end_early_the_horizon_grows_and_the_temperature_has_a_ceiling():
-    """Or an env that only costs, and can be ended at a fixed price, would be ended at once."""
-    agent, buffer = agent_of("auto", LINE, hidden=[], temperature=1.0), buffer_of(LINE)
-    agent.on_cycle(buffer, Progress())
-    assert (agent.current_gamma, agent.log_temperature[0][0].item()) == (0.995, 0)
-    agent.before_store(buffer, ending(3))
+def after_an_ending(reward, **keys):
+    """Other steps cost 1."""
+    agent, buffer = agent_of("auto", LINE, hidden=[], **keys), buffer_of(LINE)
+    step = random_steps(LINE, 3, np.random.default_rng(0))
+    step.reward[:], step.terminated[:], step.truncated[:] = [-1, -1, reward], [False, False, True], False
+    agent.before_store(buffer, step)
+    return agent, buffer
+
+
+def test_where_failing_ends_an_episode_the_horizon_grows_and_the_temperature_has_a_ceiling():
+    agent, buffer = after_an_ending(-10, temperature=1.0)
     for agent.updates, horizon in [(0, 4), (5000, 16), (20_000, 200)]:
         agent.on_cycle(buffer, Progress())
         assert agent.current_gamma == pytest.approx(1 - 1 / horizon)
         assert agent.log_temperature[0][0].exp().item() == pytest.approx(0.2 * 5 / horizon, rel=1e-4)
+
+
+def test_the_horizon_starts_in_full_where_ending_is_the_goal_or_the_networks_are_trained():
+    assert after_an_ending(0, fast_horizon=1000)[0].current_gamma == 0.995
+    agent, _ = after_an_ending(-10, fast_horizon=1000)
+    agent.adopt(agent.weights())
+    assert agent.current_gamma == 0.995
+
+
+def test_a_teams_members_count_as_one_episode():
+    deadline = Deadline(members=3)
+    for _ in range(8):
+        deadline.add(ending(9))
+    assert not deadline.pace

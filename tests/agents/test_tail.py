@@ -10,7 +10,7 @@ import torch
 from rltrain.agents.auto.tail import FIRST_LOGIT, LEAST_SHARE, TypicalReward
 from rltrain.base.spec import Spec
 from rltrain.networks.categorical import Situation
-from tests.rigs import agent_of, set_table
+from tests.rigs import agent_of, buffer_of, set_table, transition
 from tests.support import auto_after
 
 CUES = np.float32([[-1], [0], [1]])
@@ -22,13 +22,25 @@ CUES = np.float32([[-1], [0], [1]])
         ([-1, -2, -1e6], 0, 2),
         ([-1, -2, -1e6, 7], 0, 7),
         ([-1, -1e4, -1e8], 1, 10),  # a plant that runs away
+        ([0, 0, 0, 0, -1, -1, -1e6], 0, 1),
         ([0, 0, -1e6], 0, math.inf),
+        ([1, 2, 1e6], 0, math.inf),
     ],
 )
 def test_what_is_ordinary(rewards, starts, typical):
     sizes = TypicalReward()
     sizes.add(np.array(rewards, float), np.arange(len(rewards)) < starts)
-    assert sizes.largest_return(horizon=100, offset=0) == 500 * typical
+    assert sizes.largest_return(horizon=100, offset=0, runs_away=starts > 0) == 500 * typical
+
+
+def test_what_a_demonstration_earns_is_ordinary():
+    spec = Spec((2,), 1, False)
+    agent, buffer = agent_of("auto", spec, hidden=[]), buffer_of(spec)
+    agent.observe_demonstration(buffer, transition(action=[0.0], reward=100, end="terminated"))
+    for reward in (-1e-4, -1e-4, -1e-2):
+        agent.before_store(buffer, transition(action=[0.0], reward=reward))
+    agent.fit_reward_unit()
+    assert agent.reward_unit == 20 and not agent.has_penalties
 
 
 def test_each_choice_costs_its_share_of_the_worst_with_the_other_parts_as_chosen():

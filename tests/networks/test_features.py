@@ -9,12 +9,14 @@ from rltrain.networks.features import FeatureMoments
 from rltrain.networks.normalizer import Moments, Normalizer
 
 
-def fitted(rows, kind=FeatureMoments, starts=None):
+def fitted(rows, kind=FeatureMoments, starts=None, ages=None):
     moments, normalizer = kind(rows.shape[1:]), Normalizer(Spec(rows.shape[1:], 1, False))
     for part in np.array_split(rows, 40):
         moments.add(part)
     if starts is not None:
         moments.starts.add(starts)
+    if ages is not None:
+        moments.add_starts(rows, ages)
     normalizer.fit(moments)
     return normalizer
 
@@ -41,4 +43,11 @@ def test_the_working_range_of_a_plant_that_runs_away_stays_apart():
 def test_a_counter_fades_and_an_episodes_clock_does_not():
     count = np.arange(4000.0)
     rows = np.column_stack([count, count % 1000])
-    assert (fitted(rows).scale / fitted(rows, Moments).scale).tolist() == pytest.approx([1 / 30, 1])
+    assert (fitted(rows, ages=count % 1000).scale / fitted(rows, Moments).scale).tolist() == pytest.approx(
+        [1 / 30, 1]
+    )
+
+
+def test_fair_bits_are_not_sparse():
+    rows = np.random.default_rng(0).integers(2, size=(2000, 64)).astype(float)
+    assert torch.equal(fitted(rows).scale, fitted(rows, Moments).scale)

@@ -163,3 +163,15 @@ def test_a_best_of_format_1_keeps_its_stage(stages, reached):
 
 def test_short_episodes_are_played_more_often():
     assert judge("eval.steps=6", [10] * 18, [20, 20, 0, 0, 0, 0]) == (0, 10, [18, 6])
+
+
+def test_short_first_episodes_do_not_make_it_overshoot():
+    parts, played = parts_of(TINY, SCREEN, "eval.steps=2000 eval.confirm_episodes=0"), []
+
+    def play(arena, policy, seeds, stopping):
+        played.extend(1 if seed < 2 else 500 for seed in seeds)
+        return [episodes.Episode(0, length, False, {}) for length in played[-len(seeds) :]]
+
+    with patch.object(episodes.Arena, "play", play):
+        parts.evaluator.evaluate(parts.policy, 0, lambda: False)
+    assert sum(played) == 2002

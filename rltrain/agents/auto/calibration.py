@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from rltrain.agents.auto.autocorrelation import Autocorrelation
 from rltrain.agents.auto.config import AutoConfig
 from rltrain.agents.auto.deadline import Deadline
-from rltrain.agents.auto.tail import ORDINARY, Tail, TypicalReward
+from rltrain.agents.auto.ramp import HorizonRamp
+from rltrain.agents.auto.tail import Tail, TypicalReward
 from rltrain.agents.base import Agent
 from rltrain.agents.returns import RewardOffset
 from rltrain.base.spec import Metrics, Progress, Spec, Step
@@ -21,7 +22,7 @@ from rltrain.networks.categorical import LARGEST_VALUE
 from rltrain.networks.features import START_STEPS, FeatureMoments
 from rltrain.networks.normalizer import Moments
 
-FIRST_HORIZON = 4  # steps
+TAIL_COOLING = 5  # with a tail, the temperature's ceiling is this much lower
 
 
 class Calibrated(Agent):
@@ -33,9 +34,9 @@ class Calibrated(Agent):
     def __init__(self, spec: Spec, config: AutoConfig, rng: np.random.Generator) -> None:
         super().__init__(spec, config, rng)
         if config.robust_features and not spec.image_shape:
-            self.moments = FeatureMoments(spec.obs_shape)
+            self.moments = FeatureMoments(spec.obs_shape, spec.streams)
         has_clock = config.critic_clock and config.network is None  # a user's expects no further input
-        self.deadline = Deadline() if has_clock else None
+        self.deadline = Deadline(spec.members) if has_clock else None
         # One for the continuous actions, and one for the choices.
         self.log_temperature = nn.ParameterList([torch.full((2,), math.log(config.temperature))])
         self.terminates = torch.zeros(())  # 1 once an episode has, other than at a deadline
@@ -43,21 +44,25 @@ class Calibrated(Agent):
         self.episode_length, self.relabelled = math.inf, False
         self.discount_power = torch.ones(())  # takes replay's discounts to `current_gamma`
         self.autocorrelation = Autocorrelation(spec)
+        self.ramp = HorizonRamp(config.horizon_doubling) if config.horizon_doubling else None
         self.tail: Tail | None = None
         self.typical = TypicalReward() if config.tail_hidden is not None else None
-        self._has_penalties = False  # the update cannot branch on the tail's tensor
+        self._has_penalties = False  # `has_penalties` for the update, which cannot branch on a tensor
 
     def adopt(self, weights: State) -> None:
         super().adopt({"tail": self.tail.state_dict()} | weights if self.tail else weights)
+        if self.ramp:
+            self.ramp.is_trained = True
+        if self.typical:
+            self.typical.least_return = self.reward_unit * self.value_range
 
     def before_store(self, buffer: Buffer, step: Step) -> None:
         transitions = step.transitions()
         self.note_endings(transitions)
-        is_start = transitions.ages < START_STEPS
-        if isinstance(self.moments, FeatureMoments) and is_start.any():
-            self.moments.starts.add(transitions.obs[is_start])
+        if isinstance(self.moments, FeatureMoments):
+            self.moments.add_starts(transitions.obs, transitions.ages)
         if self.typical:
-            self.typical.add(transitions.reward, is_start)
+            self.typical.add(transitions.reward, transitions.ages < START_STEPS)
             self.set_n_step(buffer)
 
     def set_n_step(self, buffer: Buffer) -> None:
@@ -70,9 +75,16 @@ class Calibrated(Agent):
         if step.terminated.any():
             self.terminates.fill_(1)
             self.reward_offset.offset.zero_()
+        if self.ramp:
+            self.ramp.add(step)
         if self.deadline:
             self.deadline.add(step)
             self.terminates.fill_(self.deadline.ends_early)
+
+    def on_store(self, buffer: Buffer, step: Step) -> None:
+        super().on_store(buffer, step)
+        if self.typical and (hindsight := hindsight_of(buffer)) is not None:
+            self.typical.least_return = max(self.typical.least_return, hindsight.largest_return)
 
     def observe_rewards(self, step: Step) -> None:
         transitions = step.transitions()
@@ -86,6 +98,8 @@ class Calibrated(Agent):
     def observe_demonstration(self, buffer: Buffer, episode: Step) -> None:
         super().observe_demonstration(buffer, episode)
         self.note_endings(episode)
+        if self.typical:
+            self.typical.widen(episode.reward)
 
     def learn(self, buffer: Buffer, train_steps: int) -> Metrics:
         if not self.updates and self.reward_scale and not self.relabelled:
@@ -113,7 +127,12 @@ class Calibrated(Agent):
         horizon = 1 / (1 - self.full_gamma) if self.full_gamma < 1 else math.inf
         if self.deadline and self.has_deadline:
             horizon = min(horizon, self.deadline.longest)
-        return self.typical.largest_return(horizon, self.reward_offset.offset.item())
+        runs_away = isinstance(self.moments, FeatureMoments) and self.moments.runs_away().any()
+        return self.typical.largest_return(horizon, self.reward_offset.offset.item(), bool(runs_away))
+
+    @property
+    def has_penalties(self) -> bool:
+        return bool(self.tail and self.tail.worst)
 
     @property
     def has_deadline(self) -> bool:
@@ -137,12 +156,11 @@ class Calibrated(Agent):
 
     @property
     def current_gamma(self) -> float:
-        """It is low at first, or ending an episode would seem better than a long life of poor play."""
-        gamma, doubling = self.full_gamma, self.config.horizon_doubling
-        if doubling is None or self.config.longest_horizon is None or not 0 < self.config.gamma < 1:
+        gamma = self.full_gamma
+        if self.ramp is None or self.config.longest_horizon is None or not 0 < self.config.gamma < 1:
             return gamma
-        if self.terminates or (self.tail and self.tail.worst):
-            return min(gamma, 1 - 0.5 ** (self.updates / doubling) / FIRST_HORIZON)
+        if (self.terminates and self.ramp.has_failed) or self.has_penalties:
+            return min(gamma, self.ramp.gamma(self.updates))
         return gamma
 
     def on_cycle(self, buffer: Buffer, progress: Progress) -> None:
@@ -161,9 +179,9 @@ class Calibrated(Agent):
         """`steady_reward` is the one that, paid at every step, gives the largest return."""
         log_temperature = self.log_temperature[0].detach()[0]
         most = (self.config.most_temperature or 0) * steady_reward
-        if most and self.tail and self.tail.worst:
+        if most and self.has_penalties:
             # Or ordinary states would make up for the entropy that dangerous ones lack.
-            log_temperature.clamp_(max=math.log(most / ORDINARY))
+            log_temperature.clamp_(max=math.log(most / TAIL_COOLING))
         elif most and self.terminates:
             # What exploring costs must not make an early end seem better than going on.
             log_temperature.clamp_(max=math.log(most))

@@ -59,7 +59,7 @@ class AutoConfig(MemoryConfig):
 
     @property
     def needs_ages(self) -> bool:
-        return self.critic_clock
+        return self.critic_clock or self.robust_features
 
     def defaults_for(self, spec: Spec) -> dict[str, Any]:
         """Each of many parts changes little beside the luck that they share, so noise must be kept down."""

@@ -23,7 +23,8 @@ class Deadline(Stateful):
 
     saved = ("longest", "in_a_row", "shortest_terminated", "pace")
 
-    def __init__(self) -> None:
+    def __init__(self, members: int = 1) -> None:
+        self.enough = IN_A_ROW * members  # each has a row for the same episode
         self.longest, self.in_a_row, self.shortest_terminated = 0, 0, math.inf
         self.pace = torch.zeros(())  # the share of the time that a step takes, or 0 with no deadline
 
@@ -41,7 +42,7 @@ class Deadline(Stateful):
             if terminated:
                 self.shortest_terminated = min(self.shortest_terminated, length)
             self.in_a_row = self.in_a_row + 1 if terminated and length == self.longest else 0
-            if self.in_a_row == IN_A_ROW:
+            if self.in_a_row == self.enough:
                 self.pace.fill_(1 / length)
 
     def time(self, age: Tensor, is_given: Tensor | float = 1.0) -> Tensor:
@@ -51,4 +52,4 @@ class Deadline(Stateful):
 
     def time_to_learn_from(self, age: Tensor) -> Tensor:
         row = torch.arange(len(age), device=age.device)
-        return self.time(age, (row >= len(age) // UNTIMED_EVERY).float())
+        return self.time(age, (row % UNTIMED_EVERY != UNTIMED_EVERY - 1).float())

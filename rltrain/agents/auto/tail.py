@@ -13,7 +13,7 @@ from rltrain.networks.categorical import LARGEST_VALUE, Situation
 from rltrain.networks.flat import frozen_copy
 
 SAMPLED_REWARDS = 5000
-RUNAWAY = 10  # times the size of an episode's first rewards, beyond which later ones are not typical
+RUNAWAY = 10  # times the size of an episode's first rewards, in a plant that runs away
 ORDINARY = 5  # times the return of typical rewards. What lies beyond is the tail's
 FIRST_LOGIT = -7.0
 LEAST_SHARE = 1e-4  # below it a share counts as none, or its noise would drown the other rewards
@@ -21,30 +21,37 @@ PRIOR = 0.5  # in transitions: how much evidence it takes to move a weight
 
 
 class TypicalReward(Stateful):
-    """The size of the first rewards' median, or of the highest reward if that is larger."""
+    """The median size of the first rewards, or the highest reward if that is larger."""
 
-    saved = ("first", "starts", "lowest", "highest")
+    saved = ("first", "starts", "lowest", "highest", "least_return")
 
     def __init__(self) -> None:
-        self.first, self.starts = np.zeros(0), np.zeros(0)
+        self.first, self.starts = np.zeros(0), np.zeros(0)  # those of them that came early in an episode
         self.lowest, self.highest = np.inf, -np.inf
+        self.least_return = 0.0  # that is known to be ordinary, from hindsight or from another run
 
     def add(self, rewards: Array, is_start: Array) -> None:
         if len(self.first) < SAMPLED_REWARDS:
             self.first = np.append(self.first, rewards)[:SAMPLED_REWARDS]
             self.starts = np.append(self.starts, rewards[is_start])
+        self.widen(rewards)
+
+    def widen(self, rewards: Array) -> None:
         self.lowest = float(rewards.min(initial=self.lowest))
         self.highest = float(rewards.max(initial=self.highest))
 
-    def largest_return(self, horizon: float, offset: float) -> float:
-        """The largest that still counts as ordinary. Infinite while nothing is typical."""
-        if not len(self.first):
+    def largest_return(self, horizon: float, offset: float, runs_away: bool = False) -> float:
+        """The largest that still counts as ordinary. Infinite while no penalty stands out."""
+        sizes = np.abs(self.first - offset)
+        if not sizes.any():
             return np.inf
-        typical = float(np.median(np.abs(self.first - offset)))
-        if len(self.starts):
-            typical = min(typical, RUNAWAY * float(np.abs(self.starts - offset).mean()) or np.inf)
-        typical = max(typical, self.highest - offset)
-        return ORDINARY * typical * horizon or np.inf
+        median = float(np.median(sizes))
+        if runs_away and (at_start := np.abs(self.starts - offset)).any():
+            median = min(median, RUNAWAY * float(at_start.mean()))
+        typical = max(median, self.highest - offset) or float(np.median(sizes[sizes > 0]))
+        if offset - self.lowest <= ORDINARY * typical:
+            return np.inf
+        return max(ORDINARY * typical * horizon, self.least_return)
 
 
 class Tail(nn.Module):
