@@ -1,7 +1,7 @@
 # The policy's own distribution, with random choices, and bursts of one action while the env pays nothing.
 name: bursts
 _target_: rltrain.noise.Bursts
-epsilon_start: ${oc.select:tuned.bursts.epsilon_start,1}      # the share of random choices at first
+epsilon_start: ${oc.select:tuned.bursts.epsilon_start,1}      # random choices in an action, on average, at first
 epsilon_end: ${oc.select:tuned.bursts.epsilon_end,0.03}       # and in the end
 epsilon_steps: ${oc.select:tuned.bursts.epsilon_steps,${usual:40000}}  # env steps from one to the other
 after: ${oc.select:tuned.bursts.after,${usual:5000}}  # bursts begin if this many steps find no reward

@@ -10,8 +10,8 @@ START_STEPS = 10  # of an episode, in which a feature is still in its working ra
 RUNAWAY = 30  # times its deviation in those steps
 FASTER = 3  # and times what a steady ramp, such as a clock, would reach
 NARROWEST = 3  # of those deviations, in a unit
-DRIFT = 0.92, 0.97  # correlations with the run's step count, between which a feature fades
-DRIFT_DAMPING = 1, 30
+DRIFT = 0.92, 0.96  # correlations with the run's step count, between which a feature fades
+DRIFT_WEIGHT = 1, 1e-9
 DRIFT_STEPS = 2500  # fewer may all be of one episode, whose clock counts up too
 
 
@@ -52,7 +52,7 @@ class FeatureMoments(Moments):
 
     def placed(self, unit: Array) -> tuple[Array, Array]:
         centre, unit = self._around_starts(unit)
-        return centre, np.maximum(unit, self._sparse_unit()) * self._drift_damping()
+        return centre, np.maximum(unit, self._sparse_unit()) / self._drift_weight()
 
     def _around_starts(self, unit: Array) -> tuple[Array, Array]:
         """Beside the readings of a plant that has run away, those of its working range would look alike."""
@@ -69,10 +69,10 @@ class FeatureMoments(Moments):
         reading = self.deviation / np.sqrt(np.maximum(self.nonzero, 1 / self.count))
         return self._sparsity() * reading * at_once / LINEAR_RANGE
 
-    def _drift_damping(self) -> Array | float:
+    def _drift_weight(self) -> Array | float:
         """A network would take a counter for the cause of all that it learns, and forget it in a new env."""
         if self.count < DRIFT_STEPS * self.streams:
             return 1.0
         most = self.deviation * self.count**2 / np.sqrt(12)
         correlation = np.divide(np.abs(self.trend), most, out=np.zeros_like(most), where=most > 0)
-        return np.interp(correlation, DRIFT, DRIFT_DAMPING)
+        return np.interp(correlation, DRIFT, DRIFT_WEIGHT)

@@ -22,7 +22,7 @@ class BurstsConfig(NoiseConfig):
 
 
 class Bursts(Noise):
-    """Draws from the policy's distribution, with the share epsilon of its choices random.
+    """Draws from the policy's distribution, with epsilon random choices in an action, on average.
 
     Bursts reach far states, which finds a rare reward. Where rewards guide, they only lead into poor habits.
     """
@@ -43,7 +43,8 @@ class Bursts(Noise):
         action = policy.act(obs, mask) if self.greedy else policy.sample(obs, mask, self.rng)
         if self.spec.choices:
             chosen = self.indices(action)
-            if (slips := self.rng.random(chosen.shape) < self.epsilon).any():
+            # Many random parts at once would keep it away from the states that the policy meets.
+            if (slips := self.rng.random(chosen.shape) < self.epsilon / chosen.shape[1]).any():
                 chosen[slips] = self.indices(random_actions(self.spec, len(obs), mask, self.rng))[slips]
         if not self.share:
             return action, {}

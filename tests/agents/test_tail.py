@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from rltrain.agents.auto.tail import FIRST_LOGIT, LEAST_SHARE, TypicalReward
+from rltrain.agents.auto.tail import FIRST_LOGIT, LEAST_CHOICE_SHARE, TypicalReward
 from rltrain.base.spec import Spec
 from rltrain.networks.categorical import Situation
 from tests.rigs import agent_of, buffer_of, set_table, transition
@@ -48,8 +48,8 @@ def test_each_choice_costs_its_share_of_the_worst_with_the_other_parts_as_chosen
     set_table(agent.tail.target, [[-FIRST_LOGIT, 0, math.log(3), -math.log(3), -99]])
     agent.tail.worst.fill_(1000)
     state, chosen = Situation(torch.ones(1, 1), torch.zeros(1, 0)), torch.tensor([[1.0, 0, 1, 0]])
-    costs = agent.tail.cost_of_each(state, torch.zeros(1, 0), chosen)[0] + 1000 * LEAST_SHARE
-    assert costs.tolist() == pytest.approx([250, 500, 250, 1000 * LEAST_SHARE], rel=1e-4)
+    costs = agent.tail.cost_of_each(state, torch.zeros(1, 0), chosen)[0] + 1000 * LEAST_CHOICE_SHARE
+    assert costs.tolist() == pytest.approx([250, 500, 250, 1000 * LEAST_CHOICE_SHARE], rel=1e-4)
 
 
 class Lottery(gym.Env):
@@ -73,7 +73,7 @@ class Lottery(gym.Env):
 
 
 def test_a_gamble_is_valued_at_its_true_cost_and_small_rewards_are_still_learned():
-    parts = auto_after(Lottery, 4000, "train.random_steps=3000")
+    parts = auto_after(Lottery, 7000, "train.random_steps=3000")
     agent, rows = parts.agent, parts.buffer.ring.read(0, len(parts.buffer))
     assert parts.policy.act(CUES).tolist() == [0, 1, 2]
     assert rows["reward"][rows["action"] != 3].min() == 0  # no earlier action shares the blame

@@ -44,7 +44,7 @@ def test_a_counter_fades_and_an_episodes_clock_does_not():
     count = np.arange(4000.0)
     rows = np.column_stack([count, count % 1000])
     assert (fitted(rows, ages=count % 1000).scale / fitted(rows, Moments).scale).tolist() == pytest.approx(
-        [1 / 30, 1]
+        [0, 1], abs=1e-6
     )
 
 

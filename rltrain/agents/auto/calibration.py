@@ -175,6 +175,14 @@ class Calibrated(Agent):
         self.discount_power.fill_(1 if gamma == stored else math.log(gamma, stored))
         self.bound_temperature(steady_reward=self.value_range * (1 - gamma))
 
+    def epoch_metrics(self) -> Metrics:
+        metrics: Metrics = {"train/gamma": self.current_gamma}
+        if self.deadline and self.has_deadline:
+            metrics["train/deadline"] = self.deadline.longest
+        if self.has_penalties:
+            metrics["train/ordinary_return"] = self.reward_unit * self.value_range
+        return metrics
+
     def bound_temperature(self, steady_reward: float) -> None:
         """`steady_reward` is the one that, paid at every step, gives the largest return."""
         log_temperature = self.log_temperature[0].detach()[0]

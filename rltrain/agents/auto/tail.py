@@ -17,6 +17,7 @@ RUNAWAY = 10  # times the size of an episode's first rewards, in a plant that ru
 ORDINARY = 5  # times the return of typical rewards. What lies beyond is the tail's
 FIRST_LOGIT = -7.0
 LEAST_SHARE = 1e-4  # below it a share counts as none, or its noise would drown the other rewards
+LEAST_CHOICE_SHARE = 1e-5  # a safe choice gets there, but no gradual action does
 PRIOR = 0.5  # in transitions: how much evidence it takes to move a weight
 
 
@@ -67,6 +68,7 @@ class Tail(nn.Module):
     def __init__(self, spec: Spec, config: AgentConfig, hidden: list[int], inputs: int) -> None:
         super().__init__()
         self.spec = spec
+        self.least_share = LEAST_CHOICE_SHARE if spec.discrete else LEAST_SHARE
         plain = config.model_copy(update={"layer_norm": False})
         self.network = make_network(spec, plain, 1 + spec.mask_size, action_size=inputs, hidden=hidden)
         self.target, self.untrained = frozen_copy(self.network), frozen_copy(self.network)
@@ -97,7 +99,7 @@ class Tail(nn.Module):
         return (weight * (softplus(logit) - share * logit)).mean() + PRIOR * luck * moved / self.evidence
 
     def _cost(self, logit: Tensor) -> Tensor:
-        return self.worst * (logit.sigmoid() - LEAST_SHARE).clamp(min=0)
+        return self.worst * (logit.sigmoid() - self.least_share).clamp(min=0)
 
 
 def _logit(outputs: Tensor, chosen: Tensor) -> Tensor:
