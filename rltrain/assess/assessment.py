@@ -17,6 +17,7 @@ from rltrain.assess.traces import Held, Signals, Trace, inputs_of
 FEWEST_EPISODES = 3  # for an interval
 FULL_INPUTS = 16  # with more inputs than this, each is held in fewer episodes
 AT_BOUND = 0.01  # of an action's range
+MOVED = 0.05  # of an action's range
 
 
 class Interval(NamedTuple):
@@ -40,9 +41,8 @@ class Showing:
     """One contender's episodes in one scenario."""
 
     traces: list[Trace]
-    counted: dict[
-        int, Trace
-    ]  # by seed. Empty if it failed, since the episodes that are left would flatter it
+    # By seed. Empty if it failed, since the episodes that are left would flatter it.
+    counted: dict[int, Trace]
 
     @property
     def failures(self) -> list[Trace]:
@@ -61,12 +61,41 @@ class Showing:
     def worst_return(self) -> float | None:
         return self.ranked[0].episode.score if self.counted else None
 
+    def leads_over(self, other: "Showing") -> list[float]:
+        """In each episode."""
+        if not other.counted:
+            return []
+        return [each.episode.score - other.counted[seed].episode.score for seed, each in self.counted.items()]
+
     def lead_over(self, other: "Showing") -> Interval | None:
-        if not (self.counted and other.counted):
+        leads = self.leads_over(other)
+        return Interval.of(leads) if leads else None
+
+
+class Reliance(NamedTuple):
+    """What follows from holding one input at its mean."""
+
+    loss: Interval  # of return
+    largest_shift: float  # of an action in one step, as a share of its range
+    moved_steps: float  # the share with a shift above `MOVED`
+    has_varied: bool  # or else holding it changed nothing, and tested nothing
+
+    @classmethod
+    def of(cls, held: list[Trace], free: dict[int, Trace]) -> "Reliance | None":
+        """None if the env failed."""
+        held = [trace for trace in held if trace.seed in free and not trace.may_skip]
+        if not held or any(trace.error for trace in held):
             return None
-        return Interval.of(
-            [trace.episode.score - other.counted[seed].episode.score for seed, trace in self.counted.items()]
-        )
+        loss = Interval.of([free[trace.seed].episode.score - trace.episode.score for trace in held])
+        shifts = np.concatenate([trace.shifts for trace in held])
+        moved = np.count_nonzero(shifts > MOVED) / max(len(shifts), 1)
+        return cls(loss, float(shifts.max(initial=0)), float(moved), any(trace.has_varied for trace in held))
+
+    @property
+    def weight(self) -> tuple[float, float, float]:
+        """For sorting: a clear change in return counts first, then how far and how often the actions move."""
+        is_clear = self.loss.low > 0 or self.loss.high < 0
+        return abs(self.loss.mean) if is_clear else 0, self.largest_shift, self.moved_steps
 
 
 class Movement(NamedTuple):
@@ -80,8 +109,9 @@ class Assessment:
     """`showings[s][c]` is contender c in scenario s, and the run is contender 0."""
 
     showings: list[list[Showing]]
-    losses: dict[str, Interval | None]  # the return lost by holding each input; None if the env then failed
-    held_in: int  # the scenario of `losses`
+    reliances: dict[str, Reliance | None]  # by input, the weightiest first; None if the env then failed
+    held_in: int  # the scenario of `reliances`
+    units: dict[str, str]  # by name
 
     def __init__(self, plan: Plan) -> None:
         self.plan, codec = plan, plan.loaded.codec
@@ -100,11 +130,15 @@ class Assessment:
         compared = len(self.plan.scenarios) * len(self.plan.contenders) * len(self.plan.seeds)
         return compared + len(self.inputs) * len(self.held_seeds)
 
+    def label(self, name: str) -> str:
+        """Of an input or action, with its unit."""
+        return f"{name} ({self.units[name]})" if name in self.units else name
+
     def play(self, workers: int, on_episodes: Callable[[int], None]) -> None:
         with closing(Players(self.plan, workers, on_episodes)) as players:
             self.showings = self._compare(players)
             self._take_own_names()
-            self.losses = self._hold_inputs(players)
+            self.reliances = self._hold_inputs(players)
 
     def outside(self, scenario: int) -> tuple[float, str] | None:
         """The share of the run's steps with an input beyond training's range, and the commonest one."""
@@ -147,7 +181,11 @@ class Assessment:
             scenarios.append(
                 {**scenario._asdict(), "outside_training": outside and outside[0], "policies": policies}
             )
-        return {"scenarios": scenarios, "inputs": {name: x and x.mean for name, x in self.losses.items()}}
+        return {
+            "scenarios": scenarios,
+            "inputs": {name: each and each.loss.mean for name, each in self.reliances.items()},
+            "action_shifts": {name: each and each.largest_shift for name, each in self.reliances.items()},
+        }
 
     def _matches(
         self, scenario: int, contender: int, seeds: Sequence[int], held: Held | None = None
@@ -169,7 +207,9 @@ class Assessment:
         return [_paired([traces[scenario, each] for each in contenders]) for scenario in scenarios]
 
     def _take_own_names(self) -> None:
-        names = next((trace.names for row in self.showings for trace in row[0].ranked), {})
+        first = next((trace for row in self.showings for trace in row[0].ranked), Trace(0))
+        names = first.names
+        self.units = {} if self.config.env.wrappers else first.units  # a wrapper may have rescaled them
         self.inputs = {names.get(name, name): columns for name, columns in self.inputs.items()}
         self.obs.rename(names)
         self.actions.rename(names)
@@ -182,7 +222,7 @@ class Assessment:
         share, _ = self.outside(scenario) or (0, "")
         return differs, round(share, 2), -(self.showings[scenario][0].mean_return or 0)
 
-    def _hold_inputs(self, players: Players) -> dict[str, Interval | None]:
+    def _hold_inputs(self, players: Players) -> dict[str, Reliance | None]:
         """In one scenario: in a mean over all, one where the run breaks down would drown the rest."""
         scored = [scenario for scenario, row in enumerate(self.showings) if row[0].counted]
         if not (scored and self.inputs):
@@ -195,16 +235,12 @@ class Assessment:
             matches += self._matches(
                 self.held_in, 0, self.held_seeds, Held(name, columns, np.take(mean, columns))
             )
-        lost: dict[str, list[float]] = {name: [] for name in self.inputs}
+        held: dict[str, list[Trace]] = {name: [] for name in self.inputs}
         for match, played in zip(matches, players.play(matches), strict=True):
             assert match.held
-            for trace in played:
-                if trace.seed in free and not trace.may_skip:  # any other failure has a return of NaN
-                    lost[match.held.name].append(free[trace.seed].episode.score - trace.episode.score)
-        return {
-            name: Interval.of(values) if values and not np.isnan(values).any() else None
-            for name, values in lost.items()
-        }
+            held[match.held.name] += played
+        found = [(name, Reliance.of(traces, free)) for name, traces in held.items()]
+        return dict(sorted(found, key=lambda item: item[1].weight if item[1] else (math.inf,), reverse=True))
 
 
 def _paired(contenders: list[list[Trace]]) -> list[Showing]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rltrain.assess.assessment import AT_BOUND, Assessment, Interval
+from rltrain.assess.assessment import AT_BOUND, MOVED, Assessment, Interval
 from rltrain.assess.traces import Trace
 from rltrain.assess.verdict import OUTSIDE_SHARE, outcome_of, verdict
 from rltrain.config.keys import flatten_keys
@@ -28,7 +28,7 @@ td.good { color: #1a7f37; font-weight: 600 }
 td.bad { color: #cf222e; font-weight: 600 }
 td.text, .scenarios th:nth-child(2) { text-align: left; white-space: normal }
 .continued td { border-top: hidden }
-.sides { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(30rem, 100%), 1fr)); gap: 0 3rem }
+.sides { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(38rem, 100%), 1fr)); gap: 0 3rem }
 th:first-child, td:first-child { min-width: 7rem }
 summary { color: inherit; font-size: 1rem; font-weight: 600 }
 """
@@ -83,8 +83,8 @@ def _step_rows(assessment: Assessment, traces: list[tuple[str, str, Trace]]) -> 
 def _page(assessment: Assessment, with_plots: bool) -> bytes:
     plan, own = assessment.plan, assessment.plan.contenders[0]
     about = (
-        f"{plan.loaded.config.agent.name} on {assessment.config.env.label}, after "
-        f"{own.checkpoint['env_steps']:,} steps of training. Every policy played the same "
+        f"{plan.loaded.config.agent.name} on {assessment.config.env.label}, {plan.stage}. "
+        "Every policy played the same "
         f"{len(plan.seeds):,} episodes in each scenario, from seed {plan.seeds[0]}."
     )
     statements = "".join(f'<li class="{tone}">{escape(text)}</li>\n' for tone, text in verdict(assessment))
@@ -175,18 +175,25 @@ their bounds dotted. It shows up to {MOST_PLOTS} scenarios, {MOST_INPUTS} inputs
 
 
 def _inputs(assessment: Assessment) -> str:
-    losses = sorted(assessment.losses.items(), key=lambda item: -item[1].mean if item[1] else -math.inf)
-    if not losses:
+    if not assessment.reliances:
         return ""
-    rows = [
-        _row([_cell(name), _interval(loss) if loss else _cell("the env failed", "bad") + _cell("")])
-        for name, loss in losses
-    ]
+    headings, rows = ("input", "return lost", "95% interval", "largest shift", "steps moved"), []
+    for name, reliance in assessment.reliances.items():
+        if reliance is None:
+            cells = [_cell("the env failed", "bad"), *[_cell("")] * 3]
+        elif not reliance.has_varied:
+            cells = [_cell("never varied", "quiet"), *[_cell("")] * 3]
+        else:
+            shares = reliance.largest_shift, reliance.moved_steps
+            cells = [_interval(reliance.loss), *(_cell(f"{share:.1%}") for share in shares)]
+        rows.append(_row([_cell(name), *cells]))
     where = escape(assessment.plan.scenarios[assessment.held_in].name)
     return f"""<h2>Inputs that it relies on</h2>
-{_folded(("input", "return lost", "95% interval"), rows)}
+{_folded(headings, rows)}
 <p class="quiet">The run played {len(assessment.held_seeds):,} of its episodes in {where} again,
-with each input in turn held at its mean.</p>"""
+with each input in turn held at its mean. A shift is how far that moved an action in one step, as a share of
+its range; another choice counts as 100%. "Steps moved" had a shift above {MOVED:.0%}. An input that moves the
+actions and loses no return may guard against something that these episodes did not meet.</p>"""
 
 
 def _actions(assessment: Assessment) -> str:
@@ -199,9 +206,8 @@ def _actions(assessment: Assessment) -> str:
             if movement.at_bounds is not None:
                 figures = [score(movement.change), f"{movement.at_bounds:.1%}"]
             who = _cell(contender.name if index else "the run", "text")
-            rows.append(
-                _row([_cell("" if index else name), who, *map(_cell, figures)], is_continued=index > 0)
-            )
+            what = _cell("" if index else assessment.label(name))
+            rows.append(_row([what, who, *map(_cell, figures)], is_continued=index > 0))
     return f"""<h2>How the actions move</h2>
 <div class="scenarios">{_folded(("action", "policy", "change in a step", "at a bound"), rows)}</div>
 <p class="quiet">Means over all scenarios, in the env's units. "At a bound" is the share of steps within

@@ -40,6 +40,7 @@ class Plan(NamedTuple):
     scenarios: list[Scenario]
     contenders: list[Contender]  # the run first
     seeds: range
+    stage: str  # of training that the run's checkpoint is from, in words
 
 
 def make_plan(
@@ -56,7 +57,15 @@ def make_plan(
     own = Contender(run, loaded.origin.run, _content(loaded, checkpoint), configs)
     others = [_rule(name, own) if is_function(name) else _rival(name, own, trust) for name in against]
     shared = set(overrides[0]).intersection(*overrides)
-    return Plan(loaded, [_scenario(each, shared, configs[0]) for each in overrides], [own, *others], seeds)
+    scenarios = [_scenario(each, shared, configs[0]) for each in overrides]
+    return Plan(loaded, scenarios, [own, *others], seeds, _stage(own, checkpoint))
+
+
+def _stage(own: Contender, checkpoint: str) -> str:
+    steps, trained = own.checkpoint["env_steps"], Checkpoints(own.run).newest().get("env_steps", 0)
+    if steps >= trained:
+        return f"after all its {steps:,} steps of training"
+    return f"at its {checkpoint} checkpoint, from step {steps:,} of the {trained:,} that it trained for"
 
 
 def _scenario(overrides: list[str], shared: set[str], config: Config) -> Scenario:

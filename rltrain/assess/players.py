@@ -9,7 +9,7 @@ from multiprocessing.connection import wait
 from typing import Any, NamedTuple
 
 from rltrain.assess.plan import Contender, Plan
-from rltrain.assess.traces import Held, HoldingSimulator, Signals, Trace, trace_of
+from rltrain.assess.traces import Held, HoldingSimulator, Signals, Trace, held_trace_of, trace_of
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.notices import printable
 from rltrain.networks.policy import Policy
@@ -81,10 +81,8 @@ class MatchPlayer:
         simulator: Any = self.arena.hosts[0].simulator
         simulator.held = match.held
         player = self.arena.player(self.policy, seed)
-        if match.held:  # only its return is needed
-            while not player.episode:
-                player.advance()
-            trace = Trace(seed, episode=player.episode)
+        if match.held:
+            trace = held_trace_of(player)
         else:
             trace = trace_of(player, self.loaded[0] if match.contender == 0 else None, self.signals)
         self.arena.note_length(player)

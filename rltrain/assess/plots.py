@@ -46,7 +46,8 @@ def episodes(assessment: Assessment, scenario: int) -> bytes:
             panels[0].set_title(heading, loc="left", fontweight="bold")
             panels[-1].set_xlabel("step")
         for axes, label in zip(grid[:, 0], labels, strict=True):
-            axes.set_ylabel(label[-24:], rotation=0, ha="right", va="center")
+            unit = f"\n({assessment.units[label]})" if label in assessment.units else ""
+            axes.set_ylabel(label[-24:] + unit, rotation=0, ha="right", va="center")
         shown = [names[index] for index in legend]
         figure.legend(legend.values(), shown, loc="outside upper center", ncols=3, fontsize=11)
         return as_png(figure)
@@ -54,6 +55,6 @@ def episodes(assessment: Assessment, scenario: int) -> bytes:
 
 def _inputs_shown(assessment: Assessment) -> list[int]:
     """Those that the run relies on most, in the env's order."""
-    lost = {name: loss.mean for name, loss in assessment.losses.items() if loss}
-    names = assessment.obs.names
-    return sorted(sorted(range(len(names)), key=lambda column: -lost.get(names[column], 0))[:MOST_INPUTS])
+    places, names = {name: place for place, name in enumerate(assessment.reliances)}, assessment.obs.names
+    ranked = sorted(range(len(names)), key=lambda column: places.get(names[column], len(places)))
+    return sorted(ranked[:MOST_INPUTS])

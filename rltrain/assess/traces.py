@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space, spaces
 
-from rltrain.base.spec import Array
+from rltrain.base.spec import Array, Spec
+from rltrain.networks.policy import MemoryState
 from rltrain.runs.policy import LoadedPolicy
 from rltrain.training.episodes import Episode, EpisodePlayer
 from rltrain.vecenv.codecs.codec import Codec
@@ -45,9 +46,13 @@ class Trace:
     info: dict[str, Array] = field(default_factory=dict)  # NaN where a step lacks the name
     # Only for the run itself.
     names: dict[str, str] = field(default_factory=dict)  # the env's own, for obs[0] and the like
+    units: dict[str, str] = field(default_factory=dict)  # by the env's own names
     frame_sum: Array = field(default_factory=lambda: np.zeros(0))
     frame_count: int = 0
     outside: Array = field(default_factory=lambda: np.zeros((0, 0), bool))  # training's range, by input
+    # Only with an input held.
+    shifts: Array = field(default_factory=lambda: np.zeros(0))  # how far that moved the action
+    has_varied: bool = False  # its true value was at some step another
 
 
 class Signals:
@@ -126,18 +131,49 @@ class HoldingSimulator(Simulator):
     held: Held | None = None
 
     def reset(self, seed: int, passes_seed: bool = True) -> View:
-        return self._hold(super().reset(seed, passes_seed))
+        return self.hold(super().reset(seed, passes_seed))
 
     def step(self, actions: Array, goes_on: bool = False) -> Outcome:
         outcome = super().step(actions, goes_on)
-        return outcome._replace(view=self._hold(outcome.view))
+        return outcome._replace(view=self.hold(outcome.view))
 
-    def _hold(self, view: View) -> View:
+    def hold(self, view: View) -> View:
         if self.held is None:
             return view
         frames = view.obs.reshape(len(view.obs), self.depth, -1).copy()
         frames[..., self.held.columns] = self.held.values
         return view._replace(obs=frames.reshape(view.obs.shape))
+
+
+def held_trace_of(player: EpisodePlayer) -> Trace:
+    """Plays its episode, and at each step asks what the policy would have done with the true input."""
+    simulator, policy, trace, shifts = player.host.simulator, player.policy, Trace(player.seed), []
+    assert isinstance(simulator, HoldingSimulator)
+    recall = MemoryState(policy, policy.spec.members)
+    player.advance()
+    while not player.episode:
+        assert player.action is not None
+        view = simulator.view  # in which nothing is held
+        rows = np.ones(len(view.obs), bool)
+        for flags in (view.present, view.active):
+            if flags is not None:
+                rows &= flags
+        if rows.any():
+            trace.has_varied = trace.has_varied or bool((simulator.hold(view).obs != view.obs)[rows].any())
+        if rows.any() and player.epsilon < 1:  # or else no action follows from an input
+            seen = recall.see(policy, view.obs)
+            recall.advance(seen, player.action, view.present)
+            chosen = policy.act(player.seen, view.mask) if player.epsilon else player.action
+            shifts.append(_shift(chosen[rows], policy.act(seen, view.mask)[rows], policy.spec))
+        player.advance()
+    trace.episode, trace.shifts = player.episode, np.array(shifts)
+    return trace
+
+
+def _shift(one: Array, other: Array, spec: Spec) -> float:
+    """The largest in any part of an action, as a share of its range. Another choice counts as all of it."""
+    gaps, size = np.abs(one - other).reshape(len(one), -1), spec.continuous_size
+    return 1.0 if gaps[:, size:].any() else float(gaps[:, :size].max(initial=0)) / 2
 
 
 def trace_of(player: EpisodePlayer, loaded: LoadedPolicy | None, signals: tuple[Signals, Signals]) -> Trace:
@@ -168,6 +204,7 @@ def trace_of(player: EpisodePlayer, loaded: LoadedPolicy | None, signals: tuple[
     )
     if loaded:
         trace.names = _own_names(simulator)
+        trace.units = dict(getattr(layers_of(simulator.adapter.env)[0], "variable_units", {}))
     if loaded and inputs:
         _compare_with_training(trace, views[:steps], loaded, inputs)
     return trace

@@ -1,9 +1,10 @@
 """An assessment in plain words."""
 
+import math
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from rltrain.assess.assessment import Assessment, Interval, Showing
+from rltrain.assess.assessment import MOVED, Assessment, Interval, Showing
 from rltrain.runs.console import score
 
 MOST_NAMED = 4
@@ -32,6 +33,19 @@ def verdict(assessment: Assessment) -> list[Statement]:
         found += _comparison(assessment, contender)
     found += [*_returns(assessment), *_outside(assessment), *_reliance(assessment)]
     return sorted(found, key=lambda each: ["bad", "good", "caution", "plain"].index(each.tone))
+
+
+def workload(assessment: Assessment) -> str:
+    """What is about to be played, and why that is more than `--episodes`."""
+    plan, inputs = assessment.plan, len(assessment.inputs)
+    text = (
+        f"Assessing {plan.contenders[0].name} {plan.stage}. It takes {assessment.episodes_to_play:,} "
+        f"episodes: {len(plan.seeds):,} for each policy ({len(plan.contenders)}) "
+        f"in each scenario ({len(plan.scenarios)})"
+    )
+    if inputs:
+        text += f", and {len(assessment.held_seeds):,} for each input ({inputs:,}) to see if the run uses it"
+    return f"{text}."
 
 
 def _listed(names: list[str]) -> str:
@@ -70,17 +84,18 @@ def _failures(assessment: Assessment) -> Iterator[Statement]:
 
 def _comparison(assessment: Assessment, index: int) -> Iterator[Statement]:
     other = assessment.plan.contenders[index]
-    leads = {name: lead for name, row in _rows(assessment) if (lead := row[0].lead_over(row[index]))}
+    rows = dict(_rows(assessment))
+    leads = {name: lead for name, row in rows.items() if (lead := row[0].lead_over(row[index]))}
     groups: dict[Statement, list[str]] = {}
     for name in sorted(leads, key=lambda name: -abs(leads[name].mean)):
         groups.setdefault(outcome_of(leads[name]), []).append(name)
     for (tone, outcome), names in groups.items():
-        margins = _listed([f"{name} (by {score(abs(leads[name].mean))})" for name in names])
+        margins = _listed([f"{name} ({_margin(rows[name][0], rows[name][index])})" for name in names])
         sentences = {
             "wins": f"The run beats {other.name} in {margins}.",
             "loses": f"The run loses to {other.name} in {margins}.",
             "ties": f"The run and {other.name} earn the same in every episode of {_listed(names)}.",
-            "can't tell": f"The episodes are too few to tell the run from {other.name} in {_listed(names)}.",
+            "can't tell": f"The episodes are too few to tell the run from {other.name} in {margins}.",
         }
         yield Statement(tone, sentences[outcome])
     ours, theirs = assessment.config.env, other.configs[0].env
@@ -88,6 +103,16 @@ def _comparison(assessment: Assessment, index: int) -> Iterator[Statement]:
         if getattr(ours, key) != getattr(theirs, key):
             text = f"{other.name} plays with its own env.{key}, so the comparison may be unfair."
             yield Statement("caution", text)
+
+
+def _margin(own: Showing, other: Showing) -> str:
+    leads = own.leads_over(other)
+    lead = Interval.of(leads)
+    text = f"mean {score(own.mean_return)} against {score(other.mean_return)}; lead {score(lead.mean)}"
+    if math.isfinite(lead.low):
+        text += f", 95% interval {score(lead.low)} to {score(lead.high)}"
+    # One disaster can hide, in the interval, a lead in all the other episodes.
+    return f"{text}; ahead in {sum(each > 0 for each in leads)} of {len(leads)} episodes"
 
 
 def _returns(assessment: Assessment) -> Iterator[Statement]:
@@ -101,15 +126,13 @@ def _returns(assessment: Assessment) -> Iterator[Statement]:
     name = min(rows, key=lambda name: rows[name][0].ranked[0].episode.score)
     own, *others = rows[name]
     worst = own.ranked[0]
-    text = (
-        f"The run's worst episode returns {score(worst.episode.score)}, in {name} with seed {worst.seed}. "
-        f"Its mean there is {score(own.mean_return)}."
-    )
+    text = f"The run's worst episode returns {score(worst.episode.score)}, in {name} with seed {worst.seed}."
     for contender, showing in zip(assessment.plan.contenders[1:], others, strict=True):
         if showing.counted:
             text += (
                 f" In that episode {contender.name} gets {score(showing.counted[worst.seed].episode.score)}."
             )
+    text += f" Over all episodes in {name}, the run's mean return is {score(own.mean_return)}."
     yield Statement("plain", text)
 
 
@@ -126,15 +149,36 @@ def _outside(assessment: Assessment) -> Iterator[Statement]:
 
 
 def _reliance(assessment: Assessment) -> Iterator[Statement]:
-    losses = {name: loss for name, loss in assessment.losses.items() if loss}
-    if not losses:
+    """No loss of return does not show that an input is idle: it may guard against what is rare."""
+    if not assessment.reliances:
         return
-    needed = sorted((name for name in losses if losses[name].low > 0), key=lambda name: -losses[name].mean)
+    failed, needed, costly, moving, still, constant = (list[str]() for _ in range(6))
+    for name, each in assessment.reliances.items():
+        if each is None:
+            failed.append(name)
+        elif not each.has_varied:
+            constant.append(name)
+        elif each.loss.low > 0:
+            needed.append(f"{name} (holding it loses {score(each.loss.mean)})")
+        elif each.loss.high < 0 and each.moved_steps:
+            costly.append(f"{name} (holding it gains {score(-each.loss.mean)})")
+        elif each.moved_steps:
+            moving.append(name)
+        else:
+            still.append(name)
     where = assessment.plan.scenarios[assessment.held_in].name
-    if not needed:
-        yield Statement("caution", f"The episodes in {where} show no input that the run relies on.")
-        return
-    text = f"In {where}, the run relies on {_listed(needed)}."
-    if others := [name for name in losses if name not in needed]:
-        text += f" These episodes show no need of {_listed(others)}."
-    yield Statement("plain", text)
+    sentences = [f"Each input was held at its mean in {where}."]
+    for names, sentence in (
+        (failed, "The env failed with {} held."),
+        (needed, "The run relies on {}."),
+        (costly, "Its actions react to {}, at a cost in these episodes."),
+        (moving, "Its actions react to {}, though these episodes show no clear change in return."),
+        (still, f"No action moved by over {MOVED:.0%} of its range for {{}}."),
+        (constant, "Nothing is known of {}, which never varied."),
+    ):
+        if names:
+            sentences.append(sentence.format(_listed(names)))
+    if costly or moving:
+        sentences.append("A reaction may guard against something that these episodes did not meet.")
+    is_blind = not (needed or costly or moving)
+    yield Statement("caution" if failed or is_blind else "plain", " ".join(sentences))

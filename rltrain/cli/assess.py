@@ -1,8 +1,10 @@
 """rltrain assess RUN --against ./file.py:rule env.kwargs.K=a,b,c"""
 
+import itertools
+import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -35,7 +37,7 @@ def main(argv: list[str]) -> None:
         "--against", metavar="X", action="append", default=[], help="./file.py:rule or a run; may be repeated"
     )
     parser.add_argument(
-        "--output", metavar="DIR", type=Path, help="for the page and the CSVs (default: assessment)"
+        "--output", metavar="DIR", type=Path, help="for the page and the CSVs (default: a new folder)"
     )
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     arguments = parser.parse_intermixed_args(argv)
@@ -51,13 +53,12 @@ def main(argv: list[str]) -> None:
     from rltrain.assess import page  # after --help, since it loads PyTorch
     from rltrain.assess.assessment import Assessment
     from rltrain.assess.plan import make_plan
-    from rltrain.assess.verdict import verdict
+    from rltrain.assess.verdict import verdict, workload
 
-    folder = (arguments.output or Path("assessment")).expanduser().absolute()
-    if not arguments.output and folder.is_symlink():  # as in a folder from someone else
-        raise ConfigError(
-            "./assessment is a link to another folder. To write there, add --output assessment."
-        )
+    if arguments.output:
+        folder = arguments.output.expanduser().absolute()
+    else:
+        folder = next(each for each in _default_folders() if not os.path.lexists(each))
     for name in page.FILES:
         output_file(folder / name, ".html", ".csv")
     seeds = range(arguments.seed, arguments.seed + arguments.episodes)
@@ -65,15 +66,22 @@ def main(argv: list[str]) -> None:
     with imports_restored(), redirect_stdout(sys.stderr):  # what a rule prints must not end up in the JSON
         plan = make_plan(arguments.run, arguments.checkpoint, against, scenarios, seeds, arguments.trust)
         assessment = Assessment(plan)
+        print(printable(workload(assessment)), file=sys.stderr)
         with _progress(assessment.episodes_to_play) as on_episodes:
             assessment.play(_workers(assessment.config, scenarios[0]), on_episodes)
 
     with_plots = find_spec("matplotlib") is not None
     with writing(folder):
+        if not arguments.output:
+            folder = _make_default_folder()
         page.write(assessment, folder, with_plots)
     statements = verdict(assessment)
     if arguments.json:
-        print(to_json({"verdict": [text for _, text in statements], **assessment.plain()}))
+        print(
+            to_json(
+                {"verdict": [text for _, text in statements], "folder": str(folder), **assessment.plain()}
+            )
+        )
     else:
         console = make_console()
         for tone, text in statements:
@@ -84,6 +92,21 @@ def main(argv: list[str]) -> None:
     for contender, showings in zip(plan.contenders, zip(*assessment.showings, strict=True), strict=True):
         if not any(showing.counted for showing in showings):
             raise RunError(printable(f"{contender.name} has a score in no scenario."))
+
+
+def _default_folders() -> Iterator[Path]:
+    yield Path("assessment").absolute()
+    for number in itertools.count(2):
+        yield Path(f"assessment-{number}").absolute()
+
+
+def _make_default_folder() -> Path:
+    """Only now, since another assessment may have taken the name while this one played."""
+    folders = _default_folders()
+    while True:
+        with suppress(FileExistsError):
+            (folder := next(folders)).mkdir()
+            return folder
 
 
 def _workers(config: Config, overrides: list[str]) -> int:

@@ -92,8 +92,9 @@ def main(argv: list[str]) -> None:
         print(to_json(result))
         return
     outcome = (
-        f"Mean return {score(statistics.fmean(returns))} ± {score(statistics.pstdev(returns))} "
-        f"over {len(returns)} episodes (from {score(min(returns))} to {score(max(returns))})"
+        f"Mean return {score(statistics.fmean(returns))} over {len(returns)} episodes "
+        f"(standard deviation {score(statistics.pstdev(returns))}, "
+        f"from {score(min(returns))} to {score(max(returns))})"
         if len(returns) > 1
         else f"Return {score(returns[0])} in one episode"
     )

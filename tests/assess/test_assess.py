@@ -12,7 +12,9 @@ import numpy as np
 import pytest
 
 from rltrain.assess import plots
+from rltrain.assess.plan import Contender, _stage
 from rltrain.networks.policy import Policy
+from rltrain.runs.checkpoints import Checkpoints
 from tests.store_run import STORED
 from tests.support import train
 from tests.toys import Counter
@@ -29,6 +31,7 @@ class Tank(gym.Env):
         {"<b>level": gym.spaces.Box(0, 99, ()), "=noise": gym.spaces.Box(0, 1, (2,))}
     )
     action_space = gym.spaces.Box(0, 2, (1,))
+    variable_units = {"<b>level": "m"}
 
     def __init__(self, gain=1.0, offset=0, fault=None):
         self.gain, self.offset, self.fault = gain, offset, fault
@@ -109,7 +112,9 @@ class Page(HTMLParser):
         return self.texts[start + 1 : start + 1 + length]
 
 
-def test_the_figures_are_those_worked_by_hand(assess):
+def test_the_figures_are_those_worked_by_hand(assess, monkeypatch):
+    drawn, as_png = [], plots.as_png
+    monkeypatch.setattr(plots, "as_png", lambda figure: drawn.append(figure) or as_png(figure))
     code, output, error = assess("--against", "./tank.py:half", *FEW, with_plots=True)
     assert code == 0 and "Played 20 of 20 episodes." in error
     result = json.loads(output)
@@ -123,6 +128,18 @@ def test_the_figures_are_those_worked_by_hand(assess):
     assert "too few to tell the run from ./tank.py:half" in result["verdict"][0]
     # At the mean level, 1.5, the valve stays closed.
     assert result["inputs"] == {"<b>level": 5, "=noise[0]": 0, "=noise[1]": 0}
+    # That is no clear loss in four episodes, but the valve swings. The noise is constant.
+    assert result["action_shifts"] == {"<b>level": 1, "=noise[0]": 0, "=noise[1]": 0}
+    assert result["verdict"][-1].endswith(
+        "Its actions react to <b>level, though these episodes show no clear change in return. "
+        "Nothing is known of =noise[0] and =noise[1], which never varied. "
+        "A reaction may guard against something that these episodes did not meet."
+    )
+    assert (
+        "(mean 5 against 1.5; lead 3.5, 95% interval -1.86 to 8.86; ahead in 3 of 4" in result["verdict"][0]
+    )
+    assert "gets 0.5. Over all episodes in Tank, the run's mean return is 5." in result["verdict"][1]
+    assert "20 episodes: 4 for each policy (2) in each scenario (1), and 4 for each input (3)" in error
     assert (scenario["kwargs"], scenario["outside_training"]) == ({}, 0)
 
     episodes, steps = rows_of("episodes.csv"), rows_of("steps.csv")
@@ -134,6 +151,8 @@ def test_the_figures_are_those_worked_by_hand(assess):
     page = Page()
     assert "<b>level" in page.texts and "b" not in page.tags
     assert [source[:15] for source in page.sources] == ["data:,", "data:image/png;"]
+    assert page.row("<b>level", 4) == ["5", "-1.62 to 11.6", "100.0%", "50.0%"]
+    assert drawn[0].axes[0].get_ylabel() == "<b>level\n(m)"
     # The run's valve moves by 2 in two of its four changes, and is always at a bound. The rule's never is.
     moves = [text for text in page.texts[page.texts.index("at a bound") + 2 :] if text.strip()]
     assert moves[:7] == ["action", "the run", "1", "100.0%", "./tank.py:half", "0", "0.0%"]
@@ -149,11 +168,13 @@ def test_each_scenario_has_its_verdict_and_a_rule_that_fails_in_one_keeps_the_ot
     means = [[policy["mean_return"] for policy in each["policies"]] for each in result["scenarios"]]
     assert means == [[14, 3.5], [246, None], [-14, -3.5], [-246, None]]
     assert [each["outside_training"] for each in result["scenarios"]] == [0.5, 1, 0.5, 1]  # levels above 3
-    assert result["verdict"][:2] == [
-        "The run loses to ./tank.py:half in gain=-1 offset=2 (by 10.5).",
-        "The run beats ./tank.py:half in gain=1 offset=2 (by 10.5).",
-    ]
-    assert "in gain=1 offset=2 show no input" in output
+    assert result["verdict"][0].startswith(
+        "The run loses to ./tank.py:half in gain=-1 offset=2 (mean -14 against -3.5; lead -10.5, 95% interval"
+    )
+    assert result["verdict"][1].startswith(
+        "The run beats ./tank.py:half in gain=1 offset=2 (mean 14 against 3.5; lead 10.5, 95% interval"
+    )
+    assert "in gain=1 offset=2. No action moved by over 5% of its range for <b>level." in output
     failed = result["scenarios"][1]["policies"][1]
     assert "<i>too full" in failed["error"] and failed["lead"] is None
     assert "i" not in Page().tags and any("<i>too full" in text for text in Page().texts)
@@ -173,6 +194,16 @@ def test_a_skipped_episode_is_left_out_for_all(assess):
     assert (own["episodes"], own["mean_return"], rule["mean_return"]) == (3, pytest.approx(16 / 3), 1.5)
     code, _, error = assess(*arguments)
     assert code == 1 and "has a score in no scenario" in error
+    # The second call leaves the first one's files alone.
+    assert "mean 5.33" in Path("assessment/assessment.html").read_text("utf-8")
+    assert "no score there" in Path("assessment-2/assessment.html").read_text("utf-8")
+
+
+def test_an_earlier_checkpoint_is_named_as_such(trained):
+    total = Checkpoints(trained).newest()["env_steps"]
+    early, late = (Contender("run", trained, {"env_steps": steps}, []) for steps in (5, total))
+    assert _stage(early, "best") == f"at its best checkpoint, from step 5 of the {total} that it trained for"
+    assert _stage(late, "best") == f"after all its {total} steps of training"
 
 
 def test_mistakes_are_refused_and_nothing_is_written(assess):

@@ -151,6 +151,15 @@ def test_a_small_lead_in_a_noisy_env_gets_as_many_random_episodes_as_it_takes():
     assert "no_better_than_chance" not in summary["findings"]
 
 
+def test_a_rare_disaster_hides_no_lead_over_chance():
+    own, usual = [30.0 + step % 7 for step in range(50)], [10.0 + step % 9 for step in range(49)]
+    chance = [*usual, -1e6]
+    assert findings.lead(findings.described(own), findings.described(chance)) < 2
+    assert findings.lead_of_returns(own, chance) > 8
+    assert findings.lead_of_returns(usual, chance) < 2
+    assert findings.lead_of_returns([*own, -1e6], usual) < 0  # ahead in most episodes, and yet worse
+
+
 def test_an_env_that_breaks_under_the_diagnosis_does_not_fail_the_run():
     class Brittle(Aim):
         def reset(self, *, seed=None, options=None):

@@ -1,6 +1,7 @@
 """Evaluation's own env, and scores on held-out seeds."""
 
 import json
+import re
 import signal
 from pathlib import Path
 from unittest.mock import patch
@@ -109,7 +110,7 @@ def test_the_test_is_of_the_best_checkpoint_and_changes_nothing(command):
     summary, same_seeds = summary_of(run), ("--episodes", 3, "--seed", TEST_SEED)
     assert summary["test_return"] == scored(command, run, *same_seeds)
     assert summary["test_return"] != scored(command, run, *same_seeds, "--checkpoint", "last")
-    assert "Test return" in (run / "train.log").read_text()
+    assert re.search(r"Test return \S+ \(standard deviation ", (run / "train.log").read_text())
     assert_same(*(checkpoints.read(each / "checkpoints/last.pt")["loop"] for each in (plain, run)))
     rltrain.resume(plain, ["eval.test_episodes=3"])
     assert summary_of(plain)["test_return"] == summary["test_return"]

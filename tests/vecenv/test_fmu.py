@@ -75,6 +75,12 @@ def test_an_episode_follows_the_models_equation(file):
     assert last[2:4] == (False, True) and last[4]["T"] == pytest.approx(37.1)
 
 
+def test_the_models_units_are_known():
+    with closing(FmuEnv("Tank3.fmu", **SETTINGS)) as env:
+        assert env.variable_units.items() >= {"power": "W", "T": "degC"}.items()
+        assert "lid" not in env.variable_units
+
+
 def test_an_arrays_elements_are_observed_and_in_info():
     _, (one, _), _ = play("Tank3.fmu", observe=["ends"])
     assert one[0].tolist() == [29, 31] and one[4] == {"ends[0]": 29, "ends[1]": 31, "T": 30}

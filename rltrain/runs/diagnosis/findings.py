@@ -63,9 +63,22 @@ def lead(own: Scores, chance: Scores) -> float:
     return math.inf if gap > 0 else 0.0
 
 
+def lead_of_returns(own: list[float], chance: list[float]) -> float:
+    """Where the mean is higher, ranks count too, since one disaster can swell a spread beyond any gap."""
+    by_means = lead(described(own), described(chance))
+    if by_means <= 0:
+        return by_means
+    ordered = np.sort(own + chance)
+    ranks = (ordered.searchsorted(own + chance, "left") + ordered.searchsorted(own + chance, "right")) / 2
+    # Mann and Whitney's test, with ties.
+    error = ranks.std() * math.sqrt(len(chance) / len(own) / (len(ranks) - 1))
+    by_ranks = (ranks[: len(own)].mean() - ranks.mean()) / error if error else 0.0
+    return max(by_means, float(by_ranks))
+
+
 def no_better_than_chance(run: Evidence) -> str | None:
     own, chance = run.measured.get("best"), run.measured.get("chance")
-    if not own or not chance or lead(own, chance) >= 2:
+    if not own or not chance or run.measured["beats_chance"]:
         return None
     if "test_return" in run.summary:
         mean, std, episodes = (run.summary[f"test_{name}"] for name in ("return", "std", "episodes"))

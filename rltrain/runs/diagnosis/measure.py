@@ -13,7 +13,7 @@ from rltrain.base.state import globals_preserved
 from rltrain.config.keys import flatten_keys
 from rltrain.networks.own import eval_mode
 from rltrain.runs.console import Summary
-from rltrain.runs.diagnosis.findings import Evidence, Scores, described, diagnose, lead
+from rltrain.runs.diagnosis.findings import Evidence, described, diagnose, lead_of_returns
 from rltrain.runs.metrics import read_rows
 from rltrain.runs.run import Run
 from rltrain.training.episodes import Abandoned, Arena, Stopping
@@ -64,8 +64,13 @@ def _measure(loop: Loop, stopping: Stopping) -> Iterator[Metrics]:
     if arena is None or best is None or not loop.config.eval.episodes:
         return
     arena.prepare(loop.collector.envs.statistics())
-    own = described(best.returns)
-    yield {"best": own, "chance": _chance(loop, arena, own, stopping)}
+    own = list(best.returns)
+    chance = _chance(loop, arena, own, stopping)
+    yield {
+        "best": described(own),
+        "chance": described(chance),
+        "beats_chance": lead_of_returns(own, chance) >= 2,
+    }
     first, count = loop.config.eval.seed, min(EPISODES, loop.config.eval.episodes)
     with globals_preserved(), eval_mode(loop.judged):
         played = [_follow(loop, arena, seed, stopping) for seed in range(first, first + count)]
@@ -78,18 +83,16 @@ def _measure(loop: Loop, stopping: Stopping) -> Iterator[Metrics]:
         yield _values(loop, played)
 
 
-def _chance(loop: Loop, arena: Arena, own: Scores, stopping: Stopping) -> Scores:
+def _chance(loop: Loop, arena: Arena, own: list[float], stopping: Stopping) -> list[float]:
     """Random actions on evaluation's seeds, until it is plain that the policy beats them."""
     config, scores = loop.config.eval, list[float]()
     at_random = Arena(arena.envs, config.model_copy(update={"epsilon": 1.0}), Failures("stop"))
-    while len(scores) < max(CHANCE_EPISODES, own["episodes"]) and (
-        not scores or lead(own, described(scores)) < 4
-    ):
+    while len(scores) < max(CHANCE_EPISODES, len(own)) and (not scores or lead_of_returns(own, scores) < 4):
         seeds = range(
             config.seed + len(scores), config.seed + len(scores) + max(CHANCE_GROUP, len(scores) // 4)
         )
         scores += [episode.score for episode in at_random.play(loop.judged, seeds, stopping)]
-    return described(scores)
+    return scores
 
 
 def _follow(loop: Loop, arena: Arena, seed: int, stopping: Stopping) -> Trajectory:

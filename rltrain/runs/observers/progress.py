@@ -80,7 +80,7 @@ class ProgressDisplay(Observer):
         if reason := summary.get("stop_reason"):
             self.display.say(reason, style)
         if episodes := summary.get("test_episodes"):
-            test = f"{score(summary['test_return'])} ± {score(summary['test_std'])}"
+            test = f"{score(summary['test_return'])} (standard deviation {score(summary['test_std'])})"
             if (rate := summary.get("test_success_rate")) is not None:
                 test += f" and {rate:.0%} success"
             self.display.say(f"Test return {test}, over {episodes} held-out episodes.", style)

@@ -40,6 +40,13 @@ class FmuEnv(gym.Env):
         low, high = np.array([self.bounds[name] for name in inputs], float).T
         self.action_names = [each for name in self.bounds for each in self._elements(name)]
         self.observation_names = [each for name in self.observed for each in self._elements(name)]
+        units = {"time": "s"} | {name: declared(each, "unit") for name, each in model.variables.items()}
+        self.variable_units = {
+            each: units[name]
+            for name in (*self.bounds, *self.observed)
+            for each in self._elements(name)
+            if units[name]
+        }
         self.action_space = gym.spaces.Box(low, high, dtype=np.float64)
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (len(self.observation_names),), np.float64)
 
