@@ -19,10 +19,11 @@ class BurstsConfig(NoiseConfig):
     after: Resumable[Count]
     fade_steps: Resumable[Count]
     longest: Resumable[Size]
+    near_policy: Resumable[bool]
 
 
 class Bursts(Noise):
-    """Draws from the policy's distribution, with epsilon random choices in an action, on average.
+    """Draws from the policy's distribution, with the share epsilon of its choices random.
 
     Bursts reach far states, which finds a rare reward. Where rewards guide, they only lead into poor habits.
     """
@@ -44,7 +45,8 @@ class Bursts(Noise):
         if self.spec.choices:
             chosen = self.indices(action)
             # Many random parts at once would keep it away from the states that the policy meets.
-            if (slips := self.rng.random(chosen.shape) < self.epsilon / chosen.shape[1]).any():
+            epsilon = self.epsilon / chosen.shape[1] if self.config.near_policy else self.epsilon
+            if (slips := self.rng.random(chosen.shape) < epsilon).any():
                 chosen[slips] = self.indices(random_actions(self.spec, len(obs), mask, self.rng))[slips]
         if not self.share:
             return action, {}
@@ -78,7 +80,8 @@ class Bursts(Noise):
         )
         # Drawn choices wander where the critic is indifferent; greedy ones finish what needs exact steps.
         # Many parts go on drawing, since their shared luck takes many tries of each near-best choice.
-        self.greedy = self.spec.action_kind == "discrete" and progress.env_steps >= config.epsilon_steps
+        keeps_drawing = config.near_policy and bool(self.spec.parts)
+        self.greedy = self.spec.discrete and not keeps_drawing and progress.env_steps >= config.epsilon_steps
         if progress.paid_at is None:
             self.share = float(progress.env_steps >= config.after)
         elif self.share:

@@ -11,7 +11,16 @@ import rltrain
 from rltrain.base.spec import Progress, Spec
 from rltrain.config.arguments import CONF
 from rltrain.networks.categorical import Support
-from tests.rigs import agent_of, both_engines, buffer_of, learner_of, noise_of, random_steps, transition
+from tests.rigs import (
+    agent_of,
+    both_engines,
+    buffer_of,
+    learner_of,
+    noise_of,
+    random_steps,
+    set_table,
+    transition,
+)
 from tests.support import TINY, config_of, summary_of, words
 
 LINE, CHOICE = Spec((2,), 1, False), Spec((2,), 3, True, masked=True)
@@ -119,6 +128,17 @@ def test_bursts_begin_only_if_nothing_is_paid_and_fade_once_something_is():
     assert list(shares((100, None), (300, 150))) == [0, 0]
     assert list(shares((200, None), (750, 500), (1500, 500))) == [1, 0.75, 0]
     assert list(shares((200, None), (5000, 4000))) == [1, 0.75]
+
+
+@pytest.mark.parametrize(("near_policy", "changed"), [(True, 0.1), (False, 0.4)])
+def test_the_parts_of_an_action_share_epsilon(near_policy, changed):
+    """The policy is sure of each of four parts, and half of the random choices agree with it."""
+    spec = Spec((1,), 8, True, parts=(2,) * 4)
+    agent = agent_of("auto", spec, hidden=[])
+    set_table(agent.actor, [[99, 0] * 4])
+    noise = noise_of("bursts", spec, agent.policy(), epsilon_start=0.8, near_policy=near_policy)
+    actions, _ = noise.act(agent.policy(), np.ones((2000, 1), np.float32), None)
+    assert actions.mean() == pytest.approx(changed, abs=0.02)
 
 
 @pytest.mark.parametrize("env", ["cartpole", "pendulum"])
