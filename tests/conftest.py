@@ -27,7 +27,8 @@ def pytest_collection_finish():
 
 @pytest.fixture(autouse=True)
 def unhurried(monkeypatch):
-    """However slow the machine, no stop is forced or remarked on, and no run gets a finding on time."""
+    """However slow the machine, no stop is forced or remarked on, and no run or env is found slow."""
+    monkeypatch.setattr("rltrain.vecenv.probe.perf_counter", lambda: 0)
     monkeypatch.setattr("rltrain.runs.signals.GRACE", 600)
     monkeypatch.setattr("rltrain.runs.signals.PATIENCE", 600)
     monkeypatch.setattr("rltrain.runs.diagnosis.findings.FEWEST_SECONDS", 86400)

@@ -48,6 +48,9 @@ tuned:
 
 train:
   epochs: null
+  cycles: ${usual:100}
+  rollout_steps: ${usual:50}
+  train_steps: ${usual:50}
   random_steps: ${usual:5000}  # a policy that acts from the start can lock in the first habit that pays
 
 eval:

@@ -6,7 +6,8 @@ vary: {}                      # kwargs that each episode draws anew: NAME: [low,
 wrappers: []                  # each a class or function by name, or a mapping with _target_ and its arguments
 num_envs: ${usual:1}          # envs stepped together; by default a vector env keeps its own number
 vector: ${usual:false}        # make a Gymnasium id with make_vec; set by itself if the env is a VectorEnv
-workers: false                # run each env in a process of its own
+workers: ${usual:false}       # run each env in a process of its own
+step_seconds: null            # what a step costs, from which auto's schedule follows; null measures it roughly
 max_episode_steps: null       # replaces the env's own time limit
 frame_stack: 1                # observations that the agent sees at once
 action_repeat: 1              # env steps for each action, which count as one

@@ -11,6 +11,7 @@ from rltrain.config.vary import draw, without
 
 FACTORY_ID = "factory:"  # begins the id of an env that `rltrain.train` was given, and that cannot be imported
 MOST_WORKERS, MOST_ENVS, MOST_COPIES = 512, 20_000, 1_000_000  # the last are those in a vector env
+CHEAP_STEP = 0.001  # seconds; the least that a measured env.step_seconds is
 
 # A YAML key with nothing under it is null.
 Kwargs = Annotated[dict[str, Any], BeforeValidator(lambda value: value or {})]
@@ -30,6 +31,7 @@ class EnvConfig(Section):
     wrappers: Targets
     num_envs: Size
     workers: bool
+    step_seconds: Positive | None
     max_episode_steps: Size | None
     frame_stack: Annotated[Size, at_most(10_000)]
     action_repeat: Annotated[Size, at_most(100_000)]

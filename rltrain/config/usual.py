@@ -15,7 +15,7 @@ Data = dict[str, Any]
 # Each of these has the given value once the other key has one of its own.
 FOLLOWERS = {"eval.steps": ("eval.episodes", 0), "agent.longest_horizon": ("agent.gamma", None)}
 INHERITED = ("agent.layer_norm", "agent.critic_clock", "agent.robust_features")  # from `init_from`
-KNOWN_WITHOUT_THE_ENV = (*FOLLOWERS, "eval.episodes", "eval.test_episodes")
+KNOWN_WITHOUT_THE_ENV = ("agent.longest_horizon", "eval.episodes", "eval.test_episodes")
 
 
 def mark(data: Data, raw: Data) -> None:

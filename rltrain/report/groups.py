@@ -25,6 +25,7 @@ INCIDENTAL = (
     "env.replay",
     "env.obs_offsets",  # found by the run, from its own seed's observations
     "env.uses_torch",
+    "env.step_seconds",  # what follows from it has keys of its own
     "env.joint_actions",
     "buffer.float_images",
     "eval.video_",

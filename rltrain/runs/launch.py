@@ -135,7 +135,7 @@ def _built(
     with (
         imports_restored(),
         torch_threads(1),
-        closing(registry.build(config, factory, initial, count, listed(config, callbacks))) as parts,
+        closing(registry.build(config, factory, initial, count, listed(config, callbacks), cores)) as parts,
     ):
         parts.learner.use_threads(count)
         with torch_threads(parts.config.device.threads or 1):

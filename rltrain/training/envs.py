@@ -2,6 +2,7 @@
 
 import math
 from contextlib import ExitStack, closing
+from functools import partial
 from typing import Any
 
 from rltrain.base.errors import ConfigError
@@ -13,6 +14,7 @@ from rltrain.config.schema import Config
 from rltrain.migrations.configs import ASKED_COPIES
 from rltrain.training.episodes import Arena
 from rltrain.training.pairing import reason_to_join
+from rltrain.training.schedule import with_workers
 from rltrain.vecenv.codecs.agreement import difference
 from rltrain.vecenv.codecs.members import make_codec
 from rltrain.vecenv.factory import Factory, with_paths
@@ -22,13 +24,14 @@ from rltrain.vecenv.training import VecEnv
 
 
 def training_envs(
-    config: Config, factory: Factory | None, classes: dict[str, Any], initial: State | None
+    config: Config, factory: Factory | None, classes: dict[str, Any], initial: State | None, cores: int
 ) -> VecEnv:
     """Their `config` is `config.env`, resolved. `initial` is the checkpoint of `init_from`."""
     env = with_paths(config.env, factory)
     failures, statistics = Failures(config.env.on_error), initial and initial["wrappers"]
     is_only_env = not (config.eval.episodes or config.eval.held_out_episodes)
-    envs = open_training(env, factory, config.seed, failures, statistics, is_only_env)
+    scale_out = partial(with_workers, config, cores=cores)
+    envs = open_training(env, factory, config.seed, failures, statistics, is_only_env, scale_out)
     with ExitStack() as on_failure:
         on_failure.callback(envs.close)
         if initial is not None:

@@ -34,6 +34,7 @@ from rltrain.training.footprint import check_footprint
 from rltrain.training.pairing import check_fit
 from rltrain.training.parts import Parts
 from rltrain.training.resolve import SHORTEST_ROLLOUT, RunFacts, resolve
+from rltrain.training.schedule import denser_schedules, describe_schedule
 from rltrain.vecenv.factory import Factory
 from rltrain.vecenv.goals import Goals, has_goals
 from rltrain.vecenv.surroundings import Surroundings
@@ -46,15 +47,16 @@ def build(
     initial: State | None = None,
     threads: int | None = None,
     callbacks: Sequence[Any] | None = None,
+    cores: int = 1,
 ) -> Parts:
-    """`initial` is a checkpoint whose weights the agent starts from. `RunFacts` describes the last two."""
+    """`initial` is a checkpoint whose weights the agent starts from. See also `RunFacts`."""
     extend_path(config.code_paths)
     agent_class, config = _load(config, "agent", Agent)
     buffer_class, config = _load(config, "buffer", Buffer)
     noise_class, config = _load(config, "noise", Noise)
     classes = {"agent": agent_class, "buffer": buffer_class, "noise": noise_class}
     with ExitStack() as on_failure:
-        envs = on_failure.enter_context(closing(training_envs(config, factory, classes, initial)))
+        envs = on_failure.enter_context(closing(training_envs(config, factory, classes, initial, cores)))
         spec = envs.codec.spec(turn_based=envs.facts.is_turn_based)
         facts = RunFacts(
             env=envs.config,
@@ -158,10 +160,13 @@ def _announce(given: Config, config: Config, facts: RunFacts) -> None:
             notify(f"This run has {key}={str(values[key]).lower()}, as the networks of init_from do.")
     others = (*INHERITED, "train.demo_share", "env.")
     counts = [key for key in given.null_keys if not key.startswith(others)]
-    if grown := [f"{key}={values[key]}" for key in counts if values[key] != given.usual[key]]:
+    changed = [f"{key}={values[key]}" for key in counts if values[key] != given.usual[key]]
+    if denser_schedules(given.replace(env=config.env), facts.spec):
+        notify(describe_schedule(config))
+    elif changed:
         notify(
             f"A cycle has {config.cycle_steps:,} env steps and {config.train.train_steps:,} updates, and an "
-            f"epoch {config.train.cycles:,} cycles. So these defaults grow: {' '.join(grown)}."
+            f"epoch {config.train.cycles:,} cycles. So these defaults grow: {' '.join(changed)}."
         )
     steps = config.cycle_steps // config.env.num_envs
     if config.env.vector and facts.buffer.on_policy and steps < SHORTEST_ROLLOUT // 4:

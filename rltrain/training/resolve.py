@@ -7,12 +7,8 @@ from rltrain.buffers import Buffer
 from rltrain.config.env import EnvConfig, EvalEnvConfig
 from rltrain.config.schema import Config
 from rltrain.training.plateau import SMOOTHING
+from rltrain.training.schedule import SCHEDULES, denser_schedules
 
-# They count env steps.
-SCHEDULES = (
-    *("train.warmup_steps", "train.random_steps", "agent.lr_decay_steps", "eval.average_steps"),
-    *("noise.epsilon_steps", "noise.after", "noise.fade_steps", "buffer.beta_steps"),
-)
 SHORTEST_ROLLOUT = 16  # steps of each copy
 USUAL_STEPS = 100_000  # the length of a run that the schedules were chosen for
 MOST_REPLAY_BYTES = 1e9
@@ -42,7 +38,9 @@ def resolve(config: Config, facts: RunFacts) -> Config:
     learns_from_envs = config.train.train_steps and config.train.demo_share < 1 and not config.asks_teacher
     if facts.spec.image_shape:  # only a CNN gains from several, and their number changes how torch rounds
         found["device.threads"] = config.device.threads or facts.threads
-    if config.env.vector and facts.buffer.on_policy:
+    if denser := denser_schedules(config, facts.spec):
+        found |= denser
+    elif config.env.vector and facts.buffer.on_policy:
         found |= _longer_rollouts(config)
     elif config.env.vector and learns_from_envs:
         found |= _longer_schedules(config, facts)

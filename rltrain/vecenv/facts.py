@@ -7,7 +7,7 @@ from typing import Any
 from gymnasium.spaces import Dict
 
 from rltrain.base.errors import ConfigError
-from rltrain.config.env import EnvConfig
+from rltrain.config.env import CHEAP_STEP, EnvConfig
 from rltrain.vecenv.adapters import Adapter
 from rltrain.vecenv.adapters.vector import VectorAdapter
 from rltrain.vecenv.codecs.masks import MASK, JointMaskError
@@ -32,6 +32,7 @@ class Facts:
     # Only the probe finds these.
     rewinds: bool = False
     offsets: tuple[tuple[int, float], ...] = ()
+    step_seconds: float = CHEAP_STEP
 
 
 def facts_of(adapter: Adapter, config: EnvConfig, normalizes: bool, uses_torch: bool) -> Facts:
@@ -70,6 +71,7 @@ def resolve_env(config: EnvConfig, facts: Facts) -> EnvConfig:
         "action_mask": facts.gives_masks or None,
         "reseed": not facts.rewinds,
         "obs_offsets": list(facts.offsets),
+        "step_seconds": facts.step_seconds,
     }
     if config.reseed is None or config.obs_offsets is None:  # a run that has been probed goes on as it began
         found["uses_torch"] = facts.uses_torch

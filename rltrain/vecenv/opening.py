@@ -75,8 +75,12 @@ def open_training(
     failures: Failures,
     statistics: State | None = None,
     is_only_env: bool = False,
+    scale_out: Callable[[EnvConfig], EnvConfig] = lambda config: config,
 ) -> OpenEnvs:
-    """With `is_only_env` no second one may be made, as with real hardware, so the probe takes no steps."""
+    """With `is_only_env` no second one may be made, as with real hardware, so the probe takes no steps.
+
+    `scale_out` may give the resolved config more envs, and workers.
+    """
 
     def host_for(index: int, config: EnvConfig) -> Host:
         return make_host(partial(Simulator, config, factory, seed, index), config)
@@ -87,16 +91,17 @@ def open_training(
         is_probed = needs_probe(config, facts)
         if is_probed:
             facts = probe(first, config, facts, may_step=not is_only_env)
-        resolved, was_moved = resolve_env(config, facts), is_probed and config.replay
+        resolved, was_moved = scale_out(resolve_env(config, facts)), is_probed and config.replay
         _check_count(resolved)
-        if resolved.vector != config.vector or (was_moved and not is_only_env):
+        is_outdated = resolved.vector != config.vector or resolved.in_workers != config.in_workers
+        if is_outdated or (was_moved and not is_only_env):
             first.close()
         elif was_moved and first.is_open:
             first.run(Simulator.configure, resolved)
             first.run(Simulator.start, 1, statistics)
         hosts = [first] if first.is_open else [host_for(0, resolved)]
         if not resolved.vector:
-            hosts += [host_for(index, resolved) for index in range(1, config.num_envs)]
+            hosts += [host_for(index, resolved) for index in range(1, resolved.num_envs)]
         found = [facts] if first.is_open else []
         found += start_all([host for host in hosts if not host.is_open], failures, statistics)
         on_failure.enter_context(closing(envs := OpenEnvs(hosts, found[0], resolved)))

@@ -1,7 +1,9 @@
 """A few random steps on a user's env before a new run, to see what its spaces cannot tell."""
 
+import math
 from contextlib import suppress
 from dataclasses import replace
+from time import perf_counter
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -11,7 +13,7 @@ import numpy as np
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.spec import Array
 from rltrain.base.state import State, globals_preserved
-from rltrain.config.env import EnvConfig
+from rltrain.config.env import CHEAP_STEP, EnvConfig
 from rltrain.networks.policy import random_actions
 from rltrain.vecenv.codecs.codec import Codec
 from rltrain.vecenv.codecs.members import make_codec
@@ -32,6 +34,7 @@ MOST_KEYS = 100  # of a dict that is looked into; a larger one holds data, not s
 # A reading's changes as a share of its size: float32 loses those between, and smaller ones are rounding.
 ROUNDING, RESOLVED = 1e-13, 1e-5
 LARGE = 1e5  # a reading of this size gets an offset even if it was not seen to change
+SLOW_STEP = 0.005  # seconds; a quicker one is cheap
 
 
 class Sample(NamedTuple):
@@ -43,10 +46,11 @@ class Sample(NamedTuple):
     gave_mask: bool
     has_drawn: bool  # from torch's generator
     has_ended: bool
+    seconds: float | None = None  # that the step took
 
 
 def needs_probe(config: EnvConfig, facts: Facts) -> bool:
-    return not facts.is_known and (config.reseed is None or config.obs_offsets is None)
+    return not facts.is_known and None in (config.reseed, config.obs_offsets, config.step_seconds)
 
 
 def probe(host: Host, config: EnvConfig, facts: Facts, may_step: bool) -> Facts:
@@ -87,7 +91,16 @@ def probe(host: Host, config: EnvConfig, facts: Facts, may_step: bool) -> Facts:
         offsets=_offsets(found.played, found.codec),
         gives_masks=facts.gives_masks or any(each.gave_mask for each in samples),
         uses_torch=facts.uses_torch or any(each.has_drawn for each in samples),
+        step_seconds=rounded_cost([each.seconds / (facts.copies or 1) for each in samples if each.seconds]),
     )
+
+
+def rounded_cost(seconds: list[float]) -> float:
+    """Of 0.01, 0.03, 0.1 and so on, the nearest to the median, so that most runs find the same."""
+    if not seconds or (median := np.median(seconds)) < SLOW_STEP:
+        return CHEAP_STEP
+    half_decades = max(-4, round(2 * math.log10(median)))
+    return float(f"{10 ** (half_decades / 2):.1g}")
 
 
 class Probe:
@@ -159,8 +172,10 @@ def _reset(simulator: Simulator, seed: int, is_seeded: bool) -> Sample:
 
 
 def _step(simulator: Simulator, actions: Array) -> Sample:
+    began = perf_counter()
     has_ended = simulator.step(actions).ending is not None
-    return _sample(simulator, has_ended)
+    seconds = perf_counter() - began
+    return _sample(simulator, has_ended)._replace(seconds=seconds)
 
 
 def _sample(simulator: Simulator, has_ended: bool = False) -> Sample:

@@ -40,6 +40,7 @@ env:
   wrappers: []
   num_envs: 1
   workers: false
+  step_seconds: 0.001
   max_episode_steps: 25
   frame_stack: 1
   action_repeat: 1
@@ -130,6 +131,7 @@ usual:
   train.patience: 50000
   eval.test_episodes: 20
   env.vector: false
+  env.workers: false
   env.joint_actions: false
   buffer.beta_steps: 1000000
 format: 2

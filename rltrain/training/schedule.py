@@ -1,0 +1,102 @@
+"""How many envs to step, and how much to learn from each step, given what a step costs and the budget.
+
+It fills in only keys that are null, and applies to an agent that leaves `train.train_steps` so.
+"""
+
+import math
+
+from rltrain.base.spec import Spec
+from rltrain.config.env import CHEAP_STEP, EnvConfig
+from rltrain.config.schema import Config
+
+# They count env steps, and last as many updates whatever the number of updates in a step.
+SCHEDULES = (
+    *("train.warmup_steps", "train.random_steps", "agent.lr_decay_steps", "eval.average_steps"),
+    *("noise.epsilon_steps", "noise.after", "noise.fade_steps", "buffer.beta_steps"),
+)
+UPDATE_SECONDS = 0.001  # about what an update of agent=auto takes
+UPDATE_SHARE = 1 / 3  # of the time spent waiting for the envs, which updates may add
+MOST_UPDATES = 8  # for each step; more gain little, and overfit the few steps that there are
+LEAST_UPDATES = 20_000  # in a run, where few steps are allowed
+MOST_ENVS = 16
+LEAST_STEPS_OF_ENV = 2000  # in the run, or too few episodes would end
+CYCLE_STEPS_OF_ENV = 10  # so that its quick and slow steps even out
+RANDOM_SHARE = 0.25  # of the budget, at the most
+
+
+def is_scheduled(config: Config) -> bool:
+    return "train.train_steps" in config.null_keys
+
+
+def is_slow(env: EnvConfig) -> bool:
+    return (env.step_seconds or CHEAP_STEP) > CHEAP_STEP
+
+
+def with_workers(config: Config, env: EnvConfig, cores: int) -> EnvConfig:
+    """A slow simulator gets a process on each core. `env` is `config.env`, resolved."""
+    # Without evaluation or replay it may be hardware, which exists only once.
+    may_copy = config.eval.episodes and env.replay and not env.vector
+    if not (is_scheduled(config) and may_copy and is_slow(env)):
+        return env
+    if "env.num_envs" in config.null_keys and (env.workers or "env.workers" in config.null_keys):
+        count = min(cores, MOST_ENVS)
+        steps = budget_steps(config, env.replace(num_envs=count), updates=0)
+        env = env.replace(num_envs=max(1, int(min(count, steps / LEAST_STEPS_OF_ENV))))
+    if "env.workers" in config.null_keys:
+        env = env.replace(workers=env.num_envs > 1)
+    return env
+
+
+def wait_per_step(env: EnvConfig) -> float:
+    """Seconds, with the envs that step side by side counted in."""
+    side_by_side = env.num_envs if env.in_workers and not env.vector else 1
+    return (env.step_seconds or CHEAP_STEP) / side_by_side
+
+
+def budget_steps(config: Config, env: EnvConfig, updates: int) -> float:
+    """The env steps that the run's limits allow, with so many updates for each."""
+    seconds = (config.train.max_seconds or math.inf) / (wait_per_step(env) + updates * UPDATE_SECONDS)
+    return min(config.train.total_steps or math.inf, seconds)
+
+
+def updates_per_step(config: Config, spec: Spec) -> int:
+    """More than one where steps are slow, or few."""
+    if spec.image_shape:  # then an update takes longer than most steps
+        return 1
+    wanted = UPDATE_SHARE * wait_per_step(config.env) / UPDATE_SECONDS
+    if config.train.total_steps and not config.train.max_seconds:
+        wanted = max(wanted, LEAST_UPDATES // config.train.total_steps)
+    return max(1, min(round(wanted), MOST_UPDATES))
+
+
+def denser_schedules(config: Config, spec: Spec) -> dict[str, int]:
+    """The null keys that differ from their usual values."""
+    if not is_scheduled(config) or (config.env.vector and not is_slow(config.env)):
+        return {}
+    train, updates = config.train, updates_per_step(config, spec)
+    shrinking = (*SCHEDULES, "train.patience", "eval.steps")
+    found = {key: math.ceil(config.usual[key] / updates) for key in config.null_keys if key in shrinking}
+    steps = budget_steps(config, config.env, updates)
+    for key in found.keys() & {"train.warmup_steps", "train.random_steps"}:
+        found[key] = int(min(found[key], RANDOM_SHARE * steps))
+    if updates > 1:
+        rollout = train.rollout_steps
+        if "train.rollout_steps" in config.null_keys and config.env.in_workers and not config.env.vector:
+            rollout = max(rollout, CYCLE_STEPS_OF_ENV * config.env.num_envs)
+        cycle = config.with_values({"train.rollout_steps": rollout}).cycle_steps
+        found["train.rollout_steps"] = rollout
+        found["train.train_steps"] = updates * cycle
+        if train.total_steps or not train.epochs:  # or shorter epochs would cut the run short
+            found["train.cycles"] = math.ceil(train.cycles * train.train_steps / (updates * cycle))
+    return {key: found[key] for key in config.null_keys if key in found and found[key] != config.usual[key]}
+
+
+def describe_schedule(config: Config) -> str:
+    """Of a resolved config."""
+    env, train = config.env, config.train
+    where = "in workers" if env.in_workers else "in this process"
+    return (
+        f"Schedule for env.step_seconds={env.step_seconds:g} and this budget: env.num_envs={env.num_envs} "
+        f"{where}, {train.random_steps:,} random steps, {train.train_steps / config.cycle_steps:.3g} updates "
+        f"for each step, and {train.cycles * config.cycle_steps:,} steps in an epoch."
+    )

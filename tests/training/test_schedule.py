@@ -1,0 +1,90 @@
+"""auto's schedule follows from env.step_seconds and the budget."""
+
+import itertools
+
+import pytest
+import yaml
+
+import rltrain
+from rltrain.base.spec import Spec
+from rltrain.buffers import Replay
+from rltrain.training.resolve import RunFacts, resolve
+from rltrain.training.schedule import with_workers
+from rltrain.vecenv.probe import rounded_cost
+from tests.support import config_of, rows_of, words
+
+READINGS = Spec((3,), 1, discrete=False)
+
+
+def resolved(settings, cores=1, spec=READINGS):
+    config = config_of("env=pendulum", settings)
+    env = with_workers(config, config.env, cores)
+    return resolve(config, RunFacts(env, config.eval.env, spec, Replay, {}, None, []))
+
+
+def outline(config):
+    """Envs, updates for each step, random steps, and steps in an epoch."""
+    train, cycle = config.train, config.cycle_steps
+    return config.env.num_envs, train.train_steps / cycle, train.random_steps, train.cycles * cycle
+
+
+@pytest.mark.parametrize(
+    ("settings", "cores", "expected"),
+    [
+        ("env.step_seconds=0.001", 8, (1, 1, 5000, 5000)),
+        ("env.step_seconds=0.001 train.total_steps=20000", 8, (1, 1, 5000, 5000)),
+        ("env.step_seconds=0.001 train.total_steps=5000", 8, (1, 4, 1250, 1250)),
+        ("env.step_seconds=0.001 train.max_seconds=8", 8, (1, 1, 1000, 5000)),
+        ("env.step_seconds=0.01", 1, (1, 3, 1667, 1700)),
+        ("env.step_seconds=0.1", 1, (1, 8, 625, 650)),
+        ("env.step_seconds=0.1", 8, (8, 4, 1250, 1280)),
+        ("env.step_seconds=0.1 train.total_steps=2000", 8, (1, 8, 500, 650)),
+        ("env.step_seconds=1 train.max_seconds=100", 1, (1, 8, 24, 650)),
+        # What the user sets wins.
+        ("env.step_seconds=0.1 train.random_steps=5000 env.workers=false", 8, (1, 8, 5000, 650)),
+        ("env.step_seconds=0.1 train.train_steps=50", 8, (1, 1, 5000, 5000)),
+        ("env.step_seconds=0.1 train.epochs=2", 1, (1, 8, 625, 5000)),
+        ("env.step_seconds=0.1 env.num_envs=50", 2, (50, 1, 5000, 5000)),
+        # These may be hardware, of which there is only one.
+        ("env.step_seconds=0.1 eval.episodes=0", 8, (1, 8, 625, 650)),
+        ("env.step_seconds=0.1 env.replay=false", 8, (1, 8, 625, 650)),
+        ("env.step_seconds=0.1 agent=sac preset=none", 8, (1, 1, 1000, 5000)),
+    ],
+)
+def test_worked_schedules(settings, cores, expected):
+    config = resolved(settings, cores)
+    assert outline(config) == expected
+    assert config.env.workers == (expected[0] > 1)
+
+
+def test_images_keep_one_update_for_each_step():
+    pixels = Spec((1, 8, 8), 1, discrete=False, image_shape=(1, 8, 8))
+    assert outline(resolved("env.step_seconds=0.1", spec=pixels)) == (1, 1, 5000, 5000)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "expected"),
+    [([], 0.001), ([0.004], 0.001), ([0.005], 0.01), ([9, 0.031, 0.02], 0.03), ([0.06], 0.1), ([2], 3)],
+)
+def test_a_cost_is_rounded(seconds, expected):
+    assert rounded_cost(seconds) == expected
+
+
+def test_a_measured_cost_is_recorded_and_a_resume_keeps_it(command, workdir, monkeypatch):
+    monkeypatch.setattr("rltrain.vecenv.probe.perf_counter", itertools.count(1, 0.08).__next__)
+    monkeypatch.setattr("rltrain.runs.launch.available", lambda: 2)
+    settings = (
+        "env=tests.toys:Counter agent.hidden=[8] agent.batch_size=8 train.rollout_steps=2 train.cycles=2 "
+        "train.epochs=2 train.warmup_steps=4 eval.episodes=1 eval.confirm_episodes=0 eval.test_episodes=0 "
+        "device.engine=torch"
+    )
+    code, out, err = command(*words(settings, "hydra.run.dir=run"))
+    assert code == 0
+    assert "env.step_seconds=0.1 and this budget: env.num_envs=2 in workers" in " ".join((out + err).split())
+    stored = yaml.safe_load((workdir / "run/config.yaml").read_text())
+    assert (stored["env"]["step_seconds"], stored["train"]["train_steps"]) == (0.1, 16)
+
+    monkeypatch.setattr("rltrain.vecenv.probe.perf_counter", lambda: 0)
+    rltrain.resume("run", ["train.epochs=3"])
+    assert yaml.safe_load((workdir / "run/config.yaml").read_text())["env"] == stored["env"]
+    assert [row["env_steps"] for row in rows_of(workdir / "run")] == [4, 8, 12]
