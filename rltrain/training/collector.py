@@ -3,18 +3,20 @@
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from rltrain.base import waits
 from rltrain.base.errors import ConfigError
 from rltrain.base.notices import notify
 from rltrain.base.spec import Array, Metrics, Progress, Spec, Step
 from rltrain.base.state import State, Stateful
 from rltrain.config.schema import Config
-from rltrain.networks.policy import MemoryState, Policy, random_actions
+from rltrain.networks.policy import MemoryState, Policy
 from rltrain.noise import Noise
 from rltrain.noise.base import Extras
+from rltrain.training.explorer import Explorer
 from rltrain.training.stats import Means
 from rltrain.vecenv.codecs.masks import forbidden_rows
 from rltrain.vecenv.contract import Outcome, View
@@ -25,9 +27,21 @@ from rltrain.vecenv.transitions import as_step
 MOST_INFO_NAMES = 500  # each is a column of metrics.csv, and a curve
 
 
+class Played(NamedTuple):
+    """A cycle's steps, oldest first, and within a step by env."""
+
+    views: list[View]
+    actions: list[Array]
+    extras: list[Extras]  # what was recorded beside each entry of `actions`
+    outcomes: list[Outcome]
+
+
 class Collector(Stateful):
-    saved = ("rng", "stats", "ages")
+    """Steps all envs together. `LookaheadCollector` lets each go at its own pace."""
+
+    saved = ("stats",)
     keeps_infos = False  # whether a `Step` holds the numbers of each row's info
+    runs_ahead = False  # whether the envs may take steps of later cycles
 
     def __init__(
         self,
@@ -38,10 +52,8 @@ class Collector(Stateful):
         recall: MemoryState,
         rng: np.random.Generator,
     ) -> None:
-        self.config, self.spec, self.envs, self.noise, self.rng = config, spec, envs, noise, rng
-        self.stats, self.recall = Means(), recall
-        self.ages = np.zeros(spec.streams, np.int64) if config.agent.needs_ages else None
-        self.idle: Array = np.zeros((spec.streams, *spec.action_shape), spec.action_dtype)
+        self.config, self.spec, self.envs, self.stats = config, spec, envs, Means()
+        self.explorer = Explorer(config, spec, noise, recall, rng)
         self.broken: dict[int, str] = {}  # envs that a resume could not restore, and why
         self.cut_off: set[int] = set()  # envs whose next rows do not continue those that the buffer has
         self.info_names: set[str] = set()
@@ -49,29 +61,9 @@ class Collector(Stateful):
 
     def collect(self, policy: Policy, progress: Progress) -> Step:
         """One cycle's steps."""
-        envs, count, began = self.envs, self.spec.num_envs, progress.env_steps
-        views: list[View] = []
-        outcomes: list[Outcome] = []
-        actions, extras = [], []
-        try:
-            for _ in range(self.config.cycle_steps // count):
-                action, extra = self._act(policy, progress)
-                views += envs.views
-                started = time.perf_counter()
-                outcomes += envs.step(action, progress.env_steps)
-                self.env_seconds += time.perf_counter() - started
-                if envs.restarted is not None:
-                    self.restart(envs.restarted)
-                progress.env_steps += count
-                actions.append(action)
-                extras.append(extra)
-        except EnvFailure:
-            progress.env_steps = began  # the buffer never sees this cycle
-            self.cut_off.update(range(len(envs.hosts)))
-            raise
-        finally:
-            self._count(outcomes, progress)
-        self.cut_off.update(index for index in range(len(envs.hosts)) if outcomes[index].score is None)
+        self._note_replaced()
+        views, actions, extras, outcomes = self._play(policy, progress)
+        self.cut_off.update(index for index in range(len(self.envs.hosts)) if outcomes[index].score is None)
         step = as_step(self.spec, views, np.concatenate(actions), outcomes)
         if self.spec.masked:
             self._check_allowed(step)
@@ -80,6 +72,10 @@ class Collector(Stateful):
         if self.keeps_infos and not self.config.env.vector:
             step.extras["info"] = np.array(infos)
         return self._for_learning(step, extras)
+
+    def play_on(self) -> bool:
+        """Keeps the envs busy for a moment, while the learner works. False if they have nothing to do."""
+        return False
 
     def take_cut_off(self) -> list[Array]:
         """The streams of the envs that are `cut_off`."""
@@ -91,16 +87,14 @@ class Collector(Stateful):
         if method != "reset" or args:
             return self.envs.call(method, args)
         results = self.envs.restart()
-        self.cut_off.update(range(len(self.envs.hosts)))
-        self.restart(self.envs.rows.ravel())
+        self.break_off(range(len(self.envs.hosts)))
         return results
 
-    def restart(self, rows: Array) -> None:
-        """These streams begin an episode."""
-        self.noise.on_reset(rows)
-        if self.ages is not None:
-            self.ages[rows] = 0
-        self.recall.state[rows] = 0
+    def break_off(self, indices: Collection[int]) -> None:
+        """These envs have begun new episodes between two steps."""
+        self.cut_off.update(indices)
+        for index in indices:
+            self.explorer.restart(self.envs.rows[index])
 
     def take_metrics(self) -> Metrics:
         """The means since the last call."""
@@ -108,26 +102,39 @@ class Collector(Stateful):
         if "train/success_rate" in counts:  # an env may give `is_success` only when it is true
             counts["train/success_rate"] = counts["train/return"]
         failures = self.envs.failures
-        return self.stats.take() | ({"train/env_errors": failures.count} if failures.skips else {})
+        may_fail = failures.skips or failures.count  # a lost machine counts too
+        return self.stats.take() | ({"train/env_errors": failures.count} if may_fail else {})
 
-    def _act(self, policy: Policy, progress: Progress) -> tuple[Array, Extras]:
-        envs, recall = self.envs, self.recall
-        seen = recall.see(policy, envs.obs) if recall.memory else envs.obs
-        extras: Extras = {}
-        if not envs.has_decisions:
-            action = self.idle
-        elif progress.env_steps < self.config.train.random_steps:
-            action = random_actions(self.spec, self.spec.streams, envs.mask, self.rng)
-        else:
-            action, extras = self.noise.act(policy, seen, envs.mask)
-            action = np.asarray(action, self.idle.dtype)
-        if recall.memory:
-            extras = extras | {"state": recall.state}
-            recall.advance(seen, action)
-        if self.ages is not None:
-            extras = extras | {"age": self.ages}
-            self.ages = self.ages + 1
-        return action, extras
+    def _note_replaced(self) -> None:
+        if self.envs.replaced:
+            self.break_off(sorted(self.envs.replaced))
+            self.envs.replaced.clear()
+
+    def _play(self, policy: Policy, progress: Progress) -> Played:
+        envs, explorer, count, began = self.envs, self.explorer, self.spec.num_envs, progress.env_steps
+        views, actions, extras, outcomes = played = Played([], [], [], [])
+        try:
+            for _ in range(self.config.cycle_steps // count):
+                action, extra = explorer.act(
+                    policy, envs.obs, envs.mask, envs.has_decisions, progress.env_steps
+                )
+                views += envs.views
+                started = time.perf_counter()
+                outcomes += envs.step(action, progress.env_steps)
+                self.env_seconds += time.perf_counter() - started
+                if envs.restarted is not None:
+                    explorer.restart(envs.restarted)
+                progress.env_steps += count
+                waits.tick(count)
+                actions.append(action)
+                extras.append(extra)
+        except EnvFailure:
+            progress.env_steps = began  # the buffer never sees this cycle
+            self.cut_off.update(range(len(envs.hosts)))
+            raise
+        finally:
+            self._count(outcomes, progress)
+        return played
 
     def _check_allowed(self, step: Step) -> None:
         """A user's own agent or noise may never look at the mask."""
@@ -182,16 +189,12 @@ class Collector(Stateful):
         return step
 
     def state_dict(self) -> State:
-        own = {
-            "info_names": sorted(self.info_names),
-            "memory": self.recall.state,
-            "envs": self.envs.state_dict(),
-        }
-        return super().state_dict() | own
+        own = {"info_names": sorted(self.info_names), "envs": self.envs.state_dict()}
+        return super().state_dict() | self.explorer.state_dict() | own
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
         self.info_names = set(state["info_names"])
-        self.recall.state[...] = state["memory"]
+        self.explorer.load_state_dict(state)
         self.broken = self.envs.restore(state["envs"])
-        self.cut_off = set(self.broken)
+        self.break_off(self.broken)

@@ -53,7 +53,8 @@ class Loop(Stateful):
         self.length = RunLength(self.config, parts.spec, self.progress)
         if self.config.demos or hindsight_of(self.buffer) is not None:
             self.progress.paid_at = 0  # there are rewards to learn from before the env pays any
-        self.snapshot = self.policy.clone() if self.config.train.overlap else None
+        overlaps = self.config.train.overlap or self.collector.runs_ahead
+        self.snapshot = self.policy.clone() if overlaps else None
         self.average = self.policy.clone() if self.config.eval.average_steps else None
         self.unsaved = False  # whether a cycle has ended since `state_dict`
         self.ask_teacher: Callable[[Stopping], None] | None = None  # before each epoch but the first
@@ -62,9 +63,11 @@ class Loop(Stateful):
         return self.buffer.rings() | {"calls": self.collector.envs.log.ring}
 
     def run(self, observer: Supervisor, threaded: bool) -> None:
-        threaded = threaded and self.config.train.overlap and not self.collector.envs.swaps_torch
+        envs = self.collector.envs
+        # Waiting for workers needs no core of its own.
+        threaded = (threaded or envs.in_workers) and self.snapshot is not None and not envs.swaps_torch
         try:
-            with side_by_side(threaded) as both, suppress(Abandoned):
+            with side_by_side(threaded, self.collector.play_on) as both, suppress(Abandoned):
                 while True:
                     if self.progress.cycle >= self.config.train.cycles:
                         self.end_epoch(observer)
@@ -194,5 +197,3 @@ class Loop(Stateful):
         torch.set_rng_state(state["torch"])
         self.parts.learner.load_state_dict(state)
         self._drop_cut_off()
-        for index in self.collector.broken:
-            self.collector.restart(self.collector.envs.rows[index])

@@ -12,8 +12,11 @@ Both = Callable[[Callable[[], Any], Callable[[], Any]], tuple[Any, Any]]
 
 
 @contextmanager
-def side_by_side(threaded: bool) -> Iterator[Both]:
-    """A function that runs two independent jobs. Whether the second gets a thread never changes a result."""
+def side_by_side(threaded: bool, meanwhile: Callable[[], bool]) -> Iterator[Both]:
+    """A function that runs two independent jobs. Whether the second gets a thread never changes a result.
+
+    If the first ends sooner, `meanwhile` is called for as long as it finds work.
+    """
     if not threaded:
         yield lambda first, second: (first(), second())
         return
@@ -23,6 +26,8 @@ def side_by_side(threaded: bool) -> Iterator[Both]:
         try:
             with ALONE:  # a trace waits for the env, which shares the process's generators
                 result = first()
+            while not future.done() and meanwhile():
+                pass
         finally:
             future.exception()  # waits
         return result, future.result()

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.notices import notify
-from rltrain.vecenv.hosts import Host, T, reported, result_of
+from rltrain.vecenv.hosts import Host, HostLost, T, reported, result_of
 
 MOST_IN_A_ROW = 10
 
@@ -22,12 +22,13 @@ class Failures:
     def tolerate(self, cause: BaseException, context: str, in_a_row: int) -> None:
         """Count it, or raise if the run must stop."""
         error = reported(cause)
-        if isinstance(error, ConfigError):
+        if isinstance(error, ConfigError | EnvFailure):
             raise error from None
-        if not self.skips or in_a_row >= MOST_IN_A_ROW:
+        skips = self.skips or isinstance(error, HostLost)
+        if not skips or in_a_row >= MOST_IN_A_ROW:
             advice = (
                 f"That makes {in_a_row} failures in a row, which even env.on_error=skip stops at."
-                if self.skips
+                if skips
                 else "env.on_error=skip, which a resume takes too, drops such an episode and makes a new env."
             )
             failure = EnvFailure(f"{context}: {str(error).rstrip('.')}. {advice}")

@@ -1,8 +1,9 @@
 """Where a simulator lives. `Host` keeps it in this process, and a subclass keeps it anywhere else."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeVar, TypeVarTuple
+from typing import Self, TypeVar, TypeVarTuple
 
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.vecenv.simulator import Simulator
@@ -11,6 +12,10 @@ T = TypeVar("T")
 Args = TypeVarTuple("Args")
 Pending = Callable[[], T]  # gives a job's result, or raises its error
 ENV_ERRORS = (Exception, SystemExit)  # an env may exit, as when its window is closed
+
+
+class HostLost(RunError):
+    """The machine that held an env is gone. That is no fault of the env's, so a new one always takes over."""
 
 
 class Host:
@@ -37,6 +42,11 @@ class Host:
     def run(self, job: Callable[[Simulator, *Args], T], *args: *Args, calls: int = 1) -> T:
         return result_of(self.submit(job, *args, calls=calls))
 
+    @classmethod
+    def wait(cls, hosts: Sequence[Self], seconds: float) -> list[Self]:
+        """For `answered`. Here a job runs only when its result is asked for."""
+        return list(hosts)
+
     def close(self) -> None:
         if self.is_open:
             vars(self).pop("simulator").close()
@@ -52,6 +62,11 @@ def result_of(pending: Pending[T]) -> T:
         return pending()
     except ENV_ERRORS as error:
         raise reported(error) from None
+
+
+def answered(hosts: Sequence[Host], seconds: float = math.inf) -> list[Host]:
+    """Of hosts that each have a job, those that have done it or failed. It waits so long for the first."""
+    return hosts[0].wait(hosts, seconds) if hosts else []
 
 
 def run_all(hosts: Sequence[Host], job: Callable[[Simulator, *Args], T], *args: *Args) -> list[T]:

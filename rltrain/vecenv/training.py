@@ -1,5 +1,6 @@
 """A run's training envs as one batch, whether they are in this process or in workers."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from operator import attrgetter
 from typing import Any
@@ -13,7 +14,7 @@ from rltrain.base.state import State, derive_seed, global_state, load_global_sta
 from rltrain.vecenv import calls, resume
 from rltrain.vecenv.contract import Outcome, View
 from rltrain.vecenv.failures import Failures
-from rltrain.vecenv.hosts import ENV_ERRORS, Host, result_of, run_all
+from rltrain.vecenv.hosts import ENV_ERRORS, Args, Host, HostLost, Pending, T, result_of, run_all
 from rltrain.vecenv.opening import OpenEnvs
 from rltrain.vecenv.simulator import ResetError, Simulator
 
@@ -37,6 +38,7 @@ class VecEnv:
         self.log = calls.CallLog()
         self.steps, self.episodes = 0, run_all(self.hosts, attrgetter("episode"))
         self.failed: set[int] = set()  # envs whose failure stops the run
+        self.replaced: set[int] = set()  # by `ask`, until the collector has noted it
         self.streaks: dict[int, tuple[int, int]] = {}  # by env: failures in a row, and the last one's step
         self._show(run_all(self.hosts, Simulator.configure, self.config))
         self.rows = np.arange(len(self.obs)).reshape(len(self.hosts), -1)  # by env
@@ -75,6 +77,27 @@ class VecEnv:
             views = [outcome.view for outcome in outcomes]
         self._show(views)
         return outcomes
+
+    def send(self, index: int, actions: Array) -> Pending[Outcome]:
+        """With `receive`, a step of one env alone. Its host takes no other job in between."""
+        return self.hosts[index].submit(Simulator.step, actions, True)
+
+    def receive(self, index: int, pending: Pending[Outcome], steps: int) -> tuple[Outcome, Array]:
+        """Also gives those of the env's own rows that begin an episode. It took `steps` before this one."""
+        before, self.steps = self.views[index], steps + 1
+        restarted = np.zeros(len(before.obs), bool) if before.present is None else ~before.present
+        try:
+            outcome = pending()
+        except ENV_ERRORS as error:
+            self.failed.add(index)
+            outcome = self._take_over(index, error, f"at step {steps * self.config.num_envs + 1:,}")
+            restarted[:] = True
+        else:
+            if outcome.ending:
+                self._count(index)
+                restarted |= True if outcome.ending.copies is None else outcome.ending.copies
+        self.views[index] = outcome.view
+        return outcome, np.flatnonzero(restarted)
 
     def _follow_up(self, outcomes: list[Any], errors: dict[int, Any], env_steps: int) -> None:
         """Counts the episodes that ended, replaces the envs that failed, and sets `restarted`."""
@@ -137,6 +160,17 @@ class VecEnv:
         self.failed.discard(index)
         return view
 
+    def ask(self, index: int, job: Callable[[Simulator, *Args], T], *args: *Args, calls: int = 1) -> T:
+        """Runs a job between two steps. If that env's machine is lost, a new env answers."""
+        while True:
+            try:
+                return self.hosts[index].run(job, *args, calls=calls)
+            except HostLost as error:
+                self.failed.add(index)
+                self.replaced.add(index)
+                self.views[index] = self._replace(index, error, "between two steps")
+                self._show(self.views)
+
     def call(self, method: str, args: tuple[Any, ...]) -> list[Any]:
         """A method of each env, for a callback. If one raises, the others have still made the call."""
         if self.config.vary:
@@ -144,7 +178,7 @@ class VecEnv:
                 f"env.vary makes a new env for each episode, which would undo call_envs({method!r}). "
                 "Draw the values in the env's reset instead."
             )
-        if not all(run_all(self.hosts, calls.has_method, method)):
+        if not all(self.ask(index, calls.has_method, method) for index in range(len(self.hosts))):
             raise RunError(f"the env has no method {method}")
         call = calls.EnvCall(method, args, derive_seed(self.seed, len(self.log.entries), 2**33))
         results, errors, views = [], [], list(self.views)
@@ -162,6 +196,8 @@ class VecEnv:
 
     def restart(self) -> list[Any]:
         """Begin new episodes, for a callback. Gives what each env's `reset` did."""
+        for index in range(len(self.hosts)):
+            self.ask(index, attrgetter("episode"))  # which replaces one that is lost
         results, views = zip(*run_all(self.hosts, calls.restart), strict=True)
         self.episodes = [episode + 1 for episode in self.episodes]
         self._show(list(views))
@@ -178,12 +214,12 @@ class VecEnv:
         snapshots = []
         for index, host in enumerate(self.hosts):
             saved: State = {"state": None, "globals": None}
-            if host.is_open and index not in self.failed:
-                saved = host.run(resume.snapshot)
-            else:
-                if host.is_open:  # what it can still tell may outlast the episode, as a curriculum does
-                    with suppress(RunError):
-                        saved = host.run(resume.snapshot)
+            has_failed = not host.is_open or index in self.failed or index in self.replaced
+            # What a failed env can still tell may outlast the episode, as a curriculum does.
+            if host.is_open:
+                with suppress(RunError if has_failed else HostLost):
+                    saved = host.run(resume.snapshot)
+            if has_failed or saved["state"] is None:
                 saved |= {"episode": self.episodes[index], "failed": True}
             snapshots.append(saved)
         state = {"snapshots": snapshots, "calls": list(self.log.entries), "errors": self.failures.count}

@@ -3,6 +3,7 @@
 import atexit
 import ctypes
 import gc
+import math
 import multiprocessing
 import os
 import pickle
@@ -10,10 +11,10 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
-from multiprocessing.connection import Connection
-from typing import Any
+from multiprocessing.connection import Connection, wait
+from typing import Any, Self
 
 import psutil
 import torch
@@ -34,6 +35,8 @@ STOPS = [
 
 
 class WorkerHost(Host):
+    start_method: str | None = None  # the platform's
+
     def __init__(self, make: Callable[[], Simulator], timeout: float | None) -> None:
         super().__init__(make)
         self.timeout, self.is_busy = timeout, False
@@ -46,7 +49,9 @@ class WorkerHost(Host):
     def open(self) -> Pending[None]:
         self.close()
         # A process that is forked once CUDA has started cannot use it.
-        context: Any = multiprocessing.get_context("spawn" if torch.cuda.is_initialized() else None)
+        context: Any = multiprocessing.get_context(
+            "spawn" if torch.cuda.is_initialized() else self.start_method
+        )
         self.pipe, theirs = context.Pipe()
         make: Any = self.make
         # No daemon, since a daemon may have no processes of its own.
@@ -76,6 +81,15 @@ class WorkerHost(Host):
         self._expect(calls)
         return self._receive
 
+    @classmethod
+    def wait(cls, hosts: Sequence[Self], seconds: float) -> list[Self]:
+        if ended := [host for host in hosts if not host.is_open]:
+            return ended
+        seconds = min(seconds, min(host.deadline for host in hosts) - time.monotonic())
+        ready = set(wait([host.pipe for host in hosts], None if seconds == math.inf else max(0, seconds)))
+        now = time.monotonic()
+        return [host for host in hosts if host.pipe in ready or host.deadline <= now]
+
     def close(self) -> None:
         if self.process and self.is_busy and self.pipe.poll(1):
             with suppress(Exception):
@@ -86,8 +100,14 @@ class WorkerHost(Host):
             self.process.join(self.timeout or CLOSING_SECONDS)
         self._kill()
 
+    def notify(self, message: str) -> None:
+        notices.notify(message)
+
     def _expect(self, calls: int) -> None:
-        self.is_busy, self.deadline = True, time.monotonic() + calls * (self.timeout or 0)
+        self.is_busy, self.deadline = (
+            True,
+            time.monotonic() + (calls * self.timeout if self.timeout else math.inf),
+        )
 
     def _receive(self) -> Any:
         if self.process is None:
@@ -101,7 +121,7 @@ class WorkerHost(Host):
             raise RunError(f"its worker process died (exit code {self._kill(patience=1)})") from None
         self.is_busy = False
         for message in messages:
-            notices.notify(message)
+            self.notify(message)
         if error:
             raise error
         return result

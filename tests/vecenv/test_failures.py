@@ -167,7 +167,7 @@ def test_an_env_in_a_worker_has_processes_of_its_own():
             return {"forked": forked.exitcode, "program": program.wait(20)}
 
     parts = parts_of(TINY, "env.workers=true eval.episodes=0", env=Parent)
-    (outcome,) = parts.collector.envs.step(parts.collector.idle, 0)
+    (outcome,) = parts.collector.envs.step(parts.collector.explorer.idle, 0)
     parts.close()
     assert outcome.info == {"forked": -signal.SIGTERM, "program": -signal.SIGTERM}
 
