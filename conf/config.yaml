@@ -13,6 +13,7 @@ defaults:
 seed: 0          # seeds everything
 init_from: null  # a run whose best weights and normaliser this one starts from
 demos: null      # demonstrations: a Minari dataset's id or folder, a run folder, or ./file.py:function
+constraints: {}  # limits on numbers in the env's info: NAME: {max, min, risk}, or NAME: {total}
 
 train:
   epochs: 20           # each ends with an evaluation and a row of metrics; null goes on while the score improves

@@ -64,6 +64,7 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.add_argument("--dataset", metavar="DIR", help="write the episodes there, as a Minari dataset")
     arguments = parser.parse_intermixed_args(argv)
+    from rltrain.training.constraints import results, sentence
     from rltrain.training.evaluation import summarize  # after --help, since it loads PyTorch
 
     is_run = not is_function(arguments.run)
@@ -80,6 +81,7 @@ def main(argv: list[str]) -> None:
         "returns": returns,
         "lengths": [episode.length for episode in episodes],
         "final_info": info,
+        "constraints": (found := results(config.constraints, [episode.costs for episode in episodes])),
         "checkpoint": arguments.checkpoint if is_run else None,
         "env_steps": env_steps,
         "seed": arguments.seed,
@@ -104,6 +106,8 @@ def main(argv: list[str]) -> None:
     if info:
         values = ", ".join(f"{name} {score(value)}" for name, value in info.items())
         print(printable(f"At an episode's end: {values}"))
+    for name, constraint in config.constraints.items():
+        print(printable(sentence(name, constraint, found[name])))
     if arguments.dataset:
         dataset = quote(arguments.dataset)
         print(printable(f"Wrote {dataset}. To learn from it, add demos={dataset}."))

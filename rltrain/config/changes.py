@@ -11,7 +11,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from rltrain.base import secrets
 from rltrain.base.errors import ConfigError
-from rltrain.config import usual, vary
+from rltrain.config import constraints, usual, vary
 from rltrain.config.checks import PARTS, load_part, validate
 from rltrain.config.keys import KWARGS, as_typed, flatten_keys, parse_override, unknown_key
 from rltrain.config.paths import targets_of, texts_in, with_absolute_paths, without_folders
@@ -47,6 +47,7 @@ def apply(data: dict[str, Any], overrides: Sequence[str], origin: Origin | None 
     data["usual"] = {key: value for key, value in data["usual"].items() if key not in given}
     data["env"]["vary"] = vary.without(stored.env.vary, _kwargs_in(given))
     known = flatten_keys(data)
+    data["constraints"] = constraints.as_tree(data["constraints"])
     for override in map(parse_override, map(as_typed, overrides)):
         key = {"device": "device.name", "tracker": "tracker.name"}.get(
             override.key_or_group, override.key_or_group
@@ -55,7 +56,7 @@ def apply(data: dict[str, Any], overrides: Sequence[str], origin: Origin | None 
             raise ConfigError(f"{override.input_line} must give one value.")
         if key in ("agent", "env", "buffer", "noise", "preset"):
             raise ConfigError(f"{key} cannot change in a run that exists. Start a new one with init_from.")
-        if key not in known and not key.startswith(KWARGS):
+        if key not in known and not key.startswith((*KWARGS, "constraints.")):
             raise unknown_key(key, known)
         section = key.partition(".")[0]
         try:

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from rltrain.base import secrets
 from rltrain.base.errors import ConfigError, suggest
 from rltrain.base.loading import extend_path, locate
-from rltrain.config import usual, vary
+from rltrain.config import constraints, usual, vary
 from rltrain.config.env import MOST_COPIES
 from rltrain.config.fields import PartConfig, Section
 from rltrain.config.keys import REMOVED, flatten_keys, unknown_key
@@ -29,7 +29,12 @@ def validate(data: dict[str, Any], load_parts: bool = True) -> Config:
         if not isinstance(data.get(group), dict):
             raise ConfigError(f"The config has no {group}. Run `rltrain list` to see the choices.")
         data[group] = _parse(general, data[group], group)
-    config = _parse(Config, data, "")
+    limits = {
+        name: _parse(constraints.Constraint, each, f"constraints.{name}")
+        for name, each in constraints.by_name(data.get("constraints")).items()
+    }
+    config = _parse(Config, data | {"constraints": constraints.checked(limits)}, "")
+    config = config.with_values({"env.constraints": config.constraints})
     config = config.with_values({"env.has_own_count": "env.num_envs" in config.usual})
     config = config.with_values({"env.vary": vary.checked(config.env.vary)})
     if config.env.name == "atari" and config.env.game is None:

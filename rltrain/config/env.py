@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PlainSerializer
 
+from rltrain.config.constraints import Constraint
 from rltrain.config.fields import Count, Number, Positive, Section, Size, at_most, must_be
 from rltrain.config.vary import draw, without
 
@@ -56,6 +57,8 @@ class EnvConfig(Section):
     folder: str | None
     # No key: whether `num_envs` was null, so that a vector env makes as many copies as it does by itself.
     has_own_count: bool = Field(False, exclude=True)
+    # No key either: `Config.constraints`, for the simulator that reads them from `info`.
+    constraints: dict[str, Constraint] = Field(default_factory=dict, exclude=True)
 
     @property
     def in_workers(self) -> bool:

@@ -26,7 +26,7 @@ LIST_KEYS = (
     "code_paths",
 )
 KWARGS = ("env.kwargs", "eval.env.kwargs", "env.vary")
-OPEN_KEYS = (*KWARGS, "agent.network.")  # any name may follow
+OPEN_KEYS = (*KWARGS, "agent.network.", "constraints")  # any name may follow
 # Keys that a release had, and why they are no longer needed.
 REMOVED = {
     "agent.obs_min_std": "Every feature that varies is scaled",

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, SerializeAsAny
 
+from rltrain.config.constraints import Constraint
 from rltrain.config.env import EnvConfig, EvalEnvConfig, Targets
 from rltrain.config.fields import (
     Amount,
@@ -153,6 +154,7 @@ class Config(Section):
     demos: str | None
     agent: SerializeAsAny[AgentConfig]
     env: EnvConfig
+    constraints: dict[str, Constraint]
     buffer: SerializeAsAny[BufferConfig]
     noise: SerializeAsAny[NoiseConfig]
     device: DeviceConfig
@@ -176,6 +178,12 @@ class Config(Section):
     def asks_teacher(self) -> bool:
         """Whether `demos` labels the clone's own steps, which then fill the rest of each batch."""
         return self.agent.name == "bc" and self.demos is not None and self.train.demo_share < 1
+
+    @property
+    def test_may_grow(self) -> bool:
+        """Whether the final test plays more than `held_out_episodes` if the constraints need them."""
+        is_open = self.eval.test_episodes is None or "eval.test_episodes" in self.usual
+        return is_open and bool(self.constraints)
 
     @property
     def is_open_ended(self) -> bool:

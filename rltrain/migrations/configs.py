@@ -90,6 +90,7 @@ def _from_format_1(config: Data) -> None:
     _keep_buffer_layout(config.get("buffer", {}), is_first_release="demos" not in config)
     config.setdefault("demos", None)
     config.setdefault("callbacks", [])
+    config.setdefault("constraints", {})
     for section, added in ADDED.items():
         _add(config.setdefault(section, {}), added)
     for key, added in ADDED_TO_AGENTS.items():

@@ -116,7 +116,9 @@ class Recorder:
         try:
             if run.config.eval.held_out_episodes:
                 wrappers = loop.collector.envs.statistics()
-                run.results |= loop.evaluator.test(loop.judged, run.stopping, wrappers)
+                run.results |= loop.evaluator.test(
+                    loop.judged, run.stopping, wrappers, loop.progress.env_steps
+                )
             run.results |= examine(run)
         except Abandoned:
             raise Interrupted(run.stop.signal or signal.SIGINT) from None

@@ -83,7 +83,8 @@ def stays_stopped(run: Run) -> bool:
 
 
 def _lacks_results(run: Run) -> bool:
-    is_tested = run.config.eval.held_out_episodes in (0, run.folder.read_summary().get("test_episodes"))
+    wanted, played = run.config.eval.held_out_episodes, run.folder.read_summary().get("test_episodes", 0)
+    is_tested = wanted in (0, played) or (run.config.test_may_grow and played > wanted)
     return not is_tested or lacks_rows(run.folder, run.config.tracker)
 
 

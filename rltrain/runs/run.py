@@ -14,6 +14,7 @@ from rltrain.runs.clock import Clock
 from rltrain.runs.console import Display, Summary
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.signals import Stop
+from rltrain.training.constraints import results
 from rltrain.training.loop import Loop
 
 
@@ -63,6 +64,8 @@ class Run:
             **({"stop_reason": loop.stop_reason} if loop.stop_reason else {}),
             **({"reached_target": loop.evaluator.reached_target} if has_target else {}),
             **({"variables": self.variables} if self.variables else {}),
+            **({"constraints": results(config.constraints, [])} if config.constraints else {}),
+            **({"best_violation": loop.evaluator.violation(best).size} if best and best.costs else {}),
             **self.results,
             "seconds": self.clock.seconds,
             **self.clock.totals,

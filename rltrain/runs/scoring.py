@@ -32,7 +32,7 @@ CHANGEABLE = (
         "env.workers",
         "env.num_envs",
     ),
-    *("env.on_error", "env.timeout_seconds", "eval.max_steps", "eval.epsilon"),
+    *("env.on_error", "env.timeout_seconds", "eval.max_steps", "eval.epsilon", "constraints"),
 )
 # The keys that say which env it is. The others say how a policy sees it.
 TASK = ("name", "id", "game", "kwargs", "vary", "folder", "reseed", "uses_torch")

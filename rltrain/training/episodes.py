@@ -10,10 +10,12 @@ import numpy as np
 from rltrain.base.loading import extend_path
 from rltrain.base.spec import Array
 from rltrain.base.state import State, derive_seed, globals_preserved
+from rltrain.config.constraints import Constraint
 from rltrain.config.schema import Config, EvalConfig
 from rltrain.networks.own import eval_mode
 from rltrain.networks.policy import MemoryState, Policy, random_actions
 from rltrain.vecenv.contract import Outcome, View
+from rltrain.vecenv.costs import combined
 from rltrain.vecenv.factory import Factory, with_paths
 from rltrain.vecenv.failures import Failures
 from rltrain.vecenv.hosts import ENV_ERRORS, Host
@@ -30,6 +32,7 @@ class Episode(NamedTuple):
     length: int
     cut: bool  # stopped before it ended
     info: dict[str, float]  # of its last step
+    costs: Sequence[float] = ()  # for each constraint: its total, or the farthest that a step lay outside
 
 
 class Abandoned(Exception):
@@ -46,13 +49,22 @@ class EpisodePlayer:
     episode: Episode | None = None  # once it is over
 
     def __init__(
-        self, host: Host, policy: Policy, seed: int, epsilon: float, counted: float, longest: float
+        self,
+        host: Host,
+        policy: Policy,
+        seed: int,
+        epsilon: float,
+        counted: float,
+        longest: float,
+        constraints: dict[str, Constraint],
     ) -> None:
         self.host, self.policy, self.seed, self.epsilon = host, policy, seed, epsilon
         self.counted, self.longest, self.length = counted, longest, -1
         self.rng = np.random.default_rng([seed, 1])  # the env's own generator has the plain seed
         self.recall = MemoryState(policy, policy.spec.members)
         self.action: Array | None = None
+        self.constraints = constraints
+        self.costs: Array | None = None  # so far
         self.pending: Callable[[], Outcome | View] = host.submit(_reset, seed)
 
     def advance(self) -> None:
@@ -61,17 +73,22 @@ class EpisodePlayer:
         self.length += 1
         if isinstance(result, Outcome):
             self.outcome, view = result, result.view
+            if result.costs is not None:
+                self.costs = combined(self.constraints, self.costs, result.costs)
             if ending := result.ending:
-                self.episode = Episode(ending.score, self.length, False, ending.info)
+                self.episode = self._episode(ending.score, False, ending.info)
                 return
             if self.length == self.counted:
-                self.cut = Episode(self.host.run(attrgetter("score")), self.length, True, result.info)
+                self.cut = self._episode(self.host.run(attrgetter("score")), True, result.info)
             if self.length == self.longest:
                 self.episode = self.cut
                 return
         else:
             view = result
         self.pending = self.host.submit(_step, self.act(view))
+
+    def _episode(self, score: float, is_cut: bool, info: dict[str, float]) -> Episode:
+        return Episode(score, self.length, is_cut, info, () if self.costs is None else self.costs[0].tolist())
 
     def act(self, view: View) -> Array:
         if self.action is None or view.active is None or view.active.any():
@@ -115,7 +132,8 @@ class Arena:
             counted = longest = math.inf
         elif self.config.max_steps is None and not self.is_endless:
             longest = LONGEST_EPISODE
-        return EpisodePlayer(host or self.hosts[0], policy, seed, self.config.epsilon, counted, longest)
+        host, constraints = host or self.hosts[0], self.envs.config.constraints
+        return EpisodePlayer(host, policy, seed, self.config.epsilon, counted, longest, constraints)
 
     def play(self, policy: Policy, seeds: Sequence[int], stopping: Stopping = lambda: False) -> list[Episode]:
         """The policy stays here, and acts for one env at a time, so that it rounds the same with workers."""

@@ -17,7 +17,8 @@ class RunLength(Stateful):
 
     def __init__(self, config: Config, spec: Spec, progress: Progress) -> None:
         self.config, self.progress = config, progress
-        self.reward_detector, self.plateau = RewardDetector(spec), Plateau(config.train.patience)
+        self.reward_detector = RewardDetector(spec)
+        self.plateau = Plateau(config.train.patience, bool(config.constraints))
 
     def add_steps(self, transitions: Step) -> None:
         progress = self.progress

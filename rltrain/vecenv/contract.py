@@ -38,3 +38,4 @@ class Outcome(NamedTuple):
     score: Any
     info: dict[str, float]
     ending: Ending | None = None
+    costs: Array | None = None  # [1 or copies, constraints]: see `Constraint.cost`

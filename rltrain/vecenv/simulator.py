@@ -112,7 +112,7 @@ class Simulator:
     def step(self, actions: Array, goes_on: bool = False) -> Outcome:
         """With `goes_on`, an episode's last step also begins the next episode."""
         outcome = self.adapter.step(actions) if self.is_bare else self._step_with_extras(actions)
-        view, reward, _, _, score, _, ending = outcome
+        view, reward, _, _, score, _, ending, _ = outcome
         # The quickest test for a few numbers. It may overflow, so a failure only asks for a closer look.
         is_quick = self.is_short and type(reward) is float
         if not (is_quick and math.isfinite(sum(view.obs.tolist()[0], reward * OVERFLOW))):
@@ -225,7 +225,7 @@ class Simulator:
         self.floor = config.failure_reward if self.trains else None
         if self.trains and config.terminal_on_life_loss:
             self.lives = int(self.adapter.info.get("lives", 0))
-        has_rules = self.floor is not None or self.lives is not None or self.codec.limit
+        has_rules = self.floor is not None or self.lives is not None or self.codec.limit or config.constraints
         self.is_bare = not (self.surroundings.differ or self.normalizers.all or has_rules)
         with nullcontext() if self.is_bare else self.surroundings:  # which asks the system for the folder
             view = self.adapter.view()
@@ -240,6 +240,8 @@ class Simulator:
         actions = self.codec.taken(actions, self.view.obs)
         with self.surroundings:
             outcome = self.adapter.step(actions)
+        if self.config.constraints:
+            outcome = outcome._replace(costs=self.adapter.costs())
         if limit := self.codec.limit:
             outcome = self._with_last(outcome, limit.after(actions))
         if self.normalizers.taps:
@@ -312,7 +314,7 @@ class Simulator:
             error = ResetError(str(reason))
             error.__notes__, error.outcome = getattr(reason, "__notes__", []), outcome._replace(ending=ending)
             raise error from None
-        return Outcome(view, *outcome[1:6], ending)
+        return Outcome(view, *outcome[1:6], ending, outcome.costs)
 
     def _find_normalizers(self, statistics: State | None) -> None:
         """Again, if the statistics name a wrapper that does not declare any itself."""

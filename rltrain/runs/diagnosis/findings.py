@@ -80,6 +80,8 @@ def no_better_than_chance(run: Evidence) -> str | None:
     own, chance = run.measured.get("best"), run.measured.get("chance")
     if not own or not chance or run.measured["beats_chance"]:
         return None
+    if "constraints" in run.summary:  # which chance is free to break
+        return None
     if "test_return" in run.summary:
         mean, std, episodes = (run.summary[f"test_{name}"] for name in ("return", "std", "episodes"))
         if lead({"mean": mean, "std": std, "episodes": episodes}, chance) >= 2:

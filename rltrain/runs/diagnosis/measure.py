@@ -119,7 +119,8 @@ def _values(loop: Loop, played: list[Trajectory]) -> Metrics:
     other_rewards = (
         loop.collector.envs.codec.team or env.terminal_on_life_loss or loop.collector.envs.statistics()
     )
-    if other_rewards or config.eval.env.differs:  # than those that the critic learned from
+    # The critic learned from other rewards than these.
+    if other_rewards or config.eval.env.differs or config.constraints:
         return {}
     values, errors, known, largest = [], [], [], 0.0
     for each in played:

@@ -6,6 +6,7 @@ from rltrain.base.state import State
 from rltrain.runs.checkpoints import peek
 from rltrain.runs.console import score
 from rltrain.runs.observers.base import Observer
+from rltrain.training.constraints import Violation, violation_of
 from rltrain.training.evaluation import Candidate
 
 
@@ -15,7 +16,11 @@ class CheckpointWriter(Observer):
     written: Candidate | None = None
 
     def rewind(self, state: State) -> None:
-        self.return_on_disk: float | None = peek(self.run.checkpoints.best).get("return")
+        on_disk = peek(self.run.checkpoints.best)
+        self.return_on_disk: float | None = on_disk.get("return")
+        self.violation_on_disk = Violation()
+        if on_disk.get("costs"):
+            self.violation_on_disk = violation_of(self.run.config.constraints, on_disk["costs"])
 
     def on_start(self) -> None:
         self._keep_best()
@@ -44,7 +49,8 @@ class CheckpointWriter(Observer):
         best = self.run.loop.evaluator.best
         if best is None or best is self.written:
             return
-        if self.written or self.return_on_disk is None or best.score >= self.return_on_disk:
+        lead = self.run.loop.evaluator.violation(best).lead_over(self.violation_on_disk)
+        if self.written or self.return_on_disk is None or (lead, best.score) >= (0, self.return_on_disk):
             self._write(best)
 
     def _write(self, best: Candidate) -> None:

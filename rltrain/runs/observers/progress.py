@@ -12,6 +12,7 @@ from rltrain.base.spec import Metrics
 from rltrain.runs.console import Summary, duration, score, shown
 from rltrain.runs.observers.base import Observer
 from rltrain.runs.run import Run
+from rltrain.training.constraints import sentence
 
 SPARKS = "▁▂▃▄▅▆▇█"
 
@@ -57,6 +58,8 @@ class ProgressDisplay(Observer):
             f"best {score(summary['best_return'])}  {self._rate():,.0f} steps/s  "
             f"{duration(summary['seconds'])}"
         )
+        if "eval/violation" in row:
+            line += "  limits broken" if row["eval/violation"] else "  limits kept"
         self.display.say(line, to_screen=not self.display.is_live)
         self._refresh(summary)
 
@@ -84,6 +87,8 @@ class ProgressDisplay(Observer):
             if (rate := summary.get("test_success_rate")) is not None:
                 test += f" and {rate:.0%} success"
             self.display.say(f"Test return {test}, over {episodes} held-out episodes.", style)
+        if status == "finished" and "constraints" in summary:
+            self._tell_constraints(summary)
         for text in summary.get("findings", {}).values():
             self.display.notice(text)
         if status == "finished":
@@ -93,6 +98,19 @@ class ProgressDisplay(Observer):
             self.display.facts(extend=f"rltrain resume {path} {self.run.extension()}")
         else:
             self.display.facts(resume=f"rltrain resume {path}")
+
+    def _tell_constraints(self, summary: Summary) -> None:
+        found = summary["constraints"]
+        for name, constraint in self.run.config.constraints.items():
+            style = {True: "bold green", False: "bold red", None: "bold yellow"}[found[name]["met"]]
+            self.display.say(sentence(name, constraint, found[name]), style)
+        verdicts = [each["met"] for each in found.values()]
+        if summary.get("best_violation") and not all(verdicts):
+            self.display.notice("No checkpoint kept the constraints. The best one is the closest.")
+        if None in verdicts and False not in verdicts:
+            self.display.notice(
+                f"More episodes may tell: rltrain eval {shown(self.run.folder.path)} --episodes N"
+            )
 
     def _rate(self) -> float:
         """Steps a second since this start, evaluation included, which is what the time left follows."""

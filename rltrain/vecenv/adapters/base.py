@@ -15,6 +15,7 @@ from rltrain.vecenv.codecs.codec import Codec
 from rltrain.vecenv.codecs.masks import MASK, MaskError
 from rltrain.vecenv.codecs.spaces import Description
 from rltrain.vecenv.contract import Outcome, View
+from rltrain.vecenv.costs import costs_of
 from rltrain.vecenv.wrappers.layers import attribute_of
 
 NO_MASK = (
@@ -123,6 +124,10 @@ class Adapter:
     def read_mask(self, given: Any) -> Array:
         """None allows everything."""
         return np.ones(self.codec.masks.shape, bool) if given is None else self.codec.masks.read(given)
+
+    def costs(self) -> Array:
+        """Of the latest step, for `Outcome.costs`."""
+        return costs_of(self.config.constraints, self.info)
 
     def own_obs(self) -> Any:
         """The latest observation, as one agent's own code would get it."""

@@ -41,6 +41,11 @@ class PettingZooAdapter(Adapter):
     def __init__(self, env: Any, config: EnvConfig) -> None:
         if hasattr(env, "agent_iter"):
             raise ConfigError(TURN_BASED.format(config.id))
+        if config.constraints:
+            raise ConfigError(
+                "constraints need one info, and a PettingZoo env has one for each member. "
+                "Write a Gymnasium env that takes all members' actions at once."
+            )
         for wrapper in config.wrappers:
             env = wrapped(env, wrapper)
         super().__init__(env, config)

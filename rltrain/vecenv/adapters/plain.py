@@ -47,8 +47,9 @@ class PlainAdapter(Adapter):
             env = instantiate("rltrain.envs.walker:FreshWorld", env)
         for wrapper in config.wrappers:
             env = wrapped(env, wrapper, gym.Env)
+        self.repeat = None
         if config.action_repeat > 1:
-            env = ActionRepeat(env, config.action_repeat, self._allows)
+            env = self.repeat = ActionRepeat(env, config.action_repeat, self._allows, config.constraints)
         super().__init__(with_options(env), config)
 
     def use(self, codec: Codec) -> None:
@@ -97,7 +98,10 @@ class PlainAdapter(Adapter):
             view = self.view(terminated or truncated)
         numbers = numbers_in(info) if info else {}
         ending = Ending(numbers) if terminated or truncated else None
-        return _new(Outcome, (view, reward, terminated, truncated, reward, numbers, ending))
+        return _new(Outcome, (view, reward, terminated, truncated, reward, numbers, ending, None))
+
+    def costs(self) -> Array:
+        return self.repeat.costs if self.repeat else super().costs()
 
     def _allows(self, obs: Any, info: Any, action: Any) -> bool:
         if not self.config.action_mask:

@@ -24,7 +24,7 @@ class TeamAdapter(PlainAdapter):
         return View(self.frames(self.obs), self.mask(is_last), active)
 
     def step(self, actions: Array) -> Outcome:
-        view, _, terminated, truncated, score, info, ending = super().step(actions)
+        view, _, terminated, truncated, score, info, ending, _ = super().step(actions)
         shares = np.empty(self.codec.members)
         shares[:] = self.info.get("reward", score)
         return Outcome(view, shares, terminated, truncated, score, info, ending)

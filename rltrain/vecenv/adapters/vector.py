@@ -19,6 +19,7 @@ from rltrain.vecenv.adapters.base import Adapter, wrapped
 from rltrain.vecenv.codecs.masks import MASK
 from rltrain.vecenv.codecs.spaces import assemble, leaves, pick
 from rltrain.vecenv.contract import Ending, Outcome, View
+from rltrain.vecenv.costs import costs_of_copies
 from rltrain.vecenv.infos import means_in
 
 NAME_THE_MODE = (
@@ -95,11 +96,16 @@ class VectorAdapter(Adapter):
         if self.waiting is not None:
             reward, terminated, truncated = np.where(acted, reward, 0), terminated & acted, truncated & acted
         ended, self.waiting = terminated | truncated, None
+        if self.config.constraints:  # now, since a reset may follow
+            self.step_costs = costs_of_copies(self.config.constraints, self.info, acted, ended)
         info = means_in(self.info, acted) if self.info else {}
         if not ended.any():
             return Outcome(self._of_all_copies(), reward, terminated, truncated, reward, info)
         view, ending = self._end(ended, terminated)
         return Outcome(view, reward, terminated, truncated, reward, info, ending)
+
+    def costs(self) -> Array:
+        return self.step_costs
 
     def state_dict(self) -> dict[str, Any]:
         return {"waiting": self.waiting, "is_first": self.is_first, "pays_at_first": self.pays_at_first}
@@ -253,13 +259,16 @@ class FirstCopyAdapter(VectorAdapter):
         rows = actions.repeat(self.count, axis=0)
         if self.masks is not None and self.count > 1:
             rows[1:] = random_actions(self.codec.spec(), self.count - 1, self.masks[1:], self.rng)
-        view, rewards, terminated, truncated, _, _, ending = super().step(rows)
+        view, rewards, terminated, truncated, _, _, ending, _ = super().step(rows)
         reward, flags = float(rewards[0]), (bool(terminated[0]), bool(truncated[0]))
         self.has_ended = any(flags)
         if not (ending and self.has_ended):
             return Outcome(self._first_row(view), reward, *flags, reward, means_in(self.info, self.first))
         info = self._last_numbers(self.first)
         return Outcome(self._first_row(ending.final or view), reward, *flags, reward, info, Ending(info))
+
+    def costs(self) -> Array:
+        return self.step_costs[:1]
 
     def _first_row(self, view: View) -> View:
         self.masks = view.mask
