@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.agents.attributes import LEFT_OUT, AttributeLoader, AttributeSaver
+from rltrain.agents.penalty import Penalty
 from rltrain.agents.returns import RewardScale
 from rltrain.agents.updater import MAKE_UPDATER, Updater
 from rltrain.base.errors import ConfigError
@@ -40,6 +41,7 @@ class Agent(Stateful):
     only_imitates = False
     value_range = 25.0  # the size that `scale_rewards` gives the largest return
     obs_min_std = 0.0  # an earlier release's checkpoint may bring another
+    penalty: Penalty | None = None  # a run with constraints sets it
 
     def __init__(self, spec: Spec, config: Any, rng: np.random.Generator) -> None:
         self.spec, self.config, self.rng = spec, config, rng
@@ -69,7 +71,7 @@ class Agent(Stateful):
     def learn(self, buffer: Any, train_steps: int) -> Metrics:
         """A whole cycle of updates, and the means of their metrics."""
         self.fit_reward_unit()
-        update = self.updater(self._scaled_update if self.reward_scale else self.update)
+        update = self.updater(self._scaled_update if self.reward_scale or self.penalty else self.update)
         update.replay(buffer, train_steps)
         metrics = update.metrics()
         if "train/q" in metrics:
@@ -77,7 +79,10 @@ class Agent(Stateful):
         return metrics
 
     def _scaled_update(self, batch: Batch[Tensor]) -> tuple[Metrics, Tensor]:
-        return self.update(batch._replace(reward=self.scaled(batch.reward)))
+        reward = batch.reward
+        if self.penalty and batch.costs is not None:
+            reward = reward - self.penalty(batch.costs)
+        return self.update(batch._replace(reward=self.scaled(reward)))
 
     def scaled(self, reward: Tensor) -> Tensor:
         return reward / self.reward_scale.unit if self.reward_scale else reward

@@ -129,7 +129,11 @@ class PPO(Agent):
         states = [step.extras["state"]] if self.actor.memory else []
         log_prob, value, *after = self.updater(self.assess).arrays(step.obs, step.action, mask, *states)
         done = step.terminated | step.truncated
-        reward = self.return_scale(step.reward, done) if config.scale_rewards else step.reward
+        reward = step.reward
+        if self.penalty:
+            reward = reward - self.penalty(self.tensor(step.extras["costs"])).numpy(force=True)
+        if config.scale_rewards:
+            reward = self.return_scale(reward, done)
         # Only where an episode or the rollout ends does the next row not hold the next observation.
         next_value = np.roll(value, -self.spec.streams)
         ends = done | (np.arange(len(done)) >= len(done) - self.spec.streams)

@@ -33,6 +33,7 @@ class Spec:
     masked: bool = False
     turn_based: bool = False  # a member decides only on the steps on which it is active
     parts: tuple[int, ...] = ()  # `choices`, for many-part and mixed actions
+    constraints: int = 0
 
     @property
     def choices(self) -> tuple[int, ...]:
@@ -63,6 +64,11 @@ class Spec:
         return np.int64 if self.discrete else np.float32
 
     @property
+    def cost_columns(self) -> int:
+        """Of `Batch.costs`."""
+        return 2 * self.constraints + 1 if self.constraints else 0
+
+    @property
     def streams(self) -> int:
         return self.num_envs * self.members
 
@@ -83,10 +89,10 @@ class Spec:
 class Step:
     """Experience, oldest first: a row for each step of each stream (env x team member).
 
-    `extras` may hold `mask`, `next_mask`, `active`, `next_active`, `info`, `age`, a memory's `state`, and
-    what the noise recorded. A row whose `present` is false only keeps its stream's place: its member was
-    away, or its copy was being reset. It pays nothing and counts as truncated. Only an on-policy buffer
-    gets it.
+    `extras` may hold `mask`, `next_mask`, `active`, `next_active`, `info`, `age`, `costs`, a memory's
+    `state`, and what the noise recorded. A row whose `present` is false only keeps its stream's place: its
+    member was away, or its copy was being reset. It pays nothing and counts as truncated. Only an on-policy
+    buffer gets it.
     """
 
     stream: Array
@@ -133,6 +139,8 @@ class Batch(NamedTuple, Generic[Column]):
     # Only if the agent's config has `needs_ages`: the episode's steps before `obs` and `next_obs`.
     age: Column | None = None
     next_age: Column | None = None
+    # Only with constraints, [B, cost_columns]: their charges, the squares and a 1, summed like rewards.
+    costs: Column | None = None
 
 
 class Rows(NamedTuple):

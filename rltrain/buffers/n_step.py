@@ -17,13 +17,18 @@ class NStep(Stateful):
     Steps on which a team member is inactive add their reward and their discount to its open transitions.
     """
 
-    saved = ("open", "counts", "starts")
+    saved: tuple[str, ...] = ("open", "counts", "starts")
 
-    def __init__(self, streams: int, n: int, gamma: float, masks: bool = False, ages: bool = False) -> None:
+    def __init__(
+        self, streams: int, n: int, gamma: float, masks: bool = False, ages: bool = False, costs: int = 0
+    ) -> None:
         self.n, self.gamma, self.masks, self.ages = n, gamma, masks, ages
         self.open = np.zeros((streams, n * OPEN.itemsize), np.uint8)  # bytes, which a checkpoint can hold
         self.counts = np.zeros(streams, np.int64)
         self.starts: Columns = {}  # the first rows of the open transitions
+        self.open_costs = np.zeros((costs, *self.open.shape), np.uint8)  # each is summed as the reward is
+        if costs:
+            self.saved = (*self.saved, "open_costs")
 
     def fold(self, step: Step) -> Columns:
         """The transitions that `step` closes, in the order in which they close."""
@@ -40,15 +45,25 @@ class NStep(Stateful):
         held = len(self.starts.get("obs", ()))
         if held:
             starts = {name: np.concatenate([self.starts[name], rows]) for name, rows in starts.items()}
-        first, last, reward, discount, still_open = _fold(
-            *(self.open.view(OPEN), self.counts, held, self.n, self.gamma),
-            *(step.stream, step.reward, step.terminated, step.truncated),
-            *(step.extras.get("active", always), step.extras.get("next_active", always)),
-        )
+
+        def fold(queues: Array, counts: Array, values: Array) -> tuple[Array, ...]:
+            return _fold(
+                *(queues.view(OPEN), counts, held, self.n, self.gamma),
+                *(step.stream, values, step.terminated, step.truncated),
+                *(step.extras.get("active", always), step.extras.get("next_active", always)),
+            )
+
+        costs = [
+            fold(queues, self.counts.copy(), step.extras["costs"][:, column].copy())[2]
+            for column, queues in enumerate(self.open_costs)
+        ]
+        first, last, reward, discount, still_open = fold(self.open, self.counts, step.reward)
         self.starts = {name: rows[still_open] for name, rows in starts.items()} if len(still_open) else {}
         closed = {name: rows[first] for name, rows in starts.items()}
         if self.ages:
             closed["next_age"] = step.ages[last] + 1
+        if costs:
+            closed["costs"] = np.column_stack(costs)
         if "next_mask" in step.extras:
             closed["next_mask"] = step.extras["next_mask"][last]
         return closed | {"reward": reward, "discount": discount, "next_obs": step.next_obs[last]}

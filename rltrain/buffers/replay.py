@@ -55,7 +55,7 @@ class Replay(Buffer):
         self.first, self.checks_unit = 0, not agent.measures_rewards
         steps = agent.for_spec(spec).n_step
         assert steps is not None
-        self.n_step = NStep(spec.streams, steps, agent.gamma, masks, agent.needs_ages)
+        self.n_step = NStep(spec.streams, steps, agent.gamma, masks, agent.needs_ages, spec.cost_columns)
         self.packing, (shape, _) = _packing(spec, config), _stored_obs(spec, config)
         self.frames = Frames(spec, shape, config.capacity, steps) if _shares_frames(spec, config) else None
 
@@ -188,4 +188,6 @@ def _layout(spec: Spec, config: ReplayConfig) -> Layout:
     }
     if spec.masked:
         layout["next_mask"] = ((spec.mask_size,), np.bool_)
+    if spec.constraints:
+        layout["costs"] = ((spec.cost_columns,), np.float32)
     return layout

@@ -50,14 +50,20 @@ class Sequences(Replay):
     def sample(self, batch_size: int) -> Batch[Array]:
         columns, count = self.ring.columns, math.ceil(batch_size / ROWS_A_SEQUENCE)
         newest = self.first + (self._places(self.rng.random(count)) * len(self)).astype(np.int64)
-        slots, places, reward, discount = _sequences(
-            *(newest, self.rng.random(batch_size), self.steps, self.folded, self.first),
-            *(columns[name] for name in ("previous", "ends", "reward", "discount")),
+        draw = (newest, self.rng.random(batch_size), self.steps, self.folded, self.first)
+
+        def summed(values: Array) -> tuple[Array, ...]:
+            return _sequences(*draw, columns["previous"], columns["ends"], values, columns["discount"])
+
+        slots, places, reward, discount = summed(columns["reward"])
+        costs = (
+            np.column_stack([summed(each)[2] for each in columns["costs"].T]) if "costs" in columns else None
         )
         first, last = slots[places]
         return self.batch(first)._replace(
             reward=reward,
             discount=discount,
+            costs=costs,
             next_obs=self._observations(columns["next_obs"][last]),
             next_mask=columns["next_mask"][last] if self.spec.masked else None,
             next_age=columns["next_age"][last] if "next_age" in columns else None,

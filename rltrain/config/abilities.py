@@ -12,6 +12,7 @@ FEATURES = {
     "memory": "agent.memory=gru",
     "goals": "buffer=her",
     "demos": "demos=SOURCE",
+    "constraints": "constraints.NAME",
 }
 
 
@@ -20,7 +21,7 @@ class Abilities(NamedTuple):
     features: tuple[str, ...]  # of `FEATURES`
 
 
-OFF_POLICY = ("vector", "teams", "turns", "goals", "demos")
+OFF_POLICY = ("vector", "teams", "turns", "goals", "demos", "constraints")
 
 ABILITIES = {
     "auto": Abilities(ACTION_KINDS, (*OFF_POLICY, "memory")),
@@ -28,8 +29,8 @@ ABILITIES = {
     "cacla": Abilities(("continuous",), ("vector", "teams", "turns")),
     "ddpg": Abilities(("continuous",), OFF_POLICY),
     "dqn": Abilities(("discrete", "many-part"), OFF_POLICY),
-    "ppo": Abilities(ACTION_KINDS, ("vector", "teams", "memory")),
-    "random": Abilities(ACTION_KINDS, ("vector", "teams", "turns")),
+    "ppo": Abilities(ACTION_KINDS, ("vector", "teams", "memory", "constraints")),
+    "random": Abilities(ACTION_KINDS, ("vector", "teams", "turns", "constraints")),
     "rule": Abilities(("discrete",), ("teams", "turns")),
     "sac": Abilities(("continuous",), OFF_POLICY),
 }

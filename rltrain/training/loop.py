@@ -15,6 +15,7 @@ from rltrain.buffers.ring import Ring
 from rltrain.networks.policy import Policy
 from rltrain.training.episodes import Abandoned, Stopping
 from rltrain.training.length import RunLength
+from rltrain.training.multipliers import Multipliers
 from rltrain.training.overlap import Both, side_by_side
 from rltrain.training.parts import Parts
 from rltrain.training.stats import Means, RecentLoss
@@ -32,7 +33,7 @@ class Supervisor(Protocol):
 
 
 class Loop(Stateful):
-    saved = (
+    saved: tuple[str, ...] = (
         "progress",
         "stats",
         "recent",
@@ -56,6 +57,10 @@ class Loop(Stateful):
         overlaps = self.config.train.overlap or self.collector.runs_ahead
         self.snapshot = self.policy.clone() if overlaps else None
         self.average = self.policy.clone() if self.config.eval.average_steps else None
+        self.multipliers = None
+        if self.config.constraints:
+            self.multipliers = Multipliers(self.config, parts.spec, self.agent)
+            self.saved = (*self.saved, "multipliers")
         self.unsaved = False  # whether a cycle has ended since `state_dict`
         self.ask_teacher: Callable[[Stopping], None] | None = None  # before each epoch but the first
 
@@ -119,6 +124,8 @@ class Loop(Stateful):
     def _store(self, step: Step) -> None:
         if self.collector.cut_off:
             self._drop_cut_off()
+        if self.multipliers:
+            self.multipliers.add(step, self.progress.env_steps)
         transitions = step.transitions()
         self.agent.before_store(self.buffer, step)
         self.buffer.add(step if self.buffer.on_policy else transitions)
@@ -134,6 +141,8 @@ class Loop(Stateful):
     def _drop_cut_off(self) -> None:
         for streams in self.collector.take_cut_off():
             self.buffer.abandon(streams)
+            if self.multipliers:
+                self.multipliers.abandon(streams)
 
     def learn(self, learning: bool) -> Metrics:
         train = self.config.train
@@ -147,6 +156,9 @@ class Loop(Stateful):
         if self.config.eval.episodes:
             wrappers = self.collector.envs.statistics()
             metrics = self.evaluator.evaluate(self.judged, progress.env_steps, observer.stopping, wrappers)
+        if self.multipliers:
+            latest = self.evaluator.latest
+            metrics |= self.multipliers.end_epoch(latest and latest.costs, metrics.get("eval/episode_length"))
         progress.cycle = 0
         progress.epochs += 1
         progress.learning_epochs += progress.env_steps > self.config.train.warmup_steps

@@ -47,6 +47,7 @@ def _features(config: Config, spec: Spec, buffer: type[Buffer]) -> dict[str, boo
         "memory": has_memory(config.agent),
         "goals": issubclass(buffer, Hindsight),
         "demos": config.demos is not None,
+        "constraints": bool(config.constraints),
     }
 
 
@@ -78,10 +79,23 @@ def check_fit(config: Config, spec: Spec, classes: dict[str, Any]) -> None:
         raise ConfigError(f"noise={config.noise.name} cannot serve {actions}. Use {others}.")
     if has_memory(config.agent):
         _check_memory(config, spec, classes)
+    if config.constraints:
+        _check_constraints(config, spec, buffer)
     if config.demos and (config.env.team or spec.members > 1):
         raise ConfigError(ONE_AGENT)
     for part in classes.values():
         part.check(spec, config)
+
+
+def _check_constraints(config: Config, spec: Spec, buffer: type[Buffer]) -> None:
+    keeps_costs = buffer.on_policy or (issubclass(buffer, Replay) and not issubclass(buffer, Hindsight))
+    for is_wrong, what, fix in (
+        (config.env.team or spec.members > 1, "a team", "one agent that takes all members' actions"),
+        (not keeps_costs, f"buffer={config.buffer.name}", "buffer=uniform or buffer=prioritized"),
+        (config.demos, "demos, which hold no costs", "init_from with a run that had the demos"),
+    ):
+        if is_wrong:
+            raise ConfigError(f"constraints do not work with {what}. Use {fix}.")
 
 
 def _check_memory(config: Config, spec: Spec, classes: dict[str, Any]) -> None:

@@ -32,6 +32,12 @@ def as_step(spec: Spec, views: list[View], actions: Array, outcomes: list[Outcom
             active = [everyone if view.active is None else view.active for view in seen]
             step.extras[f"{prefix}active"] = np.concatenate(active)
 
+    if spec.constraints:
+        nothing = np.zeros((rows, spec.constraints))
+        step.extras["costs"] = np.concatenate(
+            [nothing if each.costs is None else each.costs for each in outcomes]
+        )
+
     if any_failed or any(view.present is not None for view in views):
         present = np.concatenate([everyone if view.present is None else view.present for view in views])
         lost = np.repeat(failed, rows)

@@ -75,7 +75,10 @@ def test_list_shows_what_each_agents_class_takes(command):
     heading, *rows = rows[rows.index(["takes", *classes]) :][: 1 + len(ACTION_KINDS) + len(FEATURES)]
     taken = {agent: [row[0] for row in rows if row[heading.index(agent)] == "yes"] for agent in classes}
     assert taken["dqn"][:6] == ["discrete", "many-part", "vector", "teams", "turns", "goals"]
-    assert taken["ppo"] == ["continuous", "discrete", "many-part", "mixed", "vector", "teams", "memory"]
+    assert taken["ppo"] == [
+        *("continuous", "discrete", "many-part", "mixed"),
+        *("vector", "teams", "memory", "constraints"),
+    ]
 
 
 def test_eval_equals_a_plain_gymnasium_loop(run, command):

@@ -109,6 +109,7 @@ class Codec:
             num_envs=self.config.num_envs,
             members=self.members,
             turn_based=turn_based,
+            constraints=len(self.config.constraints),
         )
 
     def features(self) -> dict[Path, Array]:
