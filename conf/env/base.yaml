@@ -7,6 +7,8 @@ wrappers: []                  # each a class or function by name, or a mapping w
 num_envs: ${usual:1}          # envs stepped together; by default a vector env keeps its own number
 vector: ${usual:false}        # make a Gymnasium id with make_vec; set by itself if the env is a VectorEnv
 workers: ${usual:false}       # run each env in a process of its own
+cluster: null                 # a Dask scheduler's address, tcp://HOST:8786; its workers then hold those processes
+lookahead: null               # steps that an env may run ahead of the learner; 0 steps all together; null is 32 for several slow envs
 step_seconds: null            # what a step costs, from which auto's schedule follows; null measures it roughly
 max_episode_steps: null       # replaces the env's own time limit
 frame_stack: 1                # observations that the agent sees at once

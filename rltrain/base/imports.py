@@ -42,6 +42,11 @@ def prefer(folder: Path) -> None:
             _enter(other, first=False)
 
 
+def preferred_folders() -> list[Path]:
+    """A run's `code_paths` and the folders of its files, in the order that imports try them."""
+    return [Path(entry) for entry in sys.path if Path(entry) in _preferred]
+
+
 @contextmanager
 def among_neighbours(file: Path) -> Iterator[None]:
     """While `file` is imported, its neighbours come before all else, as under `python file.py`."""

@@ -30,7 +30,7 @@ RESUMABLE = (
         "eval.video_every",
     ),
     *("env.id", "eval.env.id", "env.reseed", "env.uses_torch"),
-    *("env.workers", "env.replay", "env.on_error", "env.timeout_seconds", "env.folder"),
+    *("env.workers", "env.cluster", "env.replay", "env.on_error", "env.timeout_seconds", "env.folder"),
 )
 
 

@@ -32,6 +32,8 @@ class EnvConfig(Section):
     wrappers: Targets
     num_envs: Size
     workers: bool
+    cluster: str | None
+    lookahead: Annotated[Count, at_most(10_000)] | None
     step_seconds: Positive | None
     max_episode_steps: Size | None
     frame_stack: Annotated[Size, at_most(10_000)]
@@ -61,9 +63,13 @@ class EnvConfig(Section):
     constraints: dict[str, Constraint] = Field(default_factory=dict, exclude=True)
 
     @property
+    def is_parallel(self) -> bool:
+        return self.workers or bool(self.cluster)
+
+    @property
     def in_workers(self) -> bool:
         """Only an env in another process can be stopped when it hangs."""
-        return self.workers or self.timeout_seconds is not None
+        return self.is_parallel or self.timeout_seconds is not None
 
     def for_episode(self, seed: int) -> "EnvConfig":
         """With the kwargs that `vary` draws for it."""

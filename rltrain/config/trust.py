@@ -107,6 +107,8 @@ def effects(data: dict[str, Any], origin: Origin, sections: Sequence[str]) -> li
                 named.append(env.id)
             named += [*(env.wrappers or ()), *_code_among([env.kwargs, env.wrappers])]
         named += _code_among(config.env.vary)
+        if config.env.cluster:
+            found.append(f"connect to the Dask scheduler at {config.env.cluster}")
         if _needs_folder(config, "tracker" in sections):
             found.append(f"work in {config.env.folder}")
     if "callbacks" in sections:
@@ -173,7 +175,7 @@ def _names(config: Config) -> list[str]:
     envs = [[env.id, env.kwargs, env.wrappers] for env in (config.env, config.eval.env)]
     others = [data[key] for key in ("callbacks", "code_paths", "demos", "init_from")]
     named = [parts, envs, others, config.agent.network, config.env.folder, config.tracker.uri]
-    named.append(config.env.vary)
+    named += [config.env.vary, config.env.cluster]
     return sorted(_labelled(named, "")) + sorted(references(data))
 
 

@@ -20,6 +20,8 @@ ADDED: dict[str, Data] = {
         **{"reseed": None, "ignore": None, "obs_offsets": [], "uses_torch": None, "joint_actions": True},
         **{"vector": False, "on_error": "stop", "timeout_seconds": None, "vary": {}, "action_rate": None},
         "step_seconds": 0.001,
+        "cluster": None,
+        "lookahead": 0,
     },
     "train": {"patience": 50_000, "demo_episodes": 20, "demo_share": 0.5},
     "eval": {

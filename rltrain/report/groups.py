@@ -22,6 +22,7 @@ INCIDENTAL = (
     "checkpoint.",
     "device.threads",
     "env.workers",
+    "env.cluster",
     "env.replay",
     "env.obs_offsets",  # found by the run, from its own seed's observations
     "env.uses_torch",

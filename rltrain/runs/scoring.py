@@ -30,6 +30,7 @@ CHANGEABLE = (
         "env.reseed",
         "env.folder",
         "env.workers",
+        "env.cluster",
         "env.num_envs",
     ),
     *("env.on_error", "env.timeout_seconds", "eval.max_steps", "eval.epsilon", "constraints"),

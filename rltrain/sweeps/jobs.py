@@ -78,7 +78,7 @@ def _build(job: Job, here: bool) -> int:
     config = validate(job.config)
     wanted = config.device.name
     # It holds no GPU, and a login node may have none.
-    light = config.with_values({"device.name": "cpu", "env.workers": False})
+    light = config.with_values({"device.name": "cpu", "env.workers": False, "env.cluster": None})
     if not here and light.buffer.capacity:
         light = light.with_values({"buffer.capacity": min(light.buffer.capacity, 10_000)})
         light = light.replace(null_keys=[key for key in light.null_keys if key != "buffer.capacity"])

@@ -73,6 +73,9 @@ class Collector(Stateful):
             step.extras["info"] = np.array(infos)
         return self._for_learning(step, extras)
 
+    def on_cycle(self, policy: Policy, progress: Progress) -> None:
+        """Called before each cycle, while nothing else uses the buffer."""
+
     def play_on(self) -> bool:
         """Keeps the envs busy for a moment, while the learner works. False if they have nothing to do."""
         return False

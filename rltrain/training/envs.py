@@ -29,7 +29,8 @@ def training_envs(
     """Their `config` is `config.env`, resolved. `initial` is the checkpoint of `init_from`."""
     env = with_paths(config.env, factory)
     failures, statistics = Failures(config.env.on_error), initial and initial["wrappers"]
-    is_only_env = not (config.eval.episodes or config.eval.held_out_episodes)
+    has_copies = env.num_envs > 1 and env.is_parallel and not env.vector
+    is_only_env = not (config.eval.episodes or config.eval.held_out_episodes or has_copies)
     scale_out = partial(with_workers, config, cores=cores)
     envs = open_training(env, factory, config.seed, failures, statistics, is_only_env, scale_out)
     with ExitStack() as on_failure:

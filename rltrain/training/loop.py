@@ -100,6 +100,7 @@ class Loop(Stateful):
         self.buffer.on_cycle(progress)
         self.agent.on_cycle(self.buffer, progress)
         self.noise.on_cycle(self.policy, self.buffer, progress)
+        self.collector.on_cycle(self.policy, progress)
         if self.snapshot is None:
             step = self.collector.collect(self.policy, progress)
             self._store(step)

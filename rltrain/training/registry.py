@@ -31,6 +31,7 @@ from rltrain.training.collector import Collector
 from rltrain.training.envs import evaluation_arena, evaluation_env, training_envs
 from rltrain.training.evaluation import Evaluator
 from rltrain.training.footprint import check_footprint
+from rltrain.training.lookahead import LookaheadCollector
 from rltrain.training.pairing import check_fit
 from rltrain.training.parts import Parts
 from rltrain.training.resolve import SHORTEST_ROLLOUT, RunFacts, resolve
@@ -96,7 +97,11 @@ def build(
             mixture = WithLabels if config.asks_teacher else WithDemonstrations
             buffer = mixture(buffer, demos, config.train.demo_share)
         noise = noise_class(spec, config.noise.resolved(), policy, rngs[2])
-        collector = Collector(config, spec, envs, noise, MemoryState(policy, spec.streams), rngs[3])
+        collector: Collector
+        if config.env.lookahead:
+            collector = LookaheadCollector(config, spec, envs, noise, policy, buffer, rngs[3])
+        else:
+            collector = Collector(config, spec, envs, noise, MemoryState(policy, spec.streams), rngs[3])
         collector.keeps_infos = issubclass(buffer_class, Hindsight)
         evaluator = Evaluator(config, agent, policy, evaluation_arena(config, factory, envs))
         on_failure.pop_all()
@@ -143,7 +148,7 @@ def _buffer(
     )
     buffer = make(spec, config.buffer.resolved(), config.agent.resolved(), rng)
     if isinstance(buffer, Hindsight):
-        buffer.goals = Goals(envs.codec, envs.hosts[0])
+        buffer.goals = Goals(envs.codec, partial(envs.ask, 0))
     elif has_goals(envs.codec.observation_space) and not (policy.memory or spec.members > 1):
         notify(
             "The env has goals, which this run does not relabel. Where it pays only on success, "

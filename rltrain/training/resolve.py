@@ -7,7 +7,7 @@ from rltrain.buffers import Buffer
 from rltrain.config.env import EnvConfig, EvalEnvConfig
 from rltrain.config.schema import Config
 from rltrain.training.plateau import SMOOTHING
-from rltrain.training.schedule import SCHEDULES, denser_schedules
+from rltrain.training.schedule import SCHEDULES, denser_schedules, lookahead
 
 SHORTEST_ROLLOUT = 16  # steps of each copy
 USUAL_STEPS = 100_000  # the length of a run that the schedules were chosen for
@@ -38,6 +38,7 @@ def resolve(config: Config, facts: RunFacts) -> Config:
     learns_from_envs = config.train.train_steps and config.train.demo_share < 1 and not config.asks_teacher
     if facts.spec.image_shape:  # only a CNN gains from several, and their number changes how torch rounds
         found["device.threads"] = config.device.threads or facts.threads
+    found["env.lookahead"] = lookahead(config)
     if denser := denser_schedules(config, facts.spec):
         found |= denser
     elif config.env.vector and facts.buffer.on_policy:

@@ -6,6 +6,7 @@ It fills in only keys that are null, and applies to an agent that leaves `train.
 import math
 
 from rltrain.base.spec import Spec
+from rltrain.config.checks import is_shipped
 from rltrain.config.env import CHEAP_STEP, EnvConfig
 from rltrain.config.schema import Config
 
@@ -21,6 +22,7 @@ LEAST_UPDATES = 20_000  # in a run, where few steps are allowed
 MOST_ENVS = 16
 LEAST_STEPS_OF_ENV = 2000  # in the run, or too few episodes would end
 CYCLE_STEPS_OF_ENV = 10  # so that its quick and slow steps even out
+LOOKAHEAD = 32  # steps; enough for sixteen envs whose steps vary tenfold
 RANDOM_SHARE = 0.25  # of the budget, at the most
 
 
@@ -45,6 +47,16 @@ def with_workers(config: Config, env: EnvConfig, cores: int) -> EnvConfig:
     if "env.workers" in config.null_keys:
         env = env.replace(workers=env.num_envs > 1)
     return env
+
+
+def lookahead(config: Config) -> int:
+    """It does not follow from `env.workers`, which changes no result."""
+    env = config.env
+    if env.lookahead is not None:
+        return env.lookahead
+    # A user's noise may draw from a generator that all envs share.
+    gains = is_slow(env) and env.num_envs > 1 and not env.vector and is_shipped(config.noise)
+    return LOOKAHEAD if gains else 0
 
 
 def wait_per_step(env: EnvConfig) -> float:

@@ -1,6 +1,7 @@
 """What an env shows of itself at its first reset, and the keys that follow from that."""
 
 import os
+import platform
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +29,7 @@ class Facts:
     uses_torch: bool
     can_draw: bool
     is_known: bool  # all of it is Gymnasium's, ALE's or rltrain's, so it needs no probe
-    identity: tuple[int, int]  # its process and its object
+    identity: tuple[str, int, int]  # its machine, its process and its object
     # Only the probe finds these.
     rewinds: bool = False
     offsets: tuple[tuple[int, float], ...] = ()
@@ -61,7 +62,7 @@ def facts_of(adapter: Adapter, config: EnvConfig, normalizes: bool, uses_torch: 
         uses_torch=uses_torch,
         can_draw=can_draw(layers),
         is_known=all(map(is_known, layers)),
-        identity=(os.getpid(), id(layers_of(adapter.env)[0])),
+        identity=(platform.node(), os.getpid(), id(layers_of(adapter.env)[0])),
     )
 
 

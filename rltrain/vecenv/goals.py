@@ -11,7 +11,6 @@ from rltrain.base.notices import notify
 from rltrain.base.spec import MOST_INFO, Array
 from rltrain.vecenv.codecs.codec import Codec
 from rltrain.vecenv.codecs.observations import Vector
-from rltrain.vecenv.hosts import Host
 from rltrain.vecenv.simulator import Simulator
 from rltrain.vecenv.wrappers.layers import all_layers
 
@@ -25,8 +24,8 @@ def has_goals(space: Space) -> bool:
 class Goals:
     """What hindsight replay knows of the env. Goals are rows of an encoded observation's columns."""
 
-    def __init__(self, codec: Codec, host: Host) -> None:
-        self.codec, self.host, label = codec, host, codec.config.label
+    def __init__(self, codec: Codec, ask: Callable[..., Any]) -> None:
+        self.codec, self.ask, label = codec, ask, codec.config.label
         if not has_goals(codec.observation_space):
             raise ConfigError(
                 f"buffer=her needs a Dict observation with {ACHIEVED} and {DESIRED}, and that of {label} is "
@@ -40,7 +39,7 @@ class Goals:
             )
         columns = (codec.features()[each.path] for each in self.vectors)
         self.achieved_columns, self.desired_columns = (slice(each[0], each[-1] + 1) for each in columns)
-        if not host.run(_computes_rewards):
+        if not ask(_computes_rewards):
             raise ConfigError(
                 f"buffer=her needs the method compute_reward({ACHIEVED}, {DESIRED}, info) on {label}."
             )
@@ -63,8 +62,8 @@ class Goals:
         goals = list(map(_decoded, (achieved, desired), self.vectors))
         # Gathering the info of so many steps takes long, and few envs read it.
         arguments, calls = (goals[0], goals[1], self.probe), 2 * len(rows)
-        judged = self.host.run(_judge, *arguments, None, calls=calls)
-        judged = judged or self.host.run(_judge, *arguments, (names, info[rows]), calls=calls)
+        judged = self.ask(_judge, *arguments, None, calls=calls)
+        judged = judged or self.ask(_judge, *arguments, (names, info[rows]), calls=calls)
         assert judged is not None
         reward, terminated, probe = judged
         if self.probe not in (None, probe):

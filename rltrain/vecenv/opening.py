@@ -9,6 +9,7 @@ from typing import NamedTuple
 from rltrain.base.errors import ConfigError
 from rltrain.base.state import State, globals_preserved
 from rltrain.config.env import MOST_COPIES, MOST_ENVS, MOST_WORKERS, EnvConfig
+from rltrain.vecenv.cluster.host import ClusterHost
 from rltrain.vecenv.codecs.agreement import difference
 from rltrain.vecenv.codecs.codec import Codec
 from rltrain.vecenv.codecs.members import make_codec
@@ -39,7 +40,9 @@ class OpenEnvs(NamedTuple):
             host.close()
 
 
-def make_host(make: Callable[[], Simulator], config: EnvConfig) -> Host:
+def make_host(make: "partial[Simulator]", config: EnvConfig) -> Host:
+    if config.cluster:
+        return ClusterHost(make, config)
     return WorkerHost(make, config.timeout_seconds) if config.in_workers else Host(make)
 
 
@@ -113,7 +116,7 @@ def open_training(
 def _check_count(config: EnvConfig) -> None:
     if config.vector:
         most, what = MOST_COPIES, "copies in a vector env"
-    elif config.in_workers:
+    elif config.in_workers and not config.cluster:
         most, what = MOST_WORKERS, "worker processes"
     else:
         most, what = MOST_ENVS, f"envs. A vector env may have {MOST_COPIES:,} copies"
@@ -131,7 +134,7 @@ def open_evaluation(
 ) -> OpenEnvs:
     """Ready to play episodes: one env, or with workers as many as training has, up to `most`."""
     # With env.reseed=false an episode follows from the one before.
-    is_parallel = config.workers and config.reseed and not config.vector
+    is_parallel = config.is_parallel and config.reseed and not config.vector
     count = min(config.num_envs, most) if is_parallel else 1
     with globals_preserved(), ExitStack() as on_failure:
         hosts = [make_host(partial(make, config, factory, seed), config) for _ in range(count)]

@@ -40,6 +40,8 @@ env:
   wrappers: []
   num_envs: 1
   workers: false
+  cluster: null
+  lookahead: 0
   step_seconds: 0.001
   max_episode_steps: 25
   frame_stack: 1
@@ -63,6 +65,7 @@ env:
   on_error: stop
   timeout_seconds: null
   folder: null
+constraints: {}
 buffer:
   name: prioritized
   _target_: rltrain.buffers.PrioritizedReplay

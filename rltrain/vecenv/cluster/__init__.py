@@ -1,0 +1,1 @@
+"""Envs on the workers of a Dask scheduler."""
