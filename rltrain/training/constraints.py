@@ -101,10 +101,12 @@ class Standing:
         return Violation(1 + float(np.median(self.costs)) / unit)
 
     def episodes_to_tell(self) -> tuple[int, int]:
-        """The fewest that could show it met, and a number that probably would."""
+        """The fewest that could settle whether it is met, and a number that probably would."""
         from scipy.special import gammaincinv
 
         allowed = self.constraint.allowed
+        if self.met is False:
+            return 2, len(self.costs)
         if not self.is_total:
             least = math.ceil(math.log(1 - CONFIDENCE) / math.log1p(-allowed))
             return least, math.ceil(gammaincinv(TOLERATED + 1, CONFIDENCE) / allowed)
@@ -147,8 +149,8 @@ def violation_of(constraints: dict[str, Constraint], costs: Costs) -> Violation:
 
 
 def final_test_size(constraints: dict[str, Constraint], costs: Costs, budget: int) -> int:
-    """Enough episodes to show each met, of those that `budget` can. It follows from earlier episodes."""
-    wanted = [each.episodes_to_tell() for each in standings(constraints, costs) if each.met is not False]
+    """Enough episodes to settle each, of those that `budget` can. It follows from earlier episodes."""
+    wanted = [each.episodes_to_tell() for each in standings(constraints, costs)]
     return max((min(likely, budget) for least, likely in wanted if least <= budget), default=0)
 
 

@@ -16,7 +16,7 @@ from rltrain.config.constraints import Constraint
 # The inner loop's gains, on the multiplier's logarithm. Its errors lie between -2 and 2.
 PROPORTIONAL, INTEGRAL = 0.4, 0.04
 PEAK_PROPORTIONAL, PEAK_INTEGRAL = 0.1, 0.1
-LOWEST, HIGHEST = -5.0, 8.0  # of that logarithm, from where it began
+LOWEST, HIGHEST = -5.0, 6.0  # of that logarithm, from where it began
 OUTER_GAIN = 0.7
 RECENT_ROUNDS = 10
 AIM = 0.25  # of the risk, so that a test can show it met

@@ -19,7 +19,10 @@ NO_CAP = 1e30
 
 
 class Multipliers(Stateful):
-    saved = ("each", "open", "before", "ended", "kept", "largest_return", "has_terminated", "round_began")
+    saved = (
+        *("each", "open", "before", "ended", "kept"),
+        *("largest_return", "worst_reward", "has_terminated", "round_began"),
+    )
 
     def __init__(self, config: Config, spec: Spec, agent: Agent) -> None:
         self.config, self.agent, self.streams = config, agent, spec.streams
@@ -37,6 +40,7 @@ class Multipliers(Stateful):
         )  # in this round, and this epoch
         self.before = np.full((spec.streams, count), np.nan)  # each stream's latest costs
         self.largest_return, self.has_terminated, self.round_began = 0.0, False, 0
+        self.worst_reward = np.inf  # of the steps inside every limit
 
     def add(self, step: Step, env_steps: int) -> None:
         """Turns the step's costs into the columns of `Batch.costs`, before a buffer takes it."""
@@ -49,6 +53,7 @@ class Multipliers(Stateful):
             for index, each in enumerate(self.each):
                 charges[present, index] = each.charges(costs[present, index], before[present, index])
         step.extras["costs"] = np.column_stack([charges, charges**2, present]).astype(np.float32)
+        self._bound_rewards(step, costs, present)
         self.has_terminated |= bool(step.terminated.any())
         self._add_up(np.column_stack([present, step.reward, costs, charges]), ends)
         if len(self.ended) and env_steps >= self.round_began + self.round_steps:
@@ -70,6 +75,16 @@ class Multipliers(Stateful):
                 metrics[f"constraints/{name}/train"] = own.mean() if each.is_total else np.mean(own > 0)
             metrics[f"constraints/{name}/multiplier"] = each.value / self.config.env.reward_scale
         return metrics
+
+    def _bound_rewards(self, step: Step, costs: Array, present: Array) -> None:
+        """Outside a max or min, a reward counts as no worse than the worst inside, and the penalty deters.
+
+        Or the few plants that run away whatever it does would make the policy timid in all the others.
+        """
+        outside = (costs[:, [not each.is_total for each in self.each]] > 0).any(axis=1)
+        self.worst_reward = float(step.reward[present & ~outside].min(initial=self.worst_reward))
+        if self.worst_reward < np.inf:
+            step.reward = np.where(outside, step.reward.clip(min=self.worst_reward), step.reward)
 
     def _add_up(self, rows: Array, ends: Array) -> None:
         peaks = [2 + index for index, each in enumerate(self.each) if not each.is_total]

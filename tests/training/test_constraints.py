@@ -90,7 +90,7 @@ def test_the_bound_of_a_mean():
 def test_the_final_test_is_as_long_as_it_takes_and_the_budget_allows():
     limit, clean = {"x": Constraint(max=0)}, [[-1]] * 30
     assert [final_test_size(limit, clean, budget) for budget in (298, 400, 5000)] == [0, 400, 630]
-    assert final_test_size(limit, [[1]] * 30, 5000) == 0
+    assert final_test_size(limit, [[1]] * 30, 5000) == 30
 
 
 @pytest.mark.parametrize(

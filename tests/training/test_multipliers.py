@@ -127,6 +127,16 @@ def test_an_update_gets_the_reward_less_the_penalty():
     assert seen == {(0, 1), (1, 0.5), (2, 0.875), (3, 0.625)}
 
 
+def test_outside_a_limit_a_reward_counts_as_the_worst_inside():
+    class Runaway(Zigzag):
+        def reward(self):
+            return [-2.0, -900.0, 1.0, 3.0][self.t - 1]
+
+    loop = Loop(parts_of(TINY, "agent.n_step=1 constraints.x.max=2.5", env=Runaway))
+    loop.cycle(None)
+    assert loop.buffer.batch(np.arange(4)).reward.tolist() == [-2, -2, 1, 3]
+
+
 def test_a_noisy_policy_comes_to_ride_just_under_its_limit(workdir):
     sizes = "agent.hidden=[32,32] agent.tail_hidden=null agent.batch_size=32 agent.tau=0.05 agent.gamma=0.9"
     schedule = "train.total_steps=10500 train.cycles=30 train.random_steps=500 train.warmup_steps=200"
