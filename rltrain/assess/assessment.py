@@ -13,6 +13,8 @@ from scipy.special import stdtrit
 from rltrain.assess.plan import Plan
 from rltrain.assess.players import Match, Players
 from rltrain.assess.traces import Held, Signals, Trace, inputs_of
+from rltrain.config.constraints import Constraint
+from rltrain.training.constraints import Standing, results, standings
 
 FEWEST_EPISODES = 3  # for an interval
 FULL_INPUTS = 16  # with more inputs than this, each is held in fewer episodes
@@ -61,6 +63,10 @@ class Showing:
     def worst_return(self) -> float | None:
         return self.ranked[0].episode.score if self.counted else None
 
+    @property
+    def costs(self) -> list[Sequence[float]]:
+        return [trace.episode.costs for trace in self.counted.values()]
+
     def leads_over(self, other: "Showing") -> list[float]:
         """In each episode."""
         if not other.counted:
@@ -79,9 +85,12 @@ class Reliance(NamedTuple):
     largest_shift: float  # of an action in one step, as a share of its range
     moved_steps: float  # the share with a shift above `MOVED`
     has_varied: bool  # or else holding it changed nothing, and tested nothing
+    breaks: int = 0  # episodes that broke a max or min only while it was held
 
     @classmethod
-    def of(cls, held: list[Trace], free: dict[int, Trace]) -> "Reliance | None":
+    def of(
+        cls, held: list[Trace], free: dict[int, Trace], constraints: dict[str, Constraint]
+    ) -> "Reliance | None":
         """None if the env failed."""
         held = [trace for trace in held if trace.seed in free and not trace.may_skip]
         if not held or any(trace.error for trace in held):
@@ -89,13 +98,23 @@ class Reliance(NamedTuple):
         loss = Interval.of([free[trace.seed].episode.score - trace.episode.score for trace in held])
         shifts = np.concatenate([trace.shifts for trace in held])
         moved = np.count_nonzero(shifts > MOVED) / max(len(shifts), 1)
-        return cls(loss, float(shifts.max(initial=0)), float(moved), any(trace.has_varied for trace in held))
+        breaks = sum(
+            any(
+                each.total is None and before <= 0 < now
+                for each, before, now in zip(
+                    constraints.values(), free[trace.seed].episode.costs, trace.episode.costs, strict=True
+                )
+            )
+            for trace in held
+        )
+        has_varied = any(trace.has_varied for trace in held)
+        return cls(loss, float(shifts.max(initial=0)), float(moved), has_varied, breaks)
 
     @property
-    def weight(self) -> tuple[float, float, float]:
-        """For sorting: a clear change in return counts first, then how far and how often the actions move."""
+    def weight(self) -> tuple[float, ...]:
+        """For sorting: broken limits, a clear change in return, then how far and often the actions move."""
         is_clear = self.loss.low > 0 or self.loss.high < 0
-        return abs(self.loss.mean) if is_clear else 0, self.largest_shift, self.moved_steps
+        return self.breaks, abs(self.loss.mean) if is_clear else 0, self.largest_shift, self.moved_steps
 
 
 class Movement(NamedTuple):
@@ -140,6 +159,22 @@ class Assessment:
             self._take_own_names()
             self.reliances = self._hold_inputs(players)
 
+    def constraints(self, scenario: int) -> dict[str, Constraint]:
+        return self.plan.contenders[0].configs[scenario].constraints
+
+    def standings(self, scenario: int, contender: int = 0) -> list[Standing]:
+        """Empty for a contender that failed."""
+        costs = self.showings[scenario][contender].costs
+        return standings(self.constraints(scenario), costs) if costs else []
+
+    def worst(self, scenario: int) -> Trace:
+        """The run's episode that went farthest beyond the first limit that any did, or else earned least."""
+        own = self.showings[scenario][0]
+        for each in self.standings(scenario):
+            if each.costs.max() > (each.constraint.total or 0):
+                return list(own.counted.values())[each.costs.argmax()]
+        return own.ranked[0]
+
     def outside(self, scenario: int) -> tuple[float, str] | None:
         """The share of the run's steps with an input beyond training's range, and the commonest one."""
         flags = [trace.outside for trace in self.showings[scenario][0].ranked if trace.outside.size]
@@ -171,7 +206,7 @@ class Assessment:
                     "episodes": len(showing.counted),
                     "mean_return": showing.mean_return,
                     "worst_return": showing.worst_return,
-                    "constraints": {},
+                    "constraints": results(self.constraints(index), showing.costs),
                     "error": showing.failures[0].error if showing.failures else None,
                 }
                 if showing is not row[0]:
@@ -239,7 +274,9 @@ class Assessment:
         for match, played in zip(matches, players.play(matches), strict=True):
             assert match.held
             held[match.held.name] += played
-        found = [(name, Reliance.of(traces, free)) for name, traces in held.items()]
+        found = [
+            (name, Reliance.of(traces, free, self.constraints(self.held_in))) for name, traces in held.items()
+        ]
         return dict(sorted(found, key=lambda item: item[1].weight if item[1] else (math.inf,), reverse=True))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from rltrain.assess.assessment import AT_BOUND, MOVED, Assessment, Interval
 from rltrain.assess.traces import Trace
-from rltrain.assess.verdict import OUTSIDE_SHARE, outcome_of, verdict
+from rltrain.assess.verdict import OUTSIDE_SHARE, figures_of_limit, outcome_of, outcome_of_limit, verdict
 from rltrain.config.keys import flatten_keys
 from rltrain.config.vary import draw
 from rltrain.report.files import as_csv, document, image, table, write_files
@@ -56,9 +56,14 @@ def _episode_rows(assessment: Assessment, traces: list[tuple[str, str, Trace]]) 
     varies = {
         x.name: config.env.vary for x, config in zip(plan.scenarios, plan.contenders[0].configs, strict=True)
     }
+    limits = {scenario.name: assessment.constraints(index) for index, scenario in enumerate(plan.scenarios)}
     for scenario, _, trace in traces:
+        costs = {
+            f"constraints.{name}.{'excess' if each.total is None else 'total'}": cost
+            for (name, each), cost in zip(limits[scenario].items(), trace.episode.costs, strict=False)
+        }
         drawn = {f"kwargs.{name}": x for name, x in flatten_keys(draw(varies[scenario], trace.seed)).items()}
-        details.append(drawn | {f"info.{name}": value for name, value in trace.episode.info.items()})
+        details.append(costs | drawn | {f"info.{name}": value for name, value in trace.episode.info.items()})
     names = list(dict.fromkeys(name for each in details for name in each))
     yield ["scenario", "policy", "seed", "return", "length", "error", *names]
     for (scenario, policy, trace), each in zip(traces, details, strict=True):
@@ -92,6 +97,7 @@ def _page(assessment: Assessment, with_plots: bool) -> bytes:
 <p class="quiet">{escape(about)}</p>
 <ul class="verdict">{statements}</ul>
 {_scenarios(assessment)}
+{_limits(assessment)}
 {_plots(assessment) if with_plots else ""}
 <div class="sides"><div>{_inputs(assessment)}</div><div>{_actions(assessment)}</div></div>
 """
@@ -151,14 +157,44 @@ def _scenarios(assessment: Assessment) -> str:
 A lead is the mean difference in return, episode by episode.</p>"""
 
 
+def _limits(assessment: Assessment) -> str:
+    plan, rows = assessment.plan, []
+    for index, scenario in enumerate(plan.scenarios):
+        found = [
+            (column, contender, each)
+            for contender in range(len(plan.contenders))
+            for column, each in enumerate(assessment.standings(index, contender))
+        ]
+        for place, (_, contender, each) in enumerate(sorted(found, key=lambda entry: entry[:2])):
+            tone, outcome = outcome_of_limit(each)
+            limit = each.constraint.words(assessment.label(each.name))
+            if not each.is_total:
+                limit += f", risk {100 * each.constraint.allowed:.3g}%"
+            cells = [
+                _cell("" if place else scenario.name),
+                _cell(plan.contenders[contender].name if contender else "the run", "text"),
+                _cell(limit),
+                _cell(figures_of_limit(each)),
+                _cell(outcome, tone),
+            ]
+            rows.append(_row(cells, is_continued=place > 0))
+    if not rows:
+        return ""
+    return f"""<h2>Limits</h2>
+<div class="scenarios">{table(("scenario", "policy", "limit", "episodes", "verdict"), rows)}</div>
+<p class="quiet">A limit is met if the bound, of the share of episodes that break it or of their mean
+total, lies within it. "In doubt" is beyond it in these episodes, which may be chance.</p>"""
+
+
 def _plots(assessment: Assessment) -> str:
     from rltrain.assess.plots import MOST_ACTIONS, MOST_INPUTS, episodes
 
-    def standing(scenario: int) -> float:
-        """The run's smallest lead, or without one its worst return."""
+    def standing(scenario: int) -> tuple[float, float]:
+        """How far the run is from its limits. Then its smallest lead, or without one its worst return."""
         own, *others = assessment.showings[scenario]
         leads = [lead.mean for lead in map(own.lead_over, others) if lead]
-        return min(leads, default=own.ranked[0].episode.score)
+        violation = sum(each.violation.size for each in assessment.standings(scenario))
+        return -violation, min(leads, default=own.ranked[0].episode.score)
 
     played = sorted((i for i, row in enumerate(assessment.showings) if row[0].counted), key=standing)
     parts = [
@@ -169,7 +205,8 @@ def _plots(assessment: Assessment) -> str:
     ]
     return f"""<h2>Over time</h2>
 <p class="quiet">The run's median and worst episodes, with its weakest scenario first. Actions are shaded, and
-their bounds dotted. It shows up to {MOST_PLOTS} scenarios, {MOST_INPUTS} inputs and {MOST_ACTIONS} actions;
+their bounds dotted. Limits are dashed, and the worst episode is the one farthest beyond one, if any is.
+It shows up to {MOST_PLOTS} scenarios, {MOST_INPUTS} inputs and {MOST_ACTIONS} actions;
 {STEPS} has the rest.</p>
 {"".join(parts)}"""
 

@@ -101,7 +101,8 @@ def _rival(name: str, own: Contender, trust: bool) -> Contender:
     theirs = loaded.config.for_evaluation()
     configs = []
     for config in own.configs:
-        task = {key: getattr(config.env, key) for key in (*TASK, "max_episode_steps", "vector", "on_error")}
+        shared = (*TASK, "max_episode_steps", "vector", "on_error", "constraints")
+        task = {key: getattr(config.env, key) for key in shared}
         values = {
             "env": theirs.env.replace(**task),
             "eval.epsilon": theirs.eval.epsilon,

@@ -44,6 +44,7 @@ class Trace:
     actions: Array = field(default_factory=lambda: np.zeros((0, 0)))
     rewards: Array = field(default_factory=lambda: np.zeros(0))
     info: dict[str, Array] = field(default_factory=dict)  # NaN where a step lacks the name
+    costs: Array = field(default_factory=lambda: np.zeros((0, 0)))  # by constraint
     # Only for the run itself.
     names: dict[str, str] = field(default_factory=dict)  # the env's own, for obs[0] and the like
     units: dict[str, str] = field(default_factory=dict)  # by the env's own names
@@ -190,9 +191,9 @@ def trace_of(player: EpisodePlayer, loaded: LoadedPolicy | None, signals: tuple[
             views.append(simulator.view)
         player.advance()
         assert player.outcome
-        outcomes.append((player.outcome.score, player.outcome.info))
+        outcomes.append((player.outcome.score, player.outcome.info, player.outcome.costs))
     steps = player.episode.length  # fewer than were played, if it was cut
-    rewards, infos = zip(*outcomes[:steps], strict=True)
+    rewards, infos, costs = zip(*outcomes[:steps], strict=True)
     names = dict.fromkeys(name for info in infos for name in info)
     trace = Trace(
         player.seed,
@@ -202,6 +203,8 @@ def trace_of(player: EpisodePlayer, loaded: LoadedPolicy | None, signals: tuple[
         rewards=np.array(rewards, float),
         info={name: np.array([info.get(name, math.nan) for info in infos]) for name in names},
     )
+    if player.constraints:
+        trace.costs = np.concatenate(costs)
     if loaded:
         trace.names = _own_names(simulator)
         trace.units = dict(getattr(layers_of(simulator.adapter.env)[0], "variable_units", {}))

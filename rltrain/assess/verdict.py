@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from rltrain.assess.assessment import MOVED, Assessment, Interval, Showing
 from rltrain.runs.console import score
+from rltrain.training.constraints import Standing
 
 MOST_NAMED = 4
 OUTSIDE_SHARE = 0.01  # of the steps; a few lie outside by chance
@@ -26,9 +27,28 @@ def outcome_of(lead: Interval) -> Statement:
     return Statement("plain", "ties") if lead.low == lead.high else Statement("caution", "can't tell")
 
 
+def outcome_of_limit(standing: Standing) -> Statement:
+    """An episode that breaks a limit is worth knowing of, even while the share is in doubt."""
+    if (met := standing.met) is not None:
+        return Statement("good", "met") if met else Statement("bad", "not met")
+    if standing.estimate > standing.constraint.allowed:
+        return Statement("bad", "in doubt")
+    return Statement("caution", "can't tell")
+
+
+def figures_of_limit(standing: Standing) -> str:
+    upper = standing.bounds[1]
+    if standing.is_total:
+        return f"mean {standing.estimate:.4g}" + (f", 95% bound {upper:.4g}" if math.isfinite(upper) else "")
+    text = f"broken in {standing.broken:,} of {len(standing.costs):,}"
+    if standing.broken:
+        text += f" by up to {standing.costs.max():.3g}"
+    return f"{text}, 95% bound {100 * upper:.3g}%"
+
+
 def verdict(assessment: Assessment) -> list[Statement]:
     """What speaks against the run comes first."""
-    found = [*_failures(assessment)]
+    found = [*_failures(assessment), *_limits(assessment)]
     for contender in range(1, len(assessment.plan.contenders)):
         found += _comparison(assessment, contender)
     found += [*_returns(assessment), *_outside(assessment), *_reliance(assessment)]
@@ -80,6 +100,33 @@ def _failures(assessment: Assessment) -> Iterator[Statement]:
     if cut := sum(trace.episode.cut for trace in traces):
         limit = assessment.config.eval.step_limit
         yield Statement("plain", f"eval.max_steps={limit} stopped {cut} of the episodes.")
+
+
+def _limits(assessment: Assessment) -> Iterator[Statement]:
+    for index, contender in enumerate(assessment.plan.contenders):
+        groups: dict[tuple[str, Statement], list[tuple[str, Standing]]] = {}
+        for place, scenario in enumerate(assessment.plan.scenarios):
+            for each in assessment.standings(place, index):
+                key = each.constraint.words(each.name), outcome_of_limit(each)
+                groups.setdefault(key, []).append((scenario.name, each))
+        who = contender.name if index else "The run"
+        for (limit, (tone, outcome)), found in groups.items():
+            found.sort(key=lambda pair: -pair[1].estimate)
+            where = _listed([f"{name} ({figures_of_limit(each)})" for name, each in found])
+            sentences = {
+                "met": f"{who} keeps {limit} in {where}.",
+                "not met": f"{who} does not keep {limit} in {where}.",
+                "in doubt": f"{who} goes beyond {limit} in {where}. That may be chance.",
+                "can't tell": f"The episodes are too few to tell whether the run keeps {limit} in {where}.",
+            }
+            if outcome == "can't tell":
+                least = max(each.episodes_to_tell()[0] for _, each in found)
+                if least > len(assessment.plan.seeds):
+                    sentences[outcome] += f" That takes --episodes {least} or more."
+            if not index:
+                yield Statement(tone, sentences[outcome])
+            elif outcome != "can't tell":  # the table has that
+                yield Statement("plain", sentences[outcome])
 
 
 def _comparison(assessment: Assessment, index: int) -> Iterator[Statement]:
@@ -152,12 +199,14 @@ def _reliance(assessment: Assessment) -> Iterator[Statement]:
     """No loss of return does not show that an input is idle: it may guard against what is rare."""
     if not assessment.reliances:
         return
-    failed, needed, costly, moving, still, constant = (list[str]() for _ in range(6))
+    failed, guarding, needed, costly, moving, still, constant = (list[str]() for _ in range(7))
     for name, each in assessment.reliances.items():
         if each is None:
             failed.append(name)
         elif not each.has_varied:
             constant.append(name)
+        elif each.breaks:
+            guarding.append(f"{name} (holding it breaks one in {each.breaks:,} more episodes)")
         elif each.loss.low > 0:
             needed.append(f"{name} (holding it loses {score(each.loss.mean)})")
         elif each.loss.high < 0 and each.moved_steps:
@@ -170,6 +219,7 @@ def _reliance(assessment: Assessment) -> Iterator[Statement]:
     sentences = [f"Each input was held at its mean in {where}."]
     for names, sentence in (
         (failed, "The env failed with {} held."),
+        (guarding, "To keep its limits, the run needs {}."),
         (needed, "The run relies on {}."),
         (costly, "Its actions react to {}, at a cost in these episodes."),
         (moving, "Its actions react to {}, though these episodes show no clear change in return."),
@@ -180,5 +230,5 @@ def _reliance(assessment: Assessment) -> Iterator[Statement]:
             sentences.append(sentence.format(_listed(names)))
     if costly or moving:
         sentences.append("A reaction may guard against something that these episodes did not meet.")
-    is_blind = not (needed or costly or moving)
+    is_blind = not (guarding or needed or costly or moving)
     yield Statement("caution" if failed or is_blind else "plain", " ".join(sentences))

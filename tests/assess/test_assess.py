@@ -48,7 +48,10 @@ class Tank(gym.Env):
             raise ArithmeticError("the solver gave up")
         flow = self.level * float(action[0])
         self.t += 1
-        return self.observe(), self.gain * flow, False, self.t == 2, {"=flow": flow}
+        return self.observe(), self.gain * flow, False, self.t == 2, {"=flow": flow} | self.limited(flow)
+
+    def limited(self, flow):
+        return {"flow": flow, "spent": flow} if os.environ.get("TANK_HAS_LIMITS") else {}
 
     def observe(self):
         self.level = self.offset + (self.first + self.t) % 4
@@ -110,6 +113,30 @@ class Page(HTMLParser):
     def row(self, first, length):
         start = self.texts.index(first)
         return self.texts[start + 1 : start + 1 + length]
+
+
+def test_limits_are_judged_and_drawn_for_every_policy(assess, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(plots, "as_png", lambda figure: drawn.append(figure) or b"")
+    monkeypatch.setenv("TANK_HAS_LIMITS", "1")
+    limits = "constraints.flow={max:5,risk:0.6}", "constraints.spent.total=2.5"
+    _, output, _ = assess("--against", "./tank.py:half", *limits, *FEW, with_plots=True)
+    result = json.loads(output)
+    own, rule = (policy["constraints"] for policy in result["scenarios"][0]["policies"])
+    # The run's flows are 0 0, 0 4, 4 6 and 6 0, and the rule's at most 1.5.
+    assert [own["flow"][key] for key in ("met", "episodes", "broken", "worst_excess")] == [None, 4, 2, 1]
+    assert (rule["flow"]["met"], rule["flow"]["upper"]) == (True, pytest.approx(1 - 0.05**0.25))
+    assert (own["spent"]["mean"], rule["spent"]["mean"], rule["spent"]["met"]) == (5, 1.5, True)
+    assert result["verdict"][0].startswith(
+        "The run goes beyond a total spent of at most 2.5 in Tank (mean 5,"
+    )
+    assert Page().row("flow at most 5, risk 60%", 2) == [
+        "broken in 2 of 4 by up to 1, 95% bound 90.2%",
+        "can't tell",
+    ]
+    assert [float(row["constraints.flow.excess"]) for row in rows_of("episodes.csv")[:4]] == [-5, -1, 1, 1]
+    worst = [[list(line.get_ydata()) for line in axes.lines] for axes in drawn[0].axes[-5:-2:2]]
+    assert worst == [[[4, 6], [1, 1.5], [5, 5]], [[4, 10], [1, 2.5], [2.5, 2.5]]]
 
 
 def test_the_figures_are_those_worked_by_hand(assess, monkeypatch):
