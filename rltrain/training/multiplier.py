@@ -19,13 +19,13 @@ PEAK_PROPORTIONAL, PEAK_INTEGRAL = 0.1, 0.1
 LOWEST, HIGHEST = -5.0, 6.0  # of that logarithm, from where it began
 OUTER_GAIN = 0.7
 RECENT_ROUNDS = 10
+TAIL_EPISODES = 20  # the fewest that show how far the peaks spread
 AIM = 0.25  # of the risk, so that a test can show it met
 TEST_STEPS, TEST_EPISODES, TEST_ERRORS = 10_000, 15, 2.5  # a total keeps this many standard errors of room
 ROOM = 0.02  # and at least this share of what the policy may spend
 # Where reward and cost are proportional, a flat price would swing the policy between all and nothing.
-CURVATURE = (
-    0.3  # the price of a total grows by twice this share, from the lowest cost of a step to the highest
-)
+# So a total's price grows by twice this share, from the lowest cost of a step to the highest.
+CURVATURE = 0.3
 
 
 def cautious_peak(peaks: Array, chance: float) -> float:
@@ -41,7 +41,7 @@ class Multiplier(Stateful):
     """Of one constraint. A step is charged its cost for a total, and else how far it lies outside."""
 
     saved = (
-        *("first", "integral", "value", "setpoint", "square", "levels", "length"),
+        *("first", "integral", "value", "setpoint", "square", "levels", "length", "reference"),
         *("origin", "lowest", "highest", "has_fallen", "is_graded", "log_size", "sized"),
     )
 
@@ -53,6 +53,7 @@ class Multiplier(Stateful):
         self.square = 0.0  # the mean square of the peaks' errors, which is their unit
         self.levels: list[float] = []  # of the latest rounds
         self.length = 1.0  # of their episodes
+        self.reference: list[float] = []  # the peaks of the latest evaluation that was long enough for a tail
         self.origin: float | None = None  # that buffers count charges from, since float32 has few digits
         self.lowest, self.highest = math.inf, -math.inf  # of a step's cost
         self.has_fallen = False  # within an episode; until then it may be a record, such as a peak so far
@@ -148,5 +149,10 @@ class Multiplier(Stateful):
             room = max(TEST_ERRORS * costs.std() / math.sqrt(tested), ROOM * (allowed - self.least * length))
             return float(costs.mean() + room) - allowed
         if self.is_graded:
+            if len(costs) >= TAIL_EPISODES:
+                self.reference = costs.tolist()
+            elif self.reference:  # whose first episodes had the same seeds as these
+                shift = costs.mean() - np.mean(self.reference[: len(costs)])
+                return float(max(costs.max(), cautious_peak(np.array(self.reference), AIM * allowed) + shift))
             return cautious_peak(costs, AIM * allowed)
         return self._level(costs) - AIM * allowed

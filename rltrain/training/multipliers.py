@@ -35,9 +35,8 @@ class Multipliers(Stateful):
         self.penalty = agent.penalty = Penalty(spec, agent.device)
         # An episode is a row: its length, its return, its `Episode.costs`, and the sums of its charges.
         self.open = np.zeros((spec.streams, 2 + 2 * count))
-        self.ended, self.kept = (
-            np.zeros((0, 2 + 2 * count)) for _ in range(2)
-        )  # in this round, and this epoch
+        self.ended = np.zeros((0, 2 + 2 * count))  # in this round
+        self.kept = np.zeros((0, 2 + 2 * count))  # in this epoch
         self.before = np.full((spec.streams, count), np.nan)  # each stream's latest costs
         self.largest_return, self.has_terminated, self.round_began = 0.0, False, 0
         self.worst_reward = np.inf  # of the steps inside every limit

@@ -12,7 +12,7 @@ from rltrain.base.spec import Spec
 from rltrain.config.constraints import Constraint
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.training.loop import Loop
-from rltrain.training.multiplier import CURVATURE, Multiplier, cautious_peak
+from rltrain.training.multiplier import CURVATURE, OUTER_GAIN, Multiplier, cautious_peak
 from tests.rigs import buffer_of, transition
 from tests.support import TINY, assert_same, interrupted, parts_of, summary_of, train
 from tests.training.limited import Heater
@@ -57,6 +57,15 @@ def test_the_deployed_policy_moves_the_setpoint_of_trainings_episodes():
     for _ in range(10):
         multiplier.steer(np.array([1.0]), 10, 1, may_rise=True)
     assert multiplier.value < raised and raised > 2
+
+
+def test_a_short_evaluation_borrows_the_tail_of_the_last_long_one():
+    multiplier, _ = charged(Constraint(max=0, risk=0.4), -3, -2, 1)
+    multiplier.levels, peaks = [0.0] * 10, np.arange(101.0)
+    multiplier.calibrate(peaks, 10)
+    assert multiplier.setpoint == pytest.approx(-OUTER_GAIN * 90)
+    multiplier.calibrate(peaks[:3] - 50, 10)
+    assert multiplier.setpoint == pytest.approx(-OUTER_GAIN * 40)
 
 
 def test_costs_are_summed_over_n_steps_as_rewards_are():

@@ -154,10 +154,13 @@ def test_check_lists_the_variables_and_leads_to_a_command_that_trains(command):
     assert rows_of(train(*shlex.split(found["command"])[2:]))[-1]["info/T"] > 20
 
 
-def test_a_resume_over_varied_plants_is_exact_in_a_worker():
+def test_a_resume_over_varied_plants_and_within_limits_is_exact_in_a_worker(monkeypatch):
+    monkeypatch.setattr("rltrain.training.multipliers.ROUND_UPDATES", 1)
     unprobed = "env.reseed=true env.obs_offsets=[]"  # which would take another worker each time
     varied = "env.vary.wall.loss=[0,0.02] env.action_rate=500"
-    check_exact("env=./Tank3.fmu env.workers=true eval.episodes=0", TYPED, varied, unprobed)
+    limit = "agent=sac constraints.T.max=25"
+    run = check_exact("env=./Tank3.fmu env.workers=true eval.episodes=0", TYPED, varied, limit, unprobed)
+    assert rows_of(run)[-1]["constraints/T/multiplier"] > 0
 
 
 def test_a_varied_parameter_reaches_the_model():
