@@ -25,5 +25,5 @@ class Packing:
         """In torch, so that it can run where the bytes are."""
         frames = packed.unflatten(1, (self.stack, -1))
         vector = frames[..., self.pixels :].flatten(1).clone(memory_format=torch.contiguous_format)
-        floats = vector.view(torch.float32).unflatten(1, (self.stack, -1))
+        floats = torch.view_copy(vector, torch.float32).unflatten(1, (self.stack, -1))
         return torch.cat([frames[..., : self.pixels].float(), floats], dim=2).flatten(1)

@@ -80,6 +80,4 @@ def _obstacle(agent: Agent, wanted: str) -> str | None:
         return "NUMBA_DISABLE_JIT is set"
     if agent.device.type != "cpu":
         return f"the device is {agent.device.type}"
-    if agent.spec.image_shape:
-        return "images need a CNN"
     return None if agent.learns else "it learns nothing"

@@ -82,10 +82,6 @@ class Normalizer(nn.Module):
         self.register_buffer("scale", torch.tensor(np.where(self.is_pixel, 1 / 255, 1), dtype=torch.float32))
         self.register_buffer("clip", torch.tensor([math.inf]))
         self.register_buffer("tail", torch.zeros(1))
-        if spec.only_pixels:
-            for name in ("mean", "scale"):
-                batch = getattr(self, name)[None].contiguous(memory_format=torch.channels_last)
-                setattr(self, name, batch[0])
 
     def fit(self, moments: Moments, min_std: float = 0.0) -> None:
         """A feature that deviates by `min_std` or less is left unscaled."""
@@ -114,11 +110,9 @@ class Normalizer(nn.Module):
         self.scale.copy_(torch.from_numpy(scale))
 
     def forward(self, obs: Tensor) -> Tensor:
-        if self.only_pixels:
-            # Reordered while still bytes, into the layout in which convolutions are fastest.
-            image = torch.stack(obs.unbind(1), dim=3).permute(0, 3, 1, 2)
-            return image.to(torch.float32, copy=True).sub_(self.mean).mul_(self.scale)
         z = (obs - self.mean) * self.scale
+        if self.only_pixels:
+            return z
         beyond = (z.abs() / self.clip).clamp(1.0, FLOAT32_RANGE)
         return z.clamp(-self.clip, self.clip) * (1 + self.tail * beyond.log())
 

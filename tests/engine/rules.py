@@ -174,6 +174,12 @@ CANCELLING = {
         lambda x, y, z: (x @ y, x[None] @ y[None], x @ y[0], x[0] @ y[0], torch.bmm(x[None], y[None])),
         lambda x, y, z: (torch.addmm(z, x, y, beta=0), torch.baddbmm(z, x[None], y[None], alpha=2)),
     ],
+    "convolution": [
+        slope(lambda x, y: F.conv2d(x[None, None], SLOPES[None, None, :3, :3].to(x), padding=1)[0, 0])
+    ],
+    **activations(max_pool=lambda x: F.max_pool2d(x[None, None], 3, 1, 1)[0, 0]),
+    **activations(average_pool=lambda x: F.avg_pool2d(x[None, None], 3, 1, 1)[0, 0]),
+    **activations(pad=lambda x: F.pad(x, (2, -2, -1, 1), value=3)),
     "adam": [adam],
     "alpha": [lambda x, y, z, n=n: x.add(y, alpha=n) for n in (0, 2, False)]
     + [lambda x, y, z: x.add(200, alpha=2)],

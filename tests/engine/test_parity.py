@@ -5,16 +5,17 @@ import copy
 import numpy as np
 import pytest
 import torch
-from torch.nn.utils import parameters_to_vector
 
 from rltrain.base.spec import Progress, Spec
 from rltrain.engine.acting import TracedOutputs
 from rltrain.networks.adam import Adam
+from rltrain.networks.flat import flatten
 from tests.rigs import Rig, agent_of, buffer_of, learner_of, random_steps
 from tests.support import assert_same, rows_of, train
 
 BOX, LINE = Spec((7,), 3, False, num_envs=2), Spec((1,), 1, False)
 CHOICE, MASKED = Spec((4,), 2, True, num_envs=2), Spec((9,), 5, True, masked=True)
+IMAGE = Spec((2, 7, 9), 3, True, image_shape=(1, 7, 9), frame_stack=2)
 
 # Each agent runs once with the first value of every key, and once with the second.
 NETWORKS = {
@@ -74,6 +75,7 @@ CASES = [
     case("dqn", 1, MASKED, "prioritized"),
     case("dqn", 0, MASKED, "prioritized", dueling=True, layer_norm=True),
     case("dqn", 1, CHOICE, "uniform", target_network=False, double=True),
+    case("dqn", 0, IMAGE, "prioritized", batch_size=8),
     case("cacla", 0, BOX, "uniform", batch_size=16),
     case("cacla", 1, BOX, "prioritized"),
     case("cacla", 1, LINE, "uniform", mode="ptd", scale_rewards=True, standardize_td=False, batch_size=4),
@@ -137,7 +139,7 @@ def test_updates_give_the_same_losses_gradients_weights_and_priorities(case):
             if isinstance(part, Adam):
                 assert_close(twin.grad, part.grad, f"{name}'s gradient")
             elif isinstance(part, torch.nn.Module) and any(True for _ in part.parameters()):
-                assert_close(*(parameters_to_vector(m.parameters()).detach() for m in (twin, part)), name)
+                assert_close(flatten(twin), flatten(part), name)
         if case[2] == "prioritized":
             assert_close(fused.buffer.priorities, plain.buffer.priorities, "priorities")
             fused.buffer.tree[:] = plain.buffer.tree

@@ -2,9 +2,11 @@
 
 import math
 import os
+import random
 
 import pytest
 import torch
+from torch.nn import functional as F
 
 from rltrain.engine.compiler.runtime import KernelThreads
 from rltrain.engine.cpu import CpuBackend
@@ -14,11 +16,15 @@ from tests.engine.programs import OPERATIONS, program
 PROGRAMS = int(os.environ.get("RLTRAIN_PROGRAMS", len(OPERATIONS)))  # each operation is in at least one
 
 
-def compiled(function, threads=1, bfloat16=False):
+IMAGES = int(os.environ.get("RLTRAIN_PROGRAMS", 6))
+
+
+def compiled(function, threads=1, bfloat16=False, wholly=False):
     """Its results from machine code alone, without the engine's own check against eager PyTorch."""
     traced = TracedFunction(function, None, CpuBackend(KernelThreads(threads), bfloat16))
     traced.backend.add(traced.trace().trace)
     assert traced.backend.run()
+    assert not (wholly and traced.backend.programs[0].graph.checks), "a part is left to PyTorch"
     traced.backend.threads.close()
     return traced.results
 
@@ -36,6 +42,30 @@ def test_a_random_program_gives_eager_results_and_gradients(seed):
         torch.testing.assert_close(
             got, wanted, rtol=1e-3, atol=1e-4 * scale, msg=lambda text: f"{names}: {text}"
         )
+
+
+@pytest.mark.parametrize("seed", range(IMAGES))
+def test_random_convolutions_and_pools_give_eager_results_and_gradients(seed):
+    pick, sides = random.Random(seed), (2, 2, 1, 2, 2, 3)[seed % 6]
+    torch.manual_seed(seed)
+    batch, inputs, outputs = pick.choice([1, 2, 9]), pick.choice([1, 3, 16]), pick.choice([1, 5, 16])
+    kernel, stride, dilation = (pick.choices(range(1, most + 1), k=sides) for most in (4, 5 - sides, 2))
+    padding = pick.choices([0, 0, 1, 3], k=sides)
+    image = torch.randn(batch, inputs, *pick.choices([7, 8, 13], k=sides))
+    if pick.random() < 0.5:
+        image = image.movedim(1, -1).contiguous().movedim(-1, 1)
+    learned = [image, torch.randn(outputs, inputs, *kernel), torch.randn(outputs)]
+    image, weight, bias = (tensor.requires_grad_() for tensor in learned)
+    pool, pooling = (F.max_pool2d, F.avg_pool2d)[seed % 2], pick.choice([(2,), (3, 2, 1), ((2, 3), 1, 1)])
+
+    def run():
+        x = getattr(F, f"conv{sides}d")(image, weight, bias, stride, padding, dilation)
+        if sides == 2 and min(x.shape[2:]) > 1:
+            x = pool(x, *pooling)
+        return {}, x, *torch.autograd.grad((x.flatten(1) / 9).sin().sum(), learned)
+
+    for got, wanted in zip(compiled(run, wholly=True), run()[1:], strict=True):
+        torch.testing.assert_close(got, wanted, rtol=1e-4, atol=1e-4 * wanted.abs().max().item())
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ Besides the elementwise operations there are:
 | leaf | | the flat tensor that it reads |
 | const, iota | | the value; nothing |
 | view | source | a `Map` into the source |
-| copy | source | nothing; it lets the scheduler choose a new layout |
+| copy | source | the axis that is innermost in memory, or nothing to let the scheduler choose |
 | reduce | source | "add", "maximum" or "minimum"; the reduced axes have size 1 |
-| matmul | [..., m, k] and [..., k, n] | |
+| matmul | [..., m, *k] and [..., *k, n] | |
 | gather | source, an index for each of its axes | |
 | scatter | base, values, an index for each axis of the base | whether values are added |
 | overlay | pieces, of which later ones hide earlier ones | a `Map` into the result for each |
@@ -129,6 +129,15 @@ class Node:
 
     def narrow(self, axis: int, start: int, size: int) -> Node:
         return self.view(window(self.shape, axis, start, size))
+
+    def split(self, axis: int, size: int) -> Node:
+        """The axis becomes two: groups, and so many elements in each."""
+        shape = (*self.shape[:axis], self.shape[axis] // size, size, *self.shape[axis + 1 :])
+        where = Map.along(shape, [*range(axis + 1), *range(axis, len(self.shape))], len(self.shape))
+        steps = list(where.steps)
+        if steps[axis]:
+            steps[axis] = (axis, size)
+        return self.view(where._replace(steps=tuple(steps)))
 
     def to(self, dtype: torch.dtype) -> Node:
         if self.op == "const":
@@ -262,7 +271,12 @@ def where(condition: Node, yes: Any, no: Any) -> Node:
 
 
 def matmul(a: Node, b: Node) -> Node:
-    return a * b if a.shape[-1] == 1 else Node("matmul", a.dtype, (*a.shape[:-1], b.shape[-1]), [a, b])
+    return a * b if a.shape[-1] == 1 else contraction(a, b, 1)
+
+
+def contraction(a: Node, b: Node, axes: int) -> Node:
+    """A matrix product that sums over so many axes."""
+    return Node("matmul", a.dtype, (*a.shape[:-axes], b.shape[-1]), [a, b])
 
 
 def ancestors(roots: Iterable[Node]) -> list[Node]:

@@ -45,7 +45,7 @@ class Kernel(NamedTuple):
     axis: int | None = None  # the one that is vectorised
     steps: tuple[Instruction, ...] = ()
     # transpose: the axis of the store's vectors. scatter: whether it adds. reduce: its operation and axes.
-    # product: the axis of the tile's rows, the depth, the dtype, and the operands along `axis` and the rows.
+    # product: the axis of the tile's rows, the depths, the dtype, and the operands along `axis` and the rows.
     arg: Any = None
 
     def loops(self) -> list[tuple[int, int]]:
@@ -55,7 +55,9 @@ class Kernel(NamedTuple):
             widths = {self.arg: LANES} | widths
         elif self.axis is not None and self.kind == "product":
             columns = min(self.shape[self.axis], TILE_REGISTERS * LANES)
-            widths = {self.axis: columns, self.arg[0]: min(8, SUMS // math.ceil(columns / LANES))}
+            rows, most = self.shape[self.arg[0]], min(8, SUMS // math.ceil(columns / LANES))
+            # Tiles of even height, since a low one waits for its own sums.
+            widths = {self.axis: columns, self.arg[0]: math.ceil(rows / math.ceil(rows / most))}
         elif self.axis is not None and self.kind == "reduce" and len(self.steps) < 8:
             widths = {self.axis: 4 * LANES}  # several sums at once hide an addition's latency
         strides, reduced = self.steps[-1].arg.strides, self.arg[1] if self.kind == "reduce" else ()
@@ -172,18 +174,27 @@ class KernelWriter:
 
     def product(self, at: Position, widths: dict[int, int]) -> None:
         """A tile of sums stays in registers. BLAS would spend much of its time packing the matrices."""
-        code, axis, (across, depth, dtype, vectors, scalars) = self.code, self.kernel.axis, self.kernel.arg
+        code, axis, (across, depths, dtype, vectors, scalars) = self.code, self.kernel.axis, self.kernel.arg
         assert axis is not None
         rows = [at | {across: at[across] + i} for i in range(widths[across])]
         parts = [(first, min(LANES, widths[axis] - first)) for first in range(0, widths[axis], LANES)]
         corners = [self.address(operand, dtype, self.offset(operand, at)) for operand in (vectors, scalars)]
         result = torch.float32 if dtype == torch.int32 else dtype
 
-        def add_products(k: Value, *sums: Value) -> list[Value]:
-            line, column = (
-                code.address(corner, dtype, k * operand.indexed[0])
-                for corner, operand in zip(corners, (vectors, scalars), strict=True)
-            )
+        def summed(level: int, starts: list[str], sums: Sequence[Value]) -> list[Value]:
+            if level == len(depths):
+                return add_products(starts[0], starts[1], sums)
+
+            def step(k: Value, *sums: Value) -> list[Value]:
+                moved = [
+                    code.address(start, dtype, k * operand.indexed[level])
+                    for start, operand in zip(starts, (vectors, scalars), strict=True)
+                ]
+                return summed(level + 1, moved, sums)
+
+            return code.loop(0, depths[level], step, sums)
+
+        def add_products(line: str, column: str, sums: Sequence[Value]) -> list[Value]:
             xs = [
                 code.load(code.address(line, dtype, code.const(first)), dtype, size) for first, size in parts
             ]
@@ -194,7 +205,7 @@ class KernelWriter:
             return [_multiply_add(*pair, total) for pair, total in zip(pairs, sums, strict=True)]
 
         zeros = [code.const(0, result).widen(size) for _ in rows for _, size in parts]
-        sums = code.loop(0, depth, add_products, zeros)
+        sums = summed(0, corners, zeros)
         for (row, (first, size)), total in zip(itertools.product(rows, parts), sums, strict=True):
             place = row | {axis: at[axis] + first}
             self.store(place, self.evaluate(place, size, total)[self.kernel.steps[-1].srcs[0]], axis)

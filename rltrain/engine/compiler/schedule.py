@@ -144,9 +144,7 @@ class Schedule:
             self.buffers[node] = self._scatter(node, place)
         elif node.op in ("copy", "gather"):
             value = node.srcs[0] if node.op == "copy" else node
-            self.buffers[node] = self._map(
-                value, place or new_buffer(node.dtype, node.shape, widest_axis(node.shape))
-            )
+            self.buffers[node] = self._map(value, place or new_buffer(node.dtype, node.shape, _inner(node)))
         elif node.op != "result":
             self.buffers[node] = self._map(node, place)
 
@@ -171,7 +169,7 @@ class Schedule:
     ) -> Strided:
         cycles = body.cycles(axis)
         if kind == "product":
-            cycles += vector_count(body.shape, axis) * arg[1]
+            cycles += vector_count(body.shape, axis) * math.prod(arg[1])
         strides = tuple(
             stride if size > 1 else 0 for size, stride in zip(place.shape, place.strides, strict=True)
         )
@@ -243,8 +241,9 @@ class Schedule:
             return None
         (node, where), last = body.products[0], len(body.products[0][0].shape) - 1
         a, b = (self._in_memory(src) for src in node.srcs)
-        depth, packed = a.shape[-1], a.dtype != node.dtype
-        if a.strides[-1] == b.strides[-2] == 1 and not packed and _is_narrow(node):
+        depth, packed = math.prod(a.shape[last:]), a.dtype != node.dtype
+        is_plain = len(a.shape) == len(node.shape) and not packed
+        if is_plain and a.strides[-1] == b.strides[-2] == 1 and _is_narrow(node):
             self.buffers[node] = self._dot_products(node)
             return self._map(value, place) if place or value is not node else self.buffers[node]
 
@@ -253,8 +252,10 @@ class Schedule:
         if not axes or (packed and value.size < node.size):
             return None
 
+        own = (last - 1, len(b.shape) - 1)  # those axes, in the operands
+
         def cycles(side: int) -> float:
-            unit = (a, b)[side].strides[last - 1 + side] == 1 or value.shape[axes[side]] == 1
+            unit = (a, b)[side].strides[own[side]] == 1 or value.shape[axes[side]] == 1
             strided = body.strided(axes[side]) + (place is not None and place.strides[axes[side]] != 1)
             transposing = 0 if unit else TRANSPOSING * node.srcs[side].size
             return vector_count(value.shape, axes[side]) * (depth + LANES * strided) + transposing
@@ -263,14 +264,15 @@ class Schedule:
         if value is not node and body.strided(axes[side]):
             return None
         operands = [a, b]
-        operands[side] = self._along(node.srcs[side], operands[side], last - 1 + side)
-        accesses = []
-        for operand, k in zip(operands, (last, last - 1), strict=True):
-            flat = operand._replace(
-                strides=tuple(0 if axis == k else s for axis, s in enumerate(operand.strides))
-            )
-            accesses.append((flat.view(where), (operand.strides[k],)))
-        arg = (axes[1 - side], depth, a.dtype, body.access(*accesses[side]), body.access(*accesses[1 - side]))
+        operands[side] = self._along(node.srcs[side], operands[side], own[side])
+        a, b = operands
+        depths, *steps = _summing_loops(a.shape[last:], a.strides[last:], b.strides[last - 1 : -1], 1 - side)
+        corners = (
+            a._replace(strides=(*a.strides[:last], 0)),
+            b._replace(strides=(*b.strides[: last - 1], 0, b.strides[-1])),
+        )
+        vectors, scalars = (body.access(corners[i].view(where), steps[i]) for i in (side, 1 - side))
+        arg = (axes[1 - side], depths, a.dtype, vectors, scalars)
         place = place or new_buffer(value.dtype, value.shape, axes[side])
         return self._launch("product", body, axes[side], len(body.steps) - 1, place, arg)
 
@@ -297,6 +299,26 @@ class Schedule:
         if base not in self.buffers:  # a constant or a count
             return self._map(node, None)
         return _held(node, self.buffers)
+
+
+def _inner(node: Node) -> int | None:
+    """The axis that a copy or a gather puts innermost."""
+    if node.arg is not None:
+        return node.arg
+    if node.dtype == torch.uint8:  # an image's rows are moved whole
+        return max(long_axes(node.shape), default=None)
+    return widest_axis(node.shape)
+
+
+def _summing_loops(sizes: Shape, a: Shape, b: Shape, leading: int) -> list[Shape]:
+    """Their sizes, and both operands' strides. They walk the `leading` operand as it lies in memory."""
+    loops: list[tuple[int, int, int]] = []
+    for size, *strides in sorted(zip(sizes, a, b, strict=True), key=lambda loop: abs(loop[1 + leading])):
+        if loops and strides == [loops[0][0] * stride for stride in loops[0][1:]]:  # two that are one
+            loops[0] = (size * loops[0][0], *loops[0][1:])
+        elif size > 1:
+            loops.insert(0, (size, strides[0], strides[1]))
+    return [tuple(loop[i] for loop in loops) for i in range(3)]
 
 
 def _is_narrow(product: Node) -> bool:

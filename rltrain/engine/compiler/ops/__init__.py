@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from rltrain.engine.compiler.graph import Node
-from rltrain.engine.compiler.ops import elementwise, indexing, reductions, rewrites
+from rltrain.engine.compiler.ops import convolutions, elementwise, indexing, reductions, rewrites
 from rltrain.engine.tracing.record import Call, leaves, mapped, refs
 from rltrain.engine.tracing.recorder import COMPOSITE
 
@@ -23,6 +23,7 @@ RULES: dict[str, Any] = {
     **reductions.LOGICAL,
     **reductions.products(bfloat16=False),
     **indexing.RULES,
+    **convolutions.RULES,
 }
 PLACEMENT = ("out", "grad_input", "dtype", "device", "layout", "pin_memory", "memory_format", "non_blocking")
 LONGEST_PRODUCT = 8192  # terms, which a kernel adds one by one
@@ -36,6 +37,7 @@ FOR_INTEGERS |= {"clamp", "clamp_min", "clamp_max", "relu", "floor", "ceil", "tr
 FOR_INTEGERS |= {"sum", "cumsum", "argmax", "argmin"}
 # To others, an empty list of axes may mean none.
 EMPTY_MEANS_ALL = {"sum", "mean", "amax", "amin", "var", "std", "linalg_vector_norm"}
+TAKES_EMPTY = {*EMPTY_MEANS_ALL, *indexing.FILLS, *convolutions.RULES}
 
 
 def apply_rule(
@@ -46,7 +48,7 @@ def apply_rule(
     has_empty = any(0 in ref.shape for ref in refs(call.args) + results)
     if call.random or name not in RULES or (has_empty and name != "cat"):
         return None
-    if [] in (*args, *kwargs.values()) and name not in EMPTY_MEANS_ALL and name not in indexing.FILLS:
+    if [] in (*args, *kwargs.values()) and name not in TAKES_EMPTY:
         return None
     tensors = [x for x in leaves(args) if isinstance(x, Node)]
     dtype = _working_type(name, tensors, results[0].dtype)
