@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rltrain.base import waits
 from rltrain.base.spec import Array, Metrics
 from rltrain.buffers import Buffer
 
@@ -24,6 +25,7 @@ class Updater:
 
     def __call__(self, *batches: Any) -> list[Tensor]:
         """Each is `Rows`, an array, or a named tuple of arrays. The results last until the next call."""
+        waits.tick(0)
         return self.run(*map(self.agent.tensors, batches))
 
     def arrays(self, *batches: Any) -> list[Array]:

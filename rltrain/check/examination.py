@@ -16,6 +16,7 @@ from rltrain.base.errors import RunError
 from rltrain.base.imports import imports_restored
 from rltrain.base.loading import extend_path
 from rltrain.base.state import State, globals_preserved
+from rltrain.base.waits import Wait
 from rltrain.check.generators import USE_THE_SEED, unseeded_generator
 from rltrain.check.survey import Survey, first_difference
 from rltrain.check.trial import Moment, Trial, WatchedSimulator
@@ -29,6 +30,7 @@ from rltrain.vecenv.factory import with_paths
 from rltrain.vecenv.goals import has_goals
 
 SURVEY, RESUMED, OTHER = range(3)  # streams of random actions
+STEPS_TO_SAVE = 20  # the most that are played to reach the middle of an episode
 FEWEST_STEPS = 1000  # to conclude that something never happens
 
 
@@ -56,7 +58,8 @@ class Examination:
             extend_path(config.code_paths)
             try:
                 self.config = self.config.replace(env=with_paths(self.config.env, None))
-                self._examine()
+                with Wait("Checking") as wait:
+                    self._examine(wait)
             except AutoresetError as error:
                 self._add("autoreset", True, str(error))
             except RunError as error:
@@ -69,7 +72,7 @@ class Examination:
     def has_problems(self) -> bool:
         return any(finding.is_problem for finding in self.findings)
 
-    def _examine(self) -> None:
+    def _examine(self, wait: Wait) -> None:
         env, seed = self.config.env, self.config.seed
         with closing(Trial(env, seed)) as trial:
             env, self.is_vector = trial.envs.config, trial.envs.facts.copies is not None
@@ -78,7 +81,9 @@ class Examination:
             self.is_own = trial.run(WatchedSimulator.inspect).is_own
             if cause := trial.run(unseeded_generator):
                 self._add("seeds", True, cause)
-            self.survey = survey = Survey(trial.play(SURVEY), self.steps, self.seconds)
+            with Wait("Playing at random", self.steps, deadline=time.perf_counter() + self.seconds):
+                self.survey = survey = Survey(trial.play(SURVEY), self.steps, self.seconds)
+            wait.expect(4 * len(survey.opening) + STEPS_TO_SAVE)
             traits = trial.run(WatchedSimulator.inspect)
             self.steps_per_second = traits.steps_per_second
             self._check_observations(trial, survey, traits.outside)
@@ -238,7 +243,7 @@ class Examination:
 
     def _interrupt(self, trial: Trial, steps: int) -> tuple[State, list[Moment]]:
         """A save in the middle of an episode, as a checkpoint holds it, and how the env went on."""
-        for moment in itertools.islice(trial.play(RESUMED), 20):
+        for moment in itertools.islice(trial.play(RESUMED), STEPS_TO_SAVE):
             if moment.step > 2 and not moment.ends:
                 break
         trial.where = "as it was saved"

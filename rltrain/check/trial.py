@@ -12,6 +12,7 @@ from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
 from gymnasium.vector import AsyncVectorEnv
 
+from rltrain.base import waits
 from rltrain.base.errors import RunError
 from rltrain.base.imports import own_modules
 from rltrain.base.spec import Array
@@ -179,6 +180,7 @@ class Trial:
                 action = random_actions(self.spec, self.spec.members, self.view.mask, rng)
             moment, self.view = self.run(WatchedSimulator.act, action)
             self.where = f"after step {moment.step:,} of episode {moment.episode:,}"
+            waits.tick()
             yield moment
 
     def close(self) -> None:

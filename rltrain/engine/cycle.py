@@ -1,4 +1,4 @@
-"""A cycle of replay in one compiled call that holds no GIL: sampling, updates and priorities."""
+"""A cycle of replay in compiled calls that hold no GIL: sampling, updates and priorities."""
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from rltrain.engine.cpu import CpuBackend
 from rltrain.engine.stage import StagedUpdate
 
 NO_TAPE = program.tape([])
+MOST_AT_ONCE = 64  # updates in one call, which nothing can interrupt
 
 
 class ReplayCycle:
@@ -29,7 +30,7 @@ class ReplayCycle:
         )
 
     def run(self, stage: StagedUpdate, may_replay: bool) -> bool:
-        """Updates while traces serve. False if it stopped at one that is counted and drawn, but not done."""
+        """The next updates. False if no trace served one, which is then counted and drawn, but not done."""
         function, buffer, agent = stage.function, self.buffer, self.agent
         assert function and isinstance(function.backend, CpuBackend)
         backend, (slots, weight, noise) = function.backend, stage.inputs[0].places
@@ -50,8 +51,8 @@ class ReplayCycle:
         count, result = runtime.replay(
             backend.tape if may_replay else NO_TAPE,
             backend.threads.board,
-            self.uniforms[self.done :],
-            noises[self.done :],
+            self.uniforms[self.done : self.done + MOST_AT_ONCE],
+            noises[self.done : self.done + MOST_AT_ONCE],
             (buffer.first % buffer.ring.capacity, len(buffer), buffer.ring.capacity),
             tree,
             exponents,

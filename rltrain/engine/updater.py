@@ -8,6 +8,7 @@ from torch import Tensor
 
 from rltrain.agents import Agent
 from rltrain.agents.updater import Total, Updater
+from rltrain.base import waits
 from rltrain.base.spec import Array, Rows
 from rltrain.buffers import Buffer, PrioritizedReplay, Replay
 from rltrain.buffers.demonstrations import WithDemonstrations
@@ -75,6 +76,7 @@ class StagedUpdater(Updater):
         return [stage.function for stage in self.stages if stage.function]
 
     def __call__(self, *batches: Any) -> list[Tensor]:
+        waits.tick(0)
         if not self.fallback.is_eager:
             try:
                 return self._traced(self._stage(batches))
@@ -103,9 +105,10 @@ class StagedUpdater(Updater):
         stage = self._stage((cycle.rows,))
         assert stage.function
         while cycle.done < steps:
+            waits.tick(0)
             self.schedule.check(stage.function)
             if cycle.run(stage, may_replay=not (self.fallback.is_eager or stage.function.is_due)):
-                break
+                continue
             (td_error,) = self.arrays(cycle.rows)
             buffer.update_priorities(cycle.slots, td_error.copy())
             cycle.done += 1

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from rltrain.base import waits
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.spec import Array
 from rltrain.base.state import State, globals_preserved
@@ -63,7 +64,7 @@ def probe(host: Host, config: EnvConfig, facts: Facts, may_step: bool) -> Facts:
     probing = resolve_env(config, facts).replace(**plain, reseed=True, uses_torch=True, vary={})
     is_new = config.obs_offsets is None  # a stored run has been accepted as it is
     found = Probe(host, make_codec(facts.description, probing))
-    with globals_preserved():
+    with globals_preserved(), waits.Wait("Probing the env", STEPS[0]):
         for failures, steps in enumerate(STEPS):
             try:
                 if failures:
@@ -134,6 +135,9 @@ class Probe:
     def _play(self, steps: int) -> None:
         episode = self.played[-1]
         while len(episode) <= steps and not episode[-1].has_ended:
+            if len(episode) > 1 and waits.is_late():  # the first steps tell the most
+                return
+            waits.tick()
             view = episode[-1].view
             episode.append(
                 self.host.run(_step, random_actions(self.spec, len(view.obs), view.mask, self.rng))

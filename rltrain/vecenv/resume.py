@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from rltrain.base import waits
 from rltrain.base.spec import Array
 from rltrain.base.state import State, global_state, load_global_state
 from rltrain.vecenv.action_log import LONGEST_REPLAY, LONGEST_REPLAY_BYTES
@@ -118,8 +119,11 @@ def _replay(
 def _play(simulator: Simulator, logged: Array, backlog: Backlog) -> bool:
     """Gives whether the episode goes on after them. A vector env's always does."""
     spec = simulator.codec.spec()
-    for actions in logged.view(spec.action_dtype).reshape(-1, simulator.rows, *spec.action_shape):
-        backlog.repeat(simulator.length)
-        if simulator.step(actions).ending and not simulator.adapter.copies:
-            return False
+    rows: Array = logged.view(spec.action_dtype).reshape(-1, simulator.rows, *spec.action_shape)
+    with waits.Wait("Replaying the episode", len(rows)):
+        for actions in rows:
+            backlog.repeat(simulator.length)
+            if simulator.step(actions).ending and not simulator.adapter.copies:
+                return False
+            waits.tick()
     return True
