@@ -22,8 +22,8 @@ train:
   train_steps: 50      # updates in a cycle
   total_steps: null    # replaces epochs as the run's length; rounded up to a whole cycle
   patience: ${usual:50000}  # with no length, the fewest env steps without improvement that end the run
-  target_return: null  # end once a policy scores this, on fresh episodes too
-  max_seconds: null    # end after this much time, resumed stretches included
+  target_return: null  # end once fresh episodes show that a policy scores this
+  max_seconds: null    # end within this much time, resumed stretches included
   warmup_steps: ${usual:1000}  # env steps before the first update
   random_steps: ${usual:1000}  # env steps with uniformly random actions
   overlap: false       # simulate with a snapshot of the policy while learning on another core
@@ -31,11 +31,11 @@ train:
   demo_share: 0.5      # the share of each batch that comes from demos
 
 eval:
-  episodes: 5           # played each epoch; 0 turns evaluation off, and best then means last
+  episodes: ${usual:5}  # played each epoch; 0 turns evaluation off, and best then means last
   steps: 0              # short episodes are played more often, to fill this many env steps
   confirm_episodes: 10  # further episodes that a would-be best must play
   confirm_above: null   # under this return, a best needs no confirming
-  target_episodes: 100  # fresh episodes on which a policy must hold train.target_return
+  target_episodes: 100  # the fewest fresh episodes that can show train.target_return
   test_episodes: null   # held-out episodes that the best checkpoint plays at the end; null is 3 times eval.episodes
   max_steps: null       # an episode that lasts longer is stopped; null is the env's own limit, or 10,000 if it has none
   seed: 10000           # episode i resets with seed + i

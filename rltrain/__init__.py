@@ -1,5 +1,6 @@
 """rltrain: a fast reinforcement-learning trainer. docs/python.md lists the public interface."""
 
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,12 +26,13 @@ def train(
 
     `env` is a class or function that makes a Gymnasium env. `trust` lets a run in `demos` import its code.
     """
+    began = time.perf_counter()
     from rltrain.config.arguments import parse
     from rltrain.runs.command import train_once
 
     arguments = parse(overrides, env)
     arguments.flags.trust |= trust
-    return train_once(arguments, env, callbacks)
+    return train_once(arguments, env, callbacks, began)
 
 
 def resume(
@@ -41,9 +43,10 @@ def resume(
     trust: bool = False,
 ) -> Path:
     """Continue a run in place. A run that was given a factory as `env`, or `callbacks`, needs them again."""
+    began = time.perf_counter()
     from rltrain.runs import launch
 
-    return launch.resume(run, overrides, env, callbacks=callbacks, trust=trust)
+    return launch.resume(run, overrides, env, callbacks=callbacks, trust=trust, began=began)
 
 
 def load_policy(run: str | Path, checkpoint: str = "best", trust: bool = False) -> "LoadedPolicy":

@@ -31,6 +31,10 @@ def unhurried(monkeypatch):
     monkeypatch.setattr("rltrain.vecenv.probe.perf_counter", lambda: 0)
     monkeypatch.setattr("rltrain.runs.signals.GRACE", 600)
     monkeypatch.setattr("rltrain.runs.signals.PATIENCE", 600)
+    monkeypatch.setattr("rltrain.runs.recorder.LONG_CYCLE", 86400)
+    monkeypatch.setattr("rltrain.runs.budget.LEAST_FOR_PROBE", 86400)
+    monkeypatch.setattr("rltrain.base.waits.INTERVAL", 86400)
+    monkeypatch.setattr("rltrain.training.evaluation.WORTH_HELPERS", 86400)
     monkeypatch.setattr("rltrain.runs.diagnosis.findings.FEWEST_SECONDS", 86400)
 
 

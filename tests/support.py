@@ -13,6 +13,7 @@ import torch
 
 import rltrain
 from rltrain.base.errors import Interrupted
+from rltrain.base.spec import Progress
 from rltrain.config import compose
 from rltrain.config.arguments import parse
 from rltrain.runs.recorder import Recorder
@@ -82,6 +83,13 @@ def config_of(*overrides, env=None):
 
 def parts_of(*overrides, env=None):
     return registry.build(config_of(*overrides, env=env), env)
+
+
+def evaluated(parts, env_steps=0):
+    """The metrics of an evaluation of the policy as it is."""
+    parts.evaluator.begin(parts.policy, Progress(env_steps), parts.collector.envs.statistics())
+    parts.evaluator.wait(lambda: False)
+    return parts.evaluator.take()
 
 
 def assert_same(a, b, where="state"):

@@ -7,12 +7,16 @@ import io
 import os
 import signal
 import sys
+import time
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import NoReturn
 
 from rltrain.base import memory, notices
 from rltrain.base.errors import ConfigError, Interrupted, RunError, suggest, system_failures
 from rltrain.base.redaction import redact_output
+
+BEGAN = ContextVar[float]("began")  # the command, by `perf_counter`; a budget includes the imports
 
 COMMANDS = {
     "check": "check",
@@ -68,6 +72,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    BEGAN.set(time.perf_counter())
     arguments = list(sys.argv[1:] if argv is None else argv)
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):

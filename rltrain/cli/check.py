@@ -9,7 +9,7 @@ import numpy as np
 from rich.table import Table
 from rich.text import Text
 
-from rltrain.base import secrets
+from rltrain.base import secrets, waits
 from rltrain.base.cores import available
 from rltrain.base.errors import ConfigError
 from rltrain.base.json_text import to_json
@@ -21,7 +21,7 @@ from rltrain.config import compose
 from rltrain.config.arguments import parse
 from rltrain.config.env import is_fmu
 from rltrain.config.keys import hidden_override
-from rltrain.runs.console import make_console, score
+from rltrain.runs.console import Display, make_console, score
 
 SLOW = 500  # steps a second; below it, workers repay their cost
 MOST_LOCALS = 30  # of an FMU's inner variables, in the table
@@ -69,7 +69,8 @@ def main(argv: list[str]) -> int:
             print(to_json(of_fmu | {"command": command}) if flags.json else f"{FMU_START}\n  {command}")
             return 0
 
-    with redirect_stdout(sys.stderr):  # whatever the env prints must not end up in the JSON
+    # Whatever the env prints must not end up in the JSON.
+    with redirect_stdout(sys.stderr), waits.channel(Display(stderr=True).show_wait):
         found = Examination(config, flags.steps, flags.seconds)
     words += [finding.override for finding in found.findings if finding.override]
     may_copy = config.eval.episodes and config.env.replay and not found.is_vector  # nor is it hardware

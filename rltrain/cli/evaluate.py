@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing, redirect_stdout
 from pathlib import Path
 from typing import Any
 
+from rltrain.base import waits
 from rltrain.base.errors import ConfigError
 from rltrain.base.imports import imports_restored
 from rltrain.base.json_text import to_json
@@ -18,7 +19,7 @@ from rltrain.cli import Parser
 from rltrain.config import compose
 from rltrain.config.arguments import parse
 from rltrain.config.schema import Config
-from rltrain.runs.console import score
+from rltrain.runs.console import Display, score
 from rltrain.runs.folder import RunFolder
 
 UNSEEN_SEED = 1_000_000  # far from the seeds that pick the best checkpoint
@@ -65,10 +66,11 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--dataset", metavar="DIR", help="write the episodes there, as a Minari dataset")
     arguments = parser.parse_intermixed_args(argv)
     from rltrain.training.constraints import results, sentence
-    from rltrain.training.evaluation import summarize  # after --help, since it loads PyTorch
+    from rltrain.training.selection import summarize  # after --help, since it loads PyTorch
 
     is_run = not is_function(arguments.run)
-    with redirect_stdout(sys.stderr):  # whatever the env prints must not end up in the JSON
+    # Whatever the env prints must not end up in the JSON.
+    with redirect_stdout(sys.stderr), waits.channel(Display(stderr=True).show_wait):
         episodes, config, env_steps = _play(arguments, RunFolder.existing(arguments.run) if is_run else None)
     returns = [episode.score for episode in episodes]
     names = dict.fromkeys(name for episode in episodes for name in episode.info)
@@ -140,6 +142,7 @@ def _play(arguments: argparse.Namespace, run: RunFolder | None) -> tuple[list[An
             function = demos.load_function(config)
             arena = stack.enter_context(closing(open_arena(config, None, TapedSimulator)))
             policy = demos.Teacher(function, arguments.run, arena.hosts[0])
+        stack.enter_context(arena.waiting("Playing", len(seeds)))
         if dataset:
             episodes, tapes = demos.record(arena, policy, seeds)
             datasets.write(dataset, tapes, arena.envs.codec, Path(arguments.run).name)

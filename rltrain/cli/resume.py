@@ -1,7 +1,6 @@
 """rltrain resume DIR [key=value ...]"""
 
-from rltrain import resume
-from rltrain.cli import Parser
+from rltrain.cli import BEGAN, Parser
 from rltrain.runs.folder import RunFolder
 from rltrain.sweeps.folder import Sweep
 
@@ -21,5 +20,8 @@ def main(argv: list[str]) -> int | None:
         from rltrain.cli import sweep
 
         return sweep.resume(Sweep(arguments.dir), arguments.overrides, arguments.trust)
-    resume(RunFolder.existing(arguments.dir).path, arguments.overrides, trust=arguments.trust)
+    path = RunFolder.existing(arguments.dir).path
+    from rltrain.runs import launch  # only now, since it loads PyTorch
+
+    launch.resume(path, arguments.overrides, trust=arguments.trust, began=BEGAN.get())
     return None

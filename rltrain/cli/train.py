@@ -9,6 +9,7 @@ from omegaconf import OmegaConf
 from rltrain.base import secrets
 from rltrain.base.errors import ConfigError
 from rltrain.base.redaction import RedactedStream
+from rltrain.cli import BEGAN
 from rltrain.config import compose
 from rltrain.config.arguments import Arguments, make_parser, parse
 from rltrain.config.session import hydra_session
@@ -26,7 +27,7 @@ def main(argv: list[str]) -> int | None:
 
         return sweep.start(arguments)
     else:
-        train_once(arguments)
+        train_once(arguments, began=BEGAN.get())
     return None
 
 

@@ -4,6 +4,7 @@ An agent, a buffer or a noise declares its own keys beside its code.
 """
 
 import math
+from operator import attrgetter
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, SerializeAsAny
@@ -182,8 +183,11 @@ class Config(Section):
     @property
     def test_may_grow(self) -> bool:
         """Whether the final test plays more than `held_out_episodes` if the constraints need them."""
-        is_open = self.eval.test_episodes is None or "eval.test_episodes" in self.usual
-        return is_open and bool(self.constraints)
+        return self.is_usual("eval.test_episodes") and bool(self.constraints)
+
+    def is_usual(self, key: str) -> bool:
+        """Whether it has a default that may give way."""
+        return key in self.usual or attrgetter(key)(self) is None
 
     @property
     def is_open_ended(self) -> bool:

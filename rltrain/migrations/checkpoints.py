@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ def _from_format_1(content: State) -> State:
             content["loop"]["agent"]["obs_min_std"] = floor
         _best_as_candidate(content["loop"]["evaluator"])
         content["loop"]["evaluator"]["best_max_steps"] = content["config"]["eval"]["max_steps"]
+        _complete_history(content["loop"])
         _nest_demos_and_length(content["loop"])
         content["metrics"]["rows"] += len(content["metrics"].pop("waiting", []))  # metrics.py finds those
     return content
@@ -41,6 +43,16 @@ def _best_as_candidate(evaluator: State) -> None:
     if best := evaluator["best"]:
         kept = {name: value for name, value in best.items() if name not in ("return", "earned")}
         evaluator["best"] = {"wrappers": None, "fresh_returns": []} | kept
+
+
+def _complete_history(loop: State) -> None:
+    """No evaluation was ever pending, and the mean of its fresh returns earned a policy the target."""
+    evaluator = loop["evaluator"]
+    if evaluator["best"] and (fresh := evaluator["best"]["fresh_returns"]):
+        evaluator["best"] |= {"attempt": 1, "bound": fmean(fresh)}
+    evaluator |= {"pending": None, "length": 1.0, "scored_at": loop["progress"]["env_steps"]}
+    evaluator |= {"attempts": 0, "lowest": np.inf, "longest": 0, "steps": 0, "errors": 0}
+    loop["row"] = None
 
 
 def _complete_normalizers(tree: Any) -> None:

@@ -10,10 +10,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from rltrain.base.waits import duration
 from rltrain.report.groups import Group, group, split
 from rltrain.report.results import Result, find
 from rltrain.report.verdict import judge
-from rltrain.runs.console import duration, make_console, score, shown
+from rltrain.runs.console import make_console, score, shown
 
 HEADINGS = ("seeds", "mean", "IQM", "95% interval", "last", "steps", "time")
 DIAGNOSED = 5  # groups of an env whose findings are shown

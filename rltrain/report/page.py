@@ -6,10 +6,11 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
+from rltrain.base.waits import duration
 from rltrain.report.comparison import LEGEND, Comparison, Report, cautions
 from rltrain.report.files import as_csv, document, image, table, write_files
 from rltrain.report.groups import Group, typed
-from rltrain.runs.console import duration, score
+from rltrain.runs.console import score
 
 CURVES = (
     "A line is the interquartile mean over seeds, and its band spans the lowest and highest. Dashed lines "

@@ -10,8 +10,9 @@ from rltrain.base.state import State
 class Clock:
     """Runs from start-up, and goes on from a checkpoint's reading."""
 
-    def __init__(self) -> None:
-        self.began = self.lap_began = time.perf_counter()
+    def __init__(self, began: float | None = None) -> None:
+        """`began` is the reading of `perf_counter` at which the command did."""
+        self.began = self.lap_began = time.perf_counter() if began is None else began
         self.totals = {"train_seconds": 0.0, "eval_seconds": 0.0, "save_seconds": 0.0, "test_seconds": 0.0}
         self.compiling = CompileWatch(
             lambda: notify("Compiling kernels for this CPU. Later runs reuse them.")

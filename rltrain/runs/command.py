@@ -18,7 +18,10 @@ from rltrain.runs.admission import admit_config, admit_demos
 
 
 def train_once(
-    arguments: Arguments, factory: Callable[..., Any] | None = None, callbacks: Sequence[Any] = ()
+    arguments: Arguments,
+    factory: Callable[..., Any] | None = None,
+    callbacks: Sequence[Any] = (),
+    began: float | None = None,
 ) -> Path:
     if arguments.flags.multirun:
         raise ConfigError("rltrain.train runs one job. Call it in a loop, or sweep from the command line.")
@@ -36,4 +39,4 @@ def train_once(
         from rltrain.runs import launch
 
         admit_demos(config, arguments.flags.trust)
-        return launch.start(config, Path(name) if name else None, factory, callbacks=callbacks)
+        return launch.start(config, Path(name) if name else None, factory, callbacks=callbacks, began=began)

@@ -1,13 +1,14 @@
 """Writing to the terminal, where users' text stays text."""
 
 import os
+import time
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console, ConsoleOptions, RenderableType
+from rich.console import Console, ConsoleOptions, Group, RenderableType
 from rich.live import Live
 from rich.segment import Segment
 from rich.text import Text
@@ -16,6 +17,9 @@ from rltrain.base.notices import printable
 from rltrain.base.shell import quote
 
 Summary = dict[str, Any]
+
+SILENCE = 3.0  # seconds without a line, after which a log gets one on a wait
+LONGEST_SILENCE = 30.0  # the same, once it has had many in a row
 
 
 class _Escaping(Console):
@@ -40,10 +44,6 @@ def shown(path: Path) -> str:
     return printable(quote(f"./{text}" if text.startswith("-") else text))
 
 
-def duration(seconds: float) -> str:
-    return str(timedelta(seconds=round(seconds)))
-
-
 def score(value: float | None) -> str:
     if value is None:
         return "-"
@@ -58,12 +58,14 @@ def unless_closed() -> suppress:
 class Display:
     """The screen and a log file. Lines wait for the log until there is a folder."""
 
-    def __init__(self, quiet: bool = False) -> None:
-        self.console = make_console(quiet=quiet)
+    def __init__(self, quiet: bool = False, stderr: bool = False) -> None:
+        self.console = make_console(quiet=quiet, stderr=stderr)
         self.is_live = is_live(self.console) and not quiet
         self.live = Live(console=self.console, auto_refresh=False)
+        self.panel: RenderableType | None = None
         self.file: Path | None = None
         self.unlogged: list[str] = []
+        self.said_at, self.reminders = time.perf_counter(), 0  # the latter since any other line
 
     def notice(self, message: str) -> None:
         self.say(message, "yellow")
@@ -74,14 +76,38 @@ class Display:
 
     def say(self, text: str | Text, style: str = "", to_screen: bool = True) -> None:
         self.log(str(text))
+        self.said_at, self.reminders = time.perf_counter(), 0
         if to_screen:
             with unless_closed():
                 self.console.print(text, style=style)
 
+    def remind(self, line: str, silence: float = 0) -> None:
+        """Says it if nothing else has been said for a while, and ever more rarely."""
+        reminders = self.reminders
+        if time.perf_counter() - self.said_at >= max(silence, min(SILENCE + reminders / 2, LONGEST_SILENCE)):
+            self.say(line, "dim")
+            self.reminders = reminders + 1
+
     def show(self, panel: RenderableType) -> None:
         """Redraws the panel that stays under the lines."""
+        self.panel = panel
+        self._draw(panel)
+
+    def show_wait(self, line: str | None) -> None:
+        """A channel for `base.waits`."""
+        if not self.is_live:
+            if line:
+                self.remind(line)
+        elif line:
+            self._draw(Group(self.panel, Text(line)) if self.panel else Text(line))
+        elif self.panel:
+            self._draw(self.panel)
+        else:
+            self.close_panel(keep=False)
+
+    def _draw(self, content: RenderableType) -> None:
         with unless_closed():
-            self.live.update(panel)
+            self.live.update(content)
             self.live.start()
             self.live.refresh()
 

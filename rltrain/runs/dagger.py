@@ -12,6 +12,7 @@ from rltrain.base.errors import ConfigError
 from rltrain.base.notices import notify
 from rltrain.base.spec import Array, Step
 from rltrain.base.state import derive_seed, globals_preserved
+from rltrain.base.waits import Wait
 from rltrain.buffers.demonstrations import WithLabels
 from rltrain.networks.policy import Policy
 from rltrain.runs.demos import Teacher, load_teacher, open_taped_arena, tape_of
@@ -72,7 +73,7 @@ def label_episodes(loop: Loop, factory: Factory | None, stopping: Stopping) -> N
     longest = min(math.ceil(LENGTH_FACTOR * shown / train.demo_episodes), config.buffer.capacity or wanted)
     limited = config.with_values({"eval.max_steps": min(longest, config.eval.max_steps or longest)})
     function, episodes, steps = reload_teacher(loop), [], 0
-    with closing(open_taped_arena(limited, factory)) as arena:
+    with closing(open_taped_arena(limited, factory)) as arena, Wait("Asking the teacher", wanted):
         clone = WatchedClone(loop.policy, Teacher(function, str(config.demos), arena.hosts[0]))
         while steps < wanted:
             seed = derive_seed(config.seed, 1 << 31, steps, loop.progress.epochs)

@@ -2,15 +2,17 @@
 
 import copy
 import inspect
+import math
 import statistics
 import traceback
 from collections.abc import Callable, Generator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any
 
 from torch import nn
 
+from rltrain.base import waits
 from rltrain.base.errors import ConfigError
 from rltrain.base.loading import is_function, locate, making
 from rltrain.base.notices import notify
@@ -92,12 +94,15 @@ def tape_of(arena: Arena) -> Tape:
     return simulator.tape
 
 
-def teach(loop: Loop, factory: Factory | None) -> None:
-    """Give a new run its demonstrations. From then on its checkpoints hold them."""
+def teach(loop: Loop, factory: Factory | None, deadline: float = math.inf) -> None:
+    """Give a new run the demonstrations that it gets by then. From then on its checkpoints hold them."""
     config, codec, returns, steps = loop.config, loop.collector.envs.codec, [], 0
     buffer = loop.buffer
     assert config.demos and isinstance(buffer, WithDemonstrations)
-    with closing(_tapes(loop, config.demos, factory)) as tapes:
+    with (
+        waits.Wait("Demonstrations", deadline=deadline),
+        closing(_tapes(loop, config.demos, factory)) as tapes,
+    ):
         for number, tape in enumerate(tapes):
             if not tape.actions:
                 continue
@@ -114,6 +119,9 @@ def teach(loop: Loop, factory: Factory | None) -> None:
                 raise ConfigError(
                     f"Episode {number} of demos={config.demos} cannot be used: {error}."
                 ) from None
+            if waits.is_late():
+                notify("The demonstrations were cut short, to leave half of train.max_seconds for training.")
+                break
     if not returns:
         raise ConfigError(f"demos={config.demos} has no steps.")
     notify(
@@ -128,13 +136,20 @@ def _tapes(loop: Loop, source: str, factory: Factory | None) -> Generator[Tape, 
     if not (is_function(source) or RunFolder(source).holds_run):
         if config.asks_teacher:
             raise ConfigError("A dataset cannot label the clone's steps, so it needs train.demo_share=1.")
-        yield from datasets.read(source, codec, datasets.name_of(loop.collector.envs.hosts[0]))
+        for tape in datasets.read(source, codec, datasets.name_of(loop.collector.envs.hosts[0])):
+            waits.tick(len(tape.actions))
+            yield tape
         return
     function = load_teacher(config, codec)
-    with closing(open_taped_arena(config, factory)) as arena:
+    with (
+        closing(open_taped_arena(config, factory)) as arena,
+        arena.waiting("Demonstrations", config.train.demo_episodes),
+    ):
         teacher = Teacher(function, source, arena.hosts[0])
         for number in range(config.train.demo_episodes):
-            arena.play(teacher, [derive_seed(config.seed, 1 << 31, number)])
+            with suppress(waits.Abandoned):  # its steps so far are kept
+                seed = derive_seed(config.seed, 1 << 31, number)
+                arena.play(teacher, [seed], lambda: waits.is_late() and tape_of(arena).actions)
             yield tape_of(arena)
 
 

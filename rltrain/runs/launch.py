@@ -1,12 +1,12 @@
 """Starting a run, and continuing one."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rltrain.base import memory, notices
+from rltrain.base import memory, notices, waits
 from rltrain.base.cores import available, threads
 from rltrain.base.errors import system_failures
 from rltrain.base.imports import imports_restored
@@ -19,6 +19,7 @@ from rltrain.config.sources import Origin
 from rltrain.config.trust import RESUMING, STARTING, admit, effects, links_out, record_own, refuse
 from rltrain.runs import restore
 from rltrain.runs.admission import admit_demos
+from rltrain.runs.budget import Budget
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.clock import Clock
 from rltrain.runs.console import Display, shown
@@ -45,21 +46,25 @@ def start(
     cores: int | None = None,
     quiet: bool = False,
     callbacks: Sequence[Any] = (),
+    began: float | None = None,
 ) -> Path:
-    """Train in a new folder, on `cores` cores (by default, all). A sweep's job is `quiet`."""
-    clock, cores = Clock(), cores or available()
+    """Train in a new folder, on `cores` cores (by default, all). A sweep's job is `quiet`.
+
+    The run's time counts from `began`, a reading of `perf_counter`.
+    """
+    clock, cores = Clock(began), cores or available()
     with _attended(quiet) as (display, stop):
         path = path and path.expanduser().absolute()  # before any of the user's code can change folder
         if path:
             RunFolder(path).check_unused()
-        initial = initial_weights(config)
-        with _built(config, factory, cores, initial, callbacks) as loop:
+        initial, budget = initial_weights(config), Budget(clock, config.train.max_seconds)
+        with _built(config, factory, cores, initial, callbacks, budget) as loop:
             if config.demos:
-                teach(loop, factory)
+                teach(loop, factory, budget.for_demos())
             made = make_callbacks(loop.config, callbacks)
             record_own(loop.config)
             with RunFolder.create(path, config) as folder:
-                run = Run(loop, folder, display, stop, clock)
+                run = Run(loop, folder, display, stop, budget)
                 Recorder(run, observers_for(run, factory, made)).train(cores > 1)
     return folder.path
 
@@ -72,8 +77,9 @@ def resume(
     quiet: bool = False,
     callbacks: Sequence[Any] = (),
     trust: bool = False,
+    began: float | None = None,
 ) -> Path:
-    clock, cores = Clock(), cores or available()
+    clock, cores = Clock(began), cores or available()
     with _attended(quiet) as (display, stop):
         folder = RunFolder.existing(path)
         # Before the config, so that a newer release's run is refused as such and not for a key.
@@ -92,12 +98,12 @@ def resume(
             if not is_own:  # the overrides ask for it
                 refuse(folder.path, effects(stored, origin, STARTING))
             admit_demos(config, trust)
-        initial = None if saved else initial_weights(config)
-        with folder.locked(), _built(config, factory, cores, initial, callbacks) as loop:
+        initial, budget = None if saved else initial_weights(config), Budget(clock, config.train.max_seconds)
+        with folder.locked(), _built(config, factory, cores, initial, callbacks, budget) as loop:
             if config.demos and not saved:
-                teach(loop, factory)
+                teach(loop, factory, budget.for_demos())
             made = make_callbacks(loop.config, callbacks)
-            run = Run(loop, folder, display, stop, clock)
+            run = Run(loop, folder, display, stop, budget)
             checkpoint = restore.newest(run)
             if checkpoint and restore.is_complete(run, checkpoint):
                 notify(f"{shown(folder.path)} is finished. To extend it, add {run.extension()}.")
@@ -123,20 +129,30 @@ def _attended(quiet: bool) -> Iterator[tuple[Display, Stop]]:
     """Lasts from before any user code runs until the envs are closed, since closing can hang too."""
     memory.check_address_space()
     display, stop = Display(quiet), Stop(JOB_ECHO if quiet else ECHO)
-    with system_failures(), notices.channel(display.notice), stop.listening(yet=False), stop.watched():
+    with (
+        system_failures(),
+        notices.channel(display.notice),
+        waits.channel(display.show_wait),
+        stop.listening(yet=False),
+        stop.watched(),
+    ):
         yield display, stop
 
 
 @contextmanager
 def _built(
-    config: Config, factory: Factory | None, cores: int, initial: State | None, callbacks: Sequence[Any]
+    config: Config,
+    factory: Factory | None,
+    cores: int,
+    initial: State | None,
+    callbacks: Sequence[Any],
+    budget: Budget,
 ) -> Iterator[Loop]:
     count = config.device.threads or threads(cores)
-    with (
-        imports_restored(),
-        torch_threads(1),
-        closing(registry.build(config, factory, initial, count, listed(config, callbacks), cores)) as parts,
-    ):
+    with imports_restored(), torch_threads(1), ExitStack() as stack:
+        with waits.Wait("Starting", deadline=budget.for_probe()):
+            parts = registry.build(config, factory, initial, count, listed(config, callbacks), cores)
+        stack.callback(parts.close)
         parts.learner.use_threads(count)
         with torch_threads(parts.config.device.threads or 1):
             loop = Loop(parts)

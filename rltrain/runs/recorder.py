@@ -1,6 +1,7 @@
 """Runs a loop to its end, and tells each observer what happens."""
 
 import signal
+import time
 import traceback
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,11 +9,16 @@ from contextlib import suppress
 from rltrain.base.errors import ConfigError, Interrupted, RunError, shortage
 from rltrain.base.spec import Metrics
 from rltrain.base.state import State
+from rltrain.base.waits import Abandoned, Wait
 from rltrain.runs.console import Summary
-from rltrain.runs.diagnosis.measure import examine
+from rltrain.runs.diagnosis.measure import examine, is_too_short
+from rltrain.runs.metrics import COUNTS
 from rltrain.runs.observers import Observer
 from rltrain.runs.run import Run
-from rltrain.training.episodes import Abandoned
+
+LONG_CYCLE = 2.0  # seconds. The run is saved before such a cycle, so that a stop need not wait for its end.
+SAVE_SHARE = 0.05  # of a cycle's time, the most that this may cost
+POLICY_SECONDS = 5e-5  # about what an action takes
 
 
 class Recorder:
@@ -22,8 +28,13 @@ class Recorder:
         self.run, self.loop, self.clock, self.observers = run, run.loop, run.clock, observers
         self.epoch_began = (self.loop.progress.env_steps, self.clock.totals["train_seconds"])
         self.saved_at, self.trained_before = self.clock.seconds, self.clock.totals["train_seconds"]
+        self.speed = 0.0
         self.collected_before = 0.0  # the loop's reading after the last cycle
         self.collect_seconds = 0.0  # since this start, without compiling
+        self.first_step = self.loop.progress.env_steps
+        self.is_saved = False  # whether nothing has happened since the last save
+        self.cycle_began: float | None = None  # while one is under way
+        self.cycle_seconds = self.save_seconds = self.save_cost = 0.0  # the latest; the last is of the CPU
 
     def train(self, threaded: bool, checkpoint: State | None = None) -> None:
         """`checkpoint` is the one that the loop was restored from."""
@@ -33,10 +44,11 @@ class Recorder:
             with self.clock.compiling.installed(), run.stop.deferred():
                 self._start(checkpoint or {})
                 self.save()
-                self.loop.run(self, threaded)
+                with Wait("Training", deadline=run.budget.end, look=self._during_cycle):
+                    self.loop.run(self, threaded)
                 if run.failure:
                     raise run.failure
-                if run.stop.signal and (progress.cycle or not self.loop.finished):
+                if run.stop.signal and (progress.cycle or self.loop.row or not self.loop.finished):
                     raise Interrupted(run.stop.signal)
                 self._conclude()
             for observer in self.observers:
@@ -70,9 +82,36 @@ class Recorder:
         return self.run.stopping()
 
     def out_of_time(self) -> bool:
-        return self.run.is_ended or self.run.out_of_time()
+        return self.run.is_ended or self.run.budget.ends_training()
+
+    def too_late_to_evaluate(self) -> bool:
+        return self.run.budget.ends_evaluation()
+
+    def before_cycle(self) -> None:
+        config, steps = self.run.config, self.loop.progress.env_steps
+        starts_learning = 0 <= steps - config.train.warmup_steps < config.cycle_steps  # which may take long
+        if (self._are_cycles_long or starts_learning) and not self.is_saved:
+            self.save()
+        self.cycle_began = time.perf_counter()
+
+    def _during_cycle(self) -> None:
+        """On the learner's thread too."""
+        if (began := self.cycle_began) is None:
+            return
+        may_drop = self.is_saved and time.perf_counter() - began >= LONG_CYCLE / 4
+        if may_drop and (self.stopping() or self.out_of_time()):
+            raise Abandoned
+        for observer in self.observers:
+            observer.on_tick()
+
+    @property
+    def _are_cycles_long(self) -> bool:
+        return self.cycle_seconds >= max(LONG_CYCLE, self.save_cost / SAVE_SHARE)
 
     def after_cycle(self) -> None:
+        assert self.cycle_began is not None
+        self.cycle_seconds, self.cycle_began = time.perf_counter() - self.cycle_began, None
+        self.is_saved = False
         self.run.stop.reclaim()
         collected = self.loop.collector.env_seconds - self.collected_before
         self.collected_before = self.loop.collector.env_seconds
@@ -84,14 +123,25 @@ class Recorder:
             self.save()
         for observer in self.observers:
             observer.on_cycle()
+        if self.run.config.train.max_seconds:
+            self._plan()
 
-    def after_epoch(self, metrics: Metrics) -> None:
+    def _plan(self) -> None:
+        env, steps = self.run.config.env, self.loop.progress.env_steps - self.first_step
+        side_by_side = env.num_envs if env.in_workers or env.vector else 1
+        step_seconds = self.collect_seconds / steps * side_by_side + POLICY_SECONDS
+        unstoppable = 0 if self._are_cycles_long else self.cycle_seconds
+        self.run.budget.plan(self.loop, step_seconds, self.save_seconds + unstoppable)
+
+    def after_epoch(self, row: Metrics) -> None:
         self.clock.lap("eval_seconds")
-        summary = self.run.summary()
-        row = {name: summary[name] for name in ("epoch", "env_steps", "updates", "episodes", "seconds")}
-        row |= {name: float(value) for name, value in metrics.items()}
-        (steps, seconds), self.epoch_began = self.epoch_began, (row["env_steps"], summary["train_seconds"])
-        row["speed/steps_per_second"] = (row["env_steps"] - steps) / max(self.epoch_began[1] - seconds, 1e-9)
+        self.is_saved = False
+        values = {name: float(value) for name, value in row.items() if name not in COUNTS}
+        row = {name: row[name] for name in COUNTS} | {"seconds": self.clock.seconds} | values
+        before, now = self.epoch_began, (self.loop.progress.env_steps, self.clock.totals["train_seconds"])
+        if now[0] > before[0]:  # else two results have come at once
+            self.epoch_began, self.speed = now, (now[0] - before[0]) / max(now[1] - before[1], 1e-9)
+        row["speed/steps_per_second"] = self.speed
         for observer in self.observers:
             observer.on_epoch(row)
         self.run.stop.reclaim()
@@ -99,6 +149,7 @@ class Recorder:
 
     def save(self) -> None:
         self.clock.lap("eval_seconds")
+        began, used = self.clock.seconds, time.thread_time()
         state = {"loop": self.loop.state_dict(), "sources": self.run.sources} | self.clock.state_dict()
         for observer in self.observers:
             if observer.key:
@@ -106,24 +157,41 @@ class Recorder:
         for observer in self.observers:
             observer.on_save(state)
         self.clock.lap("save_seconds")
-        self.saved_at = self.clock.seconds
+        self.saved_at, self.is_saved = self.clock.seconds, True
+        self.save_seconds, self.save_cost = self.saved_at - began, time.thread_time() - used
 
     def _conclude(self) -> None:
         """After the last save, so that a run which is later extended never saw any of this."""
         run, loop, totals = self.run, self.loop, self.clock.totals
+        self.clock.lap("train_seconds")  # of a cycle that was dropped
         share = self.collect_seconds / ((totals["train_seconds"] - self.trained_before) or 1)
         run.results["collect_seconds"] = share * totals["train_seconds"]  # as in this stretch of the run
         try:
-            if run.config.eval.held_out_episodes:
-                wrappers = loop.collector.envs.statistics()
-                run.results |= loop.evaluator.test(
-                    loop.judged, run.stopping, wrappers, loop.progress.env_steps
-                )
-            run.results |= examine(run)
+            with Wait("Concluding", deadline=run.budget.evaluation_end):
+                loop.conclude(self)
+            self.clock.lap("eval_seconds")
+            if run.failure:
+                raise run.failure
+            with Wait("Concluding", deadline=run.budget.end):
+                self._test()
+                run.results |= examine(run)
         except Abandoned:
-            raise Interrupted(run.stop.signal or signal.SIGINT) from None
+            raise run.failure or Interrupted(run.stop.signal or signal.SIGINT) from None
         finally:
             self.clock.lap("test_seconds")
+        if is_too_short(run):
+            run.results["too_short"] = True
+
+    def _test(self) -> None:
+        run, loop, evaluator = self.run, self.loop, self.loop.evaluator
+        if not run.config.eval.held_out_episodes:
+            return
+        evaluator.begin_test(loop.judged, loop.progress, loop.collector.envs.statistics())
+        if not evaluator.wait(run.halting) and run.stopping():
+            raise Abandoned
+        run.results |= evaluator.take()
+        if run.results.get("test_episodes", 0) < run.config.eval.held_out_episodes:
+            run.results["test_episodes_wanted"] = run.config.eval.held_out_episodes
 
     def _start(self, checkpoint: State) -> None:
         self.clock.lap(None)

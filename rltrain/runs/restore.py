@@ -1,5 +1,7 @@
 """Finding the state that a resume goes on from, without losing anything that is newer."""
 
+import math
+
 from rltrain.base import files
 from rltrain.base.archive import Damaged
 from rltrain.base.errors import ConfigError, RunError
@@ -67,11 +69,16 @@ def newest(run: Run) -> State | None:
 
 
 def is_complete(run: Run, checkpoint: State) -> bool:
+    """A run whose time is up trains no further. If it lacks a test, that may take as long as it needs."""
     loop, summary, limit = run.loop, run.folder.read_summary(), run.config.train.max_seconds
     if summary.get("status") != "finished" or summary["env_steps"] != loop.progress.env_steps:
         return False
-    is_out_of_time = limit is not None and checkpoint["seconds"] >= limit
-    return (loop.finished or is_out_of_time) and not _lacks_results(run)
+    spent = (
+        checkpoint["config"]["train"]["max_seconds"] if summary.get("out_of_time") else checkpoint["seconds"]
+    )
+    if limit is not None and limit <= spent:
+        run.budget.is_spent, run.budget.seconds = True, math.inf
+    return (loop.finished or run.budget.is_spent) and not _lacks_results(run)
 
 
 def stays_stopped(run: Run) -> bool:
@@ -83,7 +90,10 @@ def stays_stopped(run: Run) -> bool:
 
 
 def _lacks_results(run: Run) -> bool:
-    wanted, played = run.config.eval.held_out_episodes, run.folder.read_summary().get("test_episodes", 0)
+    wanted, summary = run.config.eval.held_out_episodes, run.folder.read_summary()
+    played = summary.get("test_episodes", 0)
+    if run.config.is_usual("eval.test_episodes") or summary.get("out_of_time"):  # more would not fit again
+        played = summary.get("test_episodes_wanted", played)
     is_tested = wanted in (0, played) or (run.config.test_may_grow and played > wanted)
     return not is_tested or lacks_rows(run.folder, run.config.tracker)
 

@@ -9,19 +9,19 @@ from rltrain.base.errors import RunError
 from rltrain.base.secrets import variable_marks
 from rltrain.base.state import State
 from rltrain.config.sources import fingerprints
+from rltrain.runs.budget import Budget
 from rltrain.runs.checkpoints import Checkpoints
-from rltrain.runs.clock import Clock
 from rltrain.runs.console import Display, Summary
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.signals import Stop
-from rltrain.training.constraints import results
+from rltrain.training.constraints import results, violation_of
 from rltrain.training.loop import Loop
 
 
 class Run:
-    def __init__(self, loop: Loop, folder: RunFolder, display: Display, stop: Stop, clock: Clock) -> None:
+    def __init__(self, loop: Loop, folder: RunFolder, display: Display, stop: Stop, budget: Budget) -> None:
         self.loop, self.config, self.folder = loop, loop.config, folder
-        self.display, self.stop, self.clock = display, stop, clock
+        self.display, self.stop, self.budget, self.clock = display, stop, budget, budget.clock
         self.checkpoints = Checkpoints(folder.path)
         self.sources = fingerprints(loop.config)
         self.variables = variable_marks(loop.config.plain())
@@ -32,9 +32,13 @@ class Run:
     def stopping(self) -> bool:
         return self.stop.signal is not None or self.failure is not None
 
-    def out_of_time(self) -> bool:
-        limit = self.config.train.max_seconds
-        return limit is not None and self.clock.seconds >= limit
+    def halting(self) -> bool:
+        """For episodes that only add to the run's outputs."""
+        return self.stopping() or self.budget.is_over()
+
+    @property
+    def is_out_of_time(self) -> bool:
+        return self.budget.is_spent and not self.loop.finished
 
     def policy_state(self) -> State:
         """All that `load_policy` and `init_from` need."""
@@ -60,12 +64,17 @@ class Run:
             "best_return": loop.evaluator.best_return,
             "best_env_steps": best.env_steps if best else None,
             "best_episodes": best.episodes if best else 0,
-            "final_return": loop.evaluator.last_return,
+            "final_return": loop.evaluator.history.last_return,
             **({"stop_reason": loop.stop_reason} if loop.stop_reason else {}),
+            **({"out_of_time": True} if self.is_out_of_time else {}),
             **({"reached_target": loop.evaluator.reached_target} if has_target else {}),
             **({"variables": self.variables} if self.variables else {}),
             **({"constraints": results(config.constraints, [])} if config.constraints else {}),
-            **({"best_violation": loop.evaluator.violation(best).size} if best and best.costs else {}),
+            **(
+                {"best_violation": violation_of(config.constraints, best.costs).size}
+                if best and best.costs
+                else {}
+            ),
             **self.results,
             "seconds": self.clock.seconds,
             **self.clock.totals,
@@ -82,8 +91,9 @@ class Run:
             overrides.append(f"train.total_steps={2 * steps}")
         if self.loop.evaluator.reached_target:
             overrides.append("train.target_return=null")
-        if self.out_of_time():
-            overrides.append(f"train.max_seconds={math.ceil(2 * self.clock.seconds)}")
+        if self.budget.is_spent:
+            seconds = max(self.clock.seconds, self.config.train.max_seconds or 0)
+            overrides.append(f"train.max_seconds={math.ceil(2 * seconds)}")
         return " ".join(overrides)
 
 

@@ -1,4 +1,4 @@
-"""Turning a signal into a stop at the end of the cycle, and a second one into a quick exit."""
+"""Turning a signal into a stop that saves, and a second one into a quick exit."""
 
 import os
 import signal
@@ -16,7 +16,7 @@ from rltrain.base.notices import notify
 # SIGHUP comes when a terminal closes, SIGUSR2 before a Slurm job's time is up, and SIGBREAK from Ctrl-Break.
 STOP_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR2", "SIGBREAK")
 STOPS = [getattr(signal, name) for name in STOP_NAMES if hasattr(signal, name)]
-PATIENCE = 1.0  # seconds that a stop may take without a word
+PATIENCE = 0.5  # seconds that a stop may take without a word
 GRACE = 3.0  # seconds from a second signal until the process is ended by force
 ECHO = 0.1  # `timeout` and a closing terminal send one request twice, within this many seconds
 
@@ -54,7 +54,7 @@ class Stop:
     @contextmanager
     def deferred(self) -> Iterator[None]:
         """With a slow env Ctrl-C would seem unheard, and the second one costs what is not yet saved."""
-        message = "Stopping at the end of this cycle, to save. Ctrl-C again quits at once."
+        message = "Stopping once the env has finished its step. Ctrl-C again quits at once."
         self.reminder = reminder = threading.Timer(PATIENCE, notify, [message])
         self.reclaim()
         try:

@@ -10,8 +10,9 @@ from rich.text import Text
 
 from rltrain.base.errors import RunError
 from rltrain.base.shell import command_line
+from rltrain.base.waits import duration
 from rltrain.config.schema import TrackerConfig
-from rltrain.runs.console import Display, duration, score, shown, unless_closed
+from rltrain.runs.console import Display, score, shown, unless_closed
 from rltrain.runs.trackers.sender import lacks_rows
 from rltrain.sweeps import launchers
 from rltrain.sweeps.folder import Job, Sweep

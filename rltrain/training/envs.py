@@ -12,9 +12,11 @@ from rltrain.config.checks import validate
 from rltrain.config.env import EnvConfig, EvalEnvConfig
 from rltrain.config.schema import Config
 from rltrain.migrations.configs import ASKED_COPIES
-from rltrain.training.episodes import Arena
+from rltrain.networks.policy import Policy
+from rltrain.training.episodes import Arena, open_arena
 from rltrain.training.pairing import reason_to_join
 from rltrain.training.schedule import with_workers
+from rltrain.training.scorers import Scorers
 from rltrain.vecenv.codecs.agreement import difference
 from rltrain.vecenv.codecs.members import make_codec
 from rltrain.vecenv.factory import Factory, with_paths
@@ -90,7 +92,9 @@ def evaluation_env(config: Config, env: EnvConfig, factory: Factory | None) -> E
     return own.replace(kwargs={name: kwargs[name] for name in own.kwargs})
 
 
-def evaluation_arena(config: Config, factory: Factory | None, trained: VecEnv) -> Arena | None:
+def evaluation_scorers(
+    config: Config, factory: Factory | None, trained: VecEnv, policy: Policy
+) -> Scorers | None:
     """None without evaluation, since real hardware may allow only one env."""
     episodes, own = config.eval.episodes or config.eval.held_out_episodes, config.eval.env
     if not episodes:
@@ -103,11 +107,13 @@ def evaluation_arena(config: Config, factory: Factory | None, trained: VecEnv) -
             raise ConfigError(f"eval.env: {error}") from None
         raise
     with ExitStack() as on_failure:
-        arena = on_failure.enter_context(closing(Arena(envs, config.eval, trained.failures)))
+        arena = on_failure.enter_context(closing(Arena(envs, config.eval, Failures(env.on_error))))
         if own.differs and (found := difference(trained.codec, envs.codec)):
             raise ConfigError(f"eval.env must have the spaces of training's env, but {found}.")
         check_agreement([trained.facts, envs.facts], trained.codec)
         if own.differs and envs.facts.normalizes:  # refuses wrappers that are not training's, before training
             arena.prepare(trained.statistics())
+        same = envs.config if envs.config.vector else envs.config.replace(num_envs=len(envs.hosts))
+        scorers = Scorers(arena, partial(open_arena, config.replace(env=same), factory), policy)
         on_failure.pop_all()
-    return arena
+    return scorers

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import count, takewhile
 from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
+from rltrain.base import waits
 from rltrain.base.loading import extend_path
 from rltrain.base.spec import Array
 from rltrain.base.state import State, derive_seed, globals_preserved
@@ -35,8 +37,11 @@ class Episode(NamedTuple):
     costs: Sequence[float] = ()  # for each constraint: its total, or the farthest that a step lay outside
 
 
-class Abandoned(Exception):
-    """An evaluation that gave way to a stop."""
+class Unfinished(waits.Abandoned):
+    """Play was stopped. `episodes` are those of the first seeds, as far as all of them had ended."""
+
+    def __init__(self, episodes: list[Episode]) -> None:
+        self.episodes = episodes
 
 
 class EpisodePlayer:
@@ -160,12 +165,19 @@ class Arena:
                 if player.episode:
                     episodes[place] = player.episode
                     self.note_length(player)
+                    waits.count_episode(player.length)
                     playing += next_on(player.host)
                 else:
                     playing.append((place, player))
-                if stopping():
-                    raise Abandoned
+                waits.tick(int(player.length > 0))  # a reset is no step
+                if stopping() and playing:
+                    raise Unfinished([episodes[place] for place in takewhile(episodes.__contains__, count())])
         return [episodes[place] for place in range(len(seeds))]
+
+    def waiting(self, label: str, episodes: int, deadline: float = math.inf) -> waits.Wait:
+        """Shows the progress of so many, over any number of calls of `play`."""
+        limit = self.config.max_steps or self.envs.facts.time_limit
+        return waits.Wait(label, limit and episodes * limit, episodes, deadline)
 
     def note_length(self, player: EpisodePlayer) -> None:
         """Once an episode has outlasted `LONGEST_EPISODE`, later ones stop at the steps that count."""
@@ -189,6 +201,6 @@ def open_arena(config: Config, factory: Factory | None, make: MakeSimulator | No
     extend_path(config.code_paths)
     env, failures = with_paths(config.env, factory), Failures(config.env.on_error)
     if make:
-        env = env.model_copy(update={"workers": False, "timeout_seconds": None})
+        env = env.model_copy(update={"workers": False, "cluster": None, "timeout_seconds": None})
     envs = open_evaluation(env, factory, config.seed, failures, env.num_envs, make or Simulator)
     return Arena(envs, config.eval, failures)

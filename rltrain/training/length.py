@@ -29,7 +29,7 @@ class RunLength(Stateful):
 
     def add_epoch(self, metrics: Metrics) -> None:
         progress = self.progress
-        self.plateau.add(metrics, progress.env_steps)
+        self.plateau.add(metrics, metrics["env_steps"])
         is_searching = progress.paid_at is None and progress.env_steps >= self.plateau.patience
         if self.config.is_open_ended and is_searching:
             notify(f"{NO_REWARD} The run keeps looking until step {self.total_steps:,}.")

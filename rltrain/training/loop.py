@@ -10,10 +10,11 @@ import torch
 from rltrain.base.errors import RunError
 from rltrain.base.spec import Metrics, Progress, Step
 from rltrain.base.state import State, Stateful, global_state, load_global_state
+from rltrain.base.waits import Abandoned
 from rltrain.buffers.demonstrations import hindsight_of
 from rltrain.buffers.ring import Ring
 from rltrain.networks.policy import Policy
-from rltrain.training.episodes import Abandoned, Stopping
+from rltrain.training.episodes import Stopping
 from rltrain.training.length import RunLength
 from rltrain.training.multipliers import Multipliers
 from rltrain.training.overlap import Both, side_by_side
@@ -27,8 +28,10 @@ class Supervisor(Protocol):
 
     def stopping(self) -> bool: ...
     def out_of_time(self) -> bool: ...
+    def too_late_to_evaluate(self) -> bool: ...
+    def before_cycle(self) -> None: ...
     def after_cycle(self) -> None: ...
-    def after_epoch(self, metrics: Metrics) -> None: ...
+    def after_epoch(self, row: Metrics) -> None: ...
     def save(self) -> None: ...
 
 
@@ -44,6 +47,7 @@ class Loop(Stateful):
         "evaluator",
         "average",
         "length",
+        "row",
     )
 
     def __init__(self, parts: Parts) -> None:
@@ -61,6 +65,8 @@ class Loop(Stateful):
         if self.config.constraints:
             self.multipliers = Multipliers(self.config, parts.spec, self.agent)
             self.saved = (*self.saved, "multipliers")
+        self.row: Metrics | None = None  # of an epoch whose evaluation is pending
+        self.dropped_steps: int | None = None  # of a cycle that a stop cut short
         self.unsaved = False  # whether a cycle has ended since `state_dict`
         self.ask_teacher: Callable[[Stopping], None] | None = None  # before each epoch but the first
 
@@ -68,19 +74,24 @@ class Loop(Stateful):
         return self.buffer.rings() | {"calls": self.collector.envs.log.ring}
 
     def run(self, observer: Supervisor, threaded: bool) -> None:
+        """Up to the last save."""
         envs = self.collector.envs
         # Waiting for workers needs no core of its own.
         threaded = (threaded or envs.in_workers) and self.snapshot is not None and not envs.swaps_torch
         try:
             with side_by_side(threaded, self.collector.play_on) as both, suppress(Abandoned):
                 while True:
-                    if self.progress.cycle >= self.config.train.cycles:
-                        self.end_epoch(observer)
+                    if self.progress.cycle >= self.config.train.cycles and not observer.out_of_time():
+                        self._await_result(observer)
+                        self._end_epoch()
+                    if self.row and (not self.evaluator.is_beside() or self._needs_result):
+                        self._await_result(observer)
                     if self.finished or observer.stopping() or observer.out_of_time():
                         break
+                    observer.before_cycle()
                     if self.ask_teacher and self.progress.epochs and not self.progress.cycle:
                         self.ask_teacher(lambda: observer.stopping() or observer.out_of_time())
-                    self.cycle(both)
+                    self._cycle_or_drop(both)
                     observer.after_cycle()
         except EnvFailure:
             if self.unsaved:  # otherwise the last save is as far, and resumes exactly
@@ -88,11 +99,31 @@ class Loop(Stateful):
                 with suppress(RunError):  # the env's failure is the one to report
                     observer.save()
             raise
-        observer.save()
-        # After the save, so that a run which is later extended never saw this evaluation.
-        if self.progress.cycle and not observer.stopping():
-            with suppress(Abandoned):
-                self.end_epoch(observer)
+        if self.dropped_steps is None:  # otherwise the save before that cycle stands
+            observer.save()
+
+    def conclude(self, observer: Supervisor) -> None:
+        """Evaluates the last policy. It follows the last save, so an extended run never saw any of it."""
+
+        def report_what_was_played() -> None:
+            if not self._await_evaluation(observer) and observer.stopping():
+                raise Abandoned
+            self._report(observer)
+
+        report_what_was_played()
+        if self.progress.cycle:
+            self._end_epoch(is_last=True)
+        elif self.evaluator.history.scored_at < self.progress.env_steps:  # its epoch could afford no episode
+            self._begin_evaluation(is_last=True)
+        report_what_was_played()
+
+    def _cycle_or_drop(self, both: Both) -> None:
+        began = self.progress.env_steps
+        try:
+            self.cycle(both)
+        except Abandoned:
+            self.dropped_steps, self.progress.env_steps = self.progress.env_steps - began, began
+            raise
 
     def cycle(self, both: Both) -> None:
         progress, warmup_steps = self.progress, self.config.train.warmup_steps
@@ -152,23 +183,60 @@ class Loop(Stateful):
         source = self.buffer.for_updates(train.train_steps, self.config.agent.batch_size)
         return {} if source is None else self.parts.learner.learn(source, train.train_steps)
 
-    def end_epoch(self, observer: Supervisor) -> None:
-        progress, metrics = self.progress, {}
-        if self.config.eval.episodes:
-            wrappers = self.collector.envs.statistics()
-            metrics = self.evaluator.evaluate(self.judged, progress.env_steps, observer.stopping, wrappers)
-        if self.multipliers:
-            latest = self.evaluator.latest
-            metrics |= self.multipliers.end_epoch(latest and latest.costs, metrics.get("eval/episode_length"))
+    def _end_epoch(self, is_last: bool = False) -> None:
+        progress = self.progress
+        self._begin_evaluation(is_last)
         progress.cycle = 0
         progress.epochs += 1
         progress.learning_epochs += progress.env_steps > self.config.train.warmup_steps
-        metrics |= self.collector.take_metrics() | self.stats.take() | self.recent.metrics()
+        metrics = self.collector.take_metrics() | self.stats.take() | self.recent.metrics()
         metrics |= self.agent.epoch_metrics()
-        self.length.add_epoch(metrics)
-        observer.after_epoch(
-            metrics | {f"noise/{name}": value for name, value in self.noise.metrics().items()}
-        )
+        metrics |= {f"noise/{name}": value for name, value in self.noise.metrics().items()}
+        self.row = {
+            "epoch": progress.epochs,
+            "env_steps": progress.env_steps,
+            "updates": self.agent.updates,
+            "episodes": progress.episodes,
+        } | {name: float(value) for name, value in metrics.items()}
+
+    def _begin_evaluation(self, is_last: bool) -> None:
+        if self.config.eval.episodes:
+            self.evaluator.begin(self.judged, self.progress, self.collector.envs.statistics(), is_last)
+
+    @property
+    def _needs_result(self) -> bool:
+        """Whether the pending evaluation could change the run, or an output needs its epoch's policy."""
+        config, epoch = self.config, self.progress.epochs
+        if config.train.target_return is not None or config.constraints or config.callbacks:
+            return True
+        intervals = (config.checkpoint.keep_every_epochs, config.eval.video_every)
+        return self.finished or any(every and epoch % every == 0 for every in intervals)
+
+    def _await_result(self, observer: Supervisor) -> None:
+        if not self._await_evaluation(observer):
+            raise Abandoned  # it is saved as pending, since its result now depends on the clock
+        self._report(observer)
+
+    def _await_evaluation(self, observer: Supervisor) -> bool:
+        """False if it was halted. The time that training leaves is for the newest policy."""
+        is_late = observer.out_of_time if self.progress.cycle else observer.too_late_to_evaluate
+        return not self.evaluator.pending or self.evaluator.wait(lambda: observer.stopping() or is_late())
+
+    def _report(self, observer: Supervisor) -> None:
+        """Completes the epoch's row with its evaluation."""
+        result = self.evaluator.take() if self.evaluator.pending else {}
+        if self.row is None:
+            return
+        row, self.row = result | self.row, None
+        if self.multipliers:
+            latest = self.evaluator.latest
+            row |= self.multipliers.end_epoch(
+                latest.costs if latest else None, row.get("eval/episode_length")
+            )
+        if "train/env_errors" in row:
+            row["train/env_errors"] += self.evaluator.history.errors
+        self.length.add_epoch(row)
+        observer.after_epoch(row)
 
     @property
     def judged(self) -> Policy:

@@ -32,5 +32,4 @@ class Parts:
     def close(self) -> None:
         self.learner.close()
         self.collector.envs.close()
-        if self.evaluator.arena:
-            self.evaluator.arena.close()
+        self.evaluator.close()

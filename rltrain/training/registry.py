@@ -28,7 +28,7 @@ from rltrain.networks.own import check_deterministic
 from rltrain.networks.policy import MemoryState, Policy
 from rltrain.noise import Noise
 from rltrain.training.collector import Collector
-from rltrain.training.envs import evaluation_arena, evaluation_env, training_envs
+from rltrain.training.envs import evaluation_env, evaluation_scorers, training_envs
 from rltrain.training.evaluation import Evaluator
 from rltrain.training.footprint import check_footprint
 from rltrain.training.lookahead import LookaheadCollector
@@ -103,7 +103,7 @@ def build(
         else:
             collector = Collector(config, spec, envs, noise, MemoryState(policy, spec.streams), rngs[3])
         collector.keeps_infos = issubclass(buffer_class, Hindsight)
-        evaluator = Evaluator(config, agent, policy, evaluation_arena(config, factory, envs))
+        evaluator = Evaluator(config, agent, evaluation_scorers(config, factory, envs, policy), cores)
         on_failure.pop_all()
     return Parts(
         config,

@@ -14,10 +14,15 @@ class EnvFailure(RunError):
 
 
 class Failures:
-    """Counts those of a run's training and evaluation envs."""
+    """Counts those of a run's training envs, or of its evaluation envs."""
 
     def __init__(self, on_error: str) -> None:
-        self.skips, self.count = on_error == "skip", 0
+        self.skips, self.count, self.taken = on_error == "skip", 0, 0
+
+    def take_count(self) -> int:
+        """Those since the last call."""
+        new, self.taken = self.count - self.taken, self.count
+        return new
 
     def tolerate(self, cause: BaseException, context: str, in_a_row: int) -> None:
         """Count it, or raise if the run must stop."""

@@ -10,8 +10,8 @@ from gymnasium.spaces import Box
 
 import rltrain
 from rltrain.base.errors import ConfigError
+from rltrain.base.waits import Abandoned
 from rltrain.runs.dagger import label_episodes
-from rltrain.training.episodes import Abandoned
 from tests.runs.test_demos import Cockpit, taught
 from tests.runs.test_exact_resume import check_exact
 from tests.support import TINY, interrupted, parts_of, summary_of, train

@@ -209,7 +209,7 @@ def test_a_ctrl_c_that_takes_a_while_is_answered(monkeypatch):
     slow = after_step(16, lambda: (signal.raise_signal(signal.SIGINT), answered.wait(60)))
     with slow, pytest.raises(KeyboardInterrupt):
         train("agent=ddpg env=pendulum")
-    assert notices == ["Stopping at the end of this cycle, to save. Ctrl-C again quits at once."]
+    assert notices == ["Stopping once the env has finished its step. Ctrl-C again quits at once."]
 
 
 def test_code_that_exits_has_not_finished_the_run(workdir):

@@ -11,7 +11,8 @@ import pytest
 import rltrain
 from rltrain.base.errors import Interrupted
 from rltrain.runs import checkpoints
-from rltrain.training.evaluation import TEST_SEED, Evaluator
+from rltrain.training.evaluation import Evaluator
+from rltrain.training.selection import TEST_SEED
 from tests.support import assert_same, config_of, rows_of, sigterm_at, summary_of, train
 from tests.toys import Counter
 
@@ -124,13 +125,13 @@ def test_every_evaluated_run_has_a_held_out_score(agent):
 
 
 def test_a_resume_makes_up_for_a_test_that_was_interrupted():
-    test = Evaluator.test
+    test = Evaluator.begin_test
 
     def stopped(*args):
         signal.raise_signal(signal.SIGTERM)
         return test(*args)
 
-    with patch.object(Evaluator, "test", stopped), pytest.raises(Interrupted):
+    with patch.object(Evaluator, "begin_test", stopped), pytest.raises(Interrupted):
         train("eval.episodes=0 eval.test_episodes=2 hydra.run.dir=run", env=Counter)
     assert "test_return" not in summary_of(Path("run"))
     assert summary_of(rltrain.resume("run"))["test_return"] == 10
@@ -171,4 +172,5 @@ class Diary(Counter):
 
 def test_the_test_skips_every_day_that_picked_the_best():
     settings = "env.reseed=false train.target_return=0 eval.target_episodes=3 eval.test_episodes=1"
-    assert summary_of(train(settings, env=Diary))["test_return"] == pytest.approx(1 + 1 + 3)
+    summary = summary_of(train(settings, "eval.confirm_episodes=0", env=Diary))
+    assert summary["test_return"] == pytest.approx(summary["best_episodes"]) and summary["best_episodes"] > 3

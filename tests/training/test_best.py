@@ -8,13 +8,14 @@ import pytest
 
 from rltrain.base import archive
 from rltrain.base.notices import channel
+from rltrain.base.spec import Progress
 from rltrain.migrations.checkpoints import upgrade_checkpoint
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.training import episodes
-from rltrain.training.evaluation import TEST_SEED
+from rltrain.training.selection import TEST_SEED
 from rltrain.training.stats import RecentLoss
 from tests.store_run import STORED
-from tests.support import TINY, assert_same, parts_of, summary_of, train
+from tests.support import TINY, assert_same, evaluated, parts_of, summary_of, train
 from tests.toys import Counter
 
 SCREEN = "agent=ddpg env=pendulum eval.episodes=2 eval.confirm_episodes=4 eval.seed=0"
@@ -38,7 +39,7 @@ def judge(overrides, *epochs):
     parts, played = parts_of(TINY, SCREEN, overrides), []
     for epoch, scores in enumerate(epochs):
         with scoring(scores) as seeds:
-            parts.evaluator.evaluate(parts.policy, epoch, lambda: False)
+            evaluated(parts, epoch)
         played.append(len(seeds))
     return parts.evaluator.best.env_steps, parts.evaluator.best_return, played
 
@@ -78,43 +79,42 @@ def tried(*epochs, resumed=None):
         parts.evaluator.load_state_dict(resumed.state_dict())
     for epoch, scores in enumerate(epochs, start=bool(resumed)):
         with scoring(scores) as played, channel(print):
-            parts.evaluator.evaluate(parts.policy, epoch, lambda: False)
+            evaluated(parts, epoch)
         seeds.append(played)
     return parts.evaluator, seeds
 
 
 def test_a_target_that_was_luck_is_not_reached_and_the_luck_is_averaged_away():
-    evaluator, seeds = tried([23] * 6 + [11] * 10 + [-9] * 20)
-    assert (evaluator.reached_target, evaluator.best_return) == (False, (138 + 110 - 90) / 26)
-    assert len(seeds[0]) == 26
+    evaluator, seeds = tried([23] * 2 + [11] * 10 + [-9] * 20)
+    assert (evaluator.reached_target, evaluator.best_return) == (False, (46 + 110 - 90) / 22)
+    assert len(seeds[0]) == 22
 
 
-def test_a_policy_that_earns_the_target_displaces_a_luckier_one():
-    evaluator, seeds = tried([99] * 6 + [9] * 10, [10] * 36)
+def test_a_policy_that_earns_the_target_displaces_a_luckier_one_and_a_second_attempt_takes_longer():
+    evaluator, seeds = tried([99] * 2 + [9] * 10, [10] * 200)
     assert (evaluator.reached_target, evaluator.best.env_steps, evaluator.best_return) == (True, 1, 10)
-    assert len({*seeds[0], *seeds[1]}) == 6 + 10 + 30
+    assert len({*seeds[0], *seeds[1]}) == 2 + 10 + 144
+    assert len(tried([10] * 200)[1][0]) == 2 + 111
 
 
-def test_a_missed_attempt_is_no_handicap_against_a_policy_that_made_none():
-    assert tried([12] * 6 + [0] * 10, [9] * 6)[0].best.env_steps == 0
-
-
-def test_of_two_missed_attempts_the_fresh_episodes_count_too():
-    assert tried([12] * 6 + [0] * 10, [11] * 6 + [9] * 10)[0].best.env_steps == 1
+def test_the_fresh_episodes_of_a_missed_attempt_count_in_its_score():
+    assert tried([12] * 2 + [0] * 10, [9] * 6)[0].best.env_steps == 1
+    assert tried([9] * 6, [12] * 2 + [0] * 10)[0].best.env_steps == 0
+    assert tried([12] * 2 + [0] * 10, [11] * 2 + [9] * 10)[0].best.env_steps == 1
 
 
 @pytest.mark.parametrize(
     ("scores", "best"),
     [
-        ([50] * 30 + [11] * 36, (0, 50)),
-        ([50] * 30 + [60] * 6 + [0] * 10, (0, 50)),
-        ([0] * 10 + [11] * 36, (1, 11)),
+        ([50] * 30 + [11] * 200, (0, 50)),
+        ([50] * 30 + [60] * 2 + [0] * 10, (0, 50)),
+        ([0] * 10 + [11] * 200, (1, 11)),
     ],
 )
 def test_a_best_from_before_the_target_was_set_gets_its_own_attempt(scores, best):
     earlier = parts_of(TINY, SCREEN)
     with scoring([50] * 6):
-        earlier.evaluator.evaluate(earlier.policy, 0, lambda: False)
+        evaluated(earlier)
     evaluator, _ = tried(scores, resumed=earlier.evaluator)
     assert evaluator.reached_target and (evaluator.best.env_steps, evaluator.best_return) == best
 
@@ -138,10 +138,12 @@ def test_a_candidate_plays_with_its_own_weights_and_never_with_the_live_policy()
     parts = parts_of(TINY, SCREEN, f"eval.seed={TEST_SEED} eval.confirm_episodes=0 eval.test_episodes=2")
     evaluator, policy = parts.evaluator, parts.policy
     expected = fmean(each.score for each in evaluator.arena.play(policy, [TEST_SEED + 2, TEST_SEED + 3]))
-    with patch.object(policy, "act", None), patch.object(policy, "load_state_dict", None):
-        evaluator.evaluate(policy, 0, lambda: False)
+    with channel(print), patch.object(policy, "act", None), patch.object(policy, "load_state_dict", None):
+        evaluated(parts)
         policy.tensors[0].add_(1)
-        assert evaluator.test(policy, lambda: False, None)["test_return"] == expected
+        evaluator.begin_test(policy, Progress(), None)
+        evaluator.wait(lambda: False)
+        assert evaluator.take()["test_return"] == expected
 
 
 @pytest.mark.parametrize(
@@ -173,5 +175,5 @@ def test_short_first_episodes_do_not_make_it_overshoot():
         return [episodes.Episode(0, length, False, {}) for length in played[-len(seeds) :]]
 
     with patch.object(episodes.Arena, "play", play):
-        parts.evaluator.evaluate(parts.policy, 0, lambda: False)
+        evaluated(parts)
     assert sum(played) == 2002

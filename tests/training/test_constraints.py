@@ -17,7 +17,7 @@ from rltrain.config.constraints import Constraint
 from rltrain.training.constraints import final_test_size, results
 from rltrain.training.episodes import Arena, Episode
 from rltrain.training.plateau import Plateau
-from tests.support import TINY, config_of, parts_of, summary_of, train
+from tests.support import TINY, config_of, evaluated, parts_of, summary_of, train
 from tests.toys import Counter
 
 HEATER = "env=tests.training.limited:Heater"
@@ -146,7 +146,7 @@ def judged(keys, *epochs):
     parts = parts_of(TINY, HEATER, "eval.episodes=4 eval.confirm_episodes=8", keys)
     for epoch, (score, costs) in enumerate(epochs):
         with playing(score, costs):
-            parts.evaluator.evaluate(parts.policy, epoch, lambda: False)
+            evaluated(parts, epoch)
     return parts.evaluator
 
 

@@ -48,7 +48,13 @@ def run(*overrides, env=Script):
     loop = Loop(parts_of(TINY, "agent.n_step=1 agent.gamma=0.5 eval.episodes=0", *overrides, env=env))
     epochs, no = [], lambda: None
     observer = SimpleNamespace(
-        stopping=no, out_of_time=no, after_cycle=no, save=no, after_epoch=epochs.append
+        stopping=no,
+        out_of_time=no,
+        too_late_to_evaluate=no,
+        before_cycle=no,
+        after_cycle=no,
+        save=no,
+        after_epoch=epochs.append,
     )
     loop.run(observer, threaded=False)
     return loop.buffer.ring.columns, epochs

@@ -16,7 +16,7 @@ from rltrain.base.errors import ConfigError
 from rltrain.base.spec import Progress
 from scripts.resume.kill_test import differences
 from tests.kinds import Crew, Drift, Undeclared
-from tests.support import TINY, interrupted, parts_of, rows_of, summary_of, train
+from tests.support import TINY, evaluated, interrupted, parts_of, rows_of, summary_of, train
 from tests.toys import Counter
 
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -294,7 +294,7 @@ class Annealed(gym.ObservationWrapper):
 
 def test_a_wrapper_that_only_counts_is_left_alone():
     parts = parts_of(TINY, env=lambda: Annealed(Drift()))
-    parts.evaluator.evaluate(parts.policy, 0, lambda: False, parts.collector.envs.statistics())
+    evaluated(parts)
     steps = sum(episode.length + 1 for episode in parts.evaluator.arena.play(parts.policy, [0]))
     assert parts.collector.envs.statistics() is None
     assert parts.evaluator.arena.hosts[0].simulator.adapter.env.step_count > steps + 1

@@ -20,7 +20,7 @@ from rltrain.base.imports import imports_restored
 from rltrain.base.loading import extend_path, locate
 from rltrain.check.examination import Examination
 from scripts.resume.kill_test import differences
-from tests.support import TINY, config_of, interrupted, parts_of, rows_of, summary_of, train
+from tests.support import TINY, config_of, evaluated, interrupted, parts_of, rows_of, summary_of, train
 from tests.toys import Counter
 
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -56,7 +56,7 @@ def test_a_file_that_changes_folder_as_it_is_imported(workdir):
     write("sim/pay.txt", "3")
     write("sim/shop.py", "import os\nos.chdir('sim')\n" + PAYING.format("len(os.listdir())"))
     parts = parts_of(TINY, "env=./sim/shop.py:Shop")
-    assert parts.evaluator.evaluate(parts.policy, 0, lambda: False)["eval/return"] == 20
+    assert evaluated(parts)["eval/return"] == 20
     assert Path.cwd() == workdir
 
 
@@ -192,7 +192,7 @@ def notices_of(env, *overrides):
     with notices.channel(said.append):
         parts = parts_of(TINY, *overrides, env=env)
         for _ in range(2 if parts.evaluator.arena else 0):
-            parts.evaluator.evaluate(parts.policy, 0, lambda: False)
+            evaluated(parts)
         parts.close()
     return " ".join(said)
 

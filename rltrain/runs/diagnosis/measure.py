@@ -8,19 +8,22 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from rltrain.base import waits
 from rltrain.base.spec import Array, Metrics
 from rltrain.base.state import globals_preserved
+from rltrain.base.waits import Abandoned, Wait
 from rltrain.config.keys import flatten_keys
 from rltrain.networks.own import eval_mode
 from rltrain.runs.console import Summary
 from rltrain.runs.diagnosis.findings import Evidence, described, diagnose, lead_of_returns
 from rltrain.runs.metrics import read_rows
 from rltrain.runs.run import Run
-from rltrain.training.episodes import Abandoned, Arena, Stopping
+from rltrain.training.episodes import Arena, Stopping
 from rltrain.training.loop import Loop
 from rltrain.vecenv.failures import Failures
 
 FEWEST_STEPS = 1000  # a shorter run is only a try of the command
+FEWEST_UPDATES = 1000  # to have learned, unless the episodes show otherwise
 EPISODES, STEPS = 3, 1000  # the most that the last policy plays, and of each
 VALUED = 64  # steps of an episode whose values are compared
 CHANCE_GROUP, CHANCE_EPISODES = 5, 15  # or as many in all as the best checkpoint played
@@ -40,7 +43,7 @@ def examine(run: Run) -> Summary:
         return {"findings": {}}
     measured, findings = Metrics(), {}
     with _logging_failure(run):
-        for more in _measure(run.loop, run.stopping):
+        for more in _measure(run.loop, run.halting):
             measured |= more
     with _logging_failure(run):
         rows = read_rows(run.folder)
@@ -48,31 +51,51 @@ def examine(run: Run) -> Summary:
     return {"findings": findings, "measured": measured}
 
 
+def is_too_short(run: Run) -> bool:
+    loop, train = run.loop, run.config.train
+    has_shown_skill = loop.evaluator.reached_target or run.results.get("measured", {}).get("beats_chance")
+    if has_shown_skill or not (loop.agent.learns and train.train_steps):
+        return False
+    return loop.agent.updates < FEWEST_UPDATES or loop.progress.env_steps < train.random_steps
+
+
 @contextmanager
 def _logging_failure(run: Run) -> Iterator[None]:
     try:
         yield
     except Abandoned:
-        raise
+        if run.stopping():  # otherwise the time is up
+            raise
     except Exception:  # of a user's env under random actions, or of a user's agent
         run.display.log(f"A part of the diagnosis was skipped.\n{traceback.format_exc()}")
 
 
 def _measure(loop: Loop, stopping: Stopping) -> Iterator[Metrics]:
     """Each measurement as it is made, so that a failure loses only the rest."""
-    arena, best = loop.evaluator.arena, loop.evaluator.best
-    if arena is None or best is None or not loop.config.eval.episodes:
+    evaluator, history = loop.evaluator, loop.evaluator.history
+    if history.best is None or not loop.config.eval.episodes or stopping():
         return
+    own = list(history.best.returns)
+    steps = (max(CHANCE_EPISODES, len(own)) + CHANCE_GROUP + EPISODES) * history.longest
+    if history.steps + steps > evaluator.allowance(loop.progress.env_steps):
+        return
+    arena = evaluator.arena
+    assert arena
+    arena.is_endless = history.is_endless
     arena.prepare(loop.collector.envs.statistics())
-    own = list(best.returns)
-    chance = _chance(loop, arena, own, stopping)
+    with arena.waiting("Scoring random actions", CHANCE_EPISODES):
+        chance = _chance(loop, arena, own, stopping)
     yield {
         "best": described(own),
         "chance": described(chance),
         "beats_chance": lead_of_returns(own, chance) >= 2,
     }
     first, count = loop.config.eval.seed, min(EPISODES, loop.config.eval.episodes)
-    with globals_preserved(), eval_mode(loop.judged):
+    with (
+        globals_preserved(),
+        eval_mode(loop.judged),
+        Wait("Checking the values", count * min(STEPS, history.longest)),
+    ):
         played = [_follow(loop, arena, seed, stopping) for seed in range(first, first + count)]
     if size := loop.parts.spec.continuous_size:
         actions = np.concatenate([action for each in played for action in each.actions])[:, :size]
@@ -103,6 +126,7 @@ def _follow(loop: Loop, arena: Arena, seed: int, stopping: Stopping) -> Trajecto
         if stopping():
             raise Abandoned
         player.advance()
+        waits.tick()
         assert player.outcome is not None
         if player.episode:  # the last observation has a value too
             player.act(player.outcome.view)

@@ -27,8 +27,11 @@ class Observer:
     def on_cycle(self) -> None:
         pass
 
+    def on_tick(self) -> None:
+        """Several times a second during cycles, and on any of their threads."""
+
     def on_epoch(self, row: Metrics) -> None:
-        """`row` is the epoch's line of metrics.csv."""
+        """`row` is the epoch's line of metrics.csv. Training may have gone on since."""
 
     def on_save(self, state: State) -> None:
         """`state` holds the loop's state and every observer's."""

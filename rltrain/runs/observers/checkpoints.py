@@ -6,8 +6,8 @@ from rltrain.base.state import State
 from rltrain.runs.checkpoints import peek
 from rltrain.runs.console import score
 from rltrain.runs.observers.base import Observer
+from rltrain.training.candidate import Candidate
 from rltrain.training.constraints import Violation, violation_of
-from rltrain.training.evaluation import Candidate
 
 
 class CheckpointWriter(Observer):
@@ -17,6 +17,8 @@ class CheckpointWriter(Observer):
 
     def rewind(self, state: State) -> None:
         on_disk = peek(self.run.checkpoints.best)
+        if on_disk and "return" not in on_disk:  # it was only the last policy, and soon won't be
+            self.run.checkpoints.best.unlink()
         self.return_on_disk: float | None = on_disk.get("return")
         self.violation_on_disk = Violation()
         if on_disk.get("costs"):
@@ -37,6 +39,9 @@ class CheckpointWriter(Observer):
     def on_finish(self) -> None:
         """A finished run's best.pt is the one that its summary and its metrics tell of."""
         best, store = self.run.loop.evaluator.best, self.run.checkpoints
+        self._keep_best()
+        if best is None and not store.best.exists():
+            store.write(store.best, self.run.policy_state())
         if best is not None and best is not self.written:
             if peek(store.best):
                 notify(
@@ -49,7 +54,7 @@ class CheckpointWriter(Observer):
         best = self.run.loop.evaluator.best
         if best is None or best is self.written:
             return
-        lead = self.run.loop.evaluator.violation(best).lead_over(self.violation_on_disk)
+        lead = violation_of(self.run.config.constraints, best.costs).lead_over(self.violation_on_disk)
         if self.written or self.return_on_disk is None or (lead, best.score) >= (0, self.return_on_disk):
             self._write(best)
 

@@ -27,7 +27,8 @@ class MetricsFiles(Observer):
 
     def state_dict(self) -> State:
         files.sync(self.run.folder.rows_file)
-        return {"rows": self.run.loop.progress.epochs}
+        loop = self.run.loop
+        return {"rows": loop.progress.epochs - 1 if loop.row else loop.progress.epochs}
 
     def rewind(self, state: State) -> None:
         found = read_rows(self.run.folder)

@@ -1,5 +1,6 @@
 """What a person sees of a run: a banner, a live display or a line an epoch, and a closing summary."""
 
+import math
 import time
 
 from rich.console import Group, RenderableType
@@ -9,11 +10,13 @@ from rich.text import Text
 
 from rltrain.base.notices import notify
 from rltrain.base.spec import Metrics
-from rltrain.runs.console import Summary, duration, score, shown
+from rltrain.base.waits import duration
+from rltrain.runs.console import Summary, score, shown
 from rltrain.runs.observers.base import Observer
 from rltrain.runs.run import Run
 from rltrain.training.constraints import sentence
 
+SILENCE = 8.0  # seconds without a line, after which a log is told how far the epoch is
 SPARKS = "▁▂▃▄▅▆▇█"
 
 
@@ -23,7 +26,7 @@ class ProgressDisplay(Observer):
         self.display = run.display
         self.returns: list[float] = []
         self.refreshed = 0.0
-        self.first = (run.loop.progress.env_steps, sum(run.clock.totals.values()))
+        self.first = (run.loop.progress.env_steps, run.clock.seconds)
 
     def on_start(self) -> None:
         config, parts, path = self.run.config, self.run.loop.parts, shown(self.run.folder.path)
@@ -42,18 +45,23 @@ class ProgressDisplay(Observer):
         if config.train.train_steps and self.run.loop.total_steps - config.cycle_steps < warmup:
             notify(f"This run ends within train.warmup_steps={warmup}, so it learns nothing.")
 
-    def on_cycle(self) -> None:
-        if self.display.is_live and time.monotonic() - self.refreshed > 0.25:
-            self._refresh(self.run.summary())
+    def on_tick(self) -> None:
+        if time.perf_counter() - self.refreshed < 0.25:
+            return
+        self.refreshed, summary = time.perf_counter(), self.run.summary()
+        if not self.display.is_live:
+            counts = (
+                f"{summary['env_steps']:,}/{summary['total_steps']:,} steps, {summary['updates']:,} updates"
+            )
+            self.display.remind(f"Training: {counts}, {self._left(summary)} left", SILENCE)
+        self._refresh(summary)
 
     def on_epoch(self, row: Metrics) -> None:
-        if self.run.loop.evaluator.was_cut:
-            notify(f"An evaluation episode was stopped at eval.max_steps={self.run.config.eval.step_limit}.")
         summary, last = self.run.summary(), row.get("eval/return", row.get("train/return"))
         if last is not None:
             self.returns = [*self.returns[-23:], last]
         line = (
-            f"epoch {row['epoch']}  steps {summary['env_steps']:,}/{summary['total_steps']:,}  "
+            f"epoch {row['epoch']}  steps {row['env_steps']:,}/{summary['total_steps']:,}  "
             f"train {score(row.get('train/return'))}  eval {score(row.get('eval/return'))}  "
             f"best {score(summary['best_return'])}  {self._rate():,.0f} steps/s  "
             f"{duration(summary['seconds'])}"
@@ -82,6 +90,8 @@ class ProgressDisplay(Observer):
             self.display.say(f"{who} has earned train.target_return.", style)
         if reason := summary.get("stop_reason"):
             self.display.say(reason, style)
+        if status == "finished":
+            self._tell_shortfalls(summary)
         if episodes := summary.get("test_episodes"):
             test = f"{score(summary['test_return'])} (standard deviation {score(summary['test_std'])})"
             if (rate := summary.get("test_success_rate")) is not None:
@@ -112,26 +122,46 @@ class ProgressDisplay(Observer):
                 f"More episodes may tell: rltrain eval {shown(self.run.folder.path)} --episodes N"
             )
 
+    def _tell_shortfalls(self, summary: Summary) -> None:
+        loop, updates = self.run.loop, summary["updates"]
+        if summary.get("out_of_time"):
+            dropped = ""
+            if loop.dropped_steps:
+                dropped = f" An unfinished cycle was dropped after {loop.dropped_steps:,} more steps."
+            self.display.notice(f"train.max_seconds ran out after {updates:,} updates.{dropped}")
+        if summary.get("too_short"):
+            self.display.notice(f"With {updates:,} updates, this run was probably too short to have learned.")
+        if loop.evaluator.best is None and self.run.config.eval.episodes:
+            self.display.notice("No evaluation episode fitted into it, so best.pt holds the last policy.")
+        if wanted := summary.get("test_episodes_wanted"):
+            self.display.notice(
+                f"Only {summary.get('test_episodes', 0):,} of {wanted:,} test episodes fitted into it. "
+                "`rltrain eval` plays more."
+            )
+
     def _rate(self) -> float:
         """Steps a second since this start, evaluation included, which is what the time left follows."""
         steps, seconds = self.first
-        elapsed = sum(self.run.clock.totals.values()) - seconds
+        elapsed = self.run.clock.seconds - seconds
         return (self.run.loop.progress.env_steps - steps) / max(elapsed, 1e-3)
+
+    def _left(self, summary: Summary) -> str:
+        steps, rate = summary["total_steps"] - summary["env_steps"], self._rate()
+        seconds = min(steps / rate if rate else math.inf, self.run.budget.seconds - summary["seconds"])
+        return duration(max(0, seconds)) if math.isfinite(seconds) else "-"
 
     def _refresh(self, summary: Summary) -> None:
         if self.display.is_live:
-            self.refreshed = time.monotonic()
             self.display.show(self._panel(summary, self._rate()))
 
     def _panel(self, summary: Summary, rate: float) -> RenderableType:
         done, total = summary["env_steps"], summary["total_steps"]
-        left = duration(max(0, total - done) / rate) if rate else "-"
         top = Table.grid(padding=(0, 2))
         top.add_row(
             ProgressBar(total, done, width=min(36, max(10, self.display.console.width - 58))),
             f"{done:,}/{total:,} steps",
             f"{rate:,.0f} steps/s",
-            f"{left} left",
+            f"{self._left(summary)} left",
         )
         returns = Text.assemble(
             ("return  last ", "dim"),

@@ -85,12 +85,12 @@ class Videos(Observer):
         self.board, self.film = board, Clips(run.config, factory)
 
     def on_epoch(self, row: Metrics) -> None:
-        if row["epoch"] % self.run.config.eval.video_every:
+        if row["epoch"] % self.run.config.eval.video_every or self.run.budget.is_over():
             return
         self.run.clock.lap("save_seconds")
         try:
             loop = self.run.loop
-            gif = self.film(loop.judged, self.run.stopping, loop.collector.envs.statistics())
+            gif = self.film(loop.judged, self.run.halting, loop.collector.envs.statistics())
         except Exception as error:  # no video is worth a run
             cause = str(error) if isinstance(error, RunError) else repr(error)
             self.run.display.notice(f"This epoch has no video: {cause}")
