@@ -15,6 +15,7 @@ from rltrain.config.constraints import Constraint
 
 CONFIDENCE = 0.95
 TOLERATED = 2  # broken episodes that a final test can take, where the budget allows
+SCREENED = 3  # episodes that a policy at the full risk would break, among those that a best must play
 MOST_FOR_A_TOTAL = 2000  # episodes of a final test
 
 Costs = Sequence[Sequence[float]]  # [episodes, constraints]
@@ -152,6 +153,12 @@ def final_test_size(constraints: dict[str, Constraint], costs: Costs, budget: in
     """Enough episodes to settle each, of those that `budget` can. It follows from earlier episodes."""
     wanted = [each.episodes_to_tell() for each in standings(constraints, costs)]
     return max((min(likely, budget) for least, likely in wanted if least <= budget), default=0)
+
+
+def screening_size(constraints: dict[str, Constraint], budget: int) -> int:
+    """The episodes that a would-be best must play, of `budget`. A few would let a risky one pass."""
+    risks = [each.allowed for each in constraints.values() if each.total is None]
+    return min(budget, math.ceil(SCREENED / min(risks))) if risks else 0
 
 
 def results(constraints: dict[str, Constraint], costs: Costs) -> dict[str, dict[str, Any]]:

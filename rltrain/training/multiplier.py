@@ -18,6 +18,7 @@ PROPORTIONAL, INTEGRAL = 0.4, 0.04
 PEAK_PROPORTIONAL, PEAK_INTEGRAL = 0.1, 0.1
 LOWEST, HIGHEST = -5.0, 6.0  # of that logarithm, from where it began
 OUTER_GAIN = 0.7
+MOST_MISSES = 5
 RECENT_ROUNDS = 10
 TAIL_EPISODES = 20  # the fewest that show how far the peaks spread
 AIM = 0.25  # of the risk, so that a test can show it met
@@ -41,7 +42,7 @@ class Multiplier(Stateful):
     """Of one constraint. A step is charged its cost for a total, and else how far it lies outside."""
 
     saved = (
-        *("first", "integral", "value", "setpoint", "square", "levels", "length", "reference"),
+        *("first", "integral", "value", "setpoint", "square", "levels", "length", "reference", "misses"),
         *("origin", "lowest", "highest", "has_fallen", "is_graded", "log_size", "sized"),
     )
 
@@ -54,6 +55,7 @@ class Multiplier(Stateful):
         self.levels: list[float] = []  # of the latest rounds
         self.length = 1.0  # of their episodes
         self.reference: list[float] = []  # the peaks of the latest evaluation that was long enough for a tail
+        self.misses = 0  # evaluations in a row that broke a max or min
         self.origin: float | None = None  # that buffers count charges from, since float32 has few digits
         self.lowest, self.highest = math.inf, -math.inf  # of a step's cost
         self.has_fallen = False  # within an episode; until then it may be a record, such as a peak so far
@@ -116,7 +118,11 @@ class Multiplier(Stateful):
             return
         lack = self._lack(costs, length)
         if self.is_graded:
-            self.setpoint = float(np.median(self.levels)) - OUTER_GAIN * lack
+            # As exploring fades, training's peaks fall by themselves. So each further miss doubles the move.
+            self.misses = (
+                min(self.misses + 1, MOST_MISSES) if np.mean(costs > 0) > self.constraint.allowed else 0
+            )
+            self.setpoint = float(np.median(self.levels)) - OUTER_GAIN * lack * 2 ** max(self.misses - 1, 0)
             return
         level = float(np.mean(self.levels))
         floor = self.least * self.length

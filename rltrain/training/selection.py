@@ -11,7 +11,7 @@ from rltrain.base.state import derive_seed
 from rltrain.base.waits import Wait
 from rltrain.config.schema import Config
 from rltrain.training.candidate import Candidate, History
-from rltrain.training.constraints import final_test_size, results, standings, violation_of
+from rltrain.training.constraints import final_test_size, results, screening_size, standings, violation_of
 from rltrain.training.episodes import Episode
 from rltrain.training.schedule import is_slow
 from rltrain.training.scorers import Scorers
@@ -20,6 +20,7 @@ from rltrain.training.target import Attempt
 TEST_SEED = 2_000_000  # `rltrain eval` has seeds of its own, since a search picks by these
 MOST_TEST_EPISODES = 1_000_000
 TEST_BUDGET = 2  # times training's steps: the most that the final test takes to show a constraint met
+MOST_SCREENING_STEPS = 20_000  # of a would-be best; it also takes no more than the final test might
 
 
 def summarize(episodes: list[Episode]) -> Metrics:
@@ -64,6 +65,8 @@ class Evaluation:
         metrics, candidate, keeps_up = summarize(episodes), candidate.after(episodes), True
         if self.config.constraints or not self._may_earn(candidate):  # else fresh episodes confirm it
             candidate, keeps_up = self._confirm(candidate, seeds)
+        if keeps_up and self.config.constraints and self.config.eval.confirm_episodes:
+            candidate, keeps_up = self._screen(candidate, seeds, group=len(episodes))
         if keeps_up and self._may_earn(candidate):
             candidate = self._try_for_target(candidate)
         if keeps_up and self._displaces_best(candidate):
@@ -184,6 +187,20 @@ class Evaluation:
         if self._needs_confirming(candidate):
             wanted += config.confirm_episodes * (group // config.episodes)
         while candidate.episodes < wanted and not self.is_short:
+            if not self._keeps_up(candidate):
+                return candidate, False
+            self._expect(wanted - candidate.episodes)
+            candidate = candidate.after(self._play(seeds, min(group, wanted - candidate.episodes)))
+        return candidate, True
+
+    def _screen(self, candidate: Candidate, seeds: Iterator[int], group: int) -> tuple[Candidate, bool]:
+        """A would-be best plays on until it breaks a limit, or would probably have if it were too risky."""
+        constraints = self.config.constraints
+        steps = min(TEST_BUDGET * candidate.env_steps, MOST_SCREENING_STEPS)
+        wanted = screening_size(constraints, int(steps / fmean(each.length for each in self.played)))
+        while candidate.episodes < wanted and not self.is_short:
+            if violation_of(constraints, candidate.costs).size:
+                break
             if not self._keeps_up(candidate):
                 return candidate, False
             self._expect(wanted - candidate.episodes)

@@ -165,6 +165,16 @@ def test_a_policy_that_keeps_the_limits_beats_any_that_does_not(keys, epochs, be
     assert judged(f"constraints.{keys}", *epochs).best.env_steps == best
 
 
+def test_a_would_be_best_plays_enough_episodes_to_show_a_rare_break():
+    parts = parts_of(TINY, HEATER, "eval.episodes=4 eval.confirm_episodes=8 constraints.T={max:0,risk:0.05}")
+    played = []
+    for steps, score, costs in [(10, 1, [-1]), (1000, 2, [-1]), (2000, 9, [-1] * 41 + [1]), (3000, 0, [-1])]:
+        with playing(score, costs):
+            evaluated(parts, steps)
+        played.append(parts.evaluator.latest.episodes)
+    assert played == [20, 60, 44, 4] and parts.evaluator.history.best.env_steps == 1000
+
+
 @pytest.mark.filterwarnings("ignore:A policy has scored")
 def test_only_a_policy_that_keeps_the_limits_earns_the_target():
     keys = "constraints.T.max=0 train.target_return=5 eval.target_episodes=10"

@@ -14,7 +14,7 @@ from rltrain.runs.checkpoints import Checkpoints
 from rltrain.training.loop import Loop
 from rltrain.training.multiplier import CURVATURE, OUTER_GAIN, Multiplier, cautious_peak
 from tests.rigs import buffer_of, transition
-from tests.support import TINY, assert_same, interrupted, parts_of, summary_of, train
+from tests.support import TINY, assert_same, interrupted, parts_of, rows_of, summary_of, train
 from tests.training.limited import Heater
 from tests.training.test_constraints import HEATER, Zigzag
 
@@ -57,6 +57,15 @@ def test_the_deployed_policy_moves_the_setpoint_of_trainings_episodes():
     for _ in range(10):
         multiplier.steer(np.array([1.0]), 10, 1, may_rise=True)
     assert multiplier.value < raised and raised > 2
+
+
+def test_each_further_miss_doubles_the_move_of_the_setpoint():
+    multiplier, _ = charged(Constraint(max=0), -3, -2, 1)
+    multiplier.levels, setpoints = [0.0] * 10, []
+    for peak in (1.0, 1.0, 1.0, -1.0, 1.0):
+        multiplier.calibrate(np.full(10, peak), 10)
+        setpoints.append(multiplier.setpoint / OUTER_GAIN)
+    assert setpoints == pytest.approx([-1, -2, -4, 1, -1])
 
 
 def test_a_short_evaluation_borrows_the_tail_of_the_last_long_one():
@@ -156,3 +165,24 @@ def test_a_noisy_policy_comes_to_ride_just_under_its_limit(workdir):
     summary = summary_of(rltrain.train(f"{keys} {limit}".split(), Heater))
     assert summary["constraints"]["T"]["met"]
     assert summary["test_return"] > 11.3, "a steady heat of 0.565; 0.6 reaches the limit"
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "agent=ppo agent.lr=0.01 train.rollout_steps=64 train.cycles=20",
+        "agent=sac agent.actor_lr=0.01 agent.critic_lr=0.03 agent.temperature=0.01 agent.gamma=0.01 "
+        "agent.hidden=[32] agent.scale_rewards=false train.cycles=44 train.train_steps=4",
+    ],
+)
+def test_other_agents_learn_the_best_action_at_two_prices(keys, workdir, monkeypatch):
+    def weights(multiplier, may_end_early):
+        return (1.0 if multiplier.constraint.total == 0.1 else 250.0), 0.0, 0.0
+
+    monkeypatch.setattr(Multiplier, "weights", weights)
+    monkeypatch.setattr("rltrain.training.multipliers.ROUND_UPDATES", 1)
+    limits = "constraints.wear.total=0.1 constraints.fuel.litres.total=0.001 env.kwargs.length=1"
+    run = train(HEATER, "train.epochs=1 agent.batch_size=32", keys, limits)
+    assert rows_of(run)[-1]["eval/return"] == pytest.approx(0.375, abs=0.09), (
+        "heat - heat**2 - heat / 4 peaks there"
+    )
