@@ -10,7 +10,7 @@ ALL := .venv/all.stamp
 RLTOOLS := .venv/rltools.stamp
 OUTSIDE := .venv/outside.stamp
 
-.PHONY: train install test lint keys bench scoreboard scoreboard-auto scoreboard-outside check-slurm check-wine check-arm
+.PHONY: train install test lint keys bench scoreboard scoreboard-auto scoreboard-outside scoreboard-constraints check-slurm check-wine check-arm
 
 train: $(CORE)
 	$(BIN)/rltrain agent=ddpg env=walker $(ARGS)
@@ -42,6 +42,9 @@ scoreboard-auto: $(ALL)
 scoreboard-outside: $(OUTSIDE)
 	.venv/outside/bin/python scripts/scores/scoreboard_outside.py $(ARGS)
 
+scoreboard-constraints: $(OUTSIDE)
+	.venv/outside/bin/python scripts/scores/scoreboard_constraints.py $(ARGS)
+
 # Other platforms, from a Debian 12 machine. $(SCRATCH) keeps the downloads.
 check-slurm check-wine check-arm: check-%: $(ALL)
 	PYTHON=$(BIN)/python scripts/platforms/$*.sh $(SCRATCH)/$* $(ARGS)
@@ -56,10 +59,12 @@ $(RLTOOLS): | $(BIN)/pip
 	.venv/rltools/bin/pip install --disable-pip-version-check -c constraints.txt "rltools[mkl]==2.2.1" gymnasium
 	touch $@
 
+# bullet-safety-gym asks for an old Gymnasium, but runs on ours.
 $(OUTSIDE): pyproject.toml constraints.txt scripts/scores/outside_requirements.txt | $(BIN)/pip
 	$(PYTHON) -m venv .venv/outside
 	.venv/outside/bin/pip install --disable-pip-version-check -c constraints.txt \
 		-e ".[mujoco,benchmark]" -r scripts/scores/outside_requirements.txt
+	.venv/outside/bin/pip install --disable-pip-version-check --no-deps bullet-safety-gym==1.4.0
 	touch $@
 
 $(CORE): pyproject.toml constraints.txt | $(BIN)/pip

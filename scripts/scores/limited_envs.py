@@ -46,12 +46,12 @@ class OverridePI:
     The defaults are the best that `scoreboard_constraints.py --tune` has found for the plain reactor.
     """
 
-    gain: float = 120
-    integral: float = 10
-    guard_gain: float = 0.4
-    guard_integral: float = 0.25
-    guard_at: float = 325.8
-    start: float = 300
+    gain: float = 126.27
+    integral: float = 46.597
+    guard_gain: float = 0.29523
+    guard_integral: float = 0.24354
+    guard_at: float = 325.95
+    start: float = 300.55
 
     def __post_init__(self) -> None:
         self.reset()
