@@ -1,15 +1,18 @@
 """The pages that teach, as a reader types them. Only training is cut short."""
 
+import csv
 import re
 import runpy
 import shlex
 import shutil
 import subprocess
+import sysconfig
 from itertools import count
 from pathlib import Path
 
 import pytest
 
+import rltrain
 from rltrain.base.loading import locate
 from rltrain.config.checks import PARTS
 from rltrain.config.keys import flatten_keys
@@ -41,6 +44,8 @@ def follow(command, capsys):
                 if program == "rltrain":
                     if words[0] == "check":
                         words += ["--steps=2001" if note == "fails" else "--steps=200", "--seconds=60"]
+                    elif words[0] == "assess":
+                        words += ["--episodes=2", "env.num_envs=1", "env.kwargs.length=50"]
                     elif "=" in words[0] or words[0] == "resume":
                         words += SHORT.split() * ("=" in words[0]) + [f"train.total_steps={next(lengths)}"]
                     code, printed[line], error = command(*words)
@@ -49,6 +54,7 @@ def follow(command, capsys):
                     runpy.run_path(words[0])
                     printed[line] = capsys.readouterr().out
                 else:
+                    program = shutil.which(program, path=sysconfig.get_path("scripts")) or program
                     printed[line] = subprocess.check_output([program, *words], text=True)
         return printed
 
@@ -62,6 +68,21 @@ def test_the_tutorial(follow):
     assert float(printed["./oven"]) == pytest.approx(
         float(printed["python control.py"].strip("[]\n")), rel=1e-4
     )
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_from_a_model_file_to_a_controller(follow, monkeypatch):
+    monkeypatch.setattr("rltrain.assess.plots.episodes", lambda *_: b"")
+    printed = follow("controller.md")
+    assert "surface" in printed["rltrain check env=./Boiler.fmu"]
+    assert "surface at most 95" in Path("assessment/assessment.html").read_text("utf-8")
+    with Path("assessment/episodes.csv").open(encoding="utf-8-sig") as file:
+        of_rule = [row for row in csv.DictReader(file) if row["policy"].endswith("PI")]
+    assert len(of_rule) == 6 and all(float(row["constraints.surface.excess"]) < 0 for row in of_rule)
+    watts = rltrain.load_policy("runs/boiler")([20, 20, 60]).item()
+    first, second = printed["./controller"].splitlines()
+    assert float(first.removeprefix("status 0:").removesuffix("W")) == pytest.approx(watts, rel=1e-4)
+    assert second == "status 1: 0 W"
 
 
 def test_coming_from_stable_baselines3(follow):

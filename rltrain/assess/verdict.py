@@ -206,7 +206,7 @@ def _reliance(assessment: Assessment) -> Iterator[Statement]:
         elif not each.has_varied:
             constant.append(name)
         elif each.breaks:
-            guarding.append(f"{name} (holding it breaks one in {each.breaks:,} more episodes)")
+            guarding.append(f"{name} (with it held, {each.breaks:,} more episodes break one)")
         elif each.loss.low > 0:
             needed.append(f"{name} (holding it loses {score(each.loss.mean)})")
         elif each.loss.high < 0 and each.moved_steps:
