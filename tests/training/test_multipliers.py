@@ -114,7 +114,9 @@ def test_what_cannot_learn_them_is_refused(overrides, message):
         parts_of(TINY, HEATER, "constraints.T.max=1", overrides)
 
 
-@pytest.mark.parametrize("agent", ["auto", "ppo env.num_envs=2"])
+@pytest.mark.parametrize(
+    "agent", ["auto", "ppo env.num_envs=2", "sac env.num_envs=2 env.lookahead=12 env.action_rate=0.3"]
+)
 def test_a_resume_is_exact(agent, workdir, monkeypatch):
     monkeypatch.setattr("rltrain.training.multipliers.ROUND_UPDATES", 1)
     keys = f"agent={agent} constraints.peak.max=340 constraints.wear.total=1"
