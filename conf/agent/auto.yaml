@@ -10,8 +10,9 @@ agent:
   _target_: rltrain.agents.Auto
   hidden: [128, 128]
   layer_norm: true
+  batch_size: ${usual:128}  # transitions in an update; half as many for sets of over 16 items
   gamma: ${usual:0.995}  # the discount; setting it turns longest_horizon off
-  n_step: null          # null is 1 for many-part actions, and else 2
+  n_step: null          # null is 1 for many-part actions and with env.picks, and else 2
   lr_decay_steps: ${usual:300000}
   lr_end_factor: 0.2
   scale_rewards: true
@@ -27,7 +28,7 @@ agent:
   most_temperature: 0.2 # its ceiling where episodes can end early, as the same share, and a fifth of it with huge penalties; null is none
   target_entropy: -0.75 # for each continuous dimension
   choice_entropy: null  # for a choice, as a share of the most that it can have; null is 0.35 for many-part actions, and else 0.2
-  centre_on_best: null  # measure advantages from the best choice, not the mean; null is true for many-part actions
+  centre_on_best: null  # measure advantages from the best choice, not the mean; null is true for many-part actions and with env.picks
   choice_smoothing: null # the share of a part's range over which choices learn together; null is 0.25 for many-part actions
   longest_horizon: ${usual:1000}  # the longest planning horizon, in steps; used while episodes end only by time limit; null keeps gamma
   fast_horizon: 100     # the longest horizon in an env where a step changes the observation much

@@ -5,6 +5,7 @@ agent:
   _target_: ???        # the agent's class
   hidden: [64, 64]     # the widths of each network's layers
   critic_hidden: null  # the critics' widths; null means agent.hidden
+  item_hidden: [32, 32]  # the widths of the layers that each item of a set passes
   activation: relu     # relu, tanh, elu, gelu, silu or leaky_relu
   layer_norm: false    # normalise each layer before its activation
   cnn: small           # for images: small or nature

@@ -16,7 +16,10 @@ action_repeat: 1              # env steps for each action, which count as one
 action_bounds: null           # [low, high], to bound or narrow continuous actions
 action_rate: null             # the most that a continuous action may change in a step: one number, or one for each
 action_mask: null             # obey the env's action masks; null does if it gives any
-ignore: []                    # parts of the observation to leave out; null is all that no network can take
+ignore: []                    # parts of the observation to leave out; null is every Text, Sequence and Graph
+sets: []                      # parts that are a Box with a row for each item, and zeros as padding; obs is the whole
+picks: null                   # the set from which choice i of the action takes item i
+max_items: null               # the longest Sequence; null is the number of choices if it is picked from, else 64
 obs_offsets: null             # [feature, offset] pairs, subtracted before rounding to float32; null finds them
 joint_actions: ${usual:false}  # one choice among all combinations of discrete parts, not a head for each part
 team: false                   # observations and actions have a row for each member, and all share one policy

@@ -21,7 +21,7 @@ from rltrain.buffers.demonstrations import hindsight_of
 from rltrain.config.checks import is_shipped
 from rltrain.config.schema import AgentConfig, Config
 from rltrain.networks.adam import Adam
-from rltrain.networks.normalizer import Moments, Normalizer
+from rltrain.networks.normalizer import Moments, Normalizer, make_moments
 from rltrain.networks.policy import Policy
 
 TINY = 1e-18  # keeps a division from zero; float32 cannot hold the square of much less
@@ -47,7 +47,7 @@ class Agent(Stateful):
         self.spec, self.config, self.rng = spec, config, rng
         self.device = torch.get_default_device()
         self.normalizer = Normalizer(spec, config.obs_clip)
-        self.moments = Moments(spec.obs_shape)
+        self.moments = make_moments(spec)
         self.normalizer_fixed = False
         self.updates = 0
         self.reward_scale: RewardScale | None = None

@@ -31,7 +31,7 @@ class BC(Agent):
 
     def __init__(self, spec: Spec, config: BCConfig, rng: np.random.Generator) -> None:
         super().__init__(spec, config, rng)
-        self.actor = make_network(spec, config, spec.action_size)
+        self.actor = make_network(spec, config, spec.action_size, choices_at=spec.continuous_size)
         self.optimizer = Adam(self.actor, config.lr, config.max_grad_norm)
 
     @classmethod

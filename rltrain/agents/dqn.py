@@ -44,7 +44,7 @@ class DQN(Agent):
         super().__init__(spec, config, rng)
         # A dueling head gives the advantages, then the state's value.
         outputs = spec.action_size + 1 if config.dueling else spec.action_size
-        self.network = make_network(spec, config, outputs, he=True)
+        self.network = make_network(spec, config, outputs, choices_at=0, he=True)
         self.target = frozen_copy(self.network)
         self.optimizer = Adam(self.network, config.lr, config.max_grad_norm)
         self.probes: Array = np.zeros((0, *spec.obs_shape), spec.obs_dtype)  # fixed states, to log max Q on

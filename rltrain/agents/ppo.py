@@ -64,7 +64,7 @@ class PPO(Agent):
     def __init__(self, spec: Spec, config: PPOConfig, rng: np.random.Generator) -> None:
         super().__init__(spec, config, rng)
         memory, seen = make_memory(spec, config)
-        network = make_network(seen, config, spec.action_size, he=True)
+        network = make_network(seen, config, spec.action_size, choices_at=spec.continuous_size, he=True)
         self.actor = (
             CategoricalPolicy(spec, self.normalizer, network)
             if spec.discrete

@@ -137,7 +137,7 @@ class Assessment:
         self.config = plan.contenders[0].configs[0]
         self.inputs = inputs_of(codec)
         self.obs, self.actions = (
-            Signals(codec.observation_space, "obs"),
+            Signals(codec.observation_space, "obs", sets=codec.lengths),
             Signals(codec.action_space, "action"),
         )
         self.bounds = self.actions.bounds(self.config.env.action_bounds)
@@ -245,7 +245,7 @@ class Assessment:
         first = next((trace for row in self.showings for trace in row[0].ranked), Trace(0))
         names = first.names
         self.units = {} if self.config.env.wrappers else first.units  # a wrapper may have rescaled them
-        self.inputs = {names.get(name, name): columns for name, columns in self.inputs.items()}
+        self.inputs = {names.get(name, name): features for name, features in self.inputs.items()}
         self.obs.rename(names)
         self.actions.rename(names)
 
@@ -264,12 +264,10 @@ class Assessment:
             return {}
         self.held_in = min(scored, key=self._distance_from_training)
         free = self.showings[self.held_in][0].counted
-        mean = sum(each.frame_sum for each in free.values()) / sum(each.frame_count for each in free.values())
-        matches = []
-        for name, columns in self.inputs.items():
-            matches += self._matches(
-                self.held_in, 0, self.held_seeds, Held(name, columns, np.take(mean, columns))
-            )
+        count = np.maximum(sum(each.feature_count for each in free.values()), 1)
+        mean, matches = sum(each.feature_sum for each in free.values()) / count, []
+        for name, features in self.inputs.items():
+            matches += self._matches(self.held_in, 0, self.held_seeds, Held(name, features, mean[features]))
         held: dict[str, list[Trace]] = {name: [] for name in self.inputs}
         for match, played in zip(matches, players.play(matches), strict=True):
             assert match.held

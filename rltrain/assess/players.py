@@ -72,7 +72,7 @@ class MatchPlayer:
         # Behind other wrappers, the same names would stand for other things.
         is_blank = config.env.wrappers != own.env.wrappers
         self.signals = (
-            Signals(codec.observation_space, "obs", is_blank),
+            Signals(codec.observation_space, "obs", is_blank, codec.lengths),
             Signals(codec.action_space, "action", is_blank),
         )
         self.opened = scenario, index

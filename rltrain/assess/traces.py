@@ -2,21 +2,23 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space, spaces
 
+from rltrain.base.sets import SetLayout
 from rltrain.base.spec import Array, Spec
 from rltrain.networks.policy import MemoryState
 from rltrain.runs.policy import LoadedPolicy
 from rltrain.training.episodes import Episode, EpisodePlayer
 from rltrain.vecenv.codecs.codec import Codec
 from rltrain.vecenv.codecs.members import MembersCodec
-from rltrain.vecenv.codecs.observations import is_image
-from rltrain.vecenv.codecs.spaces import Path, leaves, pick
+from rltrain.vecenv.codecs.observations import Vector, is_image
+from rltrain.vecenv.codecs.spaces import Path, item_columns, leaves, pick
 from rltrain.vecenv.contract import Outcome, View
 from rltrain.vecenv.simulator import Simulator
 from rltrain.vecenv.wrappers.layers import layers_of
@@ -28,7 +30,7 @@ class Held(NamedTuple):
     """An input that the policy sees at one value."""
 
     name: str
-    columns: Array  # of a frame
+    features: Array  # of a frame, as `SetLayout` numbers them
     values: Array
 
 
@@ -48,8 +50,8 @@ class Trace:
     # Only for the run itself.
     names: dict[str, str] = field(default_factory=dict)  # the env's own, for obs[0] and the like
     units: dict[str, str] = field(default_factory=dict)  # by the env's own names
-    frame_sum: Array = field(default_factory=lambda: np.zeros(0))
-    frame_count: int = 0
+    feature_sum: Array = field(default_factory=lambda: np.zeros(0))
+    feature_count: Array = field(default_factory=lambda: np.zeros(0))
     outside: Array = field(default_factory=lambda: np.zeros((0, 0), bool))  # training's range, by input
     # Only with an input held.
     shifts: Array = field(default_factory=lambda: np.zeros(0))  # how far that moved the action
@@ -57,15 +59,22 @@ class Trace:
 
 
 class Signals:
-    """The numbers of a space, side by side. If it `is_blank`, each reads as NaN."""
+    """The numbers of a space, side by side. If it `is_blank`, each reads as NaN.
 
-    def __init__(self, space: Space, root: str, is_blank: bool = False) -> None:
+    A set gives only its count, since its rows have no lasting meaning.
+    """
+
+    def __init__(self, space: Space, root: str, is_blank: bool = False, sets: Collection[Path] = ()) -> None:
         self.parts = [
             (path, leaf)
             for path, leaf in leaves(space)
-            if not is_image(leaf) and math.prod(leaf.shape) <= LONGEST_PART
+            if path not in sets and not is_image(leaf) and math.prod(leaf.shape) <= LONGEST_PART
         ]
+        self.sets = [(path, leaf) for path, leaf in leaves(space) if path in sets]
         self.names = [name for path, leaf in self.parts for name in _names(path, leaf.shape, root)]
+        self.names += [
+            name for path, _ in self.sets for name in map("{}.count".format, _names(path, (), root))
+        ]
         self.root, self.is_blank = root, is_blank
 
     @property
@@ -79,13 +88,15 @@ class Signals:
     def read(self, value: Any) -> list[float]:
         row: list[float] = []
         for path, leaf in self.parts:
-            if self.is_blank or (
-                isinstance(value, Mapping) and path[0] not in value
-            ):  # as a member that is away
-                row += [math.nan] * math.prod(leaf.shape)
-            else:
-                row += np.ravel(pick(value, path)).tolist()
+            is_known = self._is_known(value, path)
+            row += np.ravel(pick(value, path)).tolist() if is_known else [math.nan] * math.prod(leaf.shape)
+        for path, leaf in self.sets:
+            row.append(_count(pick(value, path), leaf) if self._is_known(value, path) else math.nan)
         return row
+
+    def _is_known(self, value: Any, path: Path) -> bool:
+        is_away = isinstance(value, Mapping) and bool(path) and path[0] not in value  # as a member can be
+        return not (self.is_blank or is_away)
 
     def bounds(self, within: tuple[float, float] | None) -> list[tuple[float, float] | None]:
         """None for a choice."""
@@ -100,6 +111,13 @@ class Signals:
         return found
 
 
+def _count(items: Any, space: Any) -> int:
+    """For a team's padded Box, over all members."""
+    if isinstance(space, spaces.Sequence):
+        return len(item_columns(items, space)[0])
+    return int(np.reshape(items, (-1, space.shape[-1])).any(axis=1).sum())
+
+
 def _names(path: Path, shape: tuple[int, ...], root: str) -> Iterator[str]:
     if not (path and isinstance(path[0], str)):
         path = (root, *path)
@@ -109,23 +127,31 @@ def _names(path: Path, shape: tuple[int, ...], root: str) -> Iterator[str]:
 
 
 def inputs_of(codec: Codec) -> dict[str, Array]:
-    """The columns of a frame that hold each input, images aside. A team's members share their inputs."""
-    members = [(codec, np.arange(codec.shared.obs_size))]
+    """The features that hold each input, images aside. A team's members share theirs, as do a set's items."""
+    members, features = [(codec, np.arange(codec.shared.obs_size))], SetLayout(codec.shared).feature
     if isinstance(codec, MembersCodec):
         members = [(member.codec, member.columns) for member in codec.each]
     inputs: dict[str, Array] = {}
     for own, places in members:
-        for vector in own.observations.vectors:
-            columns, shape = places[own.features()[vector.path]], vector.leaf.shape
-            if math.prod(shape) > LONGEST_PART:
-                groups, shape = [columns], ()
-            elif vector.ranges:
-                groups = [columns[vector.elements == element] for element in range(len(vector.ranges))]
-            else:
-                groups = list(columns[:, None])
-            for name, group in zip(_names(vector.path, shape, "obs"), groups, strict=True):
+        parts = [(vector.path, vector, own.features()[vector.path]) for vector in own.observations.vectors]
+        for items in own.observations.sets:
+            rows = own.item_features()
+            parts += [((*items.path, *x.path), x, rows[items.place(x.path)][0]) for x in items.vectors]
+        for path, vector, columns in parts:
+            for name, group in _inputs_in(path, vector, features[places[columns]]):
                 inputs[name] = np.union1d(inputs.get(name, group), group)
     return inputs
+
+
+def _inputs_in(path: Path, vector: Vector, features: Array) -> Iterator[tuple[str, Array]]:
+    shape = vector.leaf.shape
+    if math.prod(shape) > LONGEST_PART:
+        groups, shape = [features], ()
+    elif vector.ranges:
+        groups = [features[vector.elements == element] for element in range(len(vector.ranges))]
+    else:
+        groups = list(features[:, None])
+    return zip(_names(path, shape, "obs"), groups, strict=True)
 
 
 class HoldingSimulator(Simulator):
@@ -138,11 +164,18 @@ class HoldingSimulator(Simulator):
         outcome = super().step(actions, goes_on)
         return outcome._replace(view=self.hold(outcome.view))
 
+    @cached_property
+    def layout(self) -> SetLayout:
+        return SetLayout(self.codec.shared)
+
     def hold(self, view: View) -> View:
         if self.held is None:
             return view
-        frames = view.obs.reshape(len(view.obs), self.depth, -1).copy()
-        frames[..., self.held.columns] = self.held.values
+        frames, layout = view.obs.reshape(len(view.obs), self.depth, -1), self.layout
+        values = np.full(len(layout.first), np.nan, np.float32)
+        values[self.held.features] = self.held.values
+        values = values[layout.feature]
+        frames = np.where(~np.isnan(values) & layout.is_real(frames), values, frames)
         return view._replace(obs=frames.reshape(view.obs.shape))
 
 
@@ -231,7 +264,11 @@ def _compare_with_training(
     rows, depth = len(views[0].obs), loaded.config.env.frame_stack
     frames = np.array([view.obs.reshape(rows, depth, -1)[:, -1] for view in views])
     present = np.array([np.ones(rows, bool) if view.present is None else view.present for view in views])
-    trace.frame_sum, trace.frame_count = frames[present].sum(axis=0, dtype=float), int(present.sum())
+    layout = SetLayout(loaded.codec.shared)
+    counts = layout.is_real(frames) & present[..., None]
+    trace.feature_sum = np.bincount(layout.feature, (frames * counts).sum(axis=(0, 1), dtype=float))
+    trace.feature_count = np.bincount(layout.feature, counts.sum(axis=(0, 1)))
     if seen := loaded.agent.training_range():
-        outside = (((frames < seen[0]) | (frames > seen[1])) & present[..., None]).any(axis=1)
-        trace.outside = np.column_stack([outside[:, columns].any(axis=1) for columns in inputs.values()])
+        outside = (((frames < seen[0]) | (frames > seen[1])) & counts).any(axis=1)
+        each = [outside[:, np.isin(layout.feature, features)].any(axis=1) for features in inputs.values()]
+        trace.outside = np.column_stack(each)

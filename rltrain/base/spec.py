@@ -16,6 +16,32 @@ ACTION_KINDS = ("continuous", "discrete", "many-part", "mixed")
 MOST_INFO = 16  # numbers of a step's info that hindsight replay keeps
 
 
+class ItemSet(NamedTuple):
+    """A block of an observation, with `most` rows: an item's `width` numbers and a 1, or else padding.
+
+    Its methods take a batch of observations, as an array or a tensor.
+    """
+
+    start: int
+    most: int
+    width: int
+
+    @property
+    def end(self) -> int:
+        return self.start + self.most * (self.width + 1)
+
+    def items(self, obs: Any) -> Any:
+        """[B, most, width]."""
+        return self._rows(obs)[:, :, : self.width]
+
+    def present(self, obs: Any) -> Any:
+        """bool [B, most]."""
+        return self._rows(obs)[:, :, self.width] > 0
+
+    def _rows(self, obs: Any) -> Any:
+        return obs[:, self.start : self.end].reshape(-1, self.most, self.width + 1)
+
+
 @dataclass(frozen=True)
 class Spec:
     """All that agents, buffers and noises know of an env.
@@ -34,6 +60,8 @@ class Spec:
     turn_based: bool = False  # a member decides only on the steps on which it is active
     parts: tuple[int, ...] = ()  # `choices`, for many-part and mixed actions
     constraints: int = 0
+    sets: tuple[ItemSet, ...] = ()  # in the order of their columns
+    picks: int | None = None  # the one of `sets` whose items are the first choices
 
     @property
     def choices(self) -> tuple[int, ...]:

@@ -18,13 +18,15 @@ from rltrain.base.loading import extend_path
 from rltrain.base.state import State, globals_preserved
 from rltrain.base.waits import Wait
 from rltrain.check.generators import USE_THE_SEED, unseeded_generator
+from rltrain.check.lists import hints
 from rltrain.check.survey import Survey, first_difference
 from rltrain.check.trial import Moment, Trial, WatchedSimulator
 from rltrain.config.schema import Config
-from rltrain.networks.normalizer import Moments, Normalizer
+from rltrain.networks.normalizer import Normalizer, make_moments
 from rltrain.runs.threads import torch_threads
 from rltrain.vecenv.adapters.vector import AutoresetError
 from rltrain.vecenv.codecs.members import MembersCodec
+from rltrain.vecenv.codecs.sets import picking_advice
 from rltrain.vecenv.codecs.spaces import leaves
 from rltrain.vecenv.factory import with_paths
 from rltrain.vecenv.goals import has_goals
@@ -77,6 +79,8 @@ class Examination:
         with closing(Trial(env, seed)) as trial:
             env, self.is_vector = trial.envs.config, trial.envs.facts.copies is not None
             self.spaces = trial.codec.observation_space, trial.codec.action_space
+            for name in trial.codec.unexplained_lists:  # now, since picking an absent item may fail
+                self._add("list", False, picking_advice(name), f"env.picks={name}")
             trial.start(1)
             self.is_own = trial.run(WatchedSimulator.inspect).is_own
             if cause := trial.run(unseeded_generator):
@@ -146,7 +150,7 @@ class Examination:
             self._add("constant", False, f"Under random actions, {listed} never changed.")
         if not spec.image_shape:
             rows = np.array([moment.obs for moment in survey.opening]).reshape(-1, *spec.obs_shape)
-            moments = Moments(spec.obs_shape)
+            moments = make_moments(spec)
             moments.add(rows)
             Normalizer(spec).report_losses(rows, moments)
             for feature in survey.runaway_features()[:1]:
@@ -156,6 +160,8 @@ class Examination:
                     "Clip the state, or terminate the episode when it leaves that range."
                 )
                 self._add("runaway", self.is_own, message)
+        for message, override in hints(trial.codec, survey):
+            self._add("list", False, message, override)
         if has_goals(space) and self.config.buffer.name != "her":
             message = (
                 f"The observation has goals, and buffer={self.config.buffer.name} does not relabel them."
@@ -287,7 +293,7 @@ def _constant_features(trial: Trial, survey: Survey) -> list[str]:
     for path, leaf in leaves(
         trial.codec.observations.space if is_array_team else trial.codec.observation_space
     ):
-        if leaf.dtype.kind == "f":
+        if path in columns and leaf.dtype.kind == "f":
             still = ~varies[columns[path]].reshape(leaf.shape)
             places = ((*path, *index) for index in np.argwhere(still & (leaf.low < leaf.high)).tolist())
             names += ["observation" + "".join(f"[{key!r}]" for key in place) for place in places]

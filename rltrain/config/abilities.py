@@ -13,6 +13,7 @@ FEATURES = {
     "goals": "buffer=her",
     "demos": "demos=SOURCE",
     "constraints": "constraints.NAME",
+    "sets": "a set of items in the observation",
 }
 
 
@@ -21,16 +22,16 @@ class Abilities(NamedTuple):
     features: tuple[str, ...]  # of `FEATURES`
 
 
-OFF_POLICY = ("vector", "teams", "turns", "goals", "demos", "constraints")
+OFF_POLICY = ("vector", "teams", "turns", "sets", "goals", "demos", "constraints")
 
 ABILITIES = {
     "auto": Abilities(ACTION_KINDS, (*OFF_POLICY, "memory")),
-    "bc": Abilities(ACTION_KINDS, ("vector", "demos")),
-    "cacla": Abilities(("continuous",), ("vector", "teams", "turns")),
+    "bc": Abilities(ACTION_KINDS, ("vector", "sets", "demos")),
+    "cacla": Abilities(("continuous",), ("vector", "teams", "turns", "sets")),
     "ddpg": Abilities(("continuous",), OFF_POLICY),
     "dqn": Abilities(("discrete", "many-part"), OFF_POLICY),
-    "ppo": Abilities(ACTION_KINDS, ("vector", "teams", "memory", "constraints")),
-    "random": Abilities(ACTION_KINDS, ("vector", "teams", "turns", "constraints")),
+    "ppo": Abilities(ACTION_KINDS, ("vector", "teams", "sets", "memory", "constraints")),
+    "random": Abilities(ACTION_KINDS, ("vector", "teams", "turns", "sets", "constraints")),
     "rule": Abilities(("discrete",), ("teams", "turns")),
     "sac": Abilities(("continuous",), OFF_POLICY),
 }

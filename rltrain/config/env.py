@@ -42,6 +42,9 @@ class EnvConfig(Section):
     action_rate: Annotated[Positive | list[Positive], must_be("a number above 0, or a list of them")] | None
     action_mask: bool | None
     ignore: list[Annotated[str, BeforeValidator(str)]] | None
+    sets: list[Annotated[str, BeforeValidator(str)]]
+    picks: Annotated[str, BeforeValidator(str)] | None
+    max_items: Annotated[Size | None, at_most(100_000)]
     obs_offsets: list[Annotated[tuple[Count, float], PlainSerializer(list)]] | None
     uses_torch: bool | None
     team: bool

@@ -41,6 +41,7 @@ class AgentConfig(PartConfig):
 
     hidden: Shaping[Widths]
     critic_hidden: Shaping[Widths | None]
+    item_hidden: Shaping[Annotated[Widths, Field(min_length=1)]]
     activation: Shaping[Literal["relu", "tanh", "elu", "gelu", "silu", "leaky_relu"]]
     layer_norm: Shaping[bool]
     cnn: Shaping[Literal["small", "nature"]]

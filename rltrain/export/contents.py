@@ -16,6 +16,7 @@ from rltrain.export.guards import FLAGS, STATUS
 from rltrain.export.verify import Feed
 from rltrain.runs.policy import LoadedPolicy
 from rltrain.vecenv.codecs.members import MembersCodec
+from rltrain.vecenv.codecs.sets import COUNT, ITEMS
 
 
 class Exported(NamedTuple):
@@ -48,6 +49,14 @@ def describe(graph: RawPolicy, feed: Feed) -> tuple[list[dict[str, Any]], list[d
     frames = f"; the last {depth}, oldest first, an episode's first filling in" if depth > 1 else ""
     source = "as it enters the normalising wrapper" if graph.scaling else "as the env gives it"
     meanings = {port.name: f"{_place(port)}{source}: {_one_line(port.leaf)}{frames}" for port in graph.inputs}
+    for port in graph.inputs:
+        for path, most in graph.codec.lengths.items():
+            if port.path == path:
+                meanings[port.name] += "; a row for each item, and zeros for padding"
+            elif port.path == (*path, COUNT):
+                meanings[port.name] = f"how many items the list has, from 0 to {most}{frames}"
+            elif port.path[: len(path) + 1] == (*path, ITEMS):
+                meanings[port.name] += "; a row for each item of the list, and any values beyond its count"
     for name, _, codec in graph.masks:
         meanings[name] = (
             f"true for each allowed value of each part, side by side: {list(codec.actions.parts)} entries"

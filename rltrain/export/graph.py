@@ -18,6 +18,7 @@ from rltrain.vecenv.codecs.codec import Codec
 from rltrain.vecenv.codecs.masks import MASK
 from rltrain.vecenv.codecs.members import Member, MembersCodec
 from rltrain.vecenv.codecs.observations import Vector, has_channels_last
+from rltrain.vecenv.codecs.sets import COUNT, Items
 from rltrain.vecenv.codecs.spaces import Path, leaves
 
 STATE, NEXT_STATE = "state", "next_state"  # the input and the output for a memory and a rate limit
@@ -66,7 +67,7 @@ class RawPolicy(nn.Module):
         self.training_range = training_range
         self.policy, self.codec, self.spec = policy, codec, policy.spec
         self.scaling = codec.scaling  # of a normalising wrapper, whose observation is one Box
-        self.inputs, self.outputs = ports(codec.observation_space, "obs"), ports(codec.action_space, "action")
+        self.inputs, self.outputs = ports(codec.padded_space, "obs"), ports(codec.action_space, "action")
         members = [self.spec.members] if codec.team or isinstance(codec, MembersCodec) else []
         self.memory_size = policy.memory.state_size if policy.memory else 0
         size = self.memory_size + (self.spec.frame_stack * codec.limit.width if codec.limit else 0)
@@ -74,7 +75,7 @@ class RawPolicy(nn.Module):
 
     @property
     def masks(self) -> list[Mask]:
-        if not self.spec.masked:
+        if not self.codec.config.action_mask:
             return []
         members = [self.codec.members] if self.codec.team else []
         return [Mask(MASK, (*members, self.spec.mask_size), self.codec)]
@@ -91,8 +92,6 @@ class RawPolicy(nn.Module):
             guards.check_range(
                 obs, *(side[: obs.shape[1] if limit else None] for side in self.training_range)
             )
-        if mask is not None:
-            guards.check_mask(mask)
         if self.state_shape:
             state = guards.finite(inputs[-1].reshape(-1, self.state_shape[-1]))
         if limit:
@@ -101,6 +100,10 @@ class RawPolicy(nn.Module):
             obs = torch.cat([frames, lasts], dim=2).flatten(1)
         if not self.spec.only_pixels:
             obs = guards.finite(obs, self.policy.normalizer.mean)
+        if self.spec.picks is not None:
+            mask = self._only_present(mask, obs)
+        if mask is not None:
+            guards.check_mask(mask)
         if memory:
             obs = memory(self.policy.normalizer(obs), state[:, : self.memory_size])
         action = self.policy(obs, mask)
@@ -129,10 +132,18 @@ class RawPolicy(nn.Module):
         obs = _encode(self.codec, parts)
         if not self.codec.limit:  # whose part of each frame is still to come
             obs = obs.reshape(-1, *self.spec.obs_shape)
-        return obs, inputs[-1].reshape(-1, self.spec.mask_size) if self.spec.masked else None
+        return obs, inputs[-1].reshape(-1, self.spec.mask_size) if self.masks else None
 
     def decode(self, action: Tensor) -> tuple[Tensor, ...]:
         return self._leaves(_decode(self.codec, action))
+
+    def _only_present(self, mask: Tensor | None, obs: Tensor) -> Tensor:
+        """`Codec.only_present`."""
+        assert self.spec.picks is not None
+        flags = self.spec.sets[self.spec.picks].present(obs)
+        if others := self.spec.mask_size - flags.shape[1]:
+            flags = torch.cat([flags, torch.ones_like(flags[:, :1]).expand(-1, others)], dim=1)
+        return flags if mask is None else flags & mask
 
     def _frames(self, x: Tensor) -> Tensor:
         """A flat row for each frame of each member of each observation, in that order from the inside."""
@@ -212,7 +223,23 @@ def _spread(rows: Tensor, columns: Array, others: Array) -> Tensor:
 def _encode(codec: Codec, parts: dict[Path, Tensor]) -> Tensor:
     columns = [_channels_first(parts[path], leaf).float() for path, leaf in codec.observations.images]
     columns += [_floats(parts[vector.path], vector) for vector in codec.observations.vectors]
+    columns += [_items(parts, each).flatten(1) for each in codec.observations.sets]
     return torch.cat(columns, dim=1)
+
+
+def _items(parts: dict[Path, Tensor], items: Items) -> Tensor:
+    """`Items.encode`. What lies beyond the count is never read, and a count beyond the rows gives NaN."""
+    columns = []
+    for vector in items.vectors:
+        values = parts[items.place(vector.path)].reshape(-1, math.prod(vector.leaf.shape))
+        columns.append(_floats(values, vector).reshape(-1, items.most, vector.size))
+    rows = torch.cat(columns, dim=2)
+    if items.is_padded:
+        return torch.cat([rows, (rows != 0).any(dim=2, keepdim=True).float()], dim=2)
+    count = parts[*items.path, COUNT].reshape(-1, 1, 1)
+    present = torch.arange(items.most).reshape(1, -1, 1) < count
+    flags = torch.where((count >= 0) & (count <= items.most), present.float(), math.nan)
+    return torch.cat([torch.where(present, rows, 0.0), flags], dim=2)
 
 
 def _decode(codec: Codec, action: Tensor) -> list[Tensor]:

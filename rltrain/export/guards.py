@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from rltrain.base.sets import SetLayout
 from rltrain.base.spec import Array, Spec
 from rltrain.networks import heads
 
@@ -31,7 +32,12 @@ class Guards:
 
     def check_range(self, obs: Tensor, low: Array, high: Array) -> None:
         frames = obs.reshape(-1, self.spec.frame_stack, len(low))
-        self._set("OUTSIDE_TRAINING", (frames < torch.tensor(low)) | (frames > torch.tensor(high)))
+        is_outside = (frames < torch.tensor(low)) | (frames > torch.tensor(high))
+        if self.spec.sets:  # padding lies in no range
+            flag = SetLayout(self.spec).flag[: len(low)]
+            is_present = frames.index_select(2, torch.tensor(flag.clip(0))) > 0
+            is_outside = is_outside & (is_present | torch.tensor(flag < 0))
+        self._set("OUTSIDE_TRAINING", is_outside)
 
     def check_mask(self, mask: Tensor) -> None:
         for part in heads.split(self.spec, mask):

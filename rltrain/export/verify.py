@@ -9,6 +9,7 @@ from rltrain.export.graph import STATE, MembersPolicy, RawPolicy
 from rltrain.networks.policy import random_actions
 from rltrain.runs.policy import LoadedPolicy
 from rltrain.vecenv.codecs.masks import MASK
+from rltrain.vecenv.codecs.sets import unpad
 from rltrain.vecenv.codecs.spaces import assemble, pick
 
 PROBES = 200
@@ -21,7 +22,7 @@ Feed = dict[str, Array]
 def probes(graph: RawPolicy) -> Feed:
     """A batch of observations. Real-valued ones follow the normaliser, so that it does not clip them all."""
     codec, normalizer, rng = graph.codec, graph.policy.normalizer, np.random.default_rng(0)
-    depth, spans = graph.spec.frame_stack, codec.features()
+    depth, spans = graph.spec.frame_stack, codec.features() | codec.item_features()
     mean, scale = (part.numpy().reshape(depth, -1)[-1] for part in (normalizer.mean, normalizer.scale))
     feed, offsets = {}, codec.offsets(mean.shape)
     for name, path, leaf in graph.inputs:
@@ -30,28 +31,31 @@ def probes(graph: RawPolicy) -> Feed:
             values = np.array([leaf.sample() for _ in range(PROBES * depth)], leaf.dtype)
         if isinstance(graph, MembersPolicy) and path[1:2] == (MASK,):
             values = rng.integers(2, size=values.shape).astype(leaf.dtype)
-        elif leaf.dtype.kind == "f":
-            span = spans[path]
+        elif leaf.dtype.kind == "f" and path in spans:
+            span = spans[path].ravel()
             noise = rng.standard_normal((values.size // len(span), len(span)))
             typical = (
                 (offsets[span] + mean[span] + noise / scale[span]).reshape(values.shape).astype(leaf.dtype)
             )
             values = np.where((leaf.low <= typical) & (typical <= leaf.high), typical, values)
+        if most := codec.lengths.get(path):  # a padded Box
+            rows = values.reshape(-1, spans[path].shape[1])
+            rows[rng.random(len(rows)) < min(0.5, 4 / most)] = 0
         if graph.scaling:
             values = (graph.scaling.mean + graph.scaling.deviation * values).astype(leaf.dtype)
         feed[name] = values.reshape(PROBES, depth, *leaf.shape) if depth > 1 else values
     for name, shape, _ in graph.masks:
         draws = rng.random((PROBES, *shape))
         feed[name] = draws >= np.minimum(0.5, draws.max(axis=-1, keepdims=True))
-    rows, states = PROBES * graph.spec.members, []
+    count, states = PROBES * graph.spec.members, []
     if memory := graph.policy.memory:
         outputs, actions = (
-            rng.uniform(-1, 1, (rows, memory.size)),
-            random_actions(graph.spec, rows, None, rng),
+            rng.uniform(-1, 1, (count, memory.size)),
+            random_actions(graph.spec, count, None, rng),
         )
         states.append(memory.state_after_in_numpy(outputs, actions))
     if codec.limit:
-        states += [codec.limit.after(random_actions(graph.spec, rows, None, rng)) for _ in range(depth)]
+        states += [codec.limit.after(random_actions(graph.spec, count, None, rng)) for _ in range(depth)]
     if graph.state_shape:
         feed[STATE] = np.concatenate(states, axis=1).reshape(PROBES, *graph.state_shape)
         feed[STATE][::10] = 0
@@ -70,7 +74,8 @@ def expected_actions(loaded: LoadedPolicy, graph: RawPolicy, feed: Feed) -> list
         recalled, lasts = np.split(np.atleast_2d(state), [graph.memory_size], axis=1)
         frames = np.split(lasts, depth, axis=1)
         for frame in range(depth):
-            obs = assemble(graph.codec.observation_space, (column[probe, frame] for column in columns))
+            padded = assemble(graph.codec.padded_space, (column[probe, frame] for column in columns))
+            obs = unpad(padded, graph.codec.observation_space)
             loaded.recall.state[...] = recalled
             if graph.codec.limit:
                 loaded.last = frames[frame]

@@ -8,6 +8,7 @@ from rltrain.config.schema import AgentConfig
 from rltrain.networks.cnn import CNN, ImageNetwork
 from rltrain.networks.mlp import MLP, SplitMLP
 from rltrain.networks.own import own_network
+from rltrain.networks.sets import PointerNetwork, SetEncoder, SetNetwork
 
 
 def make_network(
@@ -16,6 +17,7 @@ def make_network(
     outputs: int,
     *,
     action_size: int = 0,
+    choices_at: int | None = None,
     hidden: list[int] | None = None,
     split: bool = False,
     he: bool = False,
@@ -24,7 +26,8 @@ def make_network(
     """A network from normalised observations, and from actions if `action_size`, to `outputs` numbers.
 
     Its last layer starts within `last_bound` of zero; `he` gives the others He's initialisation.
-    `hidden` replaces the config's widths.
+    `hidden` replaces the config's widths. If there is an output for each choice, `choices_at` is the first's
+    place: with `spec.picks`, an item's own features give it.
     """
     if config.network is not None:
         return own_network(config.network, spec, action_size, outputs)
@@ -32,8 +35,11 @@ def make_network(
         config = config.model_copy(update={"hidden": hidden})
     if split and not config.hidden:
         raise ConfigError("agent.critic_input=split needs at least one layer in agent.hidden.")
-    cnn = CNN(spec, config.cnn) if spec.image_shape else None
-    inputs = cnn.features if cnn else spec.obs_size
+    cnn = CNN(spec, config.cnn) if spec.image_shape and not spec.sets else None
+    encoder = SetEncoder(spec, config) if spec.sets else None
+    inputs = front.features if (front := encoder or cnn) else spec.obs_size
+    if encoder and spec.picks is not None and choices_at is not None:
+        outputs += encoder.item_size - spec.sets[spec.picks].most
     network: nn.Module
     if split:
         network = SplitMLP(inputs, action_size, outputs, config)
@@ -41,6 +47,10 @@ def make_network(
         network = MLP(inputs + action_size, config.hidden, outputs, config)
     if cnn:
         network = ImageNetwork(cnn, network)
+    elif encoder and spec.picks is not None and choices_at is not None:
+        network = PointerNetwork(encoder, network, choices_at)
+    elif encoder:
+        network = SetNetwork(encoder, network)
     *layers, last = (layer for layer in network.modules() if isinstance(layer, nn.Linear | nn.Conv2d))
     if he:
         for layer in layers:

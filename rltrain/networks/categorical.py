@@ -84,7 +84,9 @@ class CategoricalCritic(nn.Module):
         super().__init__()
         self.spec, self.support, self.count = spec, support, len(support.atoms)
         outputs = self.count + spec.mask_size
-        self.network = make_network(spec, config, outputs, action_size=inputs, hidden=config.critic_hidden)
+        self.network = make_network(
+            spec, config, outputs, action_size=inputs, choices_at=self.count, hidden=config.critic_hidden
+        )
         kernel = None
         if smoothing and spec.choices:
             kernel = torch.block_diag(*(_smoothing_kernel(size, smoothing) for size in spec.choices))

@@ -1,14 +1,17 @@
 """Observation normalisation."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rltrain.base.notices import notify
+from rltrain.base.sets import SetLayout
 from rltrain.base.spec import Array, Spec
-from rltrain.base.state import Stateful
+from rltrain.base.state import State, Stateful
 
 LINEAR_RANGE = 5.0  # beyond it, 10 becomes 8.5, 100 becomes 20, and a million 66
 WIDEST_UNIT = 4.0  # deviations: one spike must not shrink a feature's usual values to nothing
@@ -56,6 +59,64 @@ class Moments(Stateful):
         """Each feature's centre and unit."""
         return self.mean, unit
 
+    def add_starts(self, rows: Array, ages: Array) -> None:
+        """For `runs_away`, in a subclass that measures it."""
+
+    def runs_away(self) -> Array:
+        """A flag for each feature that leaves its working range far behind."""
+        return np.zeros(0, bool)
+
+
+class SetMoments(Moments):
+    """A feature of a set has the same moments in every row: those of all the items that were present."""
+
+    saved = ("parts",)
+
+    def __init__(self, spec: Spec, make: Callable[[tuple[int, ...]], Moments]) -> None:
+        super().__init__(spec.obs_shape)
+        self.layout = SetLayout(spec)
+        self.parts = [make(self.layout.ordinary.shape), *(Moments((each.width,)) for each in spec.sets)]
+
+    def add(self, rows: Array) -> None:
+        for part, values in zip(self.parts, self.layout.split(rows), strict=True):
+            if len(values):
+                part.add(values)
+        self._spread()
+
+    def widen(self, rows: Array) -> None:
+        for part, values in zip(self.parts, self.layout.split(rows), strict=True):
+            if len(values):
+                part.widen(values)
+        self._spread()
+
+    def placed(self, unit: Array) -> tuple[Array, Array]:
+        centre, unit, ordinary = self.mean.copy(), unit.copy(), self.layout.ordinary
+        centre[ordinary], unit[ordinary] = self.parts[0].placed(unit[ordinary])
+        return centre, unit
+
+    def add_starts(self, rows: Array, ages: Array) -> None:
+        self.parts[0].add_starts(rows[:, self.layout.ordinary], ages)
+
+    def runs_away(self) -> Array:
+        return self.parts[0].runs_away()
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self._spread()
+
+    def _spread(self) -> None:
+        """Over the columns. An item's flag gets moments that leave it as it is."""
+        ordinary, *sets = self.parts
+        self.count = ordinary.count
+        for name, of_flag in (("mean", 0), ("variance", 0), ("low", 0), ("high", 1)):
+            features = [getattr(ordinary, name), *(np.append(getattr(each, name), of_flag) for each in sets)]
+            setattr(self, name, np.concatenate(features)[self.layout.feature])
+
+
+def make_moments(spec: Spec, make: Callable[[tuple[int, ...]], Moments] = Moments) -> Moments:
+    """For observations. `make` gives those of the columns outside any set, from their shape."""
+    return SetMoments(spec, make) if spec.sets else make(spec.obs_shape)
+
 
 class Normalizer(nn.Module):
     """(obs - mean) * scale, with logarithmic tails. Until it is fitted, it only brings pixels to [0, 1].
@@ -82,6 +143,10 @@ class Normalizer(nn.Module):
         self.register_buffer("scale", torch.tensor(np.where(self.is_pixel, 1 / 255, 1), dtype=torch.float32))
         self.register_buffer("clip", torch.tensor([math.inf]))
         self.register_buffer("tail", torch.zeros(1))
+        self.layout = SetLayout(spec) if spec.sets else None
+        if self.layout:  # its state then fits any number of items
+            self.register_state_dict_post_hook(_store_by_feature)
+            self.register_load_state_dict_pre_hook(_load_by_feature)
 
     def fit(self, moments: Moments, min_std: float = 0.0) -> None:
         """A feature that deviates by `min_std` or less is left unscaled."""
@@ -120,6 +185,8 @@ class Normalizer(nn.Module):
         """Gives a notice for each way in which these observations lose something on their way in."""
         if self.only_pixels:
             return
+        if self.layout:
+            obs = np.where(self.layout.is_real(obs), obs, moments.mean)
         deviation, size = moments.deviation, np.abs(moments.mean)
         reach = np.maximum(obs.max(axis=0) - moments.mean, moments.mean - obs.min(axis=0))
         coarse = deviation < 1e-6 * size
@@ -136,3 +203,13 @@ class Normalizer(nn.Module):
             if loss not in self.reported and (found := np.flatnonzero(features & ~self.is_pixel)).size:
                 self.reported.add(loss)
                 notify(f"Feature {found[0]} of the observation {loss}")
+
+
+def _store_by_feature(normalizer: Any, state: State, prefix: str, *_: Any) -> None:
+    for key in (f"{prefix}mean", f"{prefix}scale"):
+        state[key] = state[key][normalizer.layout.first]
+
+
+def _load_by_feature(normalizer: Any, state: State, prefix: str, *_: Any) -> None:
+    for key in (f"{prefix}mean", f"{prefix}scale"):
+        state[key] = state[key][normalizer.layout.feature]

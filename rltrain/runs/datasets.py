@@ -19,6 +19,7 @@ from rltrain.config.env import EnvConfig
 from rltrain.vecenv.codecs.agreement import difference
 from rltrain.vecenv.codecs.codec import Codec
 from rltrain.vecenv.codecs.masks import MASK
+from rltrain.vecenv.codecs.sets import pad, unpad
 from rltrain.vecenv.codecs.spaces import assemble, leaves, pick
 from rltrain.vecenv.hosts import Host
 from rltrain.vecenv.simulator import Simulator
@@ -69,9 +70,10 @@ def read(source: str, codec: Codec, env: EnvName) -> Iterator[Tape]:
         _check_spaces(source, dataset, codec)
         _check_origin(source, metadata, env, codec.config)
         for episode in dataset.iterate_episodes():
+            padded = _rows(episode.observations, codec.padded_space)
             yield Tape(
-                observations=_rows(episode.observations, codec.observation_space),
-                masks=_masks(source, episode) if codec.spec().masked else [],
+                observations=[unpad(obs, codec.observation_space) for obs in padded],
+                masks=_masks(source, episode) if codec.config.action_mask else [],
                 actions=_rows(episode.actions, codec.action_space),
                 rewards=list(episode.rewards),
                 infos=_numbers(episode.infos or {}, len(episode.rewards)),
@@ -101,10 +103,12 @@ def _find(source: str) -> Path:
 
 def _check_spaces(source: str, dataset: Any, codec: Codec) -> None:
     def codec_of(observations: Space, actions: Space) -> Codec:
-        return Codec(Codec.describe(observations, actions, ignore=None), codec.config)
+        return Codec(
+            Codec.describe(observations, actions, ignore=None), codec.config.replace(sets=[], picks=None)
+        )
 
     theirs = dataset.observation_space, dataset.action_space
-    ours = _storable(codec.observation_space), _storable(codec.action_space)
+    ours = _storable(codec.padded_space), _storable(codec.action_space)
     try:
         found = difference(codec_of(*ours), codec_of(*map(_ordered_like, theirs, ours)))
     except ConfigError as error:
@@ -243,7 +247,7 @@ def write(folder: Path, recording: Recording, codec: Codec, teacher: str) -> Non
             (whole := Path(scratch, "dataset")).mkdir()
             storage = minari.dataset.minari_storage.MinariStorage.new(
                 whole / "data",
-                _storable(codec.observation_space),
+                _storable(codec.padded_space),
                 _storable(codec.action_space),
                 _env_spec(env, codec.config),
                 jpeg_encoding=False,
@@ -272,8 +276,9 @@ def _hdf5(tapes: list[Tape], codec: Codec) -> memoryview:
             episode, steps = file.create_group(f"episode_{number}"), len(tape.actions)
             episode.attrs.update(id=number, seed=tape.seed, total_steps=steps)
             is_last = np.arange(steps) == steps - 1
+            padded = [pad(obs, codec.observation_space, codec.lengths) for obs in tape.observations]
             columns = {
-                "observations": _columns(tape.observations, codec.observation_space),
+                "observations": _columns(padded, codec.padded_space),
                 "actions": _columns(tape.actions, codec.action_space),
                 "rewards": tape.rewards,
                 "terminations": is_last & tape.terminated,

@@ -159,8 +159,9 @@ def load_teacher(config: Config, codec: Codec) -> Callable[..., Any]:
     if is_function(source):
         return load_function(config)
     policy = LoadedPolicy(source)
-    # It stacks frames and limits its actions itself.
-    own = policy.config.env.replace(frame_stack=config.env.frame_stack, action_rate=config.env.action_rate)
+    # It stacks frames, limits its actions and reads lists itself.
+    itself = {"frame_stack", "action_rate", "sets", "picks", "max_items"}
+    own = policy.config.env.replace(**config.env.model_dump(include=itself))
     if found := difference(make_codec(policy.spaces, own), codec):
         raise ConfigError(f"demos={source} was trained on other spaces. In this env, {found}.")
     return policy

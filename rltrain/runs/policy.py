@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 import torch
 
+from rltrain.base.errors import ConfigError
 from rltrain.base.loading import extend_path
 from rltrain.base.spec import Array
 from rltrain.base.state import State, globals_preserved
@@ -19,6 +20,8 @@ from rltrain.networks.policy import MemoryState
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.folder import RunFolder
 from rltrain.training import registry
+from rltrain.vecenv.codecs.agreement import difference
+from rltrain.vecenv.codecs.codec import Codec
 from rltrain.vecenv.codecs.masks import MASK
 from rltrain.vecenv.codecs.members import MembersCodec, make_codec
 from rltrain.vecenv.codecs.observations import Scaling
@@ -58,26 +61,29 @@ class LoadedPolicy:
         self.stored = validate(content["config"])
         self.config = after_a_move(self.stored, self.origin, project)
         self.spaces, self.env_steps = content["spaces"], content["env_steps"]
-        self.codec = make_codec(self.spaces, self.config.env)
+        self.codec, self.engine = make_codec(self.spaces, self.config.env), content["engine"]
         if not is_shipped(self.config.agent) or self.config.agent.network:
             check_found(self.config, self.origin)
             extend_path(self.config.code_paths)
-        self.agent = registry.build_agent(
-            self.config, self.codec.spec(), torch.device("cpu"), np.random.default_rng(0)
-        )
-        self.agent.adopt(content["weights"])
-        for part in vars(self.agent).values():
-            if isinstance(part, torch.nn.Module):
-                part.eval()
-        self.policy = self.agent.policy()
-        self.policy.load_state_dict(content["policy"])
-        # The engine that scored it, so that it rounds the same way and scores the same again.
-        self.policy.accelerator = TracedOutputs if content["engine"] == "fused" else None
-        self.reset()
+        self._build(content["weights"], content["policy"])
         self.wrappers = content["wrappers"]  # the statistics of training's normalising wrappers
         if self.wrappers and self.wrappers["scaling"]:
             self.codec.scaling = Scaling(**self.wrappers["scaling"])
         self.lacks_wrappers = bool(self.wrappers and self.wrappers["observers"] and not self.codec.scaling)
+
+    def _build(self, weights: State, policy: State) -> None:
+        self.agent = registry.build_agent(
+            self.config, self.codec.spec(), torch.device("cpu"), np.random.default_rng(0)
+        )
+        self.agent.adopt(weights)
+        for part in vars(self.agent).values():
+            if isinstance(part, torch.nn.Module):
+                part.eval()
+        self.policy = self.agent.policy()
+        self.policy.load_state_dict(policy)
+        # The engine that scored it, so that it rounds the same way and scores the same again.
+        self.policy.accelerator = TracedOutputs if self.engine == "fused" else None
+        self.reset()
 
     def __call__(self, obs: Any, mask: Any = None) -> Any:
         """`mask` limits a discrete choice. It takes any form that the env may give in training."""
@@ -89,7 +95,7 @@ class LoadedPolicy:
         except (ValueError, TypeError) as error:
             raise ValueError(f"The mask does not fit {self.codec.action_space}: {error}.") from None
         seen, codec = self._seen(stack), self.codec
-        rows = self.policy.act(seen, allowed)
+        rows = self.policy.act(seen, codec.only_present(allowed, stack[:, -codec.shared.obs_size :]))
         present = (
             np.array([each.name in obs for each in codec.each]) if isinstance(codec, MembersCodec) else None
         )
@@ -112,6 +118,30 @@ class LoadedPolicy:
         normalizers = Normalizers(env, self.wrappers)
         self.codec.scaling, self.lacks_wrappers = normalizers.freeze(self.wrappers), False
         return FrozenStatistics(env, normalizers) if normalizers.held else env
+
+    def resize(self, observation_space: Any, action_space: Any, max_items: int | None = None) -> None:
+        """Serve an env whose sets have room for other numbers of items. PettingZoo's are Dicts by member."""
+        config = self.codec.config.replace(max_items=max_items or self.codec.config.max_items)
+        if isinstance(self.codec, MembersCodec):
+            spaces = MembersCodec.describe_members(observation_space, action_space, config.ignore)
+        else:
+            spaces = Codec.describe(observation_space, action_space, ignore=config.ignore)
+        codec = make_codec(self.spaces | spaces, config)
+        if found := difference(self.codec, codec, any_length=True):
+            raise ValueError(f"These spaces differ in more than their numbers of items: {found}.")
+        self.take_lengths(codec)
+
+    def take_lengths(self, codec: Codec) -> None:
+        """Those of the sets in `codec`, which must differ in nothing else."""
+        if codec.lengths == self.codec.lengths:
+            return
+        if self.config.agent.network:
+            raise ConfigError("agent.network was built for training's numbers of items, and takes no others.")
+        self.codec = make_codec(
+            codec.description, self.codec.config.replace(max_items=codec.config.max_items)
+        )
+        with torch.random.fork_rng(devices=[]), globals_preserved():
+            self._build(self.agent.weights(), self.policy.state_dict())
 
     def reset(self) -> None:
         """Forget the episode so far. Needed with `agent.memory`, `env.frame_stack` or `env.action_rate`."""

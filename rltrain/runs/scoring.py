@@ -27,6 +27,7 @@ CHANGEABLE = (
         "env.action_mask",
         "env.action_bounds",
         "env.ignore",
+        "env.max_items",
         "env.reseed",
         "env.folder",
         "env.workers",
@@ -90,11 +91,12 @@ def config_to_play(loaded: LoadedPolicy, overrides: Sequence[str]) -> Config:
 @contextmanager
 def playing(loaded: LoadedPolicy, config: Config, make: MakeSimulator | None) -> Iterator[Player]:
     with closing(open_arena(config, None, make)) as arena, torch_threads(config.device.threads or 1):
-        if found := difference(loaded.codec, arena.envs.codec):
+        if found := difference(loaded.codec, arena.envs.codec, any_length=True):
             raise ConfigError(
                 "This env's observations or actions differ from those that the policy was trained on: "
                 f"{found}."
             )
+        loaded.take_lengths(arena.envs.codec)
         arena.prepare(loaded.wrappers)
         yield Player(loaded, config, arena)
 

@@ -19,6 +19,7 @@ from rltrain.training.schedule import with_workers
 from rltrain.training.scorers import Scorers
 from rltrain.vecenv.codecs.agreement import difference
 from rltrain.vecenv.codecs.members import make_codec
+from rltrain.vecenv.codecs.sets import picking_advice
 from rltrain.vecenv.factory import Factory, with_paths
 from rltrain.vecenv.failures import Failures
 from rltrain.vecenv.opening import OpenEnvs, check_agreement, open_evaluation, open_training
@@ -39,6 +40,8 @@ def training_envs(
         on_failure.callback(envs.close)
         if initial is not None:
             envs = _as_trained(envs, initial, str(config.init_from))
+        for name in envs.codec.unexplained_lists:
+            notify(picking_advice(name))
         reason = reason_to_join(envs.codec.spec(), classes, initial)
         if envs.config.joint_actions and not env.joint_actions:
             reason = "the env's mask has an entry for each combination"
@@ -55,7 +58,7 @@ def training_envs(
 def _as_trained(envs: OpenEnvs, initial: State, source: str) -> OpenEnvs:
     """With the offsets that the networks of `init_from` know the readings by."""
     theirs = validate(initial["config"], load_parts=False).env
-    if found := difference(make_codec(initial["spaces"], theirs), envs.codec):
+    if found := difference(make_codec(initial["spaces"], theirs), envs.codec, any_length=True):
         raise ConfigError(f"init_from={source} was trained on other spaces. In this env, {found}.")
     before, now = dict(theirs.obs_offsets or ()), dict(envs.config.obs_offsets or ())
     for feature in sorted(before.keys() | now.keys()):

@@ -27,10 +27,13 @@ def check_footprint(config: Config, spec: Spec, device: torch.device, on_policy:
     if device.type == "cpu" and not agent.network:
         for key in ("hidden", "critic_hidden"):
             hidden = getattr(agent, key) or []
-            widths = hidden if spec.image_shape else [spec.obs_size, *hidden]
+            widths = hidden if spec.image_shape or spec.sets else [spec.obs_size, *hidden]
             # A weight has a gradient and Adam's two moments, and an activation has a gradient.
             needs[f"agent.{key}"] = 16 * sum(m * n for m, n in pairwise(widths))
             needs["agent.batch_size"] += 8 * batch * sum(hidden)
+        if spec.sets:
+            items = sum(each.most for each in spec.sets)
+            needs["env.max_items or agent.batch_size"] = 4 * batch * items * sum(agent.item_hidden)
     if (total := sum(needs.values())) > (free := memory.available()):
         raise ConfigError(
             f"This run needs at least {total / 1e9:,.1f} GB of memory, and {free / 1e9:.1f} GB is available. "

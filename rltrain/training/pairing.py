@@ -44,6 +44,7 @@ def _features(config: Config, spec: Spec, buffer: type[Buffer]) -> dict[str, boo
         "vector": config.env.vector,
         "teams": spec.members > 1,
         "turns": spec.turn_based,
+        "sets": bool(spec.sets),
         "memory": has_memory(config.agent),
         "goals": issubclass(buffer, Hindsight),
         "demos": config.demos is not None,
@@ -106,6 +107,7 @@ def _check_memory(config: Config, spec: Spec, classes: dict[str, Any]) -> None:
             "this buffer",
             "buffer=uniform",
         ),
+        (spec.sets, FEATURES["sets"], "env.frame_stack in its place"),
         (config.demos, "demos", "env.frame_stack in its place"),
         (issubclass(classes["noise"], ParameterNoise), "noise=parameter", "any other noise"),
     ):

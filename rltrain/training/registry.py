@@ -165,7 +165,7 @@ def _announce(given: Config, config: Config, facts: RunFacts) -> None:
             notify(f"This run has {key}={str(values[key]).lower()}, as the networks of init_from do.")
     others = (*INHERITED, "train.demo_share", "env.")
     counts = [key for key in given.null_keys if not key.startswith(others)]
-    changed = [f"{key}={values[key]}" for key in counts if values[key] != given.usual[key]]
+    changed = [f"{key}={values[key]}" for key in counts if values[key] > given.usual[key]]
     if denser_schedules(given.replace(env=config.env), facts.spec):
         notify(describe_schedule(config))
     elif changed:

@@ -13,6 +13,7 @@ SHORTEST_ROLLOUT = 16  # steps of each copy
 USUAL_STEPS = 100_000  # the length of a run that the schedules were chosen for
 MOST_REPLAY_BYTES = 1e9
 PATIENT_EPOCHS = 10
+MANY_ITEMS = 16  # beyond so many, they take most of an update's time
 
 
 class RunFacts(NamedTuple):
@@ -46,6 +47,7 @@ def resolve(config: Config, facts: RunFacts) -> Config:
     elif config.env.vector and learns_from_envs:
         found |= _longer_schedules(config, facts)
     config = config.with_values(found)
+    config = config.with_values(_smaller_for_sets(config, facts))
     return config.with_values(_longer_patience(config)).replace(null_keys=[])
 
 
@@ -70,6 +72,19 @@ def _longer_schedules(config: Config, facts: RunFacts) -> dict[str, int]:
     factors = dict.fromkeys(SCHEDULES, factor) | {"buffer.capacity": min(factor, room)}
     growing = [key for key in config.null_keys if factors.get(key, 1) > 1]
     return {key: round(config.usual[key] * factors[key]) for key in growing}
+
+
+def _smaller_for_sets(config: Config, facts: RunFacts) -> dict[str, int]:
+    """Every item costs time in a batch, and memory in replay."""
+    items, found = sum(each.most for each in facts.spec.sets), {}
+    if not items or facts.buffer.on_policy:
+        return {}
+    if items > MANY_ITEMS:
+        found["agent.batch_size"] = config.agent.batch_size // 2
+    needed = facts.buffer.bytes_needed(facts.spec, config.buffer)
+    if config.buffer.capacity and needed > MOST_REPLAY_BYTES:
+        found["buffer.capacity"] = int(config.buffer.capacity * MOST_REPLAY_BYTES / needed)
+    return {key: value for key, value in found.items() if key in config.null_keys}
 
 
 def _longer_patience(config: Config) -> dict[str, int]:

@@ -82,6 +82,11 @@ class Simulator:
     def configure(self, config: EnvConfig) -> View:
         """With the keys resolved that depend on the env. Gives the view of the latest reset."""
         self.config, self.codec = config, make_codec(self.facts.description, config)
+        if self.codec.shared.sets and self.normalizers.of_observations:
+            raise ConfigError(
+                "A normalising wrapper would scale each position of a set by itself, and fill its padding. "
+                "Remove it: agent.normalize does that work."
+            )
         self.adapter.use(self.codec)
         self.is_configured, self.is_frozen = True, False
         if not (self.facts.uses_torch if config.uses_torch is None else config.uses_torch):

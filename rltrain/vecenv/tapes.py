@@ -93,9 +93,10 @@ def steps_of(tape: Tape, codec: Codec, keeps_infos: bool = False) -> Step:
     terminated = is_last & tape.terminated
     if config.failure_reward is not None:
         terminated |= reward <= config.failure_reward
-    if config.action_mask:
+    if codec.shared.masked:
         known = [codec.masks.read(mask) for mask in tape.masks]
-        masks = np.concatenate(known) if known else np.ones((count + 1, codec.spec().mask_size), bool)
+        masks: Any = np.concatenate(known) if known else np.ones((count + 1, codec.spec().mask_size), bool)
+        masks = codec.only_present(masks, obs[: len(masks), -codec.shared.obs_size :])
         extras = {"mask": masks[:count], "next_mask": masks[np.minimum(np.arange(count) + 1, len(masks) - 1)]}
     extras["age"] = np.arange(count)
     if keeps_infos and tape.infos:

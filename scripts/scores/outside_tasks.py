@@ -1,20 +1,23 @@
 """The rows of scoreboard_outside.py, and how anything is scored on one."""
 
+import math
 import statistics
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import outside_lists as lists
 import outside_rules as rules
 from scoreboard_rows import FIRST_EPISODE_SEED
 
 from rltrain.base.loading import locate
 
 GLUE = Path(__file__).resolve().with_name("outside_envs.py")
+LISTS = GLUE.with_name("outside_lists.py")
 REACTOR = GLUE.parents[2] / "examples/reactor.py"
 
 Act = Callable[[Any, Any], Any]  # from an observation and a mask or None
@@ -29,6 +32,8 @@ class Task:
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # of the rule's settings, to tune
     goal: Callable[[float, float], float] = lambda rule, chance: rule
     episodes: int = 100
+    keys: str = ""  # beside the budget
+    trained_as: str | None = None  # the task whose runs play this one
 
     def make(self) -> gym.Env:
         return locate(self.env)() if ":" in self.env else gym.make(self.env)
@@ -70,6 +75,14 @@ JACKET = {"gain": (0, 400), "integral": (0, 500), "damping": (0, 5), "start": (2
 PUMPS = {"gain": (0, 600), "integral": (0, 150), "start": (0.1, 10)}
 STAGES = {"retailer": (40, 200), "distributor": (100, 400), "factory": (0, 600)}
 shelves = partial(Task, steps=60_000, rule=rules.OrderUpTo, goal=lambda rule, chance: 0.975 * rule)
+jobs = partial(Task, steps=20_000, rule=lambda: lists.smith, goal=lambda rule, chance: 1.005 * rule)
+knapsack = partial(Task, rule=lambda: lists.greedy, keys="env.picks=obs")
+workshop = partial(Task, steps=100_000, ranges={"patience": (1, 15), "reluctance": (0.3, 8)}, episodes=1000)
+highway = partial(Task, f"{LISTS}:Highway", 10_000, goal=lambda *_: math.nan, episodes=50)
+by_ppo: dict[str, Any] = {
+    "keys": "agent=ppo env.picks=obs",
+    "goal": lambda rule, chance: chance + 0.95 * (rule - chance),
+}
 
 TASKS = {
     "shelves": shelves(f"{GLUE}:Shelves"),
@@ -91,4 +104,19 @@ TASKS = {
     "ant": Task("Ant-v5", 300_000, goal=lambda *_: 4000),
     "walker2d": Task("Walker2d-v5", 300_000, goal=lambda *_: 4400),
     "frozen_lake": Task("FrozenLake-v1", 100_000, goal=lambda *_: 0.7, episodes=2000),
+    "jobs": jobs(f"{LISTS}:Queue", keys="env.picks=obs"),
+    "jobs_in_dict": jobs(f"{LISTS}:QueueInDict", keys="env.picks=jobs"),
+    "jobs_padded": jobs(f"{LISTS}:PaddedQueue", keys="env.picks=obs"),
+    "jobs_ppo": replace(jobs(f"{LISTS}:Queue", steps=200_000), **by_ppo),
+    "knapsack_50": knapsack(f"{LISTS}:Knapsack", 50_000, goal=lambda rule, chance: 0.99 * rule),
+    "knapsack_50_ppo": replace(knapsack(f"{LISTS}:Knapsack", 200_000), **by_ppo),
+    "knapsack_200": knapsack(f"{LISTS}:LargeKnapsack", 50_000, goal=lambda rule, chance: 0.98 * rule),
+    "workshop": workshop(
+        f"{LISTS}:Workshop", rule=lists.TardinessCost, goal=lambda rule, _: 0.97 * rule, keys="env.picks=obs"
+    ),
+    "workshop_doubled": workshop(
+        f"{LISTS}:large_workshop", rule=lists.LargeTardinessCost, trained_as="workshop"
+    ),
+    "highway_flat": highway(),
+    "highway_set": highway(keys="env.sets=[traffic]"),
 }

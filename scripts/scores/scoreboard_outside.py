@@ -26,15 +26,23 @@ FIRST_SEED = 1001  # tune on lower ones
 
 
 def auto(task: Task, seed: int, folder: Path) -> dict[str, Any]:
-    arguments = ["agent=auto", f"env='{task.env}'", f"train.total_steps={task.steps}", "device.threads=1"]
-    trained([*arguments, f"seed={seed}"], folder)
+    source, env = task, task.make()
+    if task.trained_as:
+        source, folder = (
+            TASKS[task.trained_as],
+            folder.parents[1] / f"outside_{task.trained_as}" / folder.name,
+        )
+    arguments = ["agent=auto", f"env='{source.env}'", f"train.total_steps={source.steps}", "device.threads=1"]
+    trained([*arguments, *source.keys.split(), f"seed={seed}"], folder)
     policy = rltrain.load_policy(folder)
+    if task.trained_as:
+        policy.resize(env.observation_space, env.action_space)
 
     def player() -> Act:
         policy.reset()
         return policy
 
-    return {"mean": mean_return(player, task.make(), task.unseen())}
+    return {"mean": mean_return(player, env, task.unseen())}
 
 
 def peer(task: Task, seed: int) -> dict[str, Any]:
@@ -77,7 +85,8 @@ def measure(task: Task, seeds: range, sb3_seeds: range, folder: Path) -> None:
     """Leaves a JSON file for each result, and keeps those that are there."""
     work: dict[str, Callable[[], dict[str, Any]]] = {"baselines": partial(baselines, task)}
     work |= {f"auto-{seed}": partial(auto, task, seed, folder / str(seed)) for seed in seeds}
-    work |= {f"sb3-{seed}": partial(peer, task, seed) for seed in sb3_seeds}
+    if task.make().observation_space.is_np_flattenable:  # it takes no Sequence
+        work |= {f"sb3-{seed}": partial(peer, task, seed) for seed in sb3_seeds}
     folder.mkdir(parents=True, exist_ok=True)
     for name, find in work.items():
         if not (file := folder / f"{name}.json").exists():
@@ -87,7 +96,7 @@ def measure(task: Task, seeds: range, sb3_seeds: range, folder: Path) -> None:
 def line(name: str, folder: Path) -> str:
     task, ours, (base,) = TASKS[name], results(folder, "auto"), results(folder, "baselines")
     goal, scores = task.goal(base["rule"], base["chance"]), [result["mean"] for result in ours]
-    cells = ["unmeasured", "", "", number(goal)]
+    cells = ["unmeasured", "", "", "" if math.isnan(goal) else number(goal)]
     if scores:
         cells[:3] = f"**{number(min(scores))}**", number(median(ours, "mean")), "; ".join(map(number, scores))
         if min(scores) < goal:

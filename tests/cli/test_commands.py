@@ -77,7 +77,7 @@ def test_list_shows_what_each_agents_class_takes(command):
     assert taken["dqn"][:6] == ["discrete", "many-part", "vector", "teams", "turns", "goals"]
     assert taken["ppo"] == [
         *("continuous", "discrete", "many-part", "mixed"),
-        *("vector", "teams", "memory", "constraints"),
+        *("vector", "teams", "memory", "constraints", "sets"),
     ]
 
 

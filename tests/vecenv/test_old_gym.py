@@ -143,7 +143,7 @@ gym.register("Older-v0", entry_point=Older, max_episode_steps=5)
 
 
 def test_a_part_that_no_network_takes_is_refused_until_it_is_ignored():
-    inner = spaces.Tuple([spaces.Sequence(spaces.Discrete(2)), spaces.Discrete(2)])
+    inner = spaces.Tuple([spaces.Sequence(spaces.Text(2)), spaces.Discrete(2)])
     env = with_spaces(
         spaces.Dict(at=spaces.Box(0, 1, (2,)), mission=spaces.Text(9), more=inner, x=spaces.Box(0, 1))
     )

@@ -33,7 +33,7 @@ class Auto(Calibrated):
         self.space = Actions(spec)
         self.support = Support(config.atoms, config.curvature)
         self.memory, seen = make_memory(spec, config)
-        self.actor = make_network(seen, config, self.space.outputs)
+        self.actor = make_network(seen, config, self.space.outputs, choices_at=self.space.continuous)
         # For choices one will do: the actor picks and the critic values, as in double Q-learning.
         critics = config.critics if self.space.continuous else 1
         self._time_columns = COLUMNS if self.deadline else 0

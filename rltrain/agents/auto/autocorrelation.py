@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from rltrain.base.sets import SetLayout
 from rltrain.base.spec import Spec, Step
 from rltrain.base.state import Stateful
 from rltrain.networks.normalizer import Moments
@@ -15,13 +16,18 @@ class Autocorrelation(Stateful):
 
     def __init__(self, spec: Spec) -> None:
         self.is_measured = not spec.image_shape  # images are slow to measure, and mostly stand still
-        self.levels, self.changes = (Moments(spec.obs_shape if self.is_measured else ()) for _ in range(2))
+        self.layout = SetLayout(spec) if spec.sets else None  # an item need not keep its row
+        shape = (len(self.layout.first) - len(spec.sets),) if self.layout else spec.obs_shape
+        self.levels, self.changes = (Moments(shape if self.is_measured else ()) for _ in range(2))
         self.is_fast = False
 
     def add(self, step: Step) -> None:
         if self.is_measured and len(step.obs) and self.levels.count < MEASURED_STEPS:
-            self.levels.add(step.obs)
-            self.changes.add(step.next_obs.astype(float) - step.obs)
+            obs, next_obs = step.obs, step.next_obs
+            if self.layout:
+                obs, next_obs = self.layout.summary(obs), self.layout.summary(next_obs)
+            self.levels.add(obs)
+            self.changes.add(next_obs.astype(float) - obs)
             self.is_fast = self.mean < FAST
 
     @property

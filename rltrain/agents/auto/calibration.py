@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from functools import partial
 
 import numpy as np
 import torch
@@ -20,7 +21,7 @@ from rltrain.buffers import Buffer
 from rltrain.buffers.demonstrations import hindsight_of
 from rltrain.networks.categorical import LARGEST_VALUE
 from rltrain.networks.features import START_STEPS, FeatureMoments
-from rltrain.networks.normalizer import Moments
+from rltrain.networks.normalizer import Moments, make_moments
 
 TAIL_COOLING = 5  # with a tail, the temperature's ceiling is this much lower
 
@@ -34,7 +35,7 @@ class Calibrated(Agent):
     def __init__(self, spec: Spec, config: AutoConfig, rng: np.random.Generator) -> None:
         super().__init__(spec, config, rng)
         if config.robust_features and not spec.image_shape:
-            self.moments = FeatureMoments(spec.obs_shape, spec.streams)
+            self.moments = make_moments(spec, partial(FeatureMoments, streams=spec.streams))
         has_clock = config.critic_clock and config.network is None  # a user's expects no further input
         self.deadline = Deadline(spec.members) if has_clock else None
         # One for the continuous actions, and one for the choices.
@@ -59,8 +60,7 @@ class Calibrated(Agent):
     def before_store(self, buffer: Buffer, step: Step) -> None:
         transitions = step.transitions()
         self.note_endings(transitions)
-        if isinstance(self.moments, FeatureMoments):
-            self.moments.add_starts(transitions.obs, transitions.ages)
+        self.moments.add_starts(transitions.obs, transitions.ages)
         if self.typical:
             self.typical.add(transitions.reward, transitions.ages < START_STEPS)
             self.set_n_step(buffer)
@@ -127,7 +127,7 @@ class Calibrated(Agent):
         horizon = 1 / (1 - self.full_gamma) if self.full_gamma < 1 else math.inf
         if self.deadline and self.has_deadline:
             horizon = min(horizon, self.deadline.longest)
-        runs_away = isinstance(self.moments, FeatureMoments) and self.moments.runs_away().any()
+        runs_away = self.moments.runs_away().any()
         return self.typical.largest_return(horizon, self.reward_offset.offset.item(), bool(runs_away))
 
     @property

@@ -64,4 +64,7 @@ class AutoConfig(MemoryConfig):
     def defaults_for(self, spec: Spec) -> dict[str, Any]:
         """Each of many parts changes little beside the luck that they share, so noise must be kept down."""
         column = int(spec.action_kind == "many-part")
-        return {key: values[column] for key, values in BY_ACTION_KIND.items()}
+        defaults = {key: values[column] for key, values in BY_ACTION_KIND.items()}
+        if spec.picks is not None:  # good items differ by far less than a random next pick would cost
+            defaults |= {"n_step": 1, "centre_on_best": spec.discrete}
+        return defaults

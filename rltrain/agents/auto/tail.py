@@ -70,7 +70,9 @@ class Tail(nn.Module):
         self.spec = spec
         self.least_share = LEAST_CHOICE_SHARE if spec.discrete else LEAST_SHARE
         plain = config.model_copy(update={"layer_norm": False})
-        self.network = make_network(spec, plain, 1 + spec.mask_size, action_size=inputs, hidden=hidden)
+        self.network = make_network(
+            spec, plain, 1 + spec.mask_size, action_size=inputs, choices_at=1, hidden=hidden
+        )
         self.target, self.untrained = frozen_copy(self.network), frozen_copy(self.network)
         self.register_buffer("worst", torch.zeros(()))
         self.register_buffer("evidence", torch.ones(()))

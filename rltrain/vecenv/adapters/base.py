@@ -81,7 +81,8 @@ class Adapter:
 
     def view(self, is_last: bool = False) -> View:
         """Of `obs` and `info`. No action follows an episode's last step, so that needs no mask."""
-        return View(self.frames(self.obs), self.mask(is_last))
+        frames = self.frames(self.obs)
+        return View(frames, self.codec.only_present(self.mask(is_last), frames))
 
     def frames(self, obs: Any, copies: int | None = None) -> Array:
         try:

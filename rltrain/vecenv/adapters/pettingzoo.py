@@ -93,7 +93,8 @@ class PettingZooAdapter(Adapter):
         return Outcome(self.view(), shares, terminated, truncated, score, info, ending)
 
     def view(self, is_last: bool = False) -> View:
-        return View(self.frames(self.obs), self.flags_of(self.given_mask()), None, self.present)
+        frames, mask = self.frames(self.obs), self.flags_of(self.given_mask())
+        return View(frames, self.codec.only_present(mask, frames), None, self.present)
 
     def read_mask(self, given: Any) -> Any:
         return self.codec.allowed(given, self.obs)

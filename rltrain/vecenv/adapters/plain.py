@@ -104,7 +104,7 @@ class PlainAdapter(Adapter):
         return self.repeat.costs if self.repeat else super().costs()
 
     def _allows(self, obs: Any, info: Any, action: Any) -> bool:
-        if not self.config.action_mask:
+        if not self.codec.shared.masked:
             return True
         self.obs, self.info = obs, info
         _, mask, active, _ = self.view()

@@ -21,7 +21,8 @@ class TeamAdapter(PlainAdapter):
 
     def view(self, is_last: bool = False) -> View:
         active = np.array(self.info["active"], bool) if "active" in self.info else None
-        return View(self.frames(self.obs), self.mask(is_last), active)
+        frames, mask, _, _ = super().view(is_last)
+        return View(frames, mask, active)
 
     def step(self, actions: Array) -> Outcome:
         view, _, terminated, truncated, score, info, ending, _ = super().step(actions)

@@ -3,10 +3,12 @@
 import copy
 import os
 from contextlib import suppress
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from gymnasium import Space
+from gymnasium.spaces import Sequence
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
@@ -78,7 +80,8 @@ class VectorAdapter(Adapter):
 
     def _of_all_copies(self, is_last: bool = False) -> View:
         present = None if self.waiting is None else ~self.waiting
-        return View(self.frames(self.obs, self.count), self.mask(is_last), None, present)
+        frames = self.frames(self.obs, self.count)
+        return View(frames, self.codec.only_present(self.mask(is_last), frames), None, present)
 
     def read_mask(self, given: Any) -> Array:
         if given is None:
@@ -121,7 +124,7 @@ class VectorAdapter(Adapter):
     def rows(self, obs: Any, index: Any) -> Any:
         """Of a batch of the env's own observations."""
         space = self.codec.observation_space
-        return assemble(space, (np.asarray(pick(obs, path))[index] for path, _ in leaves(space)))
+        return assemble(space, (_of_copies(pick(obs, path), leaf, index) for path, leaf in leaves(space)))
 
     def _step(self, actions: Array) -> list[Array]:
         codec = self.codec.actions
@@ -221,12 +224,14 @@ class VectorAdapter(Adapter):
         if view.mask is None:
             return View(obs)
         mask = view.mask | ended[:, None]
+        if not self.config.action_mask:
+            return View(obs, self.codec.only_present(mask, obs))
         if self.last_info is not self.info and (given := self.last_info.get(MASK)) is not None:
             has_one = ended & self.last_info.get(f"_{MASK}", True)
             mask[has_one] = self.codec.masks.read_batch(given, self.count)[has_one]
         elif final is not None and isinstance(self.last_obs, dict) and MASK in self.last_obs:
             mask[ended] = self.codec.masks.read_batch(self.last_obs[MASK], int(ended.sum()))
-        return View(obs, mask)
+        return View(obs, self.codec.only_present(mask, obs))
 
 
 class FirstCopyAdapter(VectorAdapter):
@@ -273,6 +278,13 @@ class FirstCopyAdapter(VectorAdapter):
     def _first_row(self, view: View) -> View:
         self.masks = view.mask
         return View(view.obs[:1], None if view.mask is None else view.mask[:1])
+
+
+def _of_copies(batch: Any, leaf: Space, index: Any) -> Any:
+    """`index` is one copy's number, or a flag for each."""
+    if not isinstance(leaf, Sequence):
+        return np.asarray(batch)[index]
+    return batch[index] if isinstance(index, int) else tuple(compress(batch, index))
 
 
 def _shield(env: Any) -> None:

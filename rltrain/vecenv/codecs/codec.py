@@ -16,6 +16,7 @@ from rltrain.vecenv.codecs.actions import action_codec
 from rltrain.vecenv.codecs.masks import MASK, MaskCodec
 from rltrain.vecenv.codecs.observations import ObservationCodec, Scaling, push_rows
 from rltrain.vecenv.codecs.rate import RateLimit, with_last
+from rltrain.vecenv.codecs.sets import check_named, find_sets, padded_space
 from rltrain.vecenv.codecs.spaces import (
     Description,
     Path,
@@ -52,8 +53,12 @@ class Codec:
                 member_space(own_spaces[0], self.members),
                 member_space(own_spaces[1], self.members),
             )
-        self.observations = ObservationCodec(own_spaces[0])
         self.actions = action_codec(own_spaces[1], config.action_bounds, config.joint_actions)
+        check_named([own_spaces[0]], config)
+        sets = find_sets(own_spaces[0], self.actions, config)
+        picks = next((index for index, each in enumerate(sets) if each.name == config.picks), None)
+        # A mask in the observation has a flag for each position, and would tie the network to their order.
+        self.observations = ObservationCodec(own_spaces[0], sets, [] if picks is None else [(MASK,)])
         self.observations.subtract(self.offsets(self.observations.shape))
         self.has_choices = self.actions.discrete or bool(self.actions.parts)
         if config.action_mask and not self.has_choices:
@@ -67,8 +72,10 @@ class Codec:
             self.actions.size,
             self.actions.discrete,
             self.observations.image_shape,
-            masked=bool(config.action_mask),
+            masked=bool(config.action_mask) or picks is not None,
             parts=self.actions.parts,
+            sets=tuple(self.observations.blocks),
+            picks=picks,
         )
 
     @staticmethod
@@ -102,8 +109,12 @@ class Codec:
 
     def spec(self, turn_based: bool = False) -> Spec:
         (first, *rest), depth = self.shared.obs_shape, self.config.frame_stack
+        sets, picks = self.shared.sets, self.shared.picks
         return replace(
             self.shared,
+            # An item need not keep its row, so each frame's sets count as others.
+            sets=tuple(x._replace(start=x.start + frame * first) for frame in range(depth) for x in sets),
+            picks=None if picks is None else picks + (depth - 1) * len(sets),
             obs_shape=(first * depth, *rest),
             frame_stack=depth,
             num_envs=self.config.num_envs,
@@ -113,8 +124,36 @@ class Codec:
         )
 
     def features(self) -> dict[Path, Array]:
-        """The columns of a frame that hold each leaf, images aside."""
+        """The columns of a frame that hold each leaf, images and sets aside."""
         return self.observations.features()
+
+    def item_features(self) -> dict[Path, Array]:
+        return self.observations.item_features()
+
+    @property
+    def lengths(self) -> dict[Path, int]:
+        """The most items of each set."""
+        return {each.path: each.most for each in self.observations.sets}
+
+    @cached_property
+    def padded_space(self) -> Space:
+        return padded_space(self.observation_space, self.lengths)
+
+    @property
+    def unexplained_lists(self) -> list[str]:
+        """The Sequences that the action could pick from, where no key says whether it does."""
+        if self.config.picks is not None or len(self.shared.choices) != 1:
+            return []
+        return [each.name for each in self.observations.sets if each.name not in self.config.sets]
+
+    def only_present(self, mask: Array | None, frames: Array) -> Array | None:
+        """`mask`, without the choices that would pick an absent item."""
+        if self.shared.picks is None:
+            return mask
+        picked = self.shared.sets[self.shared.picks]
+        flags = np.ones((len(frames), self.shared.mask_size), bool)
+        flags[:, : picked.most] = picked.present(frames)
+        return flags if mask is None else flags & mask
 
     def allowed(self, mask: Any, obs: Any) -> Array | None:
         """A row of flags for each member. `ValueError` for a mask that does not fit."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
@@ -14,12 +15,15 @@ from rltrain.config.env import EnvConfig
 from rltrain.vecenv.codecs.codec import Codec
 from rltrain.vecenv.codecs.masks import MASK
 from rltrain.vecenv.codecs.observations import push_rows
+from rltrain.vecenv.codecs.sets import check_named
 from rltrain.vecenv.codecs.spaces import (
     Description,
     Path,
     check_ignored,
     describe,
     describe_observation,
+    leaves,
+    name_of,
     rebuild,
 )
 
@@ -39,12 +43,15 @@ class Member:
             update={"team": False, "frame_stack": 1, "action_mask": False, "obs_offsets": []}
         )
         own = {role: description[role]["parts"][name] for role in ("obs", "action")}
+        names = [name_of(path) for path, _ in leaves(rebuild(own["obs"]))]
+        alone = alone.replace(sets=[each for each in config.sets if each in names])
         self.codec = Codec(own | {"mask_method": description.get("mask_method")}, alone)
         self.name, self.spec = name, self.codec.spec()
         space = self.codec.observation_space
         self.observes_mask = isinstance(space, spaces.Dict) and MASK in space.spaces
         self.layout = repr(
             [(vector.path, vector.leaf.shape, vector.size) for vector in self.codec.observations.vectors]
+            + [(each.path, each.most, each.width) for each in self.codec.observations.sets]
         )
 
 
@@ -60,10 +67,11 @@ class MembersCodec(Codec):
             rebuild(description["obs"]),
             rebuild(description["action"]),
         )
+        check_named([rebuild(part) for part in description["obs"]["parts"].values()], config)
         self.each = [Member(name, description, config) for name in description["obs"]["parts"]]
         self.members, self.names = len(self.each), {member.name for member in self.each}
         self.shape, self.image_shape = self._lay_out_observations()
-        self.shared = self._lay_out_actions()
+        self.shared = self._with_sets(self._lay_out_actions())
         self.has_choices = self.shared.masked
         offsets = self.offsets(self.shape)
         for member in self.each:
@@ -119,6 +127,34 @@ class MembersCodec(Codec):
         return Spec(
             self.shape, size + sum(choices), not size, self.image_shape, masked=bool(choices), parts=parts
         )
+
+    def _with_sets(self, spec: Spec) -> Spec:
+        first, *others = self.each
+        if self.config.picks is not None and any(
+            (x.layout, x.spec) != (first.layout, first.spec) for x in others
+        ):
+            raise ConfigError("env.picks needs the same observations and actions for every member.")
+        sets = {
+            each._replace(start=int(member.columns[each.start]))
+            for member in self.each
+            for each in member.spec.sets
+        }
+        return replace(spec, sets=tuple(sorted(sets)), picks=first.spec.picks)
+
+    @property
+    def lengths(self) -> dict[Path, int]:
+        return {(each.name, *path): most for each in self.each for path, most in each.codec.lengths.items()}
+
+    @property
+    def unexplained_lists(self) -> list[str]:
+        return self.each[0].codec.unexplained_lists
+
+    def item_features(self) -> dict[Path, Array]:
+        return {
+            (member.name, *path): member.columns[columns]
+            for member in self.each
+            for path, columns in member.codec.item_features().items()
+        }
 
     def features(self) -> dict[Path, Array]:
         return {

@@ -1,13 +1,17 @@
 """From an env's own observations to what agents see: flat float32, or uint8 [channels, height, width]."""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space, spaces
 
-from rltrain.base.spec import Array
+from rltrain.base.spec import Array, ItemSet
 from rltrain.vecenv.codecs.spaces import Path, choices, in_shape, leaves, pick
+
+if TYPE_CHECKING:
+    from rltrain.vecenv.codecs.sets import Items
 
 
 class Scaling(NamedTuple):
@@ -25,11 +29,12 @@ class Scaling(NamedTuple):
 
 
 class ObservationCodec:
-    """Images first, joined along their channels; then the other leaves in order, discrete ones one-hot."""
+    """Images, joined along their channels; the other leaves in order, discrete ones one-hot; then sets."""
 
-    def __init__(self, space: Space) -> None:
-        self.space = space
-        parts = leaves(space)
+    def __init__(self, space: Space, sets: Sequence["Items"] = (), unseen: Sequence[Path] = ()) -> None:
+        self.space, self.sets = space, sets
+        self.apart = [*(each.path for each in sets), *unseen]
+        parts = [(path, leaf) for path, leaf in leaves(space) if path not in self.apart]
         sides = next((image_shape(leaf)[1:] for _, leaf in parts if is_image(leaf)), None)
         self.images = [
             (path, leaf) for path, leaf in parts if is_image(leaf) and image_shape(leaf)[1:] == sides
@@ -40,15 +45,28 @@ class ObservationCodec:
         self.image_shape = (channels, *sides) if sides else None
         self.pixels = math.prod(self.image_shape or (0,))
         size = self.pixels + sum(vector.size for vector in self.vectors)
-        self.shape = self.image_shape if self.image_shape and not self.vectors else (size,)
-        self.is_box = isinstance(space, spaces.Box) and not is_image(space)
+        self.blocks: list[ItemSet] = []  # of the sets
+        for each in sets:
+            self.blocks.append(ItemSet(size, each.most, each.width))
+            size += each.size
+        self.only_pixels = not (self.vectors or sets)
+        self.shape = self.image_shape if self.image_shape and self.only_pixels else (size,)
+        self.is_box = isinstance(space, spaces.Box) and not is_image(space) and not sets
         self.box_shape = space.shape or ()
 
     def features(self) -> dict[Path, Array]:
-        """The columns of a frame that hold each leaf, images aside."""
+        """The columns of a frame that hold each leaf, images and sets aside."""
         ends = self.pixels + np.cumsum([vector.size for vector in self.vectors], dtype=int)
         return {
             each.path: np.arange(end - each.size, end) for each, end in zip(self.vectors, ends, strict=True)
+        }
+
+    def item_features(self) -> dict[Path, Array]:
+        """The same for each leaf of a set's items, by its path in `padded_space`: a row for each item."""
+        return {
+            each.place(path): block.start + columns
+            for each, block in zip(self.sets, self.blocks, strict=True)
+            for path, columns in each.features().items()
         }
 
     def subtract(self, offsets: Array) -> None:
@@ -65,7 +83,7 @@ class ObservationCodec:
                 return flat
             return in_shape(flat, self.box_shape).reshape(self.shape)
         images = [channels_first(pick(obs, path), leaf) for path, leaf in self.images]
-        if not self.vectors:
+        if self.only_pixels:
             return np.ascontiguousarray(np.concatenate(images))
         flat, start = np.zeros(self.shape, np.float32), self.pixels
         if images:
@@ -73,6 +91,9 @@ class ObservationCodec:
         for vector in self.vectors:
             vector.write(pick(obs, vector.path), flat[start : start + vector.size])
             start += vector.size
+        for each in self.sets:
+            flat[start : start + each.size] = each.encode(pick(obs, each.path))
+            start += each.size
         return flat
 
     def encode_rows(self, obs: Any, count: int) -> Array:
@@ -80,10 +101,11 @@ class ObservationCodec:
         if self.is_box:
             return in_shape(np.array(obs, np.float32, order="C"), (count, *self.box_shape)).reshape(count, -1)
         images = [channels_first(pick(obs, path), leaf, (count,)) for path, leaf in self.images]
-        if not self.vectors:
+        if self.only_pixels:
             return np.ascontiguousarray(np.concatenate(images, axis=1))
         columns = [image.reshape(count, -1) for image in images]
         columns += [vector.rows(pick(obs, vector.path), count) for vector in self.vectors]
+        columns += [each.encode_rows(pick(obs, each.path), count) for each in self.sets]
         return np.concatenate(columns, axis=1, dtype=np.float32)
 
 

@@ -11,6 +11,7 @@ from rltrain.base.errors import ConfigError, suggest
 Path = tuple[str | int, ...]
 Description = dict[str, Any]
 LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+WHOLE = "obs"  # names an observation that is no Dict or Tuple
 
 
 def describe(space: Space) -> Description:
@@ -50,7 +51,7 @@ def describe(space: Space) -> Description:
 
 
 def describe_observation(space: Space, ignore: Sequence[str] | None = ()) -> Description:
-    """Without the parts that `ignore` names. None leaves out every part that no network can take."""
+    """Without the parts that `ignore` names. None leaves out every Text, Sequence and Graph part."""
     description = _without(space, (), ignore)
     if not leaves(rebuild(description)):
         raise ConfigError(f"env.ignore leaves nothing of the observation, {space}.")
@@ -71,34 +72,56 @@ def _parts(space: Space) -> list[tuple[Any, Space]]:
     return list(enumerate(space)) if isinstance(space, spaces.Tuple) else []
 
 
-def _name(path: Path) -> str:
-    return ".".join(map(str, path))
+def name_of(path: Path) -> str:
+    return ".".join(map(str, path)) or WHOLE
 
 
 def _names(space: Space, path: Path) -> Iterator[str]:
     for key, part in _parts(space):
-        yield _name((*path, key))
+        yield name_of((*path, key))
         yield from _names(part, (*path, key))
 
 
 def _without(space: Space, path: Path, ignore: Sequence[str] | None) -> Description:
+    if isinstance(space, spaces.Sequence | spaces.Graph) and (obstacle := _obstacle(space, path)):
+        raise ConfigError(f"{obstacle}.")
+    if isinstance(space, spaces.Sequence):
+        return {"kind": "Sequence", "item": describe(space.feature_space), "stack": space.stack}
     if not isinstance(space, spaces.Dict | spaces.Tuple):
         return describe(space)
     parts = {}
     for key, part in _parts(space):
-        name, is_usable = _name((*path, key)), isinstance(part, (*LEAVES, spaces.Dict, spaces.Tuple))
-        if is_usable and name not in (ignore or ()):
-            parts[key] = _without(part, (*path, key), ignore)
-        elif ignore is not None and name not in ignore:
+        name, obstacle = name_of((*path, key)), _obstacle(part, (*path, key))
+        if name in (ignore or ()) or (ignore is None and (obstacle or isinstance(part, spaces.Sequence))):
+            continue
+        if obstacle:
             raise ConfigError(
-                f"No network can take the {type(part).__name__} space of the observation's part {name}. "
-                "Turn it into a Box with a wrapper, or leave it out with "
-                f"env.ignore=[{','.join([*ignore, name])}]."
+                f"{obstacle}, or leave it out with env.ignore=[{','.join([*(ignore or ()), name])}]."
             )
+        parts[key] = _without(part, (*path, key), ignore)
     if isinstance(space, spaces.Dict):
         return {"kind": "Dict", "parts": parts}
     empty = describe(spaces.Tuple([]))  # keeps the others in their places
     return {"kind": "Tuple", "parts": [parts.get(index, empty) for index in range(len(space))]}
+
+
+def _obstacle(space: Space, path: Path) -> str | None:
+    """Why no network can take this part, and what would work."""
+    part = f"the observation's part {name_of(path)}" if path else "the observation"
+    refusal = f"No network can take the {type(space).__name__} space of {part}."
+    if isinstance(space, spaces.Graph):
+        return (
+            f"{refusal} Give its nodes as a Sequence, with what matters of their edges among their features, "
+            "such as a degree or a distance. Its edges can be a second Sequence"
+        )
+    if isinstance(space, spaces.Sequence):
+        inner = [leaf for _, leaf in leaves(space.feature_space)]
+        if inner and all(isinstance(leaf, LEAVES) for leaf in inner):
+            return None
+        return f"{refusal} Make each item a Box, a discrete space, or a Dict or Tuple of those"
+    if isinstance(space, (*LEAVES, spaces.Dict, spaces.Tuple)):
+        return None
+    return f"{refusal} Turn it into a Box with a wrapper"
 
 
 def rebuild(description: Description) -> Space:
@@ -108,6 +131,8 @@ def rebuild(description: Description) -> Space:
         return spaces.Tuple(map(rebuild, arguments["parts"]))
     if kind == "Dict":
         return spaces.Dict([(key, rebuild(part)) for key, part in arguments["parts"].items()])
+    if kind == "Sequence":
+        return spaces.Sequence(rebuild(arguments["item"]), stack=arguments["stack"])
     bounded = {key: arguments.pop(key) for key in ("bounded_below", "bounded_above") if key in arguments}
     space = {leaf.__name__: leaf for leaf in LEAVES}[kind](**arguments)
     for key, flags in bounded.items():
@@ -127,6 +152,14 @@ def pick(value: Any, path: Path) -> Any:
     return value
 
 
+def item_columns(items: Any, space: spaces.Sequence) -> list[Any]:
+    """For each leaf of an item, its value in all of these."""
+    paths = [path for path, _ in leaves(space.feature_space)]
+    if space.stack:
+        return [pick(items, path) for path in paths]
+    return [[pick(item, path) for item in items] for path in paths]
+
+
 def squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(length for length in shape if length != 1)
 
@@ -142,14 +175,25 @@ def in_shape(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 def first_not_finite(obs: Any, space: Space) -> str:
     """Where an observation holds NaN, or more than float32 can."""
-    for path, _ in leaves(space):
+    for path, leaf in leaves(space):
         if path and isinstance(obs, dict) and path[0] not in obs:  # a member that is away
             continue
-        values = np.asarray(pick(obs, path), float)
-        for index in np.argwhere(~(np.abs(values) <= np.finfo(np.float32).max)):
-            place = "".join(f"[{key!r}]" for key in (*path, *index.tolist()))
-            return f"the observation{place} is {values[tuple(index)]}"
+        for place, value in _arrays(pick(obs, path), leaf, path):
+            values = np.asarray(value, float)
+            for index in np.argwhere(~(np.abs(values) <= np.finfo(np.float32).max)):
+                keys = "".join(f"[{key!r}]" for key in (*place, *index.tolist()))
+                return f"the observation{keys} is {values[tuple(index)]}"
     return "the observation is not finite"
+
+
+def _arrays(value: Any, leaf: Space, path: Path) -> list[tuple[Path, Any]]:
+    """A leaf's value with its place, or those of a Sequence's items."""
+    if not isinstance(leaf, spaces.Sequence):
+        return [(path, value)]
+    wholes = [(path, value)] if leaf.stack else [((*path, index), item) for index, item in enumerate(value)]
+    return [
+        ((*at, *part), pick(whole, part)) for at, whole in wholes for part, _ in leaves(leaf.feature_space)
+    ]
 
 
 def assemble(space: Space, values: Iterator[Any]) -> Any:
@@ -175,6 +219,11 @@ def member_space(space: Space, members: int) -> Space:
         return spaces.Tuple([member_space(part, members) for part in space])
     if isinstance(space, spaces.Dict):
         return spaces.Dict([(key, member_space(part, members)) for key, part in space.items()])
+    if isinstance(space, spaces.Sequence):
+        raise ConfigError(
+            "env.team=true needs a row for each member, which a Sequence lacks. Give a Box of shape "
+            "(members, items, features) and name it in env.sets, or write a PettingZoo env."
+        )
     if not space.shape or space.shape[0] != members:
         raise ConfigError(f"env.team=true needs a row for each of {members} members, which {space} lacks.")
     description = describe(space)

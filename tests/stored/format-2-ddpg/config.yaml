@@ -8,6 +8,9 @@ agent:
   - 8
   - 8
   critic_hidden: null
+  item_hidden:
+  - 32
+  - 32
   activation: relu
   layer_norm: true
   cnn: small
@@ -50,6 +53,9 @@ env:
   action_rate: null
   action_mask: null
   ignore: []
+  sets: []
+  picks: null
+  max_items: null
   obs_offsets: []
   uses_torch: false
   team: false
