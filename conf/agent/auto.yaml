@@ -10,7 +10,7 @@ agent:
   _target_: rltrain.agents.Auto
   hidden: [128, 128]
   layer_norm: true
-  batch_size: ${usual:128}  # transitions in an update; half as many for sets of over 16 items
+  batch_size: ${usual:128}  # transitions in an update; half as many for images, and for sets of over 16 items
   gamma: ${usual:0.995}  # the discount; setting it turns longest_horizon off
   n_step: null          # null is 1 for many-part actions and with env.picks, and else 2
   lr_decay_steps: ${usual:300000}
@@ -36,6 +36,7 @@ agent:
   robust_features: true # give other units to features that are mostly zero, run away, or only count up
   critic_clock: true    # where episodes terminate at a fixed length, the critics see the time; not with agent.network
   tail_hidden: [64, 64] # the widths of the network for penalties that dwarf the other rewards; null leaves them to the critics
+  encoder_size: 128     # an image's features, from one CNN that all networks share; null gives each its own
   pessimism: 0.5        # once an episode has terminated: 0 takes the critics' mean, and 1 the lowest
   tau: 0.01             # how far the target critics move at each update
   actor_every: 2        # critic updates for each of the actor's

@@ -42,6 +42,7 @@ ADDED_TO_AGENTS: dict[str, Data] = {
         "most_temperature": None,
         "robust_features": False,
         "tail_hidden": None,
+        "encoder_size": None,
     },
     "critic_input": {"weight_decay": 0.0},
     "gae_lambda": {

@@ -139,6 +139,7 @@ class Normalizer(nn.Module):
         pixels[:, : math.prod(spec.image_shape or (0,))] = True
         self.is_pixel = pixels.reshape(spec.obs_shape)
         self.only_pixels = spec.only_pixels
+        self.stretches_pixels = False  # to the range of a byte, since a grid's cells may hold small codes
         self.register_buffer("mean", torch.zeros(spec.obs_shape))
         self.register_buffer("scale", torch.tensor(np.where(self.is_pixel, 1 / 255, 1), dtype=torch.float32))
         self.register_buffer("clip", torch.tensor([math.inf]))
@@ -156,7 +157,10 @@ class Normalizer(nn.Module):
         if not self.obs_clip:
             unit = np.clip(moments.reach / LINEAR_RANGE, deviation, WIDEST_UNIT * deviation)
             centre, unit = moments.placed(unit)
-        scale = np.where(self.is_pixel, PIXEL_SCALE, 1 / np.where(varies, unit, 1))
+        pixel_scale = PIXEL_SCALE
+        if self.stretches_pixels:
+            pixel_scale *= 255 / max(1, moments.high[self.is_pixel].max())
+        scale = np.where(self.is_pixel, pixel_scale, 1 / np.where(varies, unit, 1))
         self.mean.copy_(torch.from_numpy(centre.astype(np.float32)))
         self.scale.copy_(torch.from_numpy(scale.astype(np.float32)))
         self.clip.fill_(self.obs_clip or LINEAR_RANGE)

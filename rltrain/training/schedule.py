@@ -4,6 +4,7 @@ It fills in only keys that are null, and applies to an agent that leaves `train.
 """
 
 import math
+from fractions import Fraction
 
 from rltrain.base.spec import Spec
 from rltrain.config.checks import is_shipped
@@ -23,6 +24,10 @@ MOST_ENVS = 16
 LEAST_STEPS_OF_ENV = 2000  # in the run, or too few episodes would end
 CYCLE_STEPS_OF_ENV = 10  # so that its quick and slow steps even out
 LOOKAHEAD = 32  # steps; enough for sixteen envs whose steps vary tenfold
+IMAGE_BATCH = 64
+PIXEL_SECONDS = 8e-7  # that each number of an image adds to an update on such a batch
+IMAGE_STEP_SECONDS = 0.003  # of updates, which a step of the cheapest env still gets
+FEWEST_UPDATES = Fraction(1, 8)  # for each step
 RANDOM_SHARE = 0.25  # of the budget, at the most
 
 
@@ -42,7 +47,7 @@ def with_workers(config: Config, env: EnvConfig, cores: int) -> EnvConfig:
         return env
     if "env.num_envs" in config.null_keys and (env.workers or "env.workers" in config.null_keys):
         count = min(cores, MOST_ENVS)
-        steps = budget_steps(config, env.replace(num_envs=count), updates=0)
+        steps = budget_steps(config, env.replace(num_envs=count), learning=0)
         env = env.replace(num_envs=max(1, int(min(count, steps / LEAST_STEPS_OF_ENV))))
     if "env.workers" in config.null_keys:
         env = env.replace(workers=env.num_envs > 1)
@@ -65,20 +70,26 @@ def wait_per_step(env: EnvConfig) -> float:
     return (env.step_seconds or CHEAP_STEP) / side_by_side
 
 
-def budget_steps(config: Config, env: EnvConfig, updates: int) -> float:
-    """The env steps that the run's limits allow, with so many updates for each."""
-    seconds = (config.train.max_seconds or math.inf) / (wait_per_step(env) + updates * UPDATE_SECONDS)
+def budget_steps(config: Config, env: EnvConfig, learning: float) -> float:
+    """The env steps that the run's limits allow, with so many seconds of updates for each."""
+    seconds = (config.train.max_seconds or math.inf) / (wait_per_step(env) + learning)
     return min(config.train.total_steps or math.inf, seconds)
 
 
-def updates_per_step(config: Config, spec: Spec) -> int:
-    """More than one where steps are slow, or few."""
-    if spec.image_shape:  # then an update takes longer than most steps
-        return 1
-    wanted = UPDATE_SHARE * wait_per_step(config.env) / UPDATE_SECONDS
+def update_seconds(spec: Spec) -> float:
+    return UPDATE_SECONDS + PIXEL_SECONDS * spec.frame_stack * math.prod(spec.image_shape or (0,))
+
+
+def updates_per_step(config: Config, spec: Spec) -> Fraction:
+    """More than one where steps are slow, or few. Less than one where images make updates slow."""
+    seconds = UPDATE_SHARE * wait_per_step(config.env)
+    if spec.image_shape:
+        steps = math.ceil(update_seconds(spec) / max(seconds, IMAGE_STEP_SECONDS))
+        return max(Fraction(1, steps), FEWEST_UPDATES)
+    wanted = seconds / UPDATE_SECONDS
     if config.train.total_steps and not config.train.max_seconds:
         wanted = max(wanted, LEAST_UPDATES // config.train.total_steps)
-    return max(1, min(round(wanted), MOST_UPDATES))
+    return Fraction(max(1, min(round(wanted), MOST_UPDATES)))
 
 
 def denser_schedules(config: Config, spec: Spec) -> dict[str, int]:
@@ -87,17 +98,23 @@ def denser_schedules(config: Config, spec: Spec) -> dict[str, int]:
         return {}
     train, updates = config.train, updates_per_step(config, spec)
     shrinking = (*SCHEDULES, "train.patience", "eval.steps")
-    found = {key: math.ceil(config.usual[key] / updates) for key in config.null_keys if key in shrinking}
-    steps = budget_steps(config, config.env, updates)
+    keys = [key for key in config.null_keys if key in shrinking]
+    found = {key: math.ceil(config.usual[key] / max(1, updates)) for key in keys}
+    steps = budget_steps(config, config.env, updates * update_seconds(spec))
     for key in found.keys() & {"train.warmup_steps", "train.random_steps"}:
         found[key] = int(min(found[key], RANDOM_SHARE * steps))
-    if updates > 1:
+    if spec.image_shape:
+        found |= {
+            "agent.batch_size": IMAGE_BATCH,
+            "train.train_steps": math.ceil(updates * config.cycle_steps),
+        }
+    elif updates > 1:
         rollout = train.rollout_steps
         if "train.rollout_steps" in config.null_keys and config.env.in_workers and not config.env.vector:
             rollout = max(rollout, CYCLE_STEPS_OF_ENV * config.env.num_envs)
         cycle = config.with_values({"train.rollout_steps": rollout}).cycle_steps
         found["train.rollout_steps"] = rollout
-        found["train.train_steps"] = updates * cycle
+        found["train.train_steps"] = int(updates * cycle)
         if train.total_steps or not train.epochs:  # or shorter epochs would cut the run short
             found["train.cycles"] = math.ceil(train.cycles * train.train_steps / (updates * cycle))
     return {key: found[key] for key in config.null_keys if key in found and found[key] != config.usual[key]}
@@ -106,9 +123,11 @@ def denser_schedules(config: Config, spec: Spec) -> dict[str, int]:
 def describe_schedule(config: Config) -> str:
     """Of a resolved config."""
     env, train = config.env, config.train
+    updates = train.train_steps / config.cycle_steps
+    noun = "update" if updates == 1 else "updates"
     where = "in workers" if env.in_workers else "in this process"
     return (
         f"Schedule for env.step_seconds={env.step_seconds:g} and this budget: env.num_envs={env.num_envs} "
-        f"{where}, {train.random_steps:,} random steps, {train.train_steps / config.cycle_steps:.3g} updates "
+        f"{where}, {train.random_steps:,} random steps, {updates:.3g} {noun} "
         f"for each step, and {train.cycles * config.cycle_steps:,} steps in an epoch."
     )

@@ -57,9 +57,14 @@ def test_worked_schedules(settings, cores, expected):
     assert config.env.workers == (expected[0] > 1)
 
 
-def test_images_keep_one_update_for_each_step():
-    pixels = Spec((1, 8, 8), 1, discrete=False, image_shape=(1, 8, 8))
-    assert outline(resolved("env.step_seconds=0.1", spec=pixels)) == (1, 1, 5000, 5000)
+@pytest.mark.parametrize(
+    ("side", "step_seconds", "updates"), [(8, 0.001, 50), (64, 0.001, 13), (128, 0.001, 7), (64, 0.1, 50)]
+)
+def test_large_images_get_fewer_updates_unless_steps_are_slow(side, step_seconds, updates):
+    pixels = Spec((3, side, side), 1, discrete=False, image_shape=(3, side, side))
+    config = resolved(f"env.step_seconds={step_seconds}", spec=pixels)
+    assert outline(config) == (1, updates / 50, 5000, 5000)
+    assert config.agent.batch_size == 64
 
 
 @pytest.mark.parametrize(

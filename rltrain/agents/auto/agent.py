@@ -15,6 +15,7 @@ from rltrain.config.schema import Config
 from rltrain.networks import make_network
 from rltrain.networks.adam import Adam
 from rltrain.networks.categorical import LARGEST_VALUE, CategoricalCritic, Situation, Support
+from rltrain.networks.cnn import Encoder, ImageNetwork
 from rltrain.networks.distributions import Actions, ActorOutput
 from rltrain.networks.flat import flatten, frozen_copy, soft_update
 from rltrain.networks.memory import make_memory
@@ -33,6 +34,10 @@ class Auto(Calibrated):
         self.space = Actions(spec)
         self.support = Support(config.atoms, config.curvature)
         self.memory, seen = make_memory(spec, config)
+        self.encoder = None
+        if seen.image_shape and config.encoder_size and config.network is None:
+            self.encoder = Encoder(spec, config.cnn, config.encoder_size)
+            seen, self.normalizer.stretches_pixels = self.encoder.features, True
         self.actor = make_network(seen, config, self.space.outputs, choices_at=self.space.continuous)
         # For choices one will do: the actor picks and the critic values, as in double Q-learning.
         critics = config.critics if self.space.continuous else 1
@@ -43,9 +48,14 @@ class Auto(Calibrated):
             for _ in range(critics)
         )
         self.target_critics = frozen_copy(self.critics)
-        # The critics' loss trains the memory, and the actor only reads it. It belongs to the policy too.
-        valuing = nn.ModuleList([self.memory, self.critics]) if self.memory else self.critics
-        flatten(nn.ModuleList([self.actor, valuing]))
+        # The critics' loss trains a memory or an encoder, and the actor only reads it. The policy holds it
+        # too, so its weights lie between theirs.
+        if self.encoder:
+            valuing = nn.ModuleList([self.critics, self.encoder])
+            flatten(nn.ModuleList([valuing, self.actor]))
+        else:
+            valuing = nn.ModuleList([self.memory, self.critics]) if self.memory else self.critics
+            flatten(nn.ModuleList([self.actor, valuing]))
         decay = config.weight_decay or 0
         self.actor_optimizer = Adam(self.actor, config.actor_lr, config.max_grad_norm, decay)
         self.critic_optimizer = Adam(valuing, config.critic_lr or 0, config.max_grad_norm, decay)
@@ -61,23 +71,29 @@ class Auto(Calibrated):
             raise ConfigError("agent.centre_on_best=true needs actions that have no continuous part.")
 
     def policy(self) -> Policy:
-        policy = self.space.policy(self.normalizer, self.actor)
+        network = ImageNetwork(self.encoder, self.actor) if self.encoder else self.actor
+        policy = self.space.policy(self.normalizer, network)
         policy.memory = self.memory
         return policy
 
     def draw_noise(self, *updates: int) -> Array:
-        """For the next observations, then for the current ones."""
-        shape = (*updates, 2, self.config.batch_size, max(self.space.continuous, 1))
-        return self.rng.standard_normal(shape, np.float32)
+        """For the next observations, then for the current ones: the actions' noise, and any image's shift."""
+        rows = (*updates, 2, self.config.batch_size)
+        noise = self.rng.standard_normal((*rows, max(self.space.continuous, 1)), np.float32)
+        if not self.encoder:
+            return noise
+        shifts = self.rng.integers(-self.encoder.reach, self.encoder.reach, (*rows, 2), endpoint=True)
+        return np.concatenate([noise, shifts], axis=-1, dtype=np.float32)
 
     def update(self, batch: Batch[Tensor]) -> tuple[Metrics, Tensor]:
         assert batch.noise is not None
         state, next_state = self.situations(batch)
+        noise = batch.noise[..., :-2] if self.encoder else batch.noise
         with torch.no_grad():
-            next_value = self.value_of(next_state, batch.noise[0], batch.next_mask)
+            next_value = self.value_of(next_state, noise[0], batch.next_mask)
             reward = batch.reward - self.scaled(self.reward_offset.within(batch.discount, self.config.gamma))
             target = reward + batch.discount**self.discount_power * next_value
-        detached = state._replace(obs=state.obs.detach())  # only the critics train a memory
+        detached = state._replace(obs=state.obs.detach())  # only the critics train a memory or an encoder
         if self.tail and self._has_penalties:
             loss = self.tail.loss(detached, *self.space.split(batch.action), target, batch.weight)
             self.tail_optimizer.minimize(loss)
@@ -85,7 +101,7 @@ class Auto(Calibrated):
             target = target.clamp(min=-LARGEST_VALUE)
         metrics, td_error = self.fit_critics(state, batch.action, target, batch.weight)
         if self.updates % self.config.actor_every == 0:
-            metrics |= self.fit_actor(detached, batch.noise[1], batch.mask)
+            metrics |= self.fit_actor(detached, noise[1], batch.mask)
         soft_update(self.target_critics, self.critics, self.config.tau)
         return metrics, td_error
 
@@ -115,6 +131,12 @@ class Auto(Calibrated):
 
     def seen(self, batch: Batch[Tensor]) -> tuple[Tensor, Tensor]:
         """What the networks take for `obs` and for `next_obs`."""
+        if self.encoder:
+            assert batch.noise is not None
+            next_shifts, shifts = batch.noise[..., -2:]
+            features = self.encoder(self.normalizer(batch.obs), shifts)
+            with torch.no_grad():
+                return features, self.encoder(self.normalizer(batch.next_obs), next_shifts)
         if not self.memory:
             return self.normalizer(batch.obs), self.normalizer(batch.next_obs)
         assert batch.states is not None and batch.places is not None and batch.last_action is not None
@@ -187,7 +209,8 @@ class Auto(Calibrated):
         return metrics | {"loss/actor": loss.detach()}
 
     def q_value(self, obs: Tensor, action: Tensor) -> Tensor:
-        state = self.untimed(obs if self.memory else self.normalizer(obs))
+        seen = obs if self.memory else self.normalizer(obs)
+        state = self.untimed(self.encoder(seen) if self.encoder else seen)
         continuous, chosen = self.split(state, action)
         value = torch.stack([critic(state, continuous).q(chosen) for critic in self.critics]).mean(dim=0)
         if self.tail:

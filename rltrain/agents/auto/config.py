@@ -51,6 +51,7 @@ class AutoConfig(MemoryConfig):
     robust_features: Shaping[bool]
     critic_clock: Shaping[bool]
     tail_hidden: Shaping[Widths | None]
+    encoder_size: Shaping[Annotated[Size, at_most(4096)] | None]
     pessimism: Resumable[Fraction]
     tau: Resumable[Fraction]
     actor_every: Resumable[Size]

@@ -305,7 +305,7 @@ def _inner(node: Node) -> int | None:
     """The axis that a copy or a gather puts innermost."""
     if node.arg is not None:
         return node.arg
-    if node.dtype == torch.uint8:  # an image's rows are moved whole
+    if node.dtype == torch.uint8 or len(node.shape) >= 4:  # an image's rows are moved whole
         return max(long_axes(node.shape), default=None)
     return widest_axis(node.shape)
 

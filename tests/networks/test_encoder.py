@@ -1,0 +1,49 @@
+"""auto's one CNN for all networks."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from rltrain.base.spec import Spec
+from rltrain.networks.cnn import shifted
+from tests.engine.test_programs import compiled
+from tests.rigs import agent_of
+
+
+def camera(side):
+    return Spec((1, side, side), 2, False, image_shape=(1, side, side))
+
+
+def test_each_image_is_shifted_by_its_own_pixels():
+    images, shifts = torch.arange(1.0, 10).view(3, 3).repeat(2, 1, 1, 1), torch.tensor([[1, 0], [-1, 1]])
+    expected = [[[[4, 5, 6], [7, 8, 9], [0, 0, 0]]], [[[0, 0, 0], [2, 3, 0], [5, 6, 0]]]]
+    assert shifted(images, shifts, 1).tolist() == expected
+    assert compiled(lambda: ({}, shifted(images, shifts, 1)), wholly=True)[0].tolist() == expected
+
+
+@pytest.mark.parametrize(("side", "reach"), [(7, 0), (35, 0), (64, 3), (84, 4)])
+def test_shifts_grow_with_the_image_and_spare_a_grid(side, reach):
+    shifts = agent_of("auto", camera(side)).draw_noise(3)[..., -2:]
+    assert set(shifts.ravel()) == set(range(-reach, reach + 1))
+
+
+def test_the_critics_train_the_cnn_and_the_policy_sees_it():
+    agent = agent_of("auto", camera(8))
+    policy, weights = agent.policy(), list(agent.encoder.parameters())
+    behind = [*agent.actor.modules(), *agent.critics.modules(), *agent.tail.modules()]
+    assert not any(isinstance(module, nn.Conv2d) for module in behind)
+    assert set(weights) <= set(agent.critic_optimizer.params) - set(agent.actor_optimizer.params)
+    agent.critic_optimizer.flat.fill_(7)
+    assert (policy.tensors[0] == 7).sum() == sum(weight.numel() for weight in weights)
+
+
+def test_a_grid_of_small_codes_looks_like_a_bright_one():
+    codes = np.random.default_rng(0).integers(6, size=(50, 1, 7, 7), dtype=np.uint8)
+    seen = []
+    for images in (codes, 51 * codes):
+        agent = agent_of("auto", camera(7))
+        agent.observe(images, warmup_over=False)
+        seen.append(agent.normalizer(torch.from_numpy(images)))
+    torch.testing.assert_close(*seen)
+    assert seen[0].std() == pytest.approx(51 * codes.std() / 64, rel=0.05)
