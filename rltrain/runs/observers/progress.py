@@ -26,6 +26,7 @@ class ProgressDisplay(Observer):
         self.display = run.display
         self.returns: list[float] = []
         self.refreshed = 0.0
+        self.total_steps = run.loop.total_steps  # as of the last whole cycle
         self.first = (run.loop.progress.env_steps, run.clock.seconds)
 
     def on_start(self) -> None:
@@ -40,24 +41,30 @@ class ProgressDisplay(Observer):
             watch=f"tensorboard --logdir {path}",
         )
         if config.is_open_ended:
-            self.display.facts(length="for as long as it improves; train.total_steps sets one")
+            limit = (
+                ", within train.max_seconds" if config.train.max_seconds else "; train.total_steps sets one"
+            )
+            self.display.facts(length=f"for as long as it improves{limit}")
         warmup = config.train.warmup_steps
         if config.train.train_steps and self.run.loop.total_steps - config.cycle_steps < warmup:
             notify(f"This run ends within train.warmup_steps={warmup}, so it learns nothing.")
 
+    def on_cycle(self) -> None:
+        self.total_steps = self.run.loop.total_steps
+
     def on_tick(self) -> None:
         if time.perf_counter() - self.refreshed < 0.25:
             return
-        self.refreshed, summary = time.perf_counter(), self.run.summary()
+        self.refreshed = time.perf_counter()
+        summary = self.run.summary() | {"total_steps": self.total_steps}
         if not self.display.is_live:
-            counts = (
-                f"{summary['env_steps']:,}/{summary['total_steps']:,} steps, {summary['updates']:,} updates"
-            )
+            counts = f"{summary['env_steps']:,}/{self.total_steps:,} steps, {summary['updates']:,} updates"
             self.display.remind(f"Training: {counts}, {self._left(summary)} left", SILENCE)
         self._refresh(summary)
 
     def on_epoch(self, row: Metrics) -> None:
         summary, last = self.run.summary(), row.get("eval/return", row.get("train/return"))
+        self.total_steps = summary["total_steps"]
         if last is not None:
             self.returns = [*self.returns[-23:], last]
         line = (
@@ -79,10 +86,11 @@ class ProgressDisplay(Observer):
             return
         path, status = shown(self.run.folder.path), summary["status"]
         outcome = (
-            f"{status.capitalize()} after {summary['env_steps']:,} steps in {duration(summary['seconds'])}. "
-            f"Best return {score(summary['best_return'])}{_over(summary)}, "
-            f"last {score(summary['final_return'])}."
+            f"{status.capitalize()} after {summary['env_steps']:,} steps in {duration(summary['seconds'])}."
         )
+        if summary["best_return"] is not None:
+            best, last = score(summary["best_return"]), score(summary["final_return"])
+            outcome += f" Best return {best}{_over(summary)}, last {last}."
         style = {"finished": "bold green", "failed": "bold red"}.get(status, "bold yellow")
         self.display.say(outcome, style)
         if status == "finished" and "reached_target" in summary:
@@ -131,12 +139,15 @@ class ProgressDisplay(Observer):
             self.display.notice(f"train.max_seconds ran out after {updates:,} updates.{dropped}")
         if summary.get("too_short"):
             self.display.notice(f"With {updates:,} updates, this run was probably too short to have learned.")
+        limit = "train.max_seconds" if self.run.budget.is_over() else "a quarter of the env's steps"
         if loop.evaluator.best is None and self.run.config.eval.episodes:
-            self.display.notice("No evaluation episode fitted into it, so best.pt holds the last policy.")
-        if wanted := summary.get("test_episodes_wanted"):
             self.display.notice(
-                f"Only {summary.get('test_episodes', 0):,} of {wanted:,} test episodes fitted into it. "
-                "`rltrain eval` plays more."
+                f"No evaluation episode fitted into {limit}, so best.pt holds the last policy."
+            )
+        if wanted := summary.get("test_episodes_wanted"):
+            played = summary.get("test_episodes", 0)
+            self.display.notice(
+                f"{played:,} of {wanted:,} test episodes fitted into {limit}. `rltrain eval` plays more."
             )
 
     def _rate(self) -> float:
