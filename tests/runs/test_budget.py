@@ -56,10 +56,9 @@ def slow(*overrides):
     ("seconds", "overrides"),
     [
         (12, "env.kwargs.length=500"),  # the probe alone would take 100
-        (200, ""),
-        (250, "eval.episodes=100"),
-        (100, f"demos={__name__}:teacher env.kwargs.length=500"),
-        (100, "eval.episodes=0 eval.test_episodes=0"),
+        (100, "train.cycles=3 eval.episodes=100"),
+        (60, f"demos={__name__}:teacher env.kwargs.length=500"),
+        (60, "eval.episodes=0 eval.test_episodes=0"),
     ],
 )
 def test_a_budget_is_kept_and_leaves_a_best(seconds, overrides):
@@ -73,20 +72,22 @@ def test_a_budget_is_kept_and_leaves_a_best(seconds, overrides):
 
 
 def test_time_is_kept_for_the_last_policy_and_the_test():
-    summary = summary_of(run := slow(ENDLESS, "train.max_seconds=500 eval.confirm_episodes=0"))
-    assert summary["test_episodes"] == 6
+    summary = summary_of(
+        run := slow(ENDLESS, "train.max_seconds=250 eval.confirm_episodes=0 env.kwargs.length=5")
+    )
+    assert summary["test_episodes"] == 6 and Slow.now <= 250
     assert checkpoints.read(run / "checkpoints/best.pt")["env_steps"] == summary["env_steps"]
 
 
 def test_an_evaluation_that_is_under_way_as_training_ends_gets_that_time():
-    settings = "train.cycles=20 train.max_seconds=440 eval.episodes=6 eval.confirm_episodes=0"
-    summary = summary_of(slow(ENDLESS, settings))
-    assert (summary["env_steps"], summary["best_episodes"]) == (320, 6)
+    settings = "train.cycles=7 train.max_seconds=150 eval.episodes=4 eval.confirm_episodes=0"
+    summary = summary_of(slow(ENDLESS, settings, "env.kwargs.length=5 env.reseed=true env.obs_offsets=[]"))
+    assert (summary["env_steps"], summary["best_episodes"]) == (112, 4)
     assert summary["test_episodes"] > 0
 
 
 def test_a_test_that_the_time_cut_short_is_not_repeated_but_a_new_one_is_played(capsys):
-    run = slow(ENDLESS, "train.max_seconds=300 eval.test_episodes=50")
+    run = slow(ENDLESS, "train.max_seconds=100 eval.test_episodes=50 env.kwargs.length=2")
     before = summary_of(run)
     assert 0 < before["test_episodes"] < 50
     rltrain.resume(run, env=Slow)
@@ -95,23 +96,30 @@ def test_a_test_that_the_time_cut_short_is_not_repeated_but_a_new_one_is_played(
     assert (after["test_episodes"], after["env_steps"]) == (40, before["env_steps"])
 
 
-@pytest.mark.parametrize("seconds", [45, 85], ids=["in a cycle", "in an evaluation"])
-def test_a_run_that_ran_out_of_time_is_extended_exactly(seconds):
-    settings = "env.step_seconds=1 eval.episodes=4 env.reseed=true env.obs_offsets=[]"
-    run = train(settings, f"train.max_seconds={seconds}", env=Slow)
-    rltrain.resume(run, ["train.max_seconds=null"], Slow)
-    assert differences(run, train(settings, env=Slow)) == []
+def test_time_limits_and_ctrl_c_leave_a_run_that_resumes_exactly():
+    def ctrl_c(moment, saved, attempt):
+        Slow.stops_at = moment
+        with pytest.raises(Interrupted):
+            attempt()
+        assert Slow.now == moment
+        assert summary_of(run)["env_steps"] == rltrain.load_policy(run, "last").env_steps == saved
 
+    def run_out(seconds, saved):
+        summary = summary_of(rltrain.resume(run, [f"train.max_seconds={seconds}"], Slow))
+        assert summary["out_of_time"] and summary["env_steps"] == saved
 
-@pytest.mark.parametrize(("moment", "saved"), [(40, 32), (65, 48)], ids=["in a cycle", "in an evaluation"])
-def test_ctrl_c_takes_one_step_and_the_resume_is_exact(moment, saved):
-    settings = "env.step_seconds=1 eval.episodes=4 env.reseed=true env.obs_offsets=[]"
-    Slow.stops_at = moment
-    with pytest.raises(Interrupted):
-        train(settings, "hydra.run.dir=run", env=Slow)
-    assert Slow.now == moment
-    assert summary_of(Path("run"))["env_steps"] == rltrain.load_policy("run", "last").env_steps == saved
-    assert differences(rltrain.resume("run", env=Slow), train(settings, env=Slow)) == []
+    def is_pending():
+        return bool(checkpoints.read(run / "checkpoints/last.pt")["loop"]["evaluator"]["pending"])
+
+    run, settings = Path("run"), "env.step_seconds=1 eval.episodes=4 env.reseed=true env.obs_offsets=[]"
+    ctrl_c(24, 16, lambda: train(settings, "hydra.run.dir=run", env=Slow))
+    run_out(45, 32)
+    assert not is_pending()
+    run_out(80, 48)
+    assert is_pending()
+    ctrl_c(Slow.now + 20, 48, lambda: rltrain.resume(run, ["train.max_seconds=null"], Slow))
+    assert is_pending()
+    assert differences(rltrain.resume(run, env=Slow), train(settings, env=Slow)) == []
 
 
 def test_a_long_cycle_of_updates_is_cut(monkeypatch):

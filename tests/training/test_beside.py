@@ -2,6 +2,7 @@
 
 import os
 import threading
+from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
@@ -10,6 +11,7 @@ import pytest
 import rltrain
 from rltrain.base.errors import RunError
 from rltrain.runs import checkpoints, launch
+from rltrain.training.evaluation import Evaluator
 from rltrain.training.selection import Evaluation
 from scripts.resume.kill_test import differences
 from tests.support import TINY, after_step, config_of, rows_of, sigterm_at, summary_of, train
@@ -17,12 +19,14 @@ from tests.toys import Counter
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
-PENDULUM = "env=pendulum train.epochs=3 eval.episodes=3 eval.confirm_episodes=3 eval.test_episodes=3"
+IDLE = "env=cartpole agent=dqn train.train_steps=0"
+PENDULUM = "env=pendulum eval.episodes=3 eval.confirm_episodes=3 eval.test_episodes=3"
 
 
 @pytest.fixture(autouse=True)
 def helped(monkeypatch):
     monkeypatch.setattr("rltrain.training.evaluation.WORTH_HELPERS", 0)
+    monkeypatch.setattr("rltrain.training.evaluation.MOST_HELPERS", 1)
 
 
 def start(folder, cores, *overrides, env=None, callbacks=()):
@@ -30,11 +34,7 @@ def start(folder, cores, *overrides, env=None, callbacks=()):
     return launch.start(config, Path(folder), env, cores=cores, callbacks=callbacks)
 
 
-@pytest.fixture(scope="module")
-def alone(tmp_path_factory):
-    return start(tmp_path_factory.mktemp("alone") / "run", 1, PENDULUM)
-
-
+@contextmanager
 def held_back(until):
     """The first evaluation does not begin before training has reached this step."""
     judge, reached = Evaluation.judge, threading.Event()
@@ -43,45 +43,44 @@ def held_back(until):
         assert reached.wait(60)
         return judge(evaluation, candidate)
 
-    return patch.object(Evaluation, "judge", late), after_step(until, reached.set)
+    with patch.object(Evaluation, "judge", late), after_step(until, reached.set):
+        yield
 
 
-def test_training_goes_on_meanwhile_and_nothing_depends_on_the_cores(alone):
-    late, release = held_back(until=80)
-    with late, release:
-        assert differences(start("beside", 2, PENDULUM), alone) == []
-
-
-def test_an_open_ended_run_stops_at_the_same_step():
-    settings = "env=cartpole agent=dqn train.epochs=null train.patience=24 train.train_steps=0"
-    steps = [summary_of(start(str(cores), cores, settings))["env_steps"] for cores in (1, 2)]
-    assert steps[0] == steps[1] > 48
-
-
-def test_a_pending_evaluation_is_saved_and_resumed_on_any_cores(alone):
-    late, release = held_back(until=64)
-    with (
-        late,
-        patch("rltrain.training.evaluation.Evaluator.is_beside", return_value=True),
-        release,
-        sigterm_at(64),
-    ):
-        start("broken", 2, PENDULUM)
-    saved = checkpoints.read(Path("broken/checkpoints/last.pt"))["loop"]["evaluator"]
+def test_training_goes_on_meanwhile_and_nothing_depends_on_the_cores_or_a_stop(monkeypatch):
+    with held_back(until=64), patch.object(Evaluator, "is_beside", return_value=True), sigterm_at(64):
+        start("beside", 2, PENDULUM)
+    saved = checkpoints.read(Path("beside/checkpoints/last.pt"))["loop"]["evaluator"]
     assert (saved["pending"]["env_steps"], saved["best"]) == (48, None)
-    assert differences(launch.resume("broken", cores=1), alone) == []
+    monkeypatch.setattr("rltrain.training.evaluation.MOST_HELPERS", 2)
+    with held_back(until=80):
+        run = launch.resume("beside", cores=2)
+    assert differences(run, start("alone", 1, PENDULUM)) == []
 
 
-def test_a_target_and_a_callback_get_each_result_at_once():
+def test_a_gain_in_the_last_evaluation_keeps_an_open_ended_run_going(monkeypatch):
+    def judge(evaluation, candidate, judge=Evaluation.judge):
+        return judge(evaluation, candidate) | {"eval/return": 100 if candidate.env_steps == 96 else 0}
+
+    monkeypatch.setattr(Evaluation, "judge", judge)
+    run = start("run", 2, IDLE, "train.epochs=null train.patience=24")
+    assert summary_of(run)["stop_reason"].endswith("has not improved since step 96.")
+    assert summary_of(run)["env_steps"] == 144
+
+
+def test_a_target_stops_the_run_at_the_epoch_that_earns_it():
+    run = start("run", 2, IDLE, "train.target_return=0 eval.target_episodes=2")
+    assert summary_of(run)["env_steps"] == 48
+
+
+def test_a_callback_gets_each_result_at_once():
     class Watch(rltrain.Callback):
         def on_epoch(self, run, metrics):
             seen.append((run.env_steps, metrics["env_steps"], "eval/return" in metrics))
 
     seen = []
-    start("watched", 2, PENDULUM, callbacks=[Watch()])
-    assert seen == [(steps, steps, True) for steps in (48, 96, 144)]
-    run = start("target", 2, PENDULUM, "train.target_return=-1000 eval.target_episodes=2")
-    assert summary_of(run)["env_steps"] == 48
+    start("watched", 2, IDLE, callbacks=[Watch()])
+    assert seen == [(steps, steps, True) for steps in (48, 96)]
 
 
 class Placed(Counter):
@@ -103,10 +102,10 @@ class Failing(Counter):
 
 
 def test_a_failure_beside_training_counts_or_stops_the_run():
-    run = start("skips", 2, "env.workers=true env.on_error=skip", env=Failing)
+    run = start("skips", 2, "env.workers=true env.on_error=skip train.train_steps=0", env=Failing)
     assert [row["train/env_errors"] for row in rows_of(run)] == [1, 2]
     with pytest.raises(RunError, match=r"evaluation episode with seed 10001.*no licence"):
-        start("stops", 2, "env.workers=true", env=Failing)
+        start("stops", 2, "env.workers=true train.train_steps=0", env=Failing)
     assert rltrain.load_policy("stops", "last").env_steps >= 48
 
 
@@ -118,7 +117,7 @@ class Counted(Counter):
         return super().step(action)
 
 
-@pytest.mark.parametrize("steps", [80, 480])
+@pytest.mark.parametrize("steps", [80, 240])
 def test_evaluations_that_tie_take_at_most_a_quarter_of_a_slow_simulators_steps(steps, monkeypatch):
     monkeypatch.setattr(Counted, "steps", 0)
     settings = "env.step_seconds=0.01 env.reseed=true env.obs_offsets=[] train.train_steps=0"

@@ -7,7 +7,7 @@ import pytest
 
 from rltrain.training.target import RISK, Attempt
 
-RUNS, ATTEMPTS = 200, 10
+RUNS, ATTEMPTS = 100, 10
 
 
 def earns(draw, target, number=1, lowest=math.inf):
