@@ -41,6 +41,10 @@ class Budget:
     def ends_evaluation(self) -> bool:
         return self.ends_training() and time.perf_counter() >= self.evaluation_end
 
+    def allow_only_the_test(self) -> None:
+        """A resume that asks a finished run for another test gives it as long as it needs."""
+        self.is_spent, self.seconds = True, math.inf
+
     def for_probe(self) -> float:
         return time.perf_counter() + max(PROBE_SHARE * self.seconds, LEAST_FOR_PROBE)
 

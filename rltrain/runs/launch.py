@@ -105,7 +105,9 @@ def resume(
             made = make_callbacks(loop.config, callbacks)
             run = Run(loop, folder, display, stop, budget)
             checkpoint = restore.newest(run)
-            if checkpoint and restore.is_complete(run, checkpoint):
+            if checkpoint and restore.has_used_its_time(run, checkpoint):
+                budget.allow_only_the_test()
+            if checkpoint and restore.is_complete(run):
                 notify(f"{shown(folder.path)} is finished. To extend it, add {run.extension()}.")
                 return folder.path
             if checkpoint and config.asks_teacher:

@@ -1,7 +1,5 @@
 """Finding the state that a resume goes on from, without losing anything that is newer."""
 
-import math
-
 from rltrain.base import files
 from rltrain.base.archive import Damaged
 from rltrain.base.errors import ConfigError, RunError
@@ -68,17 +66,21 @@ def newest(run: Run) -> State | None:
     return None
 
 
-def is_complete(run: Run, checkpoint: State) -> bool:
-    """A run whose time is up trains no further. If it lacks a test, that may take as long as it needs."""
-    loop, summary, limit = run.loop, run.folder.read_summary(), run.config.train.max_seconds
-    if summary.get("status") != "finished" or summary["env_steps"] != loop.progress.env_steps:
-        return False
-    spent = (
-        checkpoint["config"]["train"]["max_seconds"] if summary.get("out_of_time") else checkpoint["seconds"]
-    )
-    if limit is not None and limit <= spent:
-        run.budget.is_spent, run.budget.seconds = True, math.inf
-    return (loop.finished or run.budget.is_spent) and not _lacks_results(run)
+def has_used_its_time(run: Run, checkpoint: State) -> bool:
+    """Whether it has finished, and this resume allows it no more."""
+    limit, used = run.config.train.max_seconds, checkpoint["seconds"]
+    if run.folder.read_summary().get("out_of_time"):  # its last save came before the limit
+        used = checkpoint["config"]["train"]["max_seconds"] or used
+    return _has_finished(run) and limit is not None and limit <= used
+
+
+def is_complete(run: Run) -> bool:
+    return _has_finished(run) and (run.loop.finished or run.budget.is_spent) and not _lacks_results(run)
+
+
+def _has_finished(run: Run) -> bool:
+    summary = run.folder.read_summary()
+    return summary.get("status") == "finished" and summary["env_steps"] == run.loop.progress.env_steps
 
 
 def stays_stopped(run: Run) -> bool:
