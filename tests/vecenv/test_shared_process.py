@@ -194,7 +194,8 @@ def notices_of(env, *overrides):
         for _ in range(2 if parts.evaluator.arena else 0):
             evaluated(parts)
         parts.close()
-    return " ".join(said)
+    of_tiny = "An evaluation episode was stopped at eval.max_steps=20."
+    return " ".join(notice for notice in said if notice != of_tiny)
 
 
 def problems_of(env):
