@@ -9,7 +9,7 @@ from rltrain.training.loop import Loop
 PROBE_SHARE, LEAST_FOR_PROBE = 0.1, 2.0  # of the budget; seconds
 DEMOS_SHARE = 0.5  # of what is left of it
 CLOSING_SHARE = 0.2  # of the budget, the most that is kept for the last evaluation and the test
-EXIT_SHARE, EXIT_SECONDS = 0.05, 1.0  # the less of the two is kept for closing files, envs and Python
+EXIT_SHARE, EXIT_SECONDS = 0.1, 1.0  # the less of the two is kept for closing files, envs and Python
 MARGIN = 1.25  # on the time that episodes are expected to take
 DIAGNOSIS_EPISODES = 8  # about
 CONSTRAINTS_EPISODES = 600  # about, in a test that grows
