@@ -33,7 +33,7 @@ def costs_of_copies(constraints: dict[str, Constraint], info: Any, acted: Array,
         values = _column(_find(name, info), len(acted))
         if final is not None:  # these copies have been reset already
             values[ended] = _column(_find(name, final), len(acted))[ended]
-        for index in np.flatnonzero(acted & ~np.isfinite(values)):
+        for index in np.flatnonzero(acted & ~np.isfinite(values)).tolist():
             values[index] = _number(
                 name, copy_of(final if final is not None and ended[index] else info, index)
             )

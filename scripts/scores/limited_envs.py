@@ -17,11 +17,13 @@ class Reactor(gym.Wrapper):
     `k0` and `UA` multiply its reaction rate and heat transfer. It also shows the jacket's last temperature.
     """
 
+    plant: Any
+
     def __init__(self, k0: float = 1.0, UA: float = 1.0) -> None:
         from pcgym import model_classes
 
         super().__init__(cstr(start=(*START, START[0])))
-        self.plant: Any = self.unwrapped
+        self.plant = self.unwrapped
         self.plant.env_params["custom_model"] = model_classes.cstr(k0=7.2e10 * k0, UA=5e4 * UA)
         low, high = np.array([0, 280, 0.8, 295]), np.array([1, 500, 0.9, 302])
         self.observation_space = gym.spaces.Box(low, high, dtype=np.float64)

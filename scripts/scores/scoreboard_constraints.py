@@ -139,7 +139,7 @@ def tuned(task: Task) -> dict[str, float]:
     """The cheapest PI that keeps the limit with half the risk, on every plant where full cooling does."""
     count = 1000 if len(task.plants) == 1 else 200
     every = np.array([[plant.get("k0", 1), plant.get("UA", 1)] for plant in task.plants])
-    _, peaks = simulated(lambda obs: np.full((1, len(every)), 295.0), *every.T, len(every))
+    _, peaks = simulated(lambda obs: np.full((1, len(every)), 295.0), every[:, 0], every[:, 1], len(every))
     k0, UA = every[peaks <= HOTTEST].repeat(count, axis=0).T
 
     def cost(values: np.ndarray) -> float:
