@@ -22,7 +22,7 @@ MOST_UPDATES = 8  # for each step; more gain little, and overfit the few steps t
 LEAST_UPDATES = 20_000  # in a run, where few steps are allowed
 MOST_ENVS = 16
 LEAST_STEPS_OF_ENV = 2000  # in the run, or too few episodes would end
-CYCLE_STEPS_OF_ENV = 10  # so that its quick and slow steps even out
+CYCLE_STEPS_OF_ENV = 10  # its quick and slow steps even out, and a stop within a cycle drops few
 LOOKAHEAD = 32  # steps; enough for sixteen envs whose steps vary tenfold
 IMAGE_BATCH = 64
 PIXEL_SECONDS = 8e-7  # that each number of an image adds to an update on such a batch
@@ -110,13 +110,16 @@ def denser_schedules(config: Config, spec: Spec) -> dict[str, int]:
         }
     elif updates > 1:
         rollout = train.rollout_steps
-        if "train.rollout_steps" in config.null_keys and config.env.in_workers and not config.env.vector:
-            rollout = max(rollout, CYCLE_STEPS_OF_ENV * config.env.num_envs)
+        are_null = {"train.rollout_steps", "train.cycles"} <= set(config.null_keys)
+        if are_null and is_slow(config.env) and not config.env.vector:
+            rollout = CYCLE_STEPS_OF_ENV * config.env.num_envs
         cycle = config.with_values({"train.rollout_steps": rollout}).cycle_steps
         found["train.rollout_steps"] = rollout
         found["train.train_steps"] = int(updates * cycle)
         if train.total_steps or not train.epochs:  # or shorter epochs would cut the run short
             found["train.cycles"] = math.ceil(train.cycles * train.train_steps / (updates * cycle))
+        else:
+            found["train.cycles"] = math.ceil(train.cycles * config.cycle_steps / cycle)
     return {key: found[key] for key in config.null_keys if key in found and found[key] != config.usual[key]}
 
 

@@ -5,8 +5,9 @@ import pytest
 import torch
 from torch import nn
 
-from rltrain.base.spec import Spec
+from rltrain.base.spec import ItemSet, Spec
 from rltrain.networks.cnn import shifted
+from rltrain.networks.sets import SetEncoder
 from tests.engine.test_programs import compiled
 from tests.rigs import agent_of
 
@@ -36,6 +37,11 @@ def test_the_critics_train_the_cnn_and_the_policy_sees_it():
     assert set(weights) <= set(agent.critic_optimizer.params) - set(agent.actor_optimizer.params)
     agent.critic_optimizer.flat.fill_(7)
     assert (policy.tensors[0] == 7).sum() == sum(weight.numel() for weight in weights)
+
+
+def test_a_list_beside_an_image_keeps_the_networks_for_lists():
+    spec = Spec((64 + 8,), 2, False, image_shape=(1, 8, 8), sets=(ItemSet(start=64, most=2, width=3),))
+    assert any(isinstance(module, SetEncoder) for module in agent_of("auto", spec).actor.modules())
 
 
 def test_a_grid_of_small_codes_looks_like_a_bright_one():

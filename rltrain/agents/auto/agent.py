@@ -35,7 +35,7 @@ class Auto(Calibrated):
         self.support = Support(config.atoms, config.curvature)
         self.memory, seen = make_memory(spec, config)
         self.encoder = None
-        if seen.image_shape and config.encoder_size and config.network is None:
+        if seen.image_shape and config.encoder_size and config.network is None and not seen.sets:
             self.encoder = Encoder(spec, config.cnn, config.encoder_size)
             seen, self.normalizer.stretches_pixels = self.encoder.features, True
         self.actor = make_network(seen, config, self.space.outputs, choices_at=self.space.continuous)
