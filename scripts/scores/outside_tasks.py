@@ -75,8 +75,8 @@ JACKET = {"gain": (0, 400), "integral": (0, 500), "damping": (0, 5), "start": (2
 PUMPS = {"gain": (0, 600), "integral": (0, 150), "start": (0.1, 10)}
 STAGES = {"retailer": (40, 200), "distributor": (100, 400), "factory": (0, 600)}
 shelves = partial(Task, steps=60_000, rule=rules.OrderUpTo, goal=lambda rule, chance: 0.975 * rule)
-jobs = partial(Task, steps=20_000, rule=lambda: lists.smith, goal=lambda rule, chance: 1.005 * rule)
-knapsack = partial(Task, rule=lambda: lists.greedy, keys="env.picks=obs")
+jobs = partial(Task, steps=20_000, rule=lambda: lists.smith, goal=lambda rule, _: 1.005 * rule, episodes=300)
+knapsack = partial(Task, rule=lambda: lists.greedy, keys="env.picks=obs", episodes=300)
 workshop = partial(Task, steps=100_000, ranges={"patience": (1, 15), "reluctance": (0.3, 8)}, episodes=1000)
 highway = partial(Task, f"{LISTS}:Highway", 10_000, goal=lambda *_: math.nan, episodes=50)
 by_ppo: dict[str, Any] = {
@@ -108,7 +108,7 @@ TASKS = {
     "jobs_in_dict": jobs(f"{LISTS}:QueueInDict", keys="env.picks=jobs"),
     "jobs_padded": jobs(f"{LISTS}:PaddedQueue", keys="env.picks=obs"),
     "jobs_ppo": replace(jobs(f"{LISTS}:Queue", steps=200_000), **by_ppo),
-    "knapsack_50": knapsack(f"{LISTS}:Knapsack", 50_000, goal=lambda rule, chance: 0.99 * rule),
+    "knapsack_50": knapsack(f"{LISTS}:Knapsack", 30_000, goal=lambda rule, chance: 0.99 * rule),
     "knapsack_50_ppo": replace(knapsack(f"{LISTS}:Knapsack", 200_000), **by_ppo),
     "knapsack_200": knapsack(f"{LISTS}:LargeKnapsack", 50_000, goal=lambda rule, chance: 0.98 * rule),
     "workshop": workshop(

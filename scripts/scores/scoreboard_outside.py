@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -33,7 +34,9 @@ def auto(task: Task, seed: int, folder: Path) -> dict[str, Any]:
             folder.parents[1] / f"outside_{task.trained_as}" / folder.name,
         )
     arguments = ["agent=auto", f"env='{source.env}'", f"train.total_steps={source.steps}", "device.threads=1"]
+    is_new, began = not folder.exists(), cpu_seconds()
     trained([*arguments, *source.keys.split(), f"seed={seed}"], folder)
+    cost = {"cpu_seconds": cpu_seconds() - began} if is_new else {}
     policy = rltrain.load_policy(folder)
     if task.trained_as:
         policy.resize(env.observation_space, env.action_space)
@@ -42,7 +45,12 @@ def auto(task: Task, seed: int, folder: Path) -> dict[str, Any]:
         policy.reset()
         return policy
 
-    return {"mean": mean_return(player, env, task.unseen())}
+    return {"mean": mean_return(player, env, task.unseen())} | cost
+
+
+def cpu_seconds() -> float:
+    """With those of the processes that have ended."""
+    return sum(os.times()[:4])
 
 
 def peer(task: Task, seed: int) -> dict[str, Any]:
@@ -104,7 +112,10 @@ def line(name: str, folder: Path) -> str:
     cells += [number(base["rule"]) if task.rule else "", number(base["chance"])]
     theirs = [f"{number(result['mean'])} ({result['algorithm']})" for result in results(folder, "sb3")]
     cells.append("; ".join(theirs) or "unmeasured")
-    return f"| `{name}` | {task.steps // 1000}k | {' | '.join(cells)} |\n"
+    budget = "none" if task.trained_as else f"{task.steps // 1000}k"
+    if costs := [result["cpu_seconds"] for result in ours if "cpu_seconds" in result]:
+        budget += f" ({max(costs):.0f} s)"
+    return f"| `{name}` | {budget} | {' | '.join(cells)} |\n"
 
 
 def rewrite(page: Path, new: str) -> None:
