@@ -18,7 +18,7 @@ from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.demos import teach
 from rltrain.training.loop import Loop
 from tests.sets.envs import Nearest, OftenEmpty, Table
-from tests.support import assert_same, auto_after, config_of, interrupted, parts_of, rows_of, train
+from tests.support import assert_same, auto_after, config_of, interrupted, parts_of, train
 from tests.toys import with_spaces
 
 ENVS = Path(__file__).with_name("envs.py")
@@ -52,12 +52,13 @@ def test_a_resume_is_exact_also_with_stacked_frames_and_constraints(workdir):
     assert_same(*(Checkpoints(run).policy("last")["weights"] for run in (whole, resumed)))
 
 
-@pytest.mark.parametrize("agent", ["auto", "ppo", "dqn"])
-def test_an_empty_list_needs_no_choice_to_wait_with(agent, workdir):
-    run = train(f"agent={agent} env.picks=obs env.num_envs=1", env=OftenEmpty)
-    policy = rltrain.load_policy(run)
-    assert all(weight.isfinite().all() for weight in policy.policy.parameters())
-    assert policy(np.zeros((0, 1))) == 0 and np.isfinite(rows_of(run)[-1]["eval/return"])
+@pytest.mark.parametrize("agent", ["ppo", "dqn"])
+def test_others_learn_to_pick_where_a_list_is_often_empty_and_there_is_no_waiting(agent, workdir):
+    keys = "env.num_envs=1 agent.item_hidden=[8] agent.lr=0.02 agent.batch_size=32 agent.gamma=0"
+    schedule = "train.rollout_steps=64 train.train_steps=10 eval.episodes=0"
+    policy = rltrain.load_policy(train(f"agent={agent} env.picks=obs", keys, schedule, env=OftenEmpty))
+    lists = [[], [0.1], [0.2, 0.8], [0.8, 0.2], [0.5, 0.9], [0.4, 0.1]]
+    assert [policy(np.float32(items)[:, None]) for items in lists] == [0, 0, 1, 0, 1, 0]
 
 
 @pytest.mark.parametrize("env", ["Crew", "copies", "copies env.kwargs.mode=Disabled"])
