@@ -53,7 +53,7 @@ class Workshop(gym.Env):
         }
 
 
-def rule(jobs, patience=4.0, reluctance=2.0):
+def rule(jobs, patience=5.0, reluctance=2.0):
     """Apparent tardiness cost with set-ups: penalty for each hour of work, less for jobs that can wait."""
     slack = np.maximum(jobs["due_in"] - jobs["duration"], 0) / jobs["duration"].mean()
     rate = jobs["penalty"] / (jobs["duration"] + jobs["set_up"])

@@ -132,9 +132,9 @@ def large_workshop() -> gym.Env:
 
 @dataclass
 class TardinessCost:
-    """The example's rule. The defaults are the best that `scoreboard_outside.py --tune` has found."""
+    """The example's rule. The defaults were the best of a grid, on 600 other episodes."""
 
-    patience: float = 4.0
+    patience: float = 5.0
     reluctance: float = 2.0
 
     def __post_init__(self) -> None:

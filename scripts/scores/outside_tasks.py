@@ -77,8 +77,8 @@ STAGES = {"retailer": (40, 200), "distributor": (100, 400), "factory": (0, 600)}
 shelves = partial(Task, steps=60_000, rule=rules.OrderUpTo, goal=lambda rule, chance: 0.975 * rule)
 jobs = partial(Task, steps=20_000, rule=lambda: lists.smith, goal=lambda rule, _: 1.005 * rule, episodes=300)
 knapsack = partial(Task, rule=lambda: lists.greedy, keys="env.picks=obs", episodes=300)
-workshop = partial(Task, steps=100_000, ranges={"patience": (1, 15), "reluctance": (0.3, 8)}, episodes=1000)
-highway = partial(Task, f"{LISTS}:Highway", 10_000, goal=lambda *_: math.nan, episodes=50)
+workshop = partial(Task, steps=200_000, ranges={"patience": (1, 15), "reluctance": (0.3, 8)}, episodes=1000)
+highway = partial(Task, f"{LISTS}:Highway", 3000, goal=lambda *_: math.nan, episodes=50)
 by_ppo: dict[str, Any] = {
     "keys": "agent=ppo env.picks=obs",
     "goal": lambda rule, chance: chance + 0.95 * (rule - chance),
@@ -110,13 +110,13 @@ TASKS = {
     "jobs_ppo": replace(jobs(f"{LISTS}:Queue", steps=200_000), **by_ppo),
     "knapsack_50": knapsack(f"{LISTS}:Knapsack", 30_000, goal=lambda rule, chance: 0.99 * rule),
     "knapsack_50_ppo": replace(knapsack(f"{LISTS}:Knapsack", 200_000), **by_ppo),
-    "knapsack_200": knapsack(f"{LISTS}:LargeKnapsack", 50_000, goal=lambda rule, chance: 0.98 * rule),
+    "knapsack_200": knapsack(f"{LISTS}:LargeKnapsack", 45_000, goal=lambda rule, chance: 0.98 * rule),
     "workshop": workshop(
         f"{LISTS}:Workshop", rule=lists.TardinessCost, goal=lambda rule, _: 0.97 * rule, keys="env.picks=obs"
     ),
     "workshop_doubled": workshop(
         f"{LISTS}:large_workshop", rule=lists.LargeTardinessCost, trained_as="workshop"
     ),
-    "highway_flat": highway(),
-    "highway_set": highway(keys="env.sets=[traffic]"),
+    "highway_flat": highway(keys="env.num_envs=1"),
+    "highway_set": highway(keys="env.num_envs=1 env.sets=[traffic]"),
 }
