@@ -25,9 +25,10 @@ class ItemNetwork(nn.Module):
     def __init__(self, where: ItemSet, context: int, hidden: list[int]) -> None:
         super().__init__()
         self.where = where
-        self.layers = nn.ModuleList(nn.Linear(m, n) for m, n in pairwise([where.width, *hidden]))
+        layers = [nn.Linear(m, n) for m, n in pairwise([where.width, *hidden])]
+        self.layers = nn.ModuleList(layers)
         self.context = nn.Linear(context, hidden[0]) if context else None
-        for layer in self.layers:  # or the pooled features would hardly differ between observations
+        for layer in layers:  # or the pooled features would hardly differ between observations
             nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
 
     def forward(self, obs: Tensor, context: list[Tensor]) -> Tensor:

@@ -101,7 +101,8 @@ def test_what_would_tie_a_policy_to_positions_is_refused(workdir):
         parts_of("env.sets=[obs]", env=lambda: NormalizeObservation(with_spaces(Box(0, 1, (3, 2)))()))
 
 
-def test_a_policy_runs_on_more_items_than_it_was_trained_on(command):
+def test_a_policy_runs_on_more_items_than_it_was_trained_on(command, monkeypatch):
+    monkeypatch.setattr("rltrain.assess.plots.episodes", lambda *_: b"")
     run = train("agent=dqn", TABLE)
     policy, (obs, _) = rltrain.load_policy(run), Table().reset(seed=0)
     action, value, larger = policy(obs), policy.q(obs, 2), Table(8)
@@ -112,9 +113,8 @@ def test_a_policy_runs_on_more_items_than_it_was_trained_on(command):
     assert policy(padded) == action and policy.q(padded, 2) == pytest.approx(value, rel=1e-5)
 
     Path("first.py").write_text("def rule(obs): return 1")
-    code, output, error = command(
-        "assess", run, "--against", "./first.py:rule", "env.kwargs.rows=8,4", "--episodes", 3, "--json"
-    )
+    keys = "--against ./first.py:rule env.kwargs.rows=8,4 env.num_envs=1 --episodes 3 --json"
+    code, output, error = command("assess", run, *keys.split())
     assert code == 0, error
     found = json.loads(output)
     assert set(found["inputs"]) == {"rows[0]", "rows[1]"}
