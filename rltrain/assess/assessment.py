@@ -14,7 +14,7 @@ from rltrain.assess.plan import Plan
 from rltrain.assess.players import Match, Players
 from rltrain.assess.traces import Held, Signals, Trace, inputs_of
 from rltrain.config.constraints import Constraint
-from rltrain.training.constraints import Standing, results, standings
+from rltrain.training.constraints import Standing, results
 
 FEWEST_EPISODES = 3  # for an interval
 FULL_INPUTS = 16  # with more inputs than this, each is held in fewer episodes
@@ -63,9 +63,13 @@ class Showing:
     def worst_return(self) -> float | None:
         return self.ranked[0].episode.score if self.counted else None
 
-    @property
-    def costs(self) -> list[Sequence[float]]:
-        return [trace.episode.costs for trace in self.counted.values()]
+    def standing(self, name: str, constraint: Constraint, column: int) -> Standing:
+        """An episode that was left out still counts against a max or min that it broke."""
+        costs = [trace.episode.costs[column] for trace in self.counted.values()]
+        if constraint.total is None:
+            left_out = [trace.episode.costs for trace in self.traces if trace.seed not in self.counted]
+            costs += [each[column] for each in left_out if each and each[column] > 0]
+        return Standing(name, constraint, np.array(costs, float))
 
     def leads_over(self, other: "Showing") -> list[float]:
         """In each episode."""
@@ -85,7 +89,7 @@ class Reliance(NamedTuple):
     largest_shift: float  # of an action in one step, as a share of its range
     moved_steps: float  # the share with a shift above `MOVED`
     has_varied: bool  # or else holding it changed nothing, and tested nothing
-    breaks: int = 0  # episodes that broke a max or min only while it was held
+    breaks: int = 0  # how many more episodes broke a max or min while it was held
 
     @classmethod
     def of(
@@ -98,15 +102,12 @@ class Reliance(NamedTuple):
         loss = Interval.of([free[trace.seed].episode.score - trace.episode.score for trace in held])
         shifts = np.concatenate([trace.shifts for trace in held])
         moved = np.count_nonzero(shifts > MOVED) / max(len(shifts), 1)
-        breaks = sum(
-            any(
-                each.total is None and before <= 0 < now
-                for each, before, now in zip(
-                    constraints.values(), free[trace.seed].episode.costs, trace.episode.costs, strict=True
-                )
-            )
-            for trace in held
-        )
+        breaks = 0
+        for column, each in enumerate(constraints.values()):
+            if each.total is None:
+                now = sum(trace.episode.costs[column] > 0 for trace in held)
+                before = sum(free[trace.seed].episode.costs[column] > 0 for trace in held)
+                breaks = max(breaks, now - before)
         has_varied = any(trace.has_varied for trace in held)
         return cls(loss, float(shifts.max(initial=0)), float(moved), has_varied, breaks)
 
@@ -164,15 +165,17 @@ class Assessment:
 
     def standings(self, scenario: int, contender: int = 0) -> list[Standing]:
         """Empty for a contender that failed."""
-        costs = self.showings[scenario][contender].costs
-        return standings(self.constraints(scenario), costs) if costs else []
+        showing = self.showings[scenario][contender]
+        limits = self.constraints(scenario) if showing.counted else {}
+        return [showing.standing(name, each, column) for column, (name, each) in enumerate(limits.items())]
 
     def worst(self, scenario: int) -> Trace:
         """The run's episode that went farthest beyond the first limit that any did, or else earned least."""
         own = self.showings[scenario][0]
         for each in self.standings(scenario):
-            if each.costs.max() > (each.constraint.total or 0):
-                return list(own.counted.values())[each.costs.argmax()]
+            costs = each.costs[: len(own.counted)]
+            if costs.max() > (each.constraint.total or 0):
+                return list(own.counted.values())[costs.argmax()]
         return own.ranked[0]
 
     def outside(self, scenario: int) -> tuple[float, str] | None:
@@ -200,13 +203,14 @@ class Assessment:
         scenarios = []
         for index, (scenario, row) in enumerate(zip(self.plan.scenarios, self.showings, strict=True)):
             policies = []
-            for contender, showing in zip(self.plan.contenders, row, strict=True):
+            for place, (contender, showing) in enumerate(zip(self.plan.contenders, row, strict=True)):
+                limits = {each.name: each.plain() for each in self.standings(index, place)}
                 policy = {
                     "name": contender.name,
                     "episodes": len(showing.counted),
                     "mean_return": showing.mean_return,
                     "worst_return": showing.worst_return,
-                    "constraints": results(self.constraints(index), showing.costs),
+                    "constraints": limits or results(self.constraints(index), []),
                     "error": showing.failures[0].error if showing.failures else None,
                 }
                 if showing is not row[0]:

@@ -61,6 +61,7 @@ def _episode_rows(assessment: Assessment, traces: list[tuple[str, str, Trace]]) 
         costs = {
             f"constraints.{name}.{'excess' if each.total is None else 'total'}": cost
             for (name, each), cost in zip(limits[scenario].items(), trace.episode.costs, strict=False)
+            if not trace.error or cost > 0
         }
         drawn = {f"kwargs.{name}": x for name, x in flatten_keys(draw(varies[scenario], trace.seed)).items()}
         details.append(costs | drawn | {f"info.{name}": value for name, value in trace.episode.info.items()})

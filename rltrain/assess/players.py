@@ -1,5 +1,6 @@
 """Whole episodes in worker processes, each with its own env and policy."""
 
+import math
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -16,7 +17,7 @@ from rltrain.networks.policy import Policy
 from rltrain.runs.demos import Teacher, load_function
 from rltrain.runs.policy import LoadedPolicy
 from rltrain.runs.scoring import playing
-from rltrain.training.episodes import Arena
+from rltrain.training.episodes import Arena, Episode, EpisodePlayer
 from rltrain.vecenv.hosts import ENV_ERRORS, reported, result_of
 from rltrain.vecenv.workers import WorkerHost
 
@@ -35,6 +36,7 @@ class MatchPlayer:
 
     arena: Arena
     policy: Policy
+    player: EpisodePlayer | None = None  # of the latest episode
 
     def __init__(self, contenders: list[Contender]) -> None:
         os.dup2(2, 1)  # whatever the env prints must not end up in the JSON
@@ -79,8 +81,8 @@ class MatchPlayer:
 
     def _episode(self, match: Match, seed: int) -> Trace:
         simulator: Any = self.arena.hosts[0].simulator
-        simulator.held = match.held
-        player = self.arena.player(self.policy, seed)
+        simulator.held, self.player = match.held, None
+        player = self.player = self.arena.player(self.policy, seed)
         if match.held:
             trace = held_trace_of(player)
         else:
@@ -93,7 +95,10 @@ class MatchPlayer:
         if isinstance(error, ConfigError):
             return Trace(seed, printable(str(error)))
         self.close()
-        return Trace(seed, _env_failure(reported(error)), may_skip=self.arena.failures.skips)
+        trace = Trace(seed, _env_failure(reported(error)), may_skip=self.arena.failures.skips)
+        if self.player and (breaks := self.player.breaks()) is not None:
+            trace.episode = Episode(math.nan, 0, False, {}, breaks[0].tolist())
+        return trace
 
 
 def _env_failure(error: Exception) -> str:

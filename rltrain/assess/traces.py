@@ -39,7 +39,7 @@ class Trace:
     """Each array has a row for each step: what the policy saw, what it did, and what followed."""
 
     seed: int
-    error: str = ""  # if there is one, there is nothing else
+    error: str = ""  # if there is one, `episode` has at most the costs of the limits that it had broken
     may_skip: bool = False  # the env failed, and `env.on_error=skip` allows for that
     episode: Episode = field(default_factory=lambda: Episode(math.nan, 0, False, {}))
     obs: Array = field(default_factory=lambda: np.zeros((0, 0)))

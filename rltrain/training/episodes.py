@@ -92,6 +92,13 @@ class EpisodePlayer:
             view = result
         self.pending = self.host.submit(_step, self.act(view))
 
+    def breaks(self) -> Array | None:
+        """Its costs so far under each max or min that it has broken. The others are as before any step."""
+        if self.costs is None:
+            return None
+        are_totals = [each.total is not None for each in self.constraints.values()]
+        return np.where(are_totals, 0.0, np.where(self.costs > 0, self.costs, -np.inf))
+
     def _episode(self, score: float, is_cut: bool, info: dict[str, float]) -> Episode:
         return Episode(score, self.length, is_cut, info, () if self.costs is None else self.costs[0].tolist())
 
@@ -161,7 +168,8 @@ class Arena:
                     context = f"The env failed in the evaluation episode with seed {player.seed}"
                     failures[place] = self._replace(player.host, error, context, failures[place])
                     # Another seed, so that every score has as many episodes.
-                    player = self.player(policy, derive_seed(player.seed), player.host)
+                    failed, player = player, self.player(policy, derive_seed(player.seed), player.host)
+                    player.costs = failed.breaks()  # a runaway often ends in the solver's failure
                 if player.episode:
                     episodes[place] = player.episode
                     self.note_length(player)

@@ -12,9 +12,13 @@ import numpy as np
 import pytest
 
 from rltrain.assess import plots
+from rltrain.assess.assessment import Reliance
 from rltrain.assess.plan import Contender, _stage
+from rltrain.assess.traces import Trace
+from rltrain.config.constraints import Constraint
 from rltrain.networks.policy import Policy
 from rltrain.runs.checkpoints import Checkpoints
+from rltrain.training.episodes import Episode
 from tests.store_run import STORED
 from tests.support import train
 from tests.toys import Counter
@@ -46,6 +50,8 @@ class Tank(gym.Env):
             os._exit(3)
         if self.fault == "raises" and self.first == 1 and action[0] == 2:
             raise ArithmeticError("the solver gave up")
+        if self.fault == "overflows" and self.first == 3 and self.t == 1:
+            raise OverflowError
         flow = self.level * float(action[0])
         self.t += 1
         return self.observe(), self.gain * flow, False, self.t == 2, {"=flow": flow} | self.limited(flow)
@@ -224,6 +230,24 @@ def test_a_skipped_episode_is_left_out_for_all(assess):
     # The second call leaves the first one's files alone.
     assert "mean 5.33" in Path("assessment/assessment.html").read_text("utf-8")
     assert "no score there" in Path("assessment-2/assessment.html").read_text("utf-8")
+
+
+def test_a_skipped_episode_counts_against_a_limit_that_it_broke(assess, monkeypatch):
+    monkeypatch.setenv("TANK_HAS_LIMITS", "1")
+    limits = "constraints.flow.max=5", "constraints.spent.total=9"
+    _, output, _ = assess("env.kwargs.fault=overflows", "env.on_error=skip", *limits, *FEW)
+    flow, spent = json.loads(output)["scenarios"][0]["policies"][0]["constraints"].values()
+    # The flows are 0 0, 0 4, 4 6, and 6 before the failure.
+    assert (flow["broken"], flow["episodes"], spent["episodes"]) == (2, 4, 3)
+    assert [row["constraints.spent.total"] for row in rows_of("episodes.csv")] == ["0.0", "4.0", "10.0", ""]
+
+
+def test_an_input_guards_a_limit_only_if_more_episodes_break_it():
+    def traces(*costs):
+        return [Trace(seed, episode=Episode(0, 1, False, {}, [cost])) for seed, cost in enumerate(costs)]
+
+    free, limits = dict(enumerate(traces(1, -1, -1))), {"T": Constraint(max=0)}
+    assert [Reliance.of(traces(*held), free, limits).breaks for held in [(-1, 1, -1), (-1, 1, 1)]] == [0, 1]
 
 
 def test_an_earlier_checkpoint_is_named_as_such(trained):

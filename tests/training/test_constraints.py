@@ -111,6 +111,22 @@ def test_every_step_counts(overrides, env):
     assert episode.costs == [1, -10]
 
 
+@pytest.mark.filterwarnings("ignore:The env failed")
+def test_a_break_counts_although_the_env_then_fails():
+    values = iter([])
+
+    class Runaway(Zigzag):
+        def info(self):
+            x = next(values, self.values[self.t - 1]) + 0
+            return {"x": x, "y": x, "z": x}
+
+    keys = "env.on_error=skip constraints.x.max=6 constraints.y.max=10 constraints.z.total=0"
+    parts = parts_of(TINY, keys, env=Runaway)
+    values = iter([9.0, 7.0, None])  # which raises; the episode in its place has the usual ones
+    (episode,) = parts.evaluator.arena.play(parts.policy, [0])
+    assert episode.costs == [3, -5, 11]
+
+
 def test_a_band_is_left_on_either_side():
     assert Constraint(min=1, max=4).cost(np.array([0, 2, 3.5, 6])).tolist() == [1, -1, -0.5, 2]
     assert Constraint(min=1).cost(3.0) == -2
