@@ -133,6 +133,8 @@ class Report:
 def cautions(group: Group) -> str:
     """What to know before reading the group's row."""
     found = [f"{count} {standing}" for standing, count in sorted(group.left_out.items())]
+    if group.missing_constraints:
+        found.append(f"{group.missing_constraints} missed the constraints")
     if group.counted and not group.by_test:
         found.append("no held-out score")
     return ", ".join(found)

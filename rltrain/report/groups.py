@@ -12,6 +12,7 @@ import numpy as np
 from scipy import stats
 
 from rltrain.report.results import Result, one_line
+from rltrain.training.constraints import misses_constraints
 
 T = TypeVar("T")
 
@@ -69,6 +70,11 @@ class Group:
     @property
     def left_out(self) -> Counter[str]:
         return Counter(self.standing(run) for run in self.runs if not self.counts(run))
+
+    @property
+    def missing_constraints(self) -> int:
+        """How many of the counted runs miss theirs."""
+        return sum(misses_constraints(run.summary) for run in self.counted)
 
     def counts(self, run: Result) -> bool:
         return any(run is counted for counted in self.counted)

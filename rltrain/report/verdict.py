@@ -11,7 +11,7 @@ SIGNIFICANCE = 0.05
 # Keys that change what a return measures.
 TASK = (
     *("env.id", "env.kwargs.", "env.vary.", "env.wrappers", "env.max_episode_steps"),
-    *("eval.max_steps", "eval.seed"),
+    *("eval.max_steps", "eval.seed", "constraints."),
 )
 
 
@@ -27,6 +27,8 @@ def judge(groups: list[Group]) -> tuple[Group | None, str]:
         return None, "No winner: training returns and evaluation returns cannot be compared."
     if leader.left_out["failed"]:
         return None, f"No winner: {leader.label} leads only without its failed runs."
+    if leader.missing_constraints:
+        return None, f"No winner: {leader.label} leads with runs that miss their constraints."
     if close := [rival for rival in rivals if not _beats(leader, rival)]:
         if leader.by_test and not close[0].by_test:
             return None, f"No winner: {close[0].label} has no held-out score to compare."

@@ -17,6 +17,7 @@ from rltrain.runs.trackers.sender import lacks_rows
 from rltrain.sweeps import launchers
 from rltrain.sweeps.folder import Job, Sweep
 from rltrain.sweeps.overrides import is_hydra_setting, is_swept, key_of
+from rltrain.training.constraints import misses_constraints
 
 STYLES = {"running": "cyan", "failed": "red", "interrupted": "yellow", "waiting": "dim", "finished": "green"}
 BEST_TRIALS = 5  # shown at the end of a search
@@ -103,6 +104,8 @@ class SweepDisplay(Display):
             if "test_return" in summary:
                 best += f"  test {score(summary['test_return'])}"
             line.append(f"  best {best}  {steps} steps  {duration(summary['seconds'])}")
+            if job.status == "finished" and misses_constraints(summary):
+                line.append("  missed its constraints", "yellow")
             tracker = TrackerConfig(**job.config.get("tracker", {}))
             if job.status == "finished" and lacks_rows(self.sweep.run(job), tracker):
                 line.append(f"  not all sent to {tracker.name}: resume this run", "yellow")
@@ -112,6 +115,8 @@ class SweepDisplay(Display):
         scores = self.sweep.scores()
         ranked = sorted((job for job in self.jobs if job.name in scores), key=lambda job: -scores[job.name])
         if not ranked:
+            if any(misses_constraints(self.sweep.run(job).read_summary()) for job in self.jobs):
+                self.say("No trial kept the constraints.", "bold yellow")
             return
         self.console.print()
         self.say(f"The best trials, by {self.sweep.score_name()}:")

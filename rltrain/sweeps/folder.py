@@ -22,6 +22,7 @@ from rltrain.config.keys import hidden_override
 from rltrain.migrations import FORMAT, versions_from
 from rltrain.migrations.configs import upgrade_job_config
 from rltrain.runs.folder import RunFolder, make_unique
+from rltrain.training.constraints import misses_constraints
 
 Status = Literal["waiting", "running", "finished", "interrupted", "failed"]
 
@@ -146,9 +147,13 @@ class Sweep:
         self.mark(job, "interrupted", cause)
 
     def scores(self) -> dict[str, float]:
-        """What a search maximises, by the finished jobs' names."""
+        """What a search maximises, by the finished jobs' names. One that misses its constraints has none."""
         key = self.score_name()
-        return {name: each[key] for name, each in self._summaries().items() if each.get(key) is not None}
+        return {
+            name: summary[key]
+            for name, summary in self._summaries().items()
+            if summary.get(key) is not None and not misses_constraints(summary)
+        }
 
     def score_name(self) -> str:
         """The held-out score, unless a job has none: scores of two kinds cannot be compared."""

@@ -17,6 +17,7 @@ from rltrain.sweeps.folder import Job, Plan, Sweep
 from rltrain.sweeps.jobs import make_job
 from rltrain.sweeps.overrides import key_of
 from rltrain.sweeps.study import label, opened
+from rltrain.training.constraints import misses_constraints
 
 
 def run(sweep: Sweep, launch: Callable[[list[Job]], None], may_continue: Callable[[], bool]) -> None:
@@ -102,8 +103,12 @@ def _tell(study: optuna.Study, sweep: Sweep) -> None:
     ended = {label(plan, job.number): job for job in sweep.jobs() if job.has_ended}
     for trial in study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
         if job := ended.get(trial.user_attrs.get("rltrain_job", "")):
-            score = scores.get(job.name)
-            study.tell(trial.number, score, TrialState.FAIL if score is None else TrialState.COMPLETE)
+            if job.name in scores:
+                study.tell(trial.number, scores[job.name])
+            elif job.status == "finished" and misses_constraints(sweep.run(job).read_summary()):
+                study.tell(trial.number, state=TrialState.PRUNED)  # TPE avoids these, and ignores a failure
+            else:
+                study.tell(trial.number, state=TrialState.FAIL)
     if scored := [job for job in ended.values() if job.name in scores]:
         best, swept = max(scored, key=lambda job: scores[job.name]), space.distributions(plan.overrides)
         given = {each.partition("=")[0]: parse_override(each).value() for each in best.overrides}

@@ -168,6 +168,12 @@ def results(constraints: dict[str, Constraint], costs: Costs) -> dict[str, dict[
     return {each.name: each.plain() for each in standings(constraints, costs)}
 
 
+def misses_constraints(summary: dict[str, Any]) -> bool:
+    """Whether a run's test shows one broken, or cannot tell and evaluation saw the best policy miss one."""
+    verdicts = [each["met"] for each in summary.get("constraints", {}).values()]
+    return False in verdicts or (None in verdicts and bool(summary.get("best_violation")))
+
+
 def evidence(constraint: Constraint, result: dict[str, Any]) -> str:
     """One of `results`, in words."""
     count = result["episodes"]

@@ -14,7 +14,7 @@ import yaml
 from PIL import Image
 
 from rltrain.config.checks import validate
-from rltrain.report.comparison import Report
+from rltrain.report.comparison import Report, cautions
 from rltrain.report.plots import _is_flat, band
 from rltrain.runs.folder import RunFolder
 from tests.store_run import STORED
@@ -113,6 +113,15 @@ def test_a_winner_needs_the_seeds_to_support_it(command, first, second, winner):
     assert report(command)["verdicts"][0]["winner"] == winner
 
 
+def test_a_group_does_not_win_by_missing_its_constraints(workdir):
+    seeds("a", [100, 101, 102], agent__name="td3")
+    seeds("b", [1, 2, 3])
+    file = Path("runs/a/0/summary.json")
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"constraints": {"T": {"met": False}}}))
+    comparison = Report(["runs"]).comparisons[0]
+    assert comparison.winner is None and cautions(comparison.groups[0]) == "1 missed the constraints"
+
+
 def test_a_group_does_not_win_on_its_survivors(command):
     seeds("a", [100, 101, 102], agent__name="td3")
     seeds("b", [1, 2, 3])
@@ -126,6 +135,7 @@ def test_a_group_does_not_win_on_its_survivors(command):
         ({}, {"env__kwargs__hardcore": True}, "env.kwargs.hardcore"),
         ({}, {"eval__env__kwargs__days": 2024}, "env.kwargs.days"),
         ({"eval__env__id": "Easy-v0"}, {"eval__env__id": None}, "env.id"),
+        ({}, {"constraints__T__max": 90}, "constraints.T.max"),
         ({"eval__seed": 1}, {"eval__seed": 2}, "eval.seed"),
     ],
 )

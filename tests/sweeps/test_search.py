@@ -15,7 +15,7 @@ from rltrain.config.arguments import CONF, parse
 from rltrain.sweeps import plan, search, space, worker
 from rltrain.sweeps.folder import Sweep
 from rltrain.sweeps.resume import prepare
-from rltrain.sweeps.study import _open_storage
+from rltrain.sweeps.study import _open_storage, opened
 from tests.support import TINY, summary_of, words
 from tests.sweeps.common import TROUBLE, assert_same_run, setting
 
@@ -172,13 +172,13 @@ def tau_of(job):
     return job.config["agent"]["tau"]
 
 
-def run_search(sweep, score=tau_of):
+def run_search(sweep, score=tau_of, more=lambda job: {}):
     """With the real Optuna, and a score in place of training."""
 
     def launch(jobs):
         for job in jobs:
             sweep.run(job).path.mkdir()
-            sweep.run(job).write_summary({"status": "finished", "best_return": score(job)})
+            sweep.run(job).write_summary({"status": "finished", "best_return": score(job)} | more(job))
             sweep.mark(job, "finished")
 
     launch([job for job in sweep.jobs() if job.status == "waiting"])
@@ -215,6 +215,18 @@ def test_a_seeded_search_has_the_same_trials_wherever_it_was_cut(workdir, open_o
     assert run_search(sweep) == unbroken
     trials = optuna.load_study(study_name="rltrain", storage=f"sqlite:///{sweep.path}/study.db").trials
     assert [trial.value for trial in trials] == unbroken
+
+
+def test_a_trial_that_misses_its_constraints_is_never_the_best(workdir, open_once):
+    def verdict(job):
+        met, violation = [(False, 0), (None, 0.5), (None, 0), (True, 0.5)][job.number]
+        return {"constraints": {"T": {"met": met}}, "best_violation": violation}
+
+    sweep = planned("agent.tau=interval(0.1,0.9) hydra.sweeper.n_trials=4")
+    run_search(sweep, lambda job: -job.number, verdict)
+    assert "best_value: -2" in (sweep.path / "optimization_results.yaml").read_text()
+    with opened(sweep) as study:
+        assert [trial.state.name for trial in study.trials] == ["PRUNED", "PRUNED", "COMPLETE", "COMPLETE"]
 
 
 def test_by_default_a_trials_score_is_held_out(workdir):
