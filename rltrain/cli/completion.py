@@ -94,7 +94,8 @@ def _assignments(tree: Any, typed: str) -> list[str]:
     values = flatten_keys({key: value for key, value in tree.items() if key not in ("hydra", "tuned")})
     key, equals, _ = typed.partition("=")
     if equals:
-        return [f"{key}=true", f"{key}=false"] if isinstance(values.get(key), bool) else []
+        is_flag = isinstance(values.get(key), bool) or values.get(key) in ("${usual:true}", "${usual:false}")
+        return [f"{key}=true", f"{key}=false"] if is_flag else []
     return [f"{key}=" for key in values]
 
 

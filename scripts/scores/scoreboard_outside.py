@@ -119,7 +119,7 @@ def line(name: str, folder: Path) -> str:
 
 
 def rewrite(page: Path, new: str) -> None:
-    replace_line(page, HEADER, new, dict.fromkeys(TASKS, ""))
+    replace_line(page, HEADER, new, {name: f"| `{name}` | | unmeasured | | | | | | |\n" for name in TASKS})
 
 
 def main() -> None:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from rltrain.base.spec import Progress, Spec
+from rltrain.base.spec import ItemSet, Progress, Spec
 from rltrain.engine.acting import TracedOutputs
 from rltrain.networks.adam import Adam
 from rltrain.networks.flat import flatten
@@ -16,10 +16,13 @@ from tests.support import assert_same, rows_of, train
 BOX, LINE = Spec((7,), 3, False, num_envs=2), Spec((1,), 1, False)
 CHOICE, MASKED = Spec((4,), 2, True, num_envs=2), Spec((9,), 5, True, masked=True)
 IMAGE = Spec((2, 7, 9), 3, True, image_shape=(1, 7, 9), frame_stack=2)
+LISTS = (ItemSet(1, 4, 2), ItemSet(13, 3, 1))
+BESIDE_LISTS, PICK = Spec((19,), 2, False, sets=LISTS), Spec((19,), 5, True, masked=True, sets=LISTS, picks=0)
 
 # Each agent runs once with the first value of every key, and once with the second.
 NETWORKS = {
     "hidden": ([32, 32], [17, 5, 9]),
+    "item_hidden": ([8], [6, 5]),
     "critic_hidden": (None, [11, 6]),
     "scale_rewards": (False, True),
     "activation": ("relu", "tanh"),
@@ -68,6 +71,7 @@ CASES = [
     case("ddpg", 1, BOX, "uniform"),
     case("ddpg", 0, LINE, "uniform", hidden=[], batch_size=1),
     case("ddpg", 1, BOX, "prioritized", activation="relu", hidden=[6], batch_size=130),
+    case("ddpg", 0, BESIDE_LISTS, "uniform"),
     case("sac", 0, BOX, "uniform"),
     case("sac", 1, BOX, "prioritized"),
     case("sac", 0, LINE, "prioritized", critics=2, activation="tanh", batch_size=5),
@@ -76,12 +80,14 @@ CASES = [
     case("dqn", 0, MASKED, "prioritized", dueling=True, layer_norm=True),
     case("dqn", 1, CHOICE, "uniform", target_network=False, double=True),
     case("dqn", 0, IMAGE, "prioritized", batch_size=8),
+    case("dqn", 1, PICK, "uniform", layer_norm=False, activation="relu"),
     case("cacla", 0, BOX, "uniform", batch_size=16),
     case("cacla", 1, BOX, "prioritized"),
     case("cacla", 1, LINE, "uniform", mode="ptd", scale_rewards=True, standardize_td=False, batch_size=4),
     case("ppo", 0, CHOICE, "rollout"),
     case("ppo", 1, MASKED, "rollout"),
     case("ppo", 0, LINE, "rollout", batch_size=500),
+    case("ppo", 1, PICK, "rollout"),
     case("ppo", 1, BOX, "rollout"),
 ]
 
@@ -160,7 +166,7 @@ def assert_a_cycle_in_one_call_is_its_updates_one_by_one(rig):
         assert mean == pytest.approx(np.mean([each[name] for each in history if name in each]))
 
 
-@pytest.mark.parametrize("case", CASES[:4] + CASES[-1:])
+@pytest.mark.parametrize("case", CASES[:4] + CASES[-2:])
 def test_acting_gives_torchs_outputs(case):
     agent = rig_of(case, "torch").agent
     plain, fused = agent.policy().clone(), agent.policy().clone()

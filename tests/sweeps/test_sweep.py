@@ -268,7 +268,7 @@ def test_a_config_file_can_hold_the_sweep_and_is_read_once(workdir):
 def test_the_live_table_fits_a_narrow_terminal(workdir, monkeypatch):
     sweep = plan.create(parse(words("-m env=pendulum seed=0,1,2", TINY)))
     console = Console(force_terminal=True, color_system=None, width=60, record=True, _environ={})
-    monkeypatch.setattr("rltrain.runs.console.make_console", lambda quiet: console)
+    monkeypatch.setattr("rltrain.runs.console.make_console", lambda quiet, stderr: console)
     monkeypatch.delenv("NO_COLOR", raising=False)
     table, (first, second, _) = display.SweepDisplay(sweep), sweep.jobs()
     sweep.run(first).path.mkdir()
