@@ -36,10 +36,10 @@ class Constraint(Section):
 
     def words(self, name: str) -> str:
         if self.total is not None:
-            return f"a total {name} of at most {self.total:g}"
+            return f"a total {name} of at most {self.total:.15g}"
         if self.max is not None and self.min is not None:
-            return f"{name} from {self.min:g} to {self.max:g}"
-        return f"{name} at most {self.max:g}" if self.min is None else f"{name} at least {self.min:g}"
+            return f"{name} from {self.min:.15g} to {self.max:.15g}"
+        return f"{name} at most {self.max:.15g}" if self.min is None else f"{name} at least {self.min:.15g}"
 
 
 def by_name(tree: Any, prefix: str = "") -> dict[str, Any]:
