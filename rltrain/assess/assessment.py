@@ -14,7 +14,7 @@ from rltrain.assess.plan import Plan
 from rltrain.assess.players import Match, Players
 from rltrain.assess.traces import Held, Signals, Trace, inputs_of
 from rltrain.config.constraints import Constraint
-from rltrain.training.constraints import Standing, results
+from rltrain.training.constraints import Standing, results, standings
 
 FEWEST_EPISODES = 3  # for an interval
 FULL_INPUTS = 16  # with more inputs than this, each is held in fewer episodes
@@ -64,11 +64,9 @@ class Showing:
         return self.ranked[0].episode.score if self.counted else None
 
     def standing(self, name: str, constraint: Constraint, column: int) -> Standing:
-        """An episode that was left out still counts against a max or min that it broke."""
-        costs = [trace.episode.costs[column] for trace in self.counted.values()]
-        if constraint.total is None:
-            left_out = [trace.episode.costs for trace in self.traces if trace.seed not in self.counted]
-            costs += [each[column] for each in left_out if each and each[column] > 0]
+        """Whatever became of the others in them, its own episodes count: those that ended, or broke it."""
+        costs = [trace.episode.costs[column] for trace in self.traces if not trace.error]
+        costs += [trace.episode.costs[column] for trace in self.failures if trace.episode.costs[column] > 0]
         return Standing(name, constraint, np.array(costs, float))
 
     def leads_over(self, other: "Showing") -> list[float]:
@@ -89,7 +87,7 @@ class Reliance(NamedTuple):
     largest_shift: float  # of an action in one step, as a share of its range
     moved_steps: float  # the share with a shift above `MOVED`
     has_varied: bool  # or else holding it changed nothing, and tested nothing
-    breaks: int = 0  # how many more episodes broke a max or min while it was held
+    guards: str = ""  # in words, what became of a limit while it was held; empty if nothing did
 
     @classmethod
     def of(
@@ -102,20 +100,28 @@ class Reliance(NamedTuple):
         loss = Interval.of([free[trace.seed].episode.score - trace.episode.score for trace in held])
         shifts = np.concatenate([trace.shifts for trace in held])
         moved = np.count_nonzero(shifts > MOVED) / max(len(shifts), 1)
-        breaks = 0
-        for column, each in enumerate(constraints.values()):
-            if each.total is None:
-                now = sum(trace.episode.costs[column] > 0 for trace in held)
-                before = sum(free[trace.seed].episode.costs[column] > 0 for trace in held)
-                breaks = max(breaks, now - before)
+        before = standings(constraints, [free[trace.seed].episode.costs for trace in held])
+        now = standings(constraints, [trace.episode.costs for trace in held])
+        guards = next(filter(None, map(_worsening, before, now)), "")
         has_varied = any(trace.has_varied for trace in held)
-        return cls(loss, float(shifts.max(initial=0)), float(moved), has_varied, breaks)
+        return cls(loss, float(shifts.max(initial=0)), float(moved), has_varied, guards)
 
     @property
     def weight(self) -> tuple[float, ...]:
         """For sorting: broken limits, a clear change in return, then how far and often the actions move."""
         is_clear = self.loss.low > 0 or self.loss.high < 0
-        return self.breaks, abs(self.loss.mean) if is_clear else 0, self.largest_shift, self.moved_steps
+        change = abs(self.loss.mean) if is_clear else 0
+        return bool(self.guards), change, self.largest_shift, self.moved_steps
+
+
+def _worsening(before: Standing, now: Standing) -> str:
+    """If more episodes break a max or min, or a total has clearly risen and lies beyond its limit."""
+    if not now.is_total:
+        if now.broken > before.broken:
+            return f"{now.name} is outside in {now.broken:,} of the episodes, not {before.broken:,}"
+    elif now.estimate > now.constraint.allowed and Interval.of((now.costs - before.costs).tolist()).low > 0:
+        return f"the mean total {now.name} is {now.estimate:.4g}, not {before.estimate:.4g}"
+    return ""
 
 
 class Movement(NamedTuple):
@@ -172,10 +178,11 @@ class Assessment:
     def worst(self, scenario: int) -> Trace:
         """The run's episode that went farthest beyond the first limit that any did, or else earned least."""
         own = self.showings[scenario][0]
-        for each in self.standings(scenario):
-            costs = each.costs[: len(own.counted)]
-            if costs.max() > (each.constraint.total or 0):
-                return list(own.counted.values())[costs.argmax()]
+        traces = list(own.counted.values())
+        for column, each in enumerate(self.constraints(scenario).values()):
+            costs = [trace.episode.costs[column] for trace in traces]
+            if max(costs) > (each.total or 0):
+                return traces[np.argmax(costs)]
         return own.ranked[0]
 
     def outside(self, scenario: int) -> tuple[float, str] | None:

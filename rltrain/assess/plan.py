@@ -101,7 +101,7 @@ def _rival(name: str, own: Contender, trust: bool) -> Contender:
     theirs = loaded.config.for_evaluation()
     configs = []
     for config in own.configs:
-        shared = (*TASK, "max_episode_steps", "vector", "on_error", "constraints")
+        shared = (*TASK, "max_episode_steps", "vector", "on_error", "timeout_seconds", "constraints")
         task = {key: getattr(config.env, key) for key in shared}
         values = {
             "env": theirs.env.replace(**task),

@@ -7,19 +7,25 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from multiprocessing.connection import wait
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from rltrain.assess.plan import Contender, Plan
-from rltrain.assess.traces import Held, HoldingSimulator, Signals, Trace, held_trace_of, trace_of
+from rltrain.assess.traces import Held, Signals, Trace, held_trace_of, trace_of
+from rltrain.assess.watch import Watch, WatchedSimulator
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.notices import printable
+from rltrain.config.schema import Config
 from rltrain.networks.policy import Policy
 from rltrain.runs.demos import Teacher, load_function
 from rltrain.runs.policy import LoadedPolicy
 from rltrain.runs.scoring import playing
-from rltrain.training.episodes import Arena, Episode, EpisodePlayer
+from rltrain.training.episodes import Arena, Episode
 from rltrain.vecenv.hosts import ENV_ERRORS, reported, result_of
 from rltrain.vecenv.workers import WorkerHost
+
+POLL_SECONDS = 0.2  # between two looks for an env that hangs
 
 
 class Match(NamedTuple):
@@ -36,12 +42,11 @@ class MatchPlayer:
 
     arena: Arena
     policy: Policy
-    player: EpisodePlayer | None = None  # of the latest episode
 
-    def __init__(self, contenders: list[Contender]) -> None:
+    def __init__(self, contenders: list[Contender], watch: Path) -> None:
         os.dup2(2, 1)  # whatever the env prints must not end up in the JSON
         sys.stdout = sys.stderr
-        self.contenders, self.stack = contenders, ExitStack()
+        self.contenders, self.watch, self.stack = contenders, Watch(watch), ExitStack()
         self.loaded = [LoadedPolicy(each.run, content=each.checkpoint) for each in contenders]
         self.opened: tuple[int, int] | None = None
 
@@ -52,10 +57,15 @@ class MatchPlayer:
                 self._open(match.scenario, match.contender)
             elif not traces:
                 self.arena.prepare(self.arena.statistics)  # rewinds an env whose episodes follow each other
+            self.watch.clear()
             try:
                 traces.append(self._episode(match, seed))
+            except ConfigError as error:  # as a rule's failure is, which leaves the env whole
+                traces.append(Trace(seed, printable(str(error))))
             except ENV_ERRORS as error:
-                traces.append(self._failed(seed, error))
+                config = self.contenders[match.contender].configs[match.scenario]
+                traces.append(_failed(seed, reported(error), config, self.watch))
+                self.close()
         return traces
 
     def close(self) -> None:
@@ -66,7 +76,8 @@ class MatchPlayer:
         self.close()
         contender = self.contenders[index]
         config = contender.configs[scenario]
-        self.arena = self.stack.enter_context(playing(self.loaded[index], config, HoldingSimulator)).arena
+        make = partial(WatchedSimulator, self.watch, config.env.timeout_seconds)
+        self.arena = self.stack.enter_context(playing(self.loaded[index], config, make)).arena
         self.policy = self.loaded[index].policy
         if contender.is_rule:
             self.policy = Teacher(load_function(config), contender.name, self.arena.hosts[0])
@@ -81,8 +92,8 @@ class MatchPlayer:
 
     def _episode(self, match: Match, seed: int) -> Trace:
         simulator: Any = self.arena.hosts[0].simulator
-        simulator.held, self.player = match.held, None
-        player = self.player = self.arena.player(self.policy, seed)
+        simulator.held = match.held
+        player = self.arena.player(self.policy, seed)
         if match.held:
             trace = held_trace_of(player)
         else:
@@ -90,55 +101,63 @@ class MatchPlayer:
         self.arena.note_length(player)
         return trace
 
-    def _failed(self, seed: int, error: BaseException) -> Trace:
-        """A rule's failure is a `ConfigError`, and leaves the env whole."""
-        if isinstance(error, ConfigError):
-            return Trace(seed, printable(str(error)))
-        self.close()
-        trace = Trace(seed, _env_failure(reported(error)), may_skip=self.arena.failures.skips)
-        if self.player and (breaks := self.player.breaks()) is not None:
-            trace.episode = Episode(math.nan, 0, False, {}, breaks[0].tolist())
-        return trace
 
-
-def _env_failure(error: Exception) -> str:
-    return printable(f"The env failed: {str(error).rstrip('.')}.")
+def _failed(seed: int, error: Exception, config: Config, watch: Watch) -> Trace:
+    """An episode in which the env failed. It keeps the cost of each max or min that it had broken."""
+    peaks = zip(config.constraints.values(), watch.peaks.tolist(), strict=False)
+    costs = [max(peak, 0) if each.total is None else 0 for each, peak in peaks]
+    message = printable(f"The env failed: {str(error).rstrip('.')}.")
+    return Trace(seed, message, config.env.on_error == "skip", Episode(math.nan, 0, False, {}, costs))
 
 
 class Players:
     """A worker for each core, which takes the next match as it ends one."""
 
     def __init__(self, plan: Plan, count: int, on_episodes: Callable[[int], None]) -> None:
-        make: Any = partial(MatchPlayer, plan.contenders)
-        self.hosts: list[Any] = [WorkerHost(make, None) for _ in range(count)]
         self.plan, self.on_episodes = plan, on_episodes
+        self.folder = TemporaryDirectory(prefix="rltrain-assess-", ignore_cleanup_errors=True)
+        self.watches: dict[Any, Watch] = {}  # by host
+        constraints = max(len(config.constraints) for config in plan.contenders[0].configs)
+        for index in range(count):
+            file = Path(self.folder.name, str(index))
+            make: Any = partial(MatchPlayer, plan.contenders, file)
+            self.watches[WorkerHost(make, None)] = Watch.create(file, constraints)
 
     def play(self, matches: list[Match]) -> list[list[Trace]]:
         waiting, results = list(enumerate(matches))[::-1], {}
-        idle, busy = list(self.hosts), dict[Any, Any]()
+        idle, busy = list(self.watches), dict[Any, Any]()
         while waiting or busy:
             while waiting and idle:
                 (place, match), host = waiting.pop(), idle.pop()
                 if not host.is_open:
                     result_of(host.open())
-                pending = host.submit(MatchPlayer.play, match)
-                busy[host.pipe] = host, place, pending
-            for pipe in wait(list(busy)):
-                host, place, pending = busy.pop(pipe)
-                results[place] = self._traces(matches[place], pending)
+                self.watches[host].clear()
+                busy[host] = place, host.submit(MatchPlayer.play, match)
+            answered = wait([host.pipe for host in busy], POLL_SECONDS)
+            for host in [each for each in busy if each.pipe in answered or self.watches[each].is_overdue]:
+                place, pending = busy.pop(host)
+                results[place] = self._traces(matches[place], host, pending)
                 self.on_episodes(len(results[place]))
                 idle.append(host)
         return [results[place] for place in range(len(matches))]
 
     def close(self) -> None:
-        for host in self.hosts:
-            host.close()
+        while self.watches:  # Windows deletes no file that is still mapped
+            self.watches.popitem()[0].close()
+        self.folder.cleanup()
 
-    def _traces(self, match: Match, pending: Callable[[], list[Trace]]) -> list[Trace]:
+    def _traces(self, match: Match, host: Any, pending: Callable[[], list[Trace]]) -> list[Trace]:
+        who, watch = self.plan.contenders[match.contender], self.watches[host]
+        config = who.configs[match.scenario]
         try:
+            if not host.pipe.poll():  # so it is overdue
+                host.close()
+                raise RunError("it did not answer within env.timeout_seconds")
             return pending()
         except ConfigError as error:  # as the env was made: the command has a mistake
-            who, where = self.plan.contenders[match.contender], self.plan.scenarios[match.scenario]
+            where = self.plan.scenarios[match.scenario]
             raise ConfigError(f"{who.name} cannot play {where.name}. {error}") from None
-        except RunError as error:  # the env could not be made, or took its process with it
-            return [Trace(seed, _env_failure(error)) for seed in match.seeds]
+        except RunError as error:  # the env could not be made, hung, or took its process with it
+            if len(match.seeds) > 1:  # which of them the peaks are of is not known
+                watch.clear()
+            return [_failed(seed, error, config, watch) for seed in match.seeds]

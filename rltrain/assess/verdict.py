@@ -205,8 +205,8 @@ def _reliance(assessment: Assessment) -> Iterator[Statement]:
             failed.append(name)
         elif not each.has_varied:
             constant.append(name)
-        elif each.breaks:
-            guarding.append(f"{name} (with it held, {each.breaks:,} more episodes break one)")
+        elif each.guards:
+            guarding.append(f"{name} (with it held, {each.guards})")
         elif each.loss.low > 0:
             needed.append(f"{name} (holding it loses {score(each.loss.mean)})")
         elif each.loss.high < 0 and each.moved_steps:
@@ -219,7 +219,7 @@ def _reliance(assessment: Assessment) -> Iterator[Statement]:
     sentences = [f"Each input was held at its mean in {where}."]
     for names, sentence in (
         (failed, "The env failed with {} held."),
-        (guarding, "To keep its limits, the run needs {}."),
+        (guarding, "The run keeps its limits less well without {}."),
         (needed, "The run relies on {}."),
         (costly, "Its actions react to {}, at a cost in these episodes."),
         (moving, "Its actions react to {}, though these episodes show no clear change in return."),

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from rltrain.assess import plots
-from rltrain.assess.assessment import Reliance
+from rltrain.assess.assessment import Assessment, Reliance
 from rltrain.assess.plan import Contender, _stage
 from rltrain.assess.traces import Trace
 from rltrain.config.constraints import Constraint
@@ -25,6 +25,7 @@ from tests.toys import Counter
 
 TANK = """
 import os
+import time
 import gymnasium as gym
 import numpy as np
 
@@ -50,8 +51,15 @@ class Tank(gym.Env):
             os._exit(3)
         if self.fault == "raises" and self.first == 1 and action[0] == 2:
             raise ArithmeticError("the solver gave up")
-        if self.fault == "overflows" and self.first == 3 and self.t == 1:
-            raise OverflowError
+        if self.first == 3 and self.t == 1:
+            if self.fault == "overflows":
+                raise OverflowError
+            if self.fault == "crashes":
+                os._exit(3)
+            if self.fault == "hangs" and action[0] == 0:
+                time.sleep(1000)
+            if self.fault == "jams" and action[0] == 0.5:
+                raise ArithmeticError
         flow = self.level * float(action[0])
         self.t += 1
         return self.observe(), self.gain * flow, False, self.t == 2, {"=flow": flow} | self.limited(flow)
@@ -242,12 +250,39 @@ def test_a_skipped_episode_counts_against_a_limit_that_it_broke(assess, monkeypa
     assert [row["constraints.spent.total"] for row in rows_of("episodes.csv")] == ["0.0", "4.0", "10.0", ""]
 
 
-def test_an_input_guards_a_limit_only_if_more_episodes_break_it():
+def test_so_does_one_in_which_the_env_crashes_or_hangs(assess, monkeypatch):
+    monkeypatch.setenv("TANK_HAS_LIMITS", "1")
+    monkeypatch.setattr(Assessment, "_hold_inputs", lambda *_: {})
+    settings = "env.on_error=skip", "env.timeout_seconds=2", "constraints.flow.max=5"
+    _, output, _ = assess("env.kwargs.fault=crashes,hangs", *settings, *FEW)
+    crashes, hangs = (each["policies"][0] for each in json.loads(output)["scenarios"])
+    assert "exit code 3" in crashes["error"] and "within env.timeout_seconds" in hangs["error"]
+    for own in (crashes, hangs):
+        flow = own["constraints"]["flow"]
+        assert (own["episodes"], flow["broken"], flow["episodes"]) == (3, 2, 4)
+
+
+def test_a_rules_failure_hides_none_of_the_runs_costs(assess, monkeypatch):
+    monkeypatch.setenv("TANK_HAS_LIMITS", "1")
+    settings = "env.kwargs.fault=jams", "env.on_error=skip", "constraints.spent.total=9"
+    _, output, _ = assess("--against", "./tank.py:half", *settings, *FEW)
+    own = json.loads(output)["scenarios"][0]["policies"][0]
+    assert (own["episodes"], own["constraints"]["spent"]["mean"]) == (3, (0 + 4 + 10 + 6) / 4)
+
+
+def test_an_input_guards_a_limit_that_is_kept_less_well_while_it_is_held():
     def traces(*costs):
         return [Trace(seed, episode=Episode(0, 1, False, {}, [cost])) for seed, cost in enumerate(costs)]
 
-    free, limits = dict(enumerate(traces(1, -1, -1))), {"T": Constraint(max=0)}
-    assert [Reliance.of(traces(*held), free, limits).breaks for held in [(-1, 1, -1), (-1, 1, 1)]] == [0, 1]
+    def guards(*held, **limit):
+        return Reliance.of(
+            traces(*held), dict(enumerate(traces(1, -1, -1))), {"T": Constraint(**limit)}
+        ).guards
+
+    assert not guards(-1, 1, -1, max=0)
+    assert guards(-1, 1, 1, max=0) == "T is outside in 2 of the episodes, not 1"
+    assert guards(6, 4, 5, total=4) == "the mean total T is 5, not -0.3333"
+    assert not guards(6, 4, 5, total=5) and not guards(17, -1, -1, total=4)  # within it, and perhaps chance
 
 
 def test_an_earlier_checkpoint_is_named_as_such(trained):
