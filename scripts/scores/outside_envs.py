@@ -62,6 +62,19 @@ def tanks() -> Process:
     )
 
 
+def extraction() -> Process:
+    """Five stages' concentrations and the last one's setpoint come in, and two flows go out."""
+    return Process(
+        model="multistage_extraction",
+        tsim=60,
+        x0=np.array([0.55, 0.3, 0.45, 0.25, 0.4, 0.2, 0.35, 0.15, 0.25, 0.1, 0.3]),
+        SP={"X5": _schedule(0.3, 0.4, 0.3)},
+        r_scale={"X5": 1000},
+        o_space=_bounds([0] * 11, [1] * 11),
+        a_space=_bounds([5, 10], [500, 1000]),
+    )
+
+
 class UncertainCstr(gym.Wrapper):
     """Each episode draws setpoints, and a reaction rate and heat transfer within 20%. Some plants run away.
 
@@ -95,6 +108,10 @@ def inventory() -> gym.Env:
     return gym.make("or_gymnasium:InvManagement-v1")
 
 
+def newsvendor() -> gym.Env:
+    return gym.make("or_gymnasium:Newsvendor-v0")
+
+
 def packing() -> gym.Env:
     import or_gymnasium
 
@@ -107,6 +124,10 @@ def packing() -> gym.Env:
 def motor() -> gym.Env:
     """It has no time limit of its own. In a long episode, tripping at once would cost less than control."""
     return gym.make("gym_electric_motor:Cont-CC-PermExDc-v0", max_episode_steps=200, visualization=())
+
+
+def three_phase_motor() -> gym.Env:
+    return gym.make("gym_electric_motor:Cont-CC-PMSM-v0", max_episode_steps=200, visualization=())
 
 
 class Shelves(gym.Env):

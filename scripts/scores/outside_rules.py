@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from outside_envs import LARGEST_ORDER
+from scipy.stats import poisson
 
 
 @dataclass
@@ -77,6 +78,66 @@ class CurrentPI:
         self.bias += self.integral * error
         steady = (0.165 * 400 * speed + 0.016 * 210 * reference) / 60
         return np.clip([steady + self.bias + self.gain * error], -1, 1)
+
+
+@dataclass
+class FieldOrientedPI:
+    """A PI for each current in the rotor's frame, with the back EMF and the coupling fed forward."""
+
+    gain_d: float = 8
+    gain_q: float = 25
+    integral: float = 0.1
+
+    def __post_init__(self) -> None:
+        self.bias = np.zeros(2)
+
+    def __call__(self, obs: Any) -> Any:
+        state, references = obs
+        speed, (d, q), angle = state[0], state[5:7], np.pi * state[12]
+        errors = references - (d, q)
+        steady = speed * np.array([-4.02 * q, 0.553 + 1.24 * d])
+        wanted = steady + self.bias + errors * (self.gain_d, self.gain_q)
+        size = np.hypot(*wanted)
+        if size < 1:
+            self.bias += self.integral * errors
+        voltage_d, voltage_q = wanted / max(size, 1)
+        phases = angle - 2 * np.pi / 3 * np.arange(3)
+        return voltage_d * np.cos(phases) - voltage_q * np.sin(phases)
+
+
+@dataclass
+class FlowPI:
+    """In velocity form, on the logarithm of the liquid's flow. The gas flows steadily."""
+
+    gain: float = 0.5
+    integral: float = 3
+    start: float = 20
+    gas: float = 100
+
+    def __post_init__(self) -> None:
+        self.liquid, self.error = self.start, 0.0
+
+    def __call__(self, obs: Any) -> Any:
+        error = obs[10] - obs[8]
+        move = self.gain * (error - self.error) + self.integral * error
+        self.liquid, self.error = np.clip(self.liquid * np.exp(move), 5, 500), error
+        return np.array([self.liquid, self.gas])
+
+
+@dataclass
+class CriticalFractile:
+    """The newsvendor's quantile. This env charges an unsold item its cost times the size of the order."""
+
+    caution: float = 1
+    extra: float = 0
+    order: float | None = None  # the same all episode
+
+    def __call__(self, obs: Any) -> Any:
+        if self.order is None:
+            price, cost, holding, penalty, demand = obs[:5]
+            too_few, too_many = price + penalty, self.caution * cost * demand + holding
+            self.order = max(poisson.ppf(too_few / (too_few + too_many), demand) + self.extra, 0)
+        return np.array([self.order], np.float32)
 
 
 @dataclass

@@ -74,6 +74,8 @@ def mean_return(player: Player, env: gym.Env, seeds: Iterable[int]) -> float:
 JACKET = {"gain": (0, 400), "integral": (0, 500), "damping": (0, 5), "start": (295, 302)}
 PUMPS = {"gain": (0, 600), "integral": (0, 150), "start": (0.1, 10)}
 STAGES = {"retailer": (40, 200), "distributor": (100, 400), "factory": (0, 600)}
+FLOW = {"gain": (0, 5), "integral": (0, 12), "start": (5, 100), "gas": (10, 1000)}
+FIELD = {"gain_d": (0, 15), "gain_q": (0, 40), "integral": (0, 2)}
 shelves = partial(Task, steps=60_000, rule=rules.OrderUpTo, goal=lambda rule, chance: 0.975 * rule)
 jobs = partial(Task, steps=20_000, rule=lambda: lists.smith, goal=lambda rule, _: 1.005 * rule, episodes=300)
 knapsack = partial(Task, rule=lambda: lists.greedy, keys="env.picks=obs", episodes=300)
@@ -104,6 +106,15 @@ TASKS = {
     "ant": Task("Ant-v5", 300_000, goal=lambda *_: 4000),
     "walker2d": Task("Walker2d-v5", 300_000, goal=lambda *_: 4400),
     "frozen_lake": Task("FrozenLake-v1", 100_000, goal=lambda *_: 0.7, episodes=2000),
+    "extraction": Task(f"{GLUE}:extraction", 20_000, rules.FlowPI, FLOW),
+    "newsvendor": Task(
+        f"{GLUE}:newsvendor",
+        50_000,
+        rules.CriticalFractile,
+        {"caution": (0.2, 4), "extra": (-2, 2)},
+        episodes=500,
+    ),
+    "three_phase_motor": Task(f"{GLUE}:three_phase_motor", 100_000, rules.FieldOrientedPI, FIELD),
     "jobs": jobs(f"{LISTS}:Queue", keys="env.picks=obs"),
     "jobs_in_dict": jobs(f"{LISTS}:QueueInDict", keys="env.picks=jobs"),
     "jobs_padded": jobs(f"{LISTS}:PaddedQueue", keys="env.picks=obs"),
