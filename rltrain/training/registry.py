@@ -1,5 +1,6 @@
 """From a config to a run's parts. Refuses those that cannot work together."""
 
+import json
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import partial
@@ -162,7 +163,7 @@ def _announce(given: Config, config: Config, facts: RunFacts) -> None:
     values, before = flatten_keys(config.plain()), flatten_keys(given.plain())
     for key in facts.inherited:
         if values[key] != before[key]:
-            notify(f"This run has {key}={str(values[key]).lower()}, as the networks of init_from do.")
+            notify(f"This run has {key}={json.dumps(values[key])}, as the networks of init_from do.")
     others = (*INHERITED, "train.demo_share", "env.")
     counts = [key for key in given.null_keys if not key.startswith(others)]
     changed = [f"{key}={values[key]}" for key in counts if values[key] > given.usual[key]]
