@@ -38,8 +38,10 @@ def make_network(
     cnn = CNN(spec, config.cnn) if spec.image_shape and not spec.sets else None
     encoder = SetEncoder(spec, config) if spec.sets else None
     inputs = front.features if (front := encoder or cnn) else spec.obs_size
-    if encoder and spec.picks is not None and choices_at is not None:
-        outputs += encoder.item_size - spec.sets[spec.picks].most
+    if spec.picks is None:
+        choices_at = None
+    elif choices_at is not None:  # a query takes the place of the items' outputs
+        outputs += config.item_hidden[-1] - spec.sets[spec.picks].most
     network: nn.Module
     if split:
         network = SplitMLP(inputs, action_size, outputs, config)
@@ -47,7 +49,7 @@ def make_network(
         network = MLP(inputs + action_size, config.hidden, outputs, config)
     if cnn:
         network = ImageNetwork(cnn, network)
-    elif encoder and spec.picks is not None and choices_at is not None:
+    elif encoder and choices_at is not None:
         network = PointerNetwork(encoder, network, choices_at)
     elif encoder:
         network = SetNetwork(encoder, network)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from rltrain.base.errors import ConfigError
 from rltrain.base.spec import Spec
 from rltrain.config.schema import AgentConfig
 from rltrain.networks import heads, make_network
@@ -87,6 +88,8 @@ class CategoricalCritic(nn.Module):
         self.network = make_network(
             spec, config, outputs, action_size=inputs, choices_at=self.count, hidden=config.critic_hidden
         )
+        if smoothing and spec.picks is not None:
+            raise ConfigError("env.picks needs agent.choice_smoothing=0, since items have no neighbours.")
         kernel = None
         if smoothing and spec.choices:
             kernel = torch.block_diag(*(_smoothing_kernel(size, smoothing) for size in spec.choices))

@@ -75,7 +75,8 @@ class Actions:
         return continuous, heads.one_hot(self.spec, indices)
 
     def log_softmax(self, logits: Tensor, mask: Tensor | None) -> Tensor:
-        return heads.log_softmax(self.spec, logits, mask)
+        """Where a mask allows nothing, no choice has a chance, and so there is no entropy."""
+        return heads.allowed(heads.log_softmax(self.spec, logits, mask), mask, heads.NO_CHANCE)
 
     def cross_entropy(self, log_goal: Tensor, log_chances: Tensor) -> Tensor:
         return -(log_goal.exp() * log_chances).sum(dim=1)

@@ -16,6 +16,8 @@ from torch import Tensor
 
 from rltrain.base.spec import Array, Spec
 
+NO_CHANCE = -1e30  # its logarithm: finite, so that 0 times it is 0
+
 
 @cache
 def _runs(choices: tuple[int, ...]) -> list[tuple[slice, slice, tuple[int, int]]]:
@@ -89,8 +91,8 @@ def centered(spec: Spec, scores: Tensor) -> Tensor:
 
 
 def log_softmax(spec: Spec, logits: Tensor, mask: Tensor | None = None) -> Tensor:
-    """Within each part. A forbidden choice gets a finite value, so that 0 times it is 0."""
-    return join([head.log_softmax(dim=-1) for head in split(spec, allowed(logits, mask, -1e30))])
+    """Within each part."""
+    return join([head.log_softmax(dim=-1) for head in split(spec, allowed(logits, mask, NO_CHANCE))])
 
 
 def separate(spec: Spec, action: Tensor) -> tuple[Tensor, Tensor]:

@@ -31,11 +31,11 @@ class ItemNetwork(nn.Module):
         for layer in layers:  # or the pooled features would hardly differ between observations
             nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
 
-    def forward(self, obs: Tensor, context: list[Tensor]) -> Tensor:
-        """[most, B, features]. `context` holds one tensor, or none."""
+    def forward(self, obs: Tensor, context: Tensor | None) -> Tensor:
+        """[most, B, features]."""
         first, *others = cast(Iterable[nn.Linear], self.layers)
         items, present = self.where.items(obs).transpose(0, 1), self.where.present(obs).T
-        shift = first.bias + self.context(*context) if self.context else first.bias
+        shift = first.bias + self.context(context) if self.context else first.bias
         x = _product(items, first.weight) + shift
         for layer in others:
             x = _product(x.relu(), layer.weight) + layer.bias
@@ -64,16 +64,17 @@ class SetEncoder(nn.Module):
         self.features = context + len(spec.sets) * (2 * self.item_size + 1)
 
     def forward(self, obs: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """Those, and each set's items."""
-        context = [torch.cat([obs[:, span] for span in self.ordinary], dim=1)] if self.ordinary else []
+        """Those features, and for each set its items' own."""
+        context = torch.cat([obs[:, span] for span in self.ordinary], dim=1) if self.ordinary else None
         if self.cnn:
-            context = [self.cnn(*context)]
-        items, pooled = [network(obs, context) for network in self.sets], []
+            context = self.cnn(context)
+        items = [network(obs, context) for network in self.sets]
+        pooled = [] if context is None else [context]
         for where, features in zip(self.spec.sets, items, strict=True):
             count = where.present(obs).float().sum(dim=1, keepdim=True)
             mean = features.sum(dim=0) / count.clamp(min=1)
             pooled += [mean, features.amax(dim=0), (count + 1).log() - USUAL_LOG_COUNT]
-        return torch.cat([*context, *pooled], dim=1), items
+        return torch.cat(pooled, dim=1), items
 
 
 class SetNetwork(nn.Module):
@@ -109,6 +110,8 @@ class PointerNetwork(SetNetwork):
         total, count = scores.sum(dim=1, keepdim=True), present.float().sum(dim=1, keepdim=True)
         if others:
             total = total + outputs[:, at : at + others].sum(dim=1, keepdim=True)
+        else:  # an empty list needs a value too, and its query is free to give it
+            total = torch.where(count > 0, total, outputs[:, :1])
         scores = torch.where(present, scores, total / (count + others).clamp(min=1))
         parts = (outputs[:, size:at], scores, outputs[:, at:])
         return torch.cat([part for part in parts if part.shape[1]], dim=1)

@@ -8,12 +8,14 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, Graph, MultiDiscrete, Sequence, Text, Tuple
 
 from rltrain.base.errors import ConfigError
+from rltrain.networks.distributions import Actions
 from rltrain.networks.normalizer import Normalizer, make_moments
 from rltrain.training.registry import build_agent
 from rltrain.vecenv.codecs.agreement import difference
 from rltrain.vecenv.codecs.codec import Codec
 from rltrain.vecenv.codecs.sets import pad, unpad
 from rltrain.vecenv.codecs.spaces import first_not_finite
+from tests.rigs import agent_of
 from tests.support import config_of
 
 composed = cache(config_of)
@@ -85,6 +87,32 @@ def test_absent_items_are_masked_together_with_the_envs_own_mask():
     frames = codec.encode(np.ones((2, 2)))
     assert codec.only_present(None, frames).tolist() == [[1, 1, 0, 1, 1]]
     assert codec.only_present(np.array([[0, 1, 1, 1, 0]], bool), frames).tolist() == [[0, 1, 0, 1, 0]]
+
+
+@pytest.mark.parametrize("mask", [Box(0, 1, (3,)), Dict(job=Box(0, 1, (3,)))])
+def test_a_mask_in_the_observation_is_no_input_since_it_follows_the_order(mask):
+    space = Dict(jobs=Sequence(PAIR), action_mask=mask)
+    assert codec_of(space, Dict(job=Discrete(3)), picks="jobs").spec().obs_size == 3 * (2 + 1)
+
+
+def test_choices_cannot_learn_from_their_neighbours():
+    with pytest.raises(ConfigError, match="choice_smoothing=0"):
+        agent_of("auto", codec_of(Sequence(PAIR), Discrete(3), picks="obs").spec(), choice_smoothing=0.2)
+
+
+def test_an_empty_list_has_no_entropy_whatever_its_room():
+    actions = Actions(codec_of(Sequence(PAIR), Discrete(9), picks="obs").spec())
+    goal = actions.log_softmax(torch.zeros(3, 9), torch.arange(9) < torch.tensor([[0], [1], [4]]))
+    assert actions.cross_entropy(goal, goal).tolist() == pytest.approx([0, 0, np.log(4)])
+
+
+def test_the_value_of_an_empty_list_is_learned_without_a_dueling_head():
+    codec = codec_of(Sequence(PAIR), Discrete(3), picks="obs")
+    agent = agent_of("dqn", codec.spec(), dueling=False, lr=0.01)
+    empty = torch.tensor(codec.encode(())), torch.tensor([0])
+    for _ in range(20):
+        agent.optimizer.minimize((agent.q_value(*empty) - 1).square().sum())
+    assert agent.q_value(*empty).item() > 0.5
 
 
 def test_a_policy_fits_other_numbers_of_items_but_no_other_items_or_choices():

@@ -58,7 +58,8 @@ class Codec:
         sets = find_sets(own_spaces[0], self.actions, config)
         picks = next((index for index, each in enumerate(sets) if each.name == config.picks), None)
         # A mask in the observation has a flag for each position, and would tie the network to their order.
-        self.observations = ObservationCodec(own_spaces[0], sets, [] if picks is None else [(MASK,)])
+        masks = [path for path, _ in leaves(own_spaces[0]) if path[:1] == (MASK,)]
+        self.observations = ObservationCodec(own_spaces[0], sets, [] if picks is None else masks)
         self.observations.subtract(self.offsets(self.observations.shape))
         self.has_choices = self.actions.discrete or bool(self.actions.parts)
         if config.action_mask and not self.has_choices:
