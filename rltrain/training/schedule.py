@@ -17,6 +17,7 @@ SCHEDULES = (
     *("noise.epsilon_steps", "noise.after", "noise.fade_steps", "buffer.beta_steps"),
 )
 UPDATE_SECONDS = 0.001  # about what an update of agent=auto takes
+ITEM_SECONDS = 25e-6  # that the room for each item of a set adds
 UPDATE_SHARE = 1 / 3  # of the time spent waiting for the envs, which updates may add
 MOST_UPDATES = 8  # for each step; more gain little, and overfit the few steps that there are
 LEAST_UPDATES = 20_000  # in a run, where few steps are allowed
@@ -77,7 +78,8 @@ def budget_steps(config: Config, env: EnvConfig, learning: float) -> float:
 
 
 def update_seconds(spec: Spec) -> float:
-    return UPDATE_SECONDS + PIXEL_SECONDS * spec.frame_stack * math.prod(spec.image_shape or (0,))
+    pixels = spec.frame_stack * math.prod(spec.image_shape or (0,))
+    return UPDATE_SECONDS + PIXEL_SECONDS * pixels + ITEM_SECONDS * sum(each.most for each in spec.sets)
 
 
 def updates_per_step(config: Config, spec: Spec) -> Fraction:
@@ -86,7 +88,7 @@ def updates_per_step(config: Config, spec: Spec) -> Fraction:
     if spec.image_shape:
         steps = math.ceil(update_seconds(spec) / max(seconds, IMAGE_STEP_SECONDS))
         return max(Fraction(1, steps), FEWEST_UPDATES)
-    wanted = seconds / UPDATE_SECONDS
+    wanted = seconds / update_seconds(spec)
     if config.train.total_steps and not config.train.max_seconds:
         wanted = max(wanted, LEAST_UPDATES // config.train.total_steps)
     return Fraction(max(1, min(round(wanted), MOST_UPDATES)))

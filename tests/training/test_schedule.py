@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 import rltrain
-from rltrain.base.spec import Spec
+from rltrain.base.spec import ItemSet, Spec
 from rltrain.buffers import Replay
 from rltrain.training.resolve import RunFacts, resolve
 from rltrain.training.schedule import with_workers
@@ -65,6 +65,12 @@ def test_large_images_get_fewer_updates_unless_steps_are_slow(side, step_seconds
     config = resolved(f"env.step_seconds={step_seconds}", spec=pixels)
     assert outline(config) == (1, updates / 50, 5000, 5000)
     assert config.agent.batch_size == 64
+
+
+@pytest.mark.parametrize(("items", "updates"), [(4, 8), (200, 2)])
+def test_long_lists_get_fewer_updates(items, updates):
+    spec = Spec((2 * items,), 1, discrete=False, sets=(ItemSet(0, items, 1),))
+    assert outline(resolved("env.step_seconds=0.03", spec=spec))[1] == updates
 
 
 @pytest.mark.parametrize(
