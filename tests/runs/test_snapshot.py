@@ -76,3 +76,19 @@ def test_a_colleague_needs_only_the_folder(command, workdir, monkeypatch):
     code, output, _ = command("resume", "sent", "train.epochs=2")
     assert code == 0 and "Using the run's own copy" in output
     assert score("sent", "--checkpoint=last")[0] == 4321
+
+
+def test_files_that_are_named_like_secrets_stay_out(workdir):
+    private = ("snap_credentials.py", ".env", ".ssh/id_rsa", "site.txt")
+    Path(".ssh").mkdir()
+    for name in private:
+        Path(name).write_text("")
+    Path("door_key.py").write_text(
+        "import snap_credentials\nfrom tests.toys import Counter\n\ndef make(**_):\n    return Counter(1)\n"
+    )
+    named = "env.kwargs.settings=.env env.kwargs.login=.ssh/id_rsa env.vary.token_file={choices:[site.txt]}"
+    run = train("env=./door_key.py:make train.epochs=1 train.cycles=1", named)
+    copy = run.joinpath("snapshot/files", *workdir.parts[1:])
+    assert [file.name for file in copy.rglob("*") if file.is_file()] == ["door_key.py"]
+    log = (run / "train.log").read_text()
+    assert all(f"{name}, since it is named like a secret" in log for name in private)

@@ -50,8 +50,8 @@ class Snapshot(Observer):
                 notify(
                     f"The run folder gets no copy of {file}, since it holds at most {MOST_BYTES // 10**6} MB."
                 )
-            elif file not in code and (file in private or is_secret_name(file.name) or file.suffix == ".pem"):
-                continue
+            elif file not in named and (file in private or _is_named_as_private(file)):
+                notify(f"The run folder gets no copy of {file}, since it is named like a secret.")
             elif holds_secret(content := file.read_bytes()):
                 notify(f"The run folder gets no copy of {file}, since it holds a secret.")
             else:
@@ -61,12 +61,20 @@ class Snapshot(Observer):
     def _private_files(self) -> set[Path]:
         """Those of arguments such as token_file."""
         config, files = self.run.config, set()
+        arguments = [config.env.vary]
         for env in (config.env, config.eval.env):
-            for arguments in (env.kwargs, *(each for each in env.wrappers or () if isinstance(each, dict))):
-                for key, value in flatten_keys(arguments).items():
-                    if is_secret_name(f"{key}_value"):  # a last word such as file makes any name ordinary
-                        files |= {Path(config.env.folder or "", text) for text in texts_in(value)}
+            arguments += [env.kwargs, *(each for each in env.wrappers or () if isinstance(each, dict))]
+        for each in arguments:
+            for key, value in flatten_keys(each).items():
+                if is_secret_name(f"{key}_value"):  # a last word such as file makes any name ordinary
+                    files |= {Path(config.env.folder or "", text) for text in texts_in(value)}
         return files
+
+
+def _is_named_as_private(file: Path) -> bool:
+    """As credentials.py, .env, .netrc and SSH's keys are."""
+    is_key = file.suffix == ".pem" or file.parent.name == ".ssh"
+    return is_key or file.name.startswith(".") or is_secret_name(file.name)
 
 
 @cache
