@@ -6,9 +6,8 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
+from multiprocessing import RawArray
 from multiprocessing.connection import wait
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from rltrain.assess.plan import Contender, Plan
@@ -43,10 +42,10 @@ class MatchPlayer:
     arena: Arena
     policy: Policy
 
-    def __init__(self, contenders: list[Contender], watch: Path) -> None:
+    def __init__(self, contenders: list[Contender], shared: Any) -> None:
         os.dup2(2, 1)  # whatever the env prints must not end up in the JSON
         sys.stdout = sys.stderr
-        self.contenders, self.watch, self.stack = contenders, Watch(watch), ExitStack()
+        self.contenders, self.watch, self.stack = contenders, Watch(shared), ExitStack()
         self.loaded = [LoadedPolicy(each.run, content=each.checkpoint) for each in contenders]
         self.opened: tuple[int, int] | None = None
 
@@ -115,13 +114,11 @@ class Players:
 
     def __init__(self, plan: Plan, count: int, on_episodes: Callable[[int], None]) -> None:
         self.plan, self.on_episodes = plan, on_episodes
-        self.folder = TemporaryDirectory(prefix="rltrain-assess-", ignore_cleanup_errors=True)
         self.watches: dict[Any, Watch] = {}  # by host
         constraints = max(len(config.constraints) for config in plan.contenders[0].configs)
-        for index in range(count):
-            file = Path(self.folder.name, str(index))
-            make: Any = partial(MatchPlayer, plan.contenders, file)
-            self.watches[WorkerHost(make, None)] = Watch.create(file, constraints)
+        for _ in range(count):
+            shared = RawArray("d", 1 + constraints)
+            self.watches[WorkerHost(partial(MatchPlayer, plan.contenders), None, shared)] = Watch(shared)
 
     def play(self, matches: list[Match]) -> list[list[Trace]]:
         waiting, results = list(enumerate(matches))[::-1], {}
@@ -142,9 +139,8 @@ class Players:
         return [results[place] for place in range(len(matches))]
 
     def close(self) -> None:
-        while self.watches:  # Windows deletes no file that is still mapped
-            self.watches.popitem()[0].close()
-        self.folder.cleanup()
+        for host in self.watches:
+            host.close()
 
     def _traces(self, match: Match, host: Any, pending: Callable[[], list[Trace]]) -> list[Trace]:
         who, watch = self.plan.contenders[match.contender], self.watches[host]

@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,16 +15,10 @@ from rltrain.vecenv.contract import Outcome
 
 
 class Watch:
-    """Numbers in a mapped file, which a worker can share even if it is not forked."""
-
-    def __init__(self, file: Path) -> None:
-        numbers = np.asarray(np.memmap(file, float))
+    def __init__(self, shared: Any) -> None:
+        """`shared` is a `RawArray` of doubles, with one more than there are constraints."""
+        numbers = np.frombuffer(shared)
         self.deadline, self.peaks = numbers[:1], numbers[1:]  # each constraint's highest cost in the episode
-
-    @classmethod
-    def create(cls, file: Path, constraints: int) -> "Watch":
-        np.zeros(1 + constraints).tofile(file)
-        return cls(file)
 
     def clear(self) -> None:
         self.deadline[:], self.peaks[:] = math.inf, -math.inf

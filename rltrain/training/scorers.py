@@ -48,7 +48,7 @@ class Scorer:
         self.arena.close()
 
 
-def _helper(open_arena: Callable[[], Arena], policy: Policy, board: Any, place: int) -> Scorer:
+def _helper(open_arena: Callable[[], Arena], policy: Policy, place: int, board: Any) -> Scorer:
     def halting() -> bool:  # asked at each step
         board[place] += 1
         return bool(board[HALT])
@@ -72,8 +72,8 @@ class Scorers:
         self.local.close()  # a licence may not allow for more envs
         self.board: Any = multiprocessing.RawArray("q", 1 + count)
         for place in range(1, 1 + count):
-            make: Any = partial(_helper, self.open_arena, self.local.policy.clone(), self.board, place)
-            self.helpers.append(WorkerHost(make, None))
+            make = partial(_helper, self.open_arena, self.local.policy.clone(), place)
+            self.helpers.append(WorkerHost(make, None, self.board))
             self.opening.append(self.helpers[-1].open())
         self.side_by_side *= count
 

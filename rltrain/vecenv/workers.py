@@ -13,6 +13,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
+from functools import partial
 from multiprocessing.connection import Connection, wait
 from typing import Any, Self
 
@@ -37,9 +38,10 @@ STOPS = [
 class WorkerHost(Host):
     start_method: str | None = None  # the platform's
 
-    def __init__(self, make: Callable[[], Simulator], timeout: float | None) -> None:
+    def __init__(self, make: Callable[..., Any], timeout: float | None, *shared: Any) -> None:
+        """`shared` are arguments for `make` that only multiprocessing can pickle, such as a `RawArray`."""
         super().__init__(make)
-        self.timeout, self.is_busy = timeout, False
+        self.timeout, self.shared, self.is_busy = timeout, shared, False
         self.process: Any = None
 
     @property
@@ -55,7 +57,8 @@ class WorkerHost(Host):
         self.pipe, theirs = context.Pipe()
         make: Any = self.make
         # No daemon, since a daemon may have no processes of its own.
-        process = context.Process(target=_serve, args=(theirs, CloudpickleWrapper(make), bool(self.timeout)))
+        arguments = theirs, CloudpickleWrapper(make), self.shared, bool(self.timeout)
+        process = context.Process(target=_serve, args=arguments)
         collects = gc.isenabled()
         gc.disable()  # until the worker has set aside what it inherits
         try:
@@ -141,7 +144,7 @@ class WorkerHost(Host):
         return process.exitcode
 
 
-def _serve(pipe: Connection, make: Callable[[], Simulator], greets: bool) -> None:
+def _serve(pipe: Connection, make: Any, shared: tuple[Any, ...], greets: bool) -> None:
     # Freeing the trainer's garbage, such as an ONNX session, would wait for threads that a fork has lost.
     gc.freeze()
     gc.enable()
@@ -150,7 +153,7 @@ def _serve(pipe: Connection, make: Callable[[], Simulator], greets: bool) -> Non
     torch.set_num_threads(1)  # a fork has lost the trainer's threads, and would wait for them
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=pipe.close)  # or a dead worker would seem to be alive
-    host, messages = Host(make), list[str]()
+    host, messages = Host(partial(make.fn, *shared)), list[str]()
 
     def answer(pending: Pending[Any]) -> None:
         try:

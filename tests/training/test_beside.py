@@ -13,6 +13,7 @@ from rltrain.base.errors import RunError
 from rltrain.runs import checkpoints, launch
 from rltrain.training.evaluation import Evaluator
 from rltrain.training.selection import Evaluation
+from rltrain.vecenv.workers import WorkerHost
 from scripts.resume.kill_test import differences
 from tests.support import TINY, after_step, config_of, rows_of, sigterm_at, summary_of, train
 from tests.toys import Counter
@@ -56,6 +57,12 @@ def test_training_goes_on_meanwhile_and_nothing_depends_on_the_cores_or_a_stop(m
     with held_back(until=80):
         run = launch.resume("beside", cores=2)
     assert differences(run, start("alone", 1, PENDULUM)) == []
+
+
+def test_a_helper_need_not_be_forked(monkeypatch):
+    """As on macOS and Windows."""
+    monkeypatch.setattr(WorkerHost, "start_method", "spawn")
+    assert differences(start("spawned", 2, IDLE), start("alone", 1, IDLE)) == []
 
 
 def test_a_gain_in_the_last_evaluation_keeps_an_open_ended_run_going(monkeypatch):
