@@ -35,7 +35,7 @@ eval:
   steps: 0              # short episodes are played more often, to fill this many env steps
   confirm_episodes: 10  # further episodes that a would-be best must play
   confirm_above: null   # under this return, a best needs no confirming
-  target_episodes: 100  # the fewest fresh episodes that can show train.target_return
+  target_episodes: ${usual:100}  # the fewest fresh episodes that can show train.target_return
   test_episodes: null   # held-out episodes that the best checkpoint plays at the end; null is 3 times eval.episodes
   max_steps: null       # an episode that lasts longer is stopped; null is the env's own limit, or 10,000 if it has none
   seed: 10000           # episode i resets with seed + i

@@ -16,7 +16,12 @@ Data = dict[str, Any]
 FOLLOWERS = {"eval.steps": ("eval.episodes", 0), "agent.longest_horizon": ("agent.gamma", None)}
 # These come from `init_from`.
 INHERITED = ("agent.layer_norm", "agent.critic_clock", "agent.robust_features", "agent.encoder_size")
-KNOWN_WITHOUT_THE_ENV = ("agent.longest_horizon", "eval.episodes", "eval.test_episodes")
+KNOWN_WITHOUT_THE_ENV = (
+    "agent.longest_horizon",
+    "eval.episodes",
+    "eval.target_episodes",
+    "eval.test_episodes",
+)
 
 
 def mark(data: Data, raw: Data) -> None:

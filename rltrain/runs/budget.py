@@ -63,11 +63,11 @@ class Budget:
             judged = max(judged, len(evaluator.best.returns))
         # Twice the larger, since the last evaluation gets half.
         episodes = max(2 * judged, judged + config.eval.held_out_episodes + DIAGNOSIS_EPISODES)
+        if config.test_may_grow:
+            episodes += CONSTRAINTS_EPISODES
         if config.is_usual("eval.test_episodes"):
             left = evaluator.allowance(loop.progress.env_steps) - evaluator.history.steps
             episodes = int(min(episodes, max(0, left) / length))
-        if config.test_may_grow:
-            episodes += CONSTRAINTS_EPISODES
         turn = MARGIN * length * (scorers.step_seconds or step_seconds)  # seconds for an episode in each env
         turns = min(math.ceil(episodes / scorers.side_by_side), int(CLOSING_SHARE * self.seconds / turn))
         self.kept += turns * turn

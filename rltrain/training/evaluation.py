@@ -15,11 +15,9 @@ from rltrain.config.schema import Config
 from rltrain.networks.policy import Policy
 from rltrain.training.candidate import Candidate, History
 from rltrain.training.episodes import Arena, Stopping
-from rltrain.training.schedule import is_slow
 from rltrain.training.scorers import Scorers
-from rltrain.training.selection import Evaluation, has_earned_target
+from rltrain.training.selection import Evaluation, allowance_after, has_earned_target
 
-SLOW_SHARE = 0.25  # of a slow simulator's steps, the most that evaluation and the final test take
 WORTH_HELPERS = 0.2  # seconds of evaluation, which is about what they cost to start
 MOST_HELPERS = 5
 POLL_SECONDS = 0.05
@@ -58,22 +56,14 @@ class Evaluator:
     def begin(
         self, policy: Policy, progress: Progress, wrappers: State | None, is_last: bool = False
     ) -> None:
-        """Epochs may take half of the allowance. The last policy and the test share the rest."""
         self.pending = self._candidate(policy, progress.env_steps, wrappers)
         self.length = self.guess_length(progress)
-        allowance = self.allowance(progress.env_steps)
-        if is_last:
-            one_more = self.history.steps + (self.history.longest or self.length)
-            allowance = min(allowance, max(one_more, (self.history.steps + allowance) / 2))
-        else:
-            allowance /= 2
-        self._start("Evaluating", partial(Evaluation.judge, candidate=self.pending), allowance)
+        self._judge(self.pending, is_last)
 
     def is_beside(self) -> bool:
         """Whether helpers are still at the pending evaluation. After a resume, it starts that again."""
         if self.pending and not self.evaluation:
-            allowance = self.allowance(self.pending.env_steps) / 2
-            self._start("Evaluating", partial(Evaluation.judge, candidate=self.pending), allowance)
+            self._judge(self.pending)
         return self.future is not None and not self.future.done()
 
     def wait(self, halting: Stopping) -> bool:
@@ -106,8 +96,7 @@ class Evaluator:
         self._start("Final test", job, self.allowance(env_steps))
 
     def allowance(self, env_steps: int) -> float:
-        """The steps that all evaluations together may take, after so many of training."""
-        return env_steps * SLOW_SHARE / (1 - SLOW_SHARE) if is_slow(self.config.env) else math.inf
+        return allowance_after(self.config, env_steps)
 
     def guess_length(self, progress: Progress) -> float:
         assert self.scorers
@@ -133,6 +122,16 @@ class Evaluator:
 
     def _candidate(self, policy: Policy, env_steps: int, wrappers: State | None) -> Candidate:
         return copy.deepcopy(Candidate(policy.state_dict(), self.agent.weights(), wrappers, env_steps))
+
+    def _judge(self, candidate: Candidate, is_last: bool = False) -> None:
+        """Epochs may take half of the allowance. The last policy and the test share the rest."""
+        allowance = self.allowance(candidate.env_steps)
+        if is_last:
+            one_more = self.history.steps + (self.history.longest or self.length)
+            allowance = min(allowance, max(one_more, (self.history.steps + allowance) / 2))
+        else:
+            allowance /= 2
+        self._start("Evaluating", partial(Evaluation.judge, candidate=candidate), allowance)
 
     def _start(self, label: str, job: Callable[[Evaluation], Metrics], allowance: float) -> None:
         scorers = self.scorers

@@ -1,6 +1,7 @@
 """Which episodes a policy plays, and whether it becomes the best. docs/runs.md states the rule."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from statistics import fmean, pstdev
@@ -17,6 +18,7 @@ from rltrain.training.schedule import is_slow
 from rltrain.training.scorers import Scorers
 from rltrain.training.target import Attempt
 
+SLOW_SHARE = 0.25  # of a slow simulator's steps, the most that evaluation and the final test take
 TEST_SEED = 2_000_000  # `rltrain eval` has seeds of its own, since a search picks by these
 MOST_TEST_EPISODES = 1_000_000
 TEST_BUDGET = 2  # times training's steps: the most that the final test takes to show a constraint met
@@ -31,6 +33,11 @@ def summarize(episodes: list[Episode]) -> Metrics:
     if any("is_success" in episode.info for episode in episodes):
         metrics["eval/success_rate"] = fmean(episode.info.get("is_success", 0) for episode in episodes)
     return metrics
+
+
+def allowance_after(config: Config, env_steps: int) -> float:
+    """The steps that all evaluations together may take, after so many of training."""
+    return env_steps * SLOW_SHARE / (1 - SLOW_SHARE) if is_slow(config.env) else math.inf
 
 
 def has_earned_target(config: Config, candidate: Candidate) -> bool:
@@ -50,6 +57,7 @@ class Evaluation:
         """`length` is a guess at an episode's."""
         self.config, self.history, self.scorers = config, replace(history), scorers
         self.allowance, self.length, self.wait = allowance, length, wait
+        self.target_allowance = math.inf  # in its place for fresh episodes, which may end the run
         self.played: list[Episode] = []
         self.judged: Candidate | None = None  # with all that it played, even if it fell behind
         self.was_halted = False
@@ -57,6 +65,9 @@ class Evaluation:
 
     def judge(self, candidate: Candidate) -> Metrics:
         """It plays the fixed seeds while it keeps up with the best. On target, it plays fresh ones."""
+        if self.config.is_usual("eval.target_episodes"):
+            for_test = self.config.eval.held_out_episodes * (self.history.longest or self.length)
+            self.target_allowance = allowance_after(self.config, candidate.env_steps) - for_test
         self._update_best()
         self._load(candidate)
         history, seeds = self.history, itertools.count(self.config.eval.seed)
@@ -92,20 +103,23 @@ class Evaluation:
         most = MOST_TEST_EPISODES if config.test_may_grow else count
         overlap = picking.start < TEST_SEED + most and picking.stop > TEST_SEED
         first = picking.stop if overlap else TEST_SEED
+        is_asked_for = not config.is_usual("eval.test_episodes")
+        if not is_asked_for and self._fitting(self.allowance) < self._to_replay(candidate) + 1:
+            return {}
         self._load(candidate)
         seeds = itertools.count(first)
         self._expect(count)
-        is_asked_for = bool(config.constraints) or not config.is_usual("eval.test_episodes")
         episodes = self._play(seeds, count, is_asked_for)
         if not episodes:
             return {}
         if config.test_may_grow:
             # Not by the test's own costs, if it can be helped: going on until a bound holds would flatter it.
             costs = candidate.costs or [list(each.costs) for each in episodes]
-            budget = int(TEST_BUDGET * env_steps / fmean(each.length for each in episodes))
-            more = final_test_size(config.constraints, costs, min(budget, MOST_TEST_EPISODES)) - count
+            budget = TEST_BUDGET * env_steps / fmean(each.length for each in episodes)
+            budget = min(budget, len(episodes) + self._fitting(self.allowance), MOST_TEST_EPISODES)
+            more = final_test_size(config.constraints, costs, int(budget)) - count
             self._expect(more)
-            episodes += self._play(seeds, more, is_asked_for)
+            episodes += self._play(seeds, more)
         result = {name.replace("eval/", "test_"): value for name, value in summarize(episodes).items()}
         if config.constraints:
             result["constraints"] = results(config.constraints, [each.costs for each in episodes])
@@ -115,10 +129,13 @@ class Evaluation:
     def _load(self, candidate: Candidate) -> None:
         """Readies the policy and the envs for episodes that `candidate` has not played yet."""
         self.scorers.load(candidate.policy, candidate.wrappers, self.history.is_endless)
-        if candidate.returns and not self.scorers.local.arena.envs.config.reseed:  # it is back at its first
-            picking = self._picking_seeds(candidate)
-            count = len(picking) + len(candidate.fresh_returns)
-            self._play(itertools.count(picking.start), count, is_asked_for=True)
+        self._play(itertools.count(self.config.eval.seed), self._to_replay(candidate), is_asked_for=True)
+
+    def _to_replay(self, candidate: Candidate) -> int:
+        """With `env.reseed=false`, loading a policy takes the env back to its first episode."""
+        if self.scorers.local.arena.envs.config.reseed or not candidate.returns:
+            return 0
+        return len(self._picking_seeds(candidate)) + len(candidate.fresh_returns)
 
     def _play(self, seeds: Iterator[int], count: int, is_asked_for: bool = False) -> list[Episode]:
         """Fewer once it is halted, or if they don't fit the allowance and the user has not asked for them."""
@@ -139,8 +156,11 @@ class Evaluation:
     def _next_size(self, wanted: int, is_asked_for: bool) -> int:
         if self.was_halted:
             return 0
-        fitting = (self.allowance - self.history.steps) / (self.history.longest or self.length)
-        return max(0, wanted if is_asked_for else int(min(wanted, fitting)))
+        return max(0, wanted if is_asked_for else int(min(wanted, self._fitting(self.allowance))))
+
+    def _fitting(self, allowance: float) -> float:
+        """The further episodes that do."""
+        return (allowance - self.history.steps) / (self.history.longest or self.length)
 
     def _expect(self, count: int) -> None:
         """Tells the wait that up to so many more episodes follow."""
@@ -155,14 +175,14 @@ class Evaluation:
         return range(config.seed, config.seed + count)
 
     def _update_best(self) -> None:
-        """After a resume that has changed `eval.max_steps`, or has set or lowered the target."""
+        """After a resume that has changed `eval.max_steps` or the target, or once its attempt fits."""
         history, config = self.history, self.config.eval
         if (best := history.best) and history.best_max_steps != config.max_steps:
             self._load(best.unscored())
             if episodes := self._play(itertools.count(config.seed), len(best.returns), is_asked_for=True):
                 history.best = best.unscored().after(episodes)
         history.best_max_steps = config.max_steps
-        if history.best and self._may_earn(history.best):
+        if history.best and self._may_earn(history.best, self._to_replay(history.best)):
             self._load(history.best)
             history.best = self._try_for_target(history.best)
 
@@ -255,15 +275,24 @@ class Evaluation:
         target = self.config.train.target_return
         return target is not None and fmean(candidate.returns) >= target
 
-    def _may_earn(self, candidate: Candidate) -> bool:
-        """Whether it has fresh episodes to play."""
+    def _may_earn(self, candidate: Candidate, replayed: int = 0) -> bool:
+        """Whether it has fresh episodes to play, and they fit after so many others."""
         if not (self.config.eval.target_episodes and self._on_target(candidate)):
             return False
         if violation_of(self.config.constraints, candidate.costs).size:
             return False
         if has_earned_target(self.config, candidate):
             return False
-        return not candidate.attempt or self._attempt(candidate).next_group(candidate.fresh_returns) > 0
+        count = self.config.eval.target_episodes
+        if candidate.attempt:
+            count = self._attempt(candidate).next_group(candidate.fresh_returns)
+        if count and replayed + count > self._fitting(self.target_allowance):
+            notify(
+                "A policy has scored train.target_return, but the fresh episodes that could show it do not "
+                "fit into a quarter of the env's steps yet. Set eval.target_episodes to play them anyway."
+            )
+            return False
+        return count > 0
 
     def _attempt(self, candidate: Candidate) -> Attempt:
         target = self.config.train.target_return

@@ -121,7 +121,7 @@ class Counted(Counter):
 
     def step(self, action):
         Counted.steps += 1
-        return super().step(action)
+        return *super().step(action)[:4], {"heat": 0.0}
 
 
 @pytest.mark.parametrize("steps", [80, 240])
@@ -134,6 +134,27 @@ def test_evaluations_that_tie_take_at_most_a_quarter_of_a_slow_simulators_steps(
     assert summary["best_env_steps"] == steps and summary["test_episodes"] > 0
 
 
+@pytest.mark.parametrize(
+    ("goal", "reaches"),
+    [
+        ("train.target_return=0.5 train.total_steps=96", False),
+        ("train.target_return=0.1 train.epochs=4 train.cycles=10", True),
+        ("constraints.heat.max=1 constraints.heat.risk=0.05 agent=sac", None),
+        ("env.reseed=false", None),
+    ],
+)
+def test_the_quarter_includes_a_target_constraints_and_replayed_episodes(goal, reaches, monkeypatch):
+    monkeypatch.setattr(Counted, "steps", 0)
+    settings = "env.step_seconds=0.01 env.reseed=true env.obs_offsets=[] train.train_steps=0"
+    usual = "eval.episodes=${usual:3} eval.test_episodes=null eval.confirm_episodes=12"
+    summary = summary_of(train(settings, usual, "env.kwargs.length=1", goal, env=Counted))
+    assert 0.15 < 1 - summary["env_steps"] / Counted.steps <= 0.25
+    assert summary.get("reached_target") is reaches and summary["test_episodes"] > 0
+
+
 def test_episodes_that_the_user_sets_are_played_whatever_they_cost():
-    run = train("env.step_seconds=0.01 eval.episodes=5 eval.test_episodes=7", env=Counter)
+    settings = "env.step_seconds=0.01 eval.episodes=5 eval.test_episodes=7"
+    run = train(settings, env=Counter)
     assert (summary_of(run)["best_episodes"], summary_of(run)["test_episodes"]) == (5, 7)
+    run = train(settings, "train.target_return=1 eval.target_episodes=100", env=Counter)
+    assert summary_of(run)["reached_target"]
