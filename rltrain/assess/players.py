@@ -60,6 +60,8 @@ class MatchPlayer:
             try:
                 traces.append(self._episode(match, seed))
             except ConfigError as error:  # as a rule's failure is, which leaves the env whole
+                if not (self.contenders[match.contender].is_rule or self.arena.hosts[0].simulator.length):
+                    raise  # at the first step it is the command's mistake, such as a name that info lacks
                 traces.append(Trace(seed, printable(str(error))))
             except ENV_ERRORS as error:
                 config = self.contenders[match.contender].configs[match.scenario]
@@ -150,7 +152,7 @@ class Players:
                 host.close()
                 raise RunError("it did not answer within env.timeout_seconds")
             return pending()
-        except ConfigError as error:  # as the env was made: the command has a mistake
+        except ConfigError as error:  # the command has a mistake
             where = self.plan.scenarios[match.scenario]
             raise ConfigError(f"{who.name} cannot play {where.name}. {error}") from None
         except RunError as error:  # the env could not be made, hung, or took its process with it

@@ -298,6 +298,7 @@ def test_mistakes_are_refused_and_nothing_is_written(assess):
         ("--against", "./tank.py:halve"): "has no halve",
         ("--against", "nowhere"): "nowhere",
         ("env.kwargs.gian=1,2",): "unexpected keyword argument 'gian'",
+        ("constraints.flo.max=1",): "one lacks it. It has =flow.",
         ("agent.gamma=0.5",): "cannot apply to a trained policy",
     }.items():
         code, _, error = assess(*arguments)

@@ -45,6 +45,7 @@ def test_the_keys():
     assert changed.env.constraints == {"fuel.litres": Constraint(total=2)}
     with pytest.raises(ConfigError, match="cannot change on resume"):
         changes.check_resumable(config, changed)
+    assert Constraint(max=101325.4).words("p") == "p at most 101325.4"
 
 
 @pytest.mark.parametrize(
