@@ -16,7 +16,7 @@ from rltrain.base.errors import ConfigError
 from rltrain.base.loading import extend_path, is_function
 from rltrain.base.notices import notify
 from rltrain.base.spec import Spec
-from rltrain.base.state import State, derive_seed
+from rltrain.base.state import State, derive_seed, seed_globals
 from rltrain.buffers import Buffer, Hindsight, Replay
 from rltrain.buffers.demonstrations import WithDemonstrations, WithLabels
 from rltrain.buffers.sequences import Sequences
@@ -59,6 +59,8 @@ def build(
     classes = {"agent": agent_class, "buffer": buffer_class, "noise": noise_class}
     with ExitStack() as on_failure:
         envs = on_failure.enter_context(closing(training_envs(config, factory, classes, initial, cores)))
+        if envs.in_workers:  # for a user's agent or noise. An env in this process seeds them itself
+            seed_globals(derive_seed(config.seed))
         spec = envs.codec.spec(turn_based=envs.facts.is_turn_based)
         facts = RunFacts(
             env=envs.config,

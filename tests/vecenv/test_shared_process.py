@@ -187,15 +187,23 @@ def test_global_generators_follow_an_env_into_a_worker_and_out(capsys):
     assert "differs from an unbroken one" in capsys.readouterr().out
 
 
-def notices_of(env, *overrides):
+def test_the_trainers_own_generators_are_seeded_when_the_envs_are_in_workers():
+    def drawn(seed):
+        parts_of(TINY, f"env.workers=true eval.episodes=0 seed={seed}", env=Counter).close()
+        return np.array([random.random(), np.random.random()])
+
+    first = drawn(1)
+    assert (first == drawn(1)).all() and (first != drawn(2)).all()
+
+
+def notices_of(*overrides):
     said = []
     with notices.channel(said.append):
-        parts = parts_of(TINY, *overrides, env=env)
-        for _ in range(2 if parts.evaluator.arena else 0):
+        parts = parts_of(TINY, "agent=random noise=none", *overrides)
+        for _ in range(2):
             evaluated(parts)
         parts.close()
-    of_tiny = "An evaluation episode was stopped at eval.max_steps=20."
-    return " ".join(notice for notice in said if notice != of_tiny)
+    return said
 
 
 def problems_of(env):
@@ -237,7 +245,12 @@ def test_a_generator_that_no_seed_reaches(make, notice):
     "name", ["walker", "blackjack", "gridworld", "tests.vecenv.test_shared_process:Careless"]
 )
 def test_envs_that_obey_their_seed_get_no_notice(name):
-    assert notices_of(None, f"agent=random noise=none env={name}") == ""
+    assert notices_of(f"env={name} env.max_episode_steps=20") == []
+
+
+def test_an_episode_that_evaluation_cuts_gets_one():
+    said = notices_of("env=pendulum env.max_episode_steps=21")
+    assert said == ["An evaluation episode was stopped at eval.max_steps=20."]
 
 
 class Careless(Counter):
