@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from statistics import NormalDist
 
 import numpy as np
 
@@ -31,11 +30,14 @@ class Attempt:
 
     def bound(self, returns: list[float], count: int | None = None) -> float:
         """The mean, less its error and the falls that may be hidden. With `count`, as if of that many."""
+        from scipy.special import stdtrit  # here, since a run without a target need not wait for it
+
         count, worst = count or len(returns), min(returns)
         excess = np.subtract(returns, worst)  # so that equal returns have exactly their own mean
         mean = worst + float(excess.mean())
         # A third of the risk, since the bound is looked at again and again.
-        error = -NormalDist().inv_cdf(self.risk / 3) * float(excess.std()) / math.sqrt(max(1, count - 1))
+        degrees = max(1, count - 1)
+        error = float(-stdtrit(degrees, self.risk / 3) * excess.std()) / math.sqrt(degrees)
         hidden = max(0.0, -math.log(self.risk) / count - 1 / self.fewest)
         # The run may never have seen a fall, so one is taken to cost at least the target's size.
         fall = min(self.lowest, worst, self.target - abs(self.target))

@@ -35,7 +35,7 @@ def test_a_worked_bound():
     """3.69 / 100 of the episodes may be hidden falls, less the 1% that is not looked for."""
     returns = [308.0, 312.0] * 50
     assert Attempt(303, 100, 1, -90).bound(returns) == pytest.approx(
-        310 - 2.394 * 2 / math.sqrt(99) - 0.02689 * 400, abs=0.01
+        310 - 2.435 * 2 / math.sqrt(99) - 0.02689 * 400, abs=0.001
     )
 
 
@@ -52,6 +52,11 @@ def test_a_worked_bound():
 )
 def test_policies_under_the_target_rarely_stop_a_run(returns, target):
     assert share_that_stops(returns, target) <= RISK
+
+
+def test_a_few_episodes_show_their_spread_only_roughly():
+    """Student's 4.857 for three degrees of freedom, where the normal quantile is 2.394."""
+    assert Attempt(90, 1, 1, 0).bound([97.0, 103.0] * 2) == pytest.approx(100 - 4.857 * 3**0.5, abs=0.001)
 
 
 def test_the_mean_of_a_hundred_episodes_would_stop_most_such_runs():
