@@ -11,9 +11,11 @@ from functools import partial
 from itertools import takewhile, zip_longest
 from typing import Any, NamedTuple
 
+from rltrain.base.errors import RunError
 from rltrain.base.state import State
 from rltrain.networks.policy import Policy
 from rltrain.training.episodes import Arena, Episode, Stopping, Unfinished
+from rltrain.vecenv.failures import EnvFailure
 from rltrain.vecenv.hosts import result_of
 from rltrain.vecenv.workers import WorkerHost
 
@@ -113,7 +115,14 @@ class Scorers:
     def _each(self, method: Any, arguments: list[Any]) -> list[Any]:
         if not self.helpers:
             return [method(self.local, *arguments[0])]
-        while self.opening:
-            result_of(self.opening.pop())
-        sent = [helper.submit(method, *each) for helper, each in zip(self.helpers, arguments, strict=True)]
-        return [result_of(pending) for pending in sent]
+        try:
+            while self.opening:
+                result_of(self.opening.pop())
+            sent = [
+                helper.submit(method, *each) for helper, each in zip(self.helpers, arguments, strict=True)
+            ]
+            return [result_of(pending) for pending in sent]
+        except EnvFailure:
+            raise
+        except RunError as error:  # it died, or could not make its env. Training is whole, and can be saved
+            raise EnvFailure(f"Evaluation failed in a helper process: {error}.") from error

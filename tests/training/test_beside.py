@@ -116,6 +116,13 @@ def test_a_failure_beside_training_counts_or_stops_the_run():
     assert rltrain.load_policy("stops", "last").env_steps >= 48
 
 
+def test_a_helper_that_dies_leaves_the_run_saved(monkeypatch):
+    monkeypatch.setattr("rltrain.training.episodes.Arena.play", lambda *_: os._exit(9))
+    with pytest.raises(RunError, match=r"Evaluation failed in a helper process: .* \(exit code 9\)"):
+        start("run", 2, IDLE)
+    assert rltrain.load_policy("run", "last").env_steps >= 48
+
+
 class Counted(Counter):
     steps = 0
 
