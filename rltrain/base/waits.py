@@ -61,7 +61,7 @@ class Wait:
         now, steps = time.perf_counter(), self.steps
         if not _channels or now - self.began < UNREMARKED:
             return
-        parts, left = [f"{self.done:,} steps"], self.deadline - now
+        parts, left = [f"{self.done:,} steps"] if self.done else [], self.deadline - now
         if self.episodes:
             parts.insert(0, f"{self.ended:,} of {self.episodes:,} episodes")
             if self.ended:

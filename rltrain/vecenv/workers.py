@@ -137,7 +137,7 @@ class WorkerHost(Host):
         atexit.unregister(self._kill)
         process.join(patience)
         if process.exitcode is None:
-            _kill_children(process.pid)
+            kill_children(process.pid)
         process.kill()
         process.join()
         self.pipe.close()
@@ -200,7 +200,7 @@ def _end_with_trainer() -> None:
         trainer = multiprocessing.parent_process()
         assert trainer is not None
         trainer.join()
-        _kill_children(os.getpid())
+        kill_children(os.getpid())
         os._exit(1)
 
     if sys.platform == "linux":
@@ -208,7 +208,7 @@ def _end_with_trainer() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _kill_children(pid: int | None) -> None:
+def kill_children(pid: int | None) -> None:
     with suppress(psutil.Error):
         for child in psutil.Process(pid).children(recursive=True):
             with suppress(psutil.Error):

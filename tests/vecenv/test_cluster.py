@@ -1,9 +1,13 @@
 """Envs on a real Dask cluster, on loopback."""
 
+import asyncio
 import os
+import pickle
 import shutil
 import socket
-from contextlib import closing
+import subprocess
+import sys
+from contextlib import closing, suppress
 from pathlib import Path
 
 import dask
@@ -12,17 +16,19 @@ import pytest
 from distributed import LocalCluster
 
 import rltrain
+from rltrain.base import notices, waits
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.config.sources import Origin
 from rltrain.config.trust import PLAYING, effects
 from rltrain.training.loop import Loop
+from rltrain.vecenv.cluster.remote import RemoteEnv
 from scripts.resume.kill_test import differences
 from tests.support import TINY, after_step, config_of, parts_of, rows_of, summary_of, train
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
 PLANT = """
-import os, time
+import os
 import numpy as np
 from tests.kinds import Windy
 
@@ -33,9 +39,6 @@ class Plant(Windy):
 
     def whereabouts(self):
         return os.getpid(), os.getppid(), __file__
-
-    def hang(self):
-        time.sleep(999)
 """
 KNOWN = "env.step_seconds=0.1 env.reseed=true env.obs_offsets=[]"
 
@@ -98,6 +101,44 @@ def test_a_cluster_from_its_start_to_its_loss(plant):
         same_run_as_in_workers(cluster, plant)
         code_travels_and_a_killed_worker_is_outlived(cluster, plant)
         a_lost_scheduler_ends_the_run_saved(cluster, plant)
+
+
+def test_a_wait_for_workers_is_shown_and_ends(monkeypatch):
+    monkeypatch.setattr("rltrain.vecenv.cluster.connection.QUEUE_SECONDS", 0.1)
+    for name in ("UNREMARKED", "INTERVAL"):
+        monkeypatch.setattr(f"rltrain.base.waits.{name}", 0)
+    cluster, lines = LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0"), []
+    with (
+        cluster,
+        waits.channel(lines.append),
+        notices.channel(print),
+        pytest.raises(RunError, match="no workers"),
+    ):
+        parts_of(TINY, f"env=pendulum env.cluster={cluster.scheduler_address}")
+    assert lines[0].startswith("Waiting for the Dask cluster: 0:00:")
+
+
+def wait_for_a_solver(simulator):
+    subprocess.run([sys.executable, "-c", "import time; time.sleep(60)"], check=False)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the env's process must be forked")
+def test_an_env_that_is_closed_within_a_step_leaves_no_process():
+    async def solver_of_a_closed_env():
+        env = RemoteEnv(None)
+        await env.open(pickle.dumps(object), [])
+        step = asyncio.create_task(env.run(pickle.dumps((wait_for_a_solver, ())), 1))
+        while not (solvers := psutil.Process(env.host.process.pid).children()):
+            await asyncio.sleep(0.01)
+        await env.close()
+        await step
+        env.folder.cleanup()
+        return solvers[0]
+
+    solver = asyncio.run(solver_of_a_closed_env())
+    with suppress(psutil.NoSuchProcess, psutil.TimeoutExpired):  # nothing may be there to reap it
+        solver.wait(1)
+    assert not solver.is_running() or solver.status() == psutil.STATUS_ZOMBIE
 
 
 @pytest.mark.parametrize("listens", [False, True], ids=["closed", "silent"])

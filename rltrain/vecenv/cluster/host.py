@@ -10,10 +10,11 @@ from typing import Any, Self
 
 from gymnasium.vector.utils import CloudpickleWrapper
 
+from rltrain.base import waits
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.notices import notify
 from rltrain.config.env import EnvConfig
-from rltrain.vecenv.cluster.connection import Connection
+from rltrain.vecenv.cluster.connection import LOOK_SECONDS, Connection
 from rltrain.vecenv.cluster.remote import RemoteEnv
 from rltrain.vecenv.cluster.sources import Places, Sources
 from rltrain.vecenv.hosts import Args, Host, HostLost, Pending
@@ -48,7 +49,7 @@ class ClusterHost(Host):
         if not (self.connection.workers or self.connection.is_lost):
             notify(f"Waiting for a worker to join the Dask scheduler at {self.config.cluster}.")
         self.job, self.is_running = self.connection.start(self._open(self.connection)), True
-        return self._receive
+        return self._await_opening
 
     def submit(self, job: Any, *args: *Args, calls: int = 1) -> Pending[Any]:
         if not (self.connection and self.actor):
@@ -68,6 +69,13 @@ class ClusterHost(Host):
             self._leave()
             self.connection.release()
             self.connection = None
+
+    def _await_opening(self) -> None:
+        with waits.Wait("Waiting for the Dask cluster"):
+            while not self.job.done():
+                futures.wait([self.job], LOOK_SECONDS)
+                waits.tick(0)
+        self._receive()
 
     def _receive(self) -> Any:
         try:

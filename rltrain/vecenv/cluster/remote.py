@@ -22,7 +22,7 @@ from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.loading import extend_path
 from rltrain.vecenv.cluster.sources import Places
 from rltrain.vecenv.simulator import Simulator
-from rltrain.vecenv.workers import WorkerHost
+from rltrain.vecenv.workers import WorkerHost, kill_children
 
 _starting = threading.Lock()  # or one env's process would inherit another's end of a pipe
 
@@ -66,6 +66,7 @@ class RemoteEnv:
 
     async def close(self) -> bytes:
         if self.host.is_busy and (process := self.host.process):
+            kill_children(process.pid)
             process.kill()  # the thread is waiting for it
         return await self._answer(self.host.close)
 
