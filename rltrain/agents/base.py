@@ -21,7 +21,7 @@ from rltrain.buffers.demonstrations import hindsight_of
 from rltrain.config.checks import is_shipped
 from rltrain.config.schema import AgentConfig, Config
 from rltrain.networks.adam import Adam
-from rltrain.networks.normalizer import Moments, Normalizer, make_moments
+from rltrain.networks.normalizer import InputRange, Moments, Normalizer, SetMoments, make_moments
 from rltrain.networks.policy import Policy
 
 TINY = 1e-18  # keeps a division from zero; float32 cannot hold the square of much less
@@ -164,16 +164,17 @@ class Agent(Stateful):
             self.normalizer.fit_late_features(obs, self.moments)
         self.normalizer.report_losses(obs, self.moments)
 
-    def training_range(self) -> tuple[Array, Array] | None:
-        """The lowest and highest value of each column of a frame so far, if known. Pixels have no limits."""
-        by_frame = (self.spec.frame_stack, -1)
-        low = self.moments.low.reshape(by_frame).min(axis=0)
-        high = self.moments.high.reshape(by_frame).max(axis=0)
-        is_pixel = self.normalizer.is_pixel.reshape(by_frame)[0]
+    def training_range(self) -> InputRange | None:
+        """So far, if it is known. Pixels have no limits."""
+        depth = self.spec.frame_stack
+        low, high = self.moments.range_with_margin(depth)
+        is_pixel = self.normalizer.is_pixel.reshape(depth, -1)[0]
         low[is_pixel], high[is_pixel] = -np.inf, np.inf
         if is_pixel.all() or (low > high).any():
             return None
-        return low.astype(np.float32), high.astype(np.float32)
+        if isinstance(self.moments, SetMoments):
+            return InputRange(low, high, *self.moments.lengths.range_with_margin(depth))
+        return InputRange(low, high, np.zeros(0), np.zeros(0))
 
     @property
     def current_gamma(self) -> float:

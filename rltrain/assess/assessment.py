@@ -191,7 +191,8 @@ class Assessment:
         if not flags:
             return None
         steps = np.concatenate(flags)
-        return float(steps.any(axis=1).mean()), list(self.inputs)[steps.sum(axis=0).argmax()]
+        names = [*self.inputs, *(f"{name}.count" for name in self.plan.loaded.codec.set_names)]
+        return float(steps.any(axis=1).mean()), names[steps.sum(axis=0).argmax()]
 
     def movement(self, contender: int, column: int) -> Movement | None:
         """Over all scenarios."""

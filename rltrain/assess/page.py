@@ -13,6 +13,7 @@ from rltrain.assess.traces import Trace
 from rltrain.assess.verdict import OUTSIDE_SHARE, figures_of_limit, outcome_of, outcome_of_limit, verdict
 from rltrain.config.keys import flatten_keys
 from rltrain.config.vary import draw
+from rltrain.networks.normalizer import RANGE_MARGIN
 from rltrain.report.files import as_csv, document, image, table, write_files
 from rltrain.runs.console import score
 
@@ -154,7 +155,8 @@ def _scenarios(assessment: Assessment) -> str:
             rows.append(_row(cells, is_continued=not is_own))
     return f"""<h2>Scenarios</h2>
 <div class="scenarios">{table(headings, rows)}</div>
-<p class="quiet">"Outside training" is the share of steps with an input beyond the range that training saw.
+<p class="quiet">"Outside training" is the share of steps with an input or a list's length beyond the range
+that training saw, by over {RANGE_MARGIN:.0%} of that range.
 A lead is the mean difference in return, episode by episode.</p>"""
 
 

@@ -52,7 +52,8 @@ class Trace:
     units: dict[str, str] = field(default_factory=dict)  # by the env's own names
     feature_sum: Array = field(default_factory=lambda: np.zeros(0))
     feature_count: Array = field(default_factory=lambda: np.zeros(0))
-    outside: Array = field(default_factory=lambda: np.zeros((0, 0), bool))  # training's range, by input
+    # Of training's range: for each input, and then for each set's number of items.
+    outside: Array = field(default_factory=lambda: np.zeros((0, 0), bool))
     # Only with an input held.
     shifts: Array = field(default_factory=lambda: np.zeros(0))  # how far that moved the action
     has_varied: bool = False  # its true value was at some step another
@@ -269,6 +270,9 @@ def _compare_with_training(
     trace.feature_sum = np.bincount(layout.feature, (frames * counts).sum(axis=(0, 1), dtype=float))
     trace.feature_count = np.bincount(layout.feature, counts.sum(axis=(0, 1)))
     if seen := loaded.agent.training_range():
-        outside = (((frames < seen[0]) | (frames > seen[1])) & counts).any(axis=1)
+        outside = (((frames < seen.low) | (frames > seen.high)) & counts).any(axis=1)
         each = [outside[:, np.isin(layout.feature, features)].any(axis=1) for features in inputs.values()]
+        if layout.sets:
+            lengths = layout.lengths(frames.reshape(-1, frames.shape[-1])).reshape(*present.shape, -1)
+            each.append((((lengths < seen.fewest) | (lengths > seen.most)) & present[..., None]).any(axis=1))
         trace.outside = np.column_stack(each)

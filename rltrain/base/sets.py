@@ -30,6 +30,10 @@ class SetLayout:
         """The ordinary columns of these observations, and for each set a row for every item in them."""
         return [obs[:, self.ordinary], *(each.items(obs)[each.present(obs)] for each in self.sets)]
 
+    def lengths(self, obs: Array) -> Array:
+        """[B, sets]: how many items are present."""
+        return np.column_stack([each.present(obs).sum(axis=1) for each in self.sets])
+
     def summary(self, obs: Array) -> Array:
         """With each set's mean item in its place."""
         means = [

@@ -1,4 +1,4 @@
-"""rltrain export RUN --output FILE"""
+"""rltrain export RUN --output FILE [key=value ...]"""
 
 import importlib
 from pathlib import Path
@@ -17,18 +17,21 @@ def main(argv: list[str]) -> None:
         description="Write a policy as one ONNX or C file: raw observations in, the env's own actions out.",
     )
     parser.add_argument("run", help="a run folder")
+    parser.add_argument(
+        "overrides", nargs="*", metavar="key=value", default=[], help="env.* settings, as for longer lists"
+    )
     parser.add_argument("--output", metavar="FILE", type=Path, required=True, help="FILE.onnx or FILE.c")
     parser.add_argument(
         "--checkpoint", default="best", help="best (default), last, or a kept one such as epoch-20"
     )
     parser.add_trust()
-    arguments = parser.parse_args(argv)
+    arguments = parser.parse_intermixed_args(argv)
     folder = RunFolder.existing(arguments.run)
     output = output_file(arguments.output, ".onnx", ".c")
     if arguments.trust:
         grant_run(folder, arguments.checkpoint)
     exported = importlib.import_module(f"rltrain.export{output.suffix.lower()}").export(
-        folder.path, arguments.checkpoint
+        folder.path, arguments.checkpoint, arguments.overrides
     )
     write(output, exported.content)
     for kind, entries in (("input", exported.inputs), ("output", exported.outputs)):

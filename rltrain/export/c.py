@@ -5,6 +5,7 @@ import itertools
 import shutil
 import subprocess
 import textwrap
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -42,8 +43,8 @@ MACROS = f"""\
 """
 
 
-def export(run: Path, checkpoint: str) -> Exported:
-    loaded, graph = load(run, checkpoint)
+def export(run: Path, checkpoint: str, overrides: Sequence[str] = ()) -> Exported:
+    loaded, graph = load(run, checkpoint, overrides)
     _round_bounds_inwards(graph.codec)
     feed = probes(graph)
     inputs, outputs = _arguments(graph, feed)

@@ -1,6 +1,7 @@
 """What goes into an exported file of any format."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,14 +10,19 @@ from gymnasium import spaces
 
 from rltrain.agents.baselines import Baseline
 from rltrain.base.errors import ConfigError
+from rltrain.config.changes import values_of
 from rltrain.config.checks import is_shipped
 from rltrain.config.sources import tell_which_files
 from rltrain.export.graph import NEXT_STATE, STATE, MembersPolicy, Port, RawPolicy
 from rltrain.export.guards import FLAGS, STATUS
 from rltrain.export.verify import Feed
 from rltrain.runs.policy import LoadedPolicy
+from rltrain.runs.scoring import open_player
 from rltrain.vecenv.codecs.members import MembersCodec
 from rltrain.vecenv.codecs.sets import COUNT, ITEMS
+
+# What `eval` takes, and a file could not follow.
+ONLY_FOR_PLAYING = ("env.action_mask", "eval.epsilon", "eval.max_steps", "constraints")
 
 
 class Exported(NamedTuple):
@@ -26,10 +32,13 @@ class Exported(NamedTuple):
     notes: str  # for the user: how it was checked
 
 
-def load(run: Path, checkpoint: str) -> tuple[LoadedPolicy, RawPolicy]:
-    loaded = LoadedPolicy(run, checkpoint)
-    if not is_shipped(loaded.config.agent) or loaded.config.agent.network:
-        tell_which_files(loaded.stored, loaded.config, loaded.origin)
+def load(run: Path, checkpoint: str, overrides: Sequence[str] = ()) -> tuple[LoadedPolicy, RawPolicy]:
+    if overrides:
+        loaded = _for_another_env(run, checkpoint, overrides)
+    else:
+        loaded = LoadedPolicy(run, checkpoint)
+        if not is_shipped(loaded.config.agent) or loaded.config.agent.network:
+            tell_which_files(loaded.stored, loaded.config, loaded.origin)
     if isinstance(loaded.agent, Baseline):
         raise ConfigError(f"agent={loaded.config.agent.name} learns nothing, so it has no network to export.")
     if loaded.lacks_wrappers:
@@ -39,6 +48,16 @@ def load(run: Path, checkpoint: str) -> tuple[LoadedPolicy, RawPolicy]:
         )
     kind = MembersPolicy if isinstance(loaded.codec, MembersCodec) else RawPolicy
     return loaded, kind(loaded.policy.clone(), loaded.codec, loaded.agent.training_range()).eval()
+
+
+def _for_another_env(run: Path, checkpoint: str, overrides: Sequence[str]) -> LoadedPolicy:
+    """That env is made, since only it knows how much room its lists have."""
+    for key in values_of([each for each in overrides if "=" in each]):
+        if key.startswith(ONLY_FOR_PLAYING):
+            raise ConfigError(f"{key} cannot change an exported file. Leave it out.")
+    with open_player(run, checkpoint, overrides) as player:
+        player.loaded.config = player.loaded.config.replace(env=player.config.env)
+        return player.loaded
 
 
 def describe(graph: RawPolicy, feed: Feed) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
@@ -79,9 +98,13 @@ def describe(graph: RawPolicy, feed: Feed) -> tuple[list[dict[str, Any]], list[d
 
 
 def caveats(graph: RawPolicy) -> list[str]:
-    if graph.training_range:
-        return []
-    return ["This run has no record of its inputs' range, so the status never includes 4."]
+    if not (seen := graph.training_range):
+        return ["This run has no record of its inputs' range, so the status never includes 4 or 8."]
+    return [
+        f"{name} has room for {each.most:,} items. With more than {int(most):,}, the status includes 8."
+        for name, each, most in zip(graph.codec.set_names, graph.spec.sets, seen.most, strict=False)
+        if each.most > most
+    ]
 
 
 def _place(port: Port) -> str:

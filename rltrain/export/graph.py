@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from rltrain.base.spec import Array
 from rltrain.export.guards import Guards
+from rltrain.networks.normalizer import InputRange
 from rltrain.networks.policy import Policy
 from rltrain.vecenv.codecs.actions import ActionCodec, JointActions, MixedActions, PartActions, ScaledActions
 from rltrain.vecenv.codecs.codec import Codec
@@ -62,7 +63,7 @@ class RawPolicy(nn.Module):
     The last output is the status that `Guards` finds.
     """
 
-    def __init__(self, policy: Policy, codec: Codec, training_range: tuple[Array, Array] | None) -> None:
+    def __init__(self, policy: Policy, codec: Codec, training_range: InputRange | None) -> None:
         super().__init__()
         self.training_range = training_range
         self.policy, self.codec, self.spec = policy, codec, policy.spec
@@ -89,9 +90,8 @@ class RawPolicy(nn.Module):
         guards = Guards(self.spec)
         obs, mask = self.encode(*inputs[: -1 if self.state_shape else None])
         if self.training_range:
-            guards.check_range(
-                obs, *(side[: obs.shape[1] if limit else None] for side in self.training_range)
-            )
+            width = obs.shape[1] if limit else len(self.training_range.low)
+            guards.check_range(obs, self.training_range, width)
         if self.state_shape:
             state = guards.finite(inputs[-1].reshape(-1, self.state_shape[-1]))
         if limit:

@@ -6,15 +6,17 @@ import torch
 from torch import Tensor
 
 from rltrain.base.sets import SetLayout
-from rltrain.base.spec import Array, Spec
+from rltrain.base.spec import Spec
 from rltrain.networks import heads
+from rltrain.networks.normalizer import RANGE_MARGIN, InputRange
 
 STATUS = "status"  # the output that holds the sum of the flags
 # For each flag: its value, and when it is set.
 FLAGS = {
     "BAD_INPUT": (1, "an input is NaN, infinite, no value of its discrete space, or makes the action NaN"),
     "NO_CHOICE": (2, "a mask allows no choice"),
-    "OUTSIDE_TRAINING": (4, "an input lies outside the range that training saw"),
+    "OUTSIDE_TRAINING": (4, f"an input lies outside training's range, by over {RANGE_MARGIN:.0%} of it"),
+    "UNSEEN_LENGTH": (8, "a list is longer or shorter than training's, by the same measure"),
 }
 
 
@@ -30,13 +32,17 @@ class Guards:
         self._set("BAD_INPUT", ~is_finite)
         return torch.where(is_finite, values, otherwise)
 
-    def check_range(self, obs: Tensor, low: Array, high: Array) -> None:
-        frames = obs.reshape(-1, self.spec.frame_stack, len(low))
+    def check_range(self, obs: Tensor, seen: InputRange, width: int) -> None:
+        """`obs` has the first `width` columns of each frame."""
+        frames, low, high = obs.reshape(-1, self.spec.frame_stack, width), seen.low[:width], seen.high[:width]
         is_outside = (frames < torch.tensor(low)) | (frames > torch.tensor(high))
         if self.spec.sets:  # padding lies in no range
-            flag = SetLayout(self.spec).flag[: len(low)]
+            flag = SetLayout(self.spec).flag[:width]
             is_present = frames.index_select(2, torch.tensor(flag.clip(0))) > 0
             is_outside = is_outside & (is_present | torch.tensor(flag < 0))
+            for each, fewest, most in zip(self.spec.sets, seen.fewest, seen.most, strict=False):
+                lengths = each.present(frames.flatten(0, 1)).float().sum(dim=1).reshape(-1, frames.shape[1])
+                self._set("UNSEEN_LENGTH", (lengths < float(fewest)) | (lengths > float(most)))
         self._set("OUTSIDE_TRAINING", is_outside)
 
     def check_mask(self, mask: Tensor) -> None:

@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from importlib.metadata import version
 from pathlib import Path
@@ -22,11 +22,11 @@ from rltrain.runs.threads import torch_threads
 OPSET = 18
 
 
-def export(run: Path, checkpoint: str) -> Exported:
+def export(run: Path, checkpoint: str, overrides: Sequence[str] = ()) -> Exported:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     runtime = require("onnxruntime", "export")
     require("onnxscript", "export")
-    loaded, graph = load(run, checkpoint)
+    loaded, graph = load(run, checkpoint, overrides)
     feed = probes(graph)
     inputs, outputs = describe(graph, feed)
     model = _convert(graph, feed, [entry["name"] for entry in outputs])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,6 +18,16 @@ WIDEST_UNIT = 4.0  # deviations: one spike must not shrink a feature's usual val
 LATE_RANGE = 0.1, 10.0  # for the farthest reading of a feature that first moves once the rest are fixed
 PIXEL_SCALE = 1 / 64
 FLOAT32_RANGE = 1e30  # scales and ratios stay within it, so that none becomes infinite
+RANGE_MARGIN = 0.05  # of its width: a sample's extremes fall short of those that it was drawn from
+
+
+class InputRange(NamedTuple):
+    """What counts as seen in training, with a margin on each side."""
+
+    low: Array  # of each column of a frame
+    high: Array
+    fewest: Array  # items, in each of a frame's sets
+    most: Array
 
 
 class Moments(Stateful):
@@ -55,6 +65,12 @@ class Moments(Stateful):
     def deviation(self) -> Array:
         return np.sqrt(np.maximum(self.variance, 0))
 
+    def range_with_margin(self, depth: int) -> tuple[Array, Array]:
+        """Over the `depth` frames of a row."""
+        low, high = self.low.reshape(depth, -1).min(axis=0), self.high.reshape(depth, -1).max(axis=0)
+        margin = RANGE_MARGIN * np.maximum(high - low, 0)
+        return (low - margin).astype(np.float32), (high + margin).astype(np.float32)
+
     def placed(self, unit: Array) -> tuple[Array, Array]:
         """Each feature's centre and unit."""
         return self.mean, unit
@@ -70,23 +86,26 @@ class Moments(Stateful):
 class SetMoments(Moments):
     """A feature of a set has the same moments in every row: those of all the items that were present."""
 
-    saved = ("parts",)
+    saved = ("parts", "lengths")
 
     def __init__(self, spec: Spec, make: Callable[[tuple[int, ...]], Moments]) -> None:
         super().__init__(spec.obs_shape)
         self.layout = SetLayout(spec)
         self.parts = [make(self.layout.ordinary.shape), *(Moments((each.width,)) for each in spec.sets)]
+        self.lengths = Moments((len(spec.sets),))  # only their range is kept
 
     def add(self, rows: Array) -> None:
         for part, values in zip(self.parts, self.layout.split(rows), strict=True):
             if len(values):
                 part.add(values)
+        self.lengths.widen(self.layout.lengths(rows))
         self._spread()
 
     def widen(self, rows: Array) -> None:
         for part, values in zip(self.parts, self.layout.split(rows), strict=True):
             if len(values):
                 part.widen(values)
+        self.lengths.widen(self.layout.lengths(rows))
         self._spread()
 
     def placed(self, unit: Array) -> tuple[Array, Array]:

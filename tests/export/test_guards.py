@@ -27,7 +27,8 @@ CALLS = [
     ({"mode": 5}, 1),
     ({"state": np.nan}, 1),
     ({"mask": [0] * 5}, 2),
-    ({"level": [10.5, 11.1]}, 4),
+    ({"level": [10, 11]}, 0),  # the ends of what training drew from
+    ({"level": [10.5, 11.06]}, 4),
     ({"level": [9.9, np.nan], "mask": [0] * 5}, 7),
 ]
 

@@ -137,6 +137,9 @@ def test_a_feature_is_standardised_over_all_items_that_are_present():
     assert seen[0].tolist() == pytest.approx([-1, 1, 1, -1, 1, -1, 1])
     assert seen[1, [0, 1, 2, 4, 6]].tolist() == pytest.approx([1, 1, 1, 0, 0])
     assert moments.low[1::2].tolist() == [9] * 3 and moments.high[1::2].tolist() == [11] * 3
+    low, high = moments.range_with_margin(1)
+    assert (low[:2].tolist(), high[:2].tolist()) == (pytest.approx([-0.2, 8.9]), pytest.approx([4.2, 11.1]))
+    assert np.ravel(moments.lengths.range_with_margin(1)).tolist() == pytest.approx([0.9, 3.1])
 
 
 @pytest.mark.parametrize(

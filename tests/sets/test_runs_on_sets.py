@@ -14,6 +14,7 @@ from gymnasium.wrappers import NormalizeObservation
 import rltrain
 from rltrain.base.errors import ConfigError
 from rltrain.check.examination import Examination
+from rltrain.export.contents import load
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.demos import teach
 from rltrain.training.loop import Loop
@@ -118,6 +119,9 @@ def test_a_policy_runs_on_more_items_than_it_was_trained_on(command, monkeypatch
     assert code == 0, error
     found = json.loads(output)
     assert set(found["inputs"]) == {"rows[0]", "rows[1]"}
+    # Training saw 2 to 4 rows, and an episode of 8 goes down to 2.
+    assert found["scenarios"][0]["outside_training"] == pytest.approx(4 / 7)
+    assert "rows=8 (57% of steps, mostly rows.count)." in " ".join(found["verdict"])
     for scenario, rows in zip(found["scenarios"], (8, 4), strict=True):
         # Every order takes all rows but the first.
         assert scenario["policies"][1]["lead"] == pytest.approx([0, 0, 0], abs=1e-4)
@@ -143,19 +147,21 @@ def test_demonstrations_come_from_a_rule_or_its_dataset(command):
 def test_exports_take_a_padded_list_and_its_count(command):
     run = train("agent=ppo agent.lr=0.01", NEAREST)
     for name in ("policy.c", "policy.onnx"):
-        code, output, error = command("export", run, "--output", name)
+        code, output, error = command("export", run, "--output", name, "env.kwargs.most=7", "env.max_items=7")
         assert code == 0 and "100% of the choices are the same" in output, error
+        assert "offers has room for 7 items. With more than 5, the status includes 8." in output
+    assert "cannot change an exported file" in command("export", run, "--output=x.c", "eval.epsilon=1")[2]
     policy, session = rltrain.load_policy(run), onnxruntime.InferenceSession("policy.onnx")
     feed = {
-        "obs.offers.items.colour": np.array([[3, 4, 0, 0, 0]] * 3),
-        "obs.offers.items.place": np.float32([[40, 60, np.nan, 1e9, 0]] * 3),
-        "obs.offers.count": np.array([2, 0, 6]),
-        "obs.wish": np.float32([50] * 3),
+        "obs.offers.items.colour": np.array([[3, 4, 0, 0, 0, 0, 0]] * 3 + [[3] * 7]),
+        "obs.offers.items.place": np.float32([[40, 60, np.nan, 1e9, 0, 0, 0]] * 3 + [[50] * 7]),
+        "obs.offers.count": np.array([2, 0, 8, 6]),
+        "obs.wish": np.float32([50] * 4),
     }
     actions, status = session.run(None, feed)
     offers = ({"colour": 3, "place": 40}, {"colour": 4, "place": 60})
-    assert actions[:2].tolist() == [policy({"wish": 50, "offers": offers}), 5]
-    assert status[:2].tolist() == [0, 0] and status[2] & 1
+    assert actions[:2].tolist() == [policy({"wish": 50, "offers": offers}), 7]
+    assert status[:2].tolist() == [0, 0] and status[2] & 1 and status[3] == 8
 
 
 @needs_cc
@@ -163,6 +169,10 @@ def test_c_takes_a_padded_box_and_stacked_frames(command):
     run = train("agent=dqn env.frame_stack=2 eval.episodes=0", TABLE)
     code, output, error = command("export", run, "--output", "policy.c")
     assert code == 0 and "100% of the choices are the same" in output, error
+    rows = np.zeros((3, 2, 4, 2), np.float32)
+    rows[0, :, :2] = rows[1, :, :1] = rows[2, 0, :1] = rows[2, 1, :2] = 5  # training never saw a single row
+    *_, status = load(run, "best")[1](torch.tensor(rows), torch.ones(3, 4, dtype=torch.bool))
+    assert status.tolist() == [0, 8, 8]
 
 
 @pytest.mark.parametrize(

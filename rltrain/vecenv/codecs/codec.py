@@ -141,6 +141,11 @@ class Codec:
         return padded_space(self.observation_space, self.lengths)
 
     @property
+    def set_names(self) -> list[str]:
+        """Of `shared.sets`."""
+        return [each.name for each in self.observations.sets]
+
+    @property
     def unexplained_lists(self) -> list[str]:
         """The Sequences that the action could pick from, where no key says whether it does."""
         if self.config.picks is not None or len(self.shared.choices) != 1:

@@ -146,6 +146,15 @@ class MembersCodec(Codec):
         return {(each.name, *path): most for each in self.each for path, most in each.codec.lengths.items()}
 
     @property
+    def set_names(self) -> list[str]:
+        by_start = {
+            int(member.columns[each.start]): name
+            for member in self.each
+            for each, name in zip(member.spec.sets, member.codec.set_names, strict=True)
+        }
+        return [by_start[each.start] for each in self.shared.sets]
+
+    @property
     def unexplained_lists(self) -> list[str]:
         return self.each[0].codec.unexplained_lists
 
