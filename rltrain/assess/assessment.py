@@ -12,7 +12,7 @@ from scipy.special import stdtrit
 
 from rltrain.assess.plan import Plan
 from rltrain.assess.players import Match, Players
-from rltrain.assess.traces import Held, Signals, Trace, inputs_of
+from rltrain.assess.traces import COUNT, Held, Signals, Trace, inputs_of
 from rltrain.config.constraints import Constraint
 from rltrain.training.constraints import Standing, results, standings
 
@@ -136,7 +136,7 @@ class Assessment:
 
     showings: list[list[Showing]]
     reliances: dict[str, Reliance | None]  # by input, the weightiest first; None if the env then failed
-    held_in: int  # the scenario of `reliances`
+    held_in: int  # the env of `reliances`, among `Plan.names`
     units: dict[str, str]  # by name
 
     def __init__(self, plan: Plan) -> None:
@@ -144,7 +144,7 @@ class Assessment:
         self.config = plan.contenders[0].configs[0]
         self.inputs = inputs_of(codec)
         self.obs, self.actions = (
-            Signals(codec.observation_space, "obs", sets=codec.lengths),
+            Signals(codec.observation_space, "obs", codec=codec),
             Signals(codec.action_space, "action"),
         )
         self.bounds = self.actions.bounds(self.config.env.action_bounds)
@@ -154,7 +154,12 @@ class Assessment:
     @property
     def episodes_to_play(self) -> int:
         compared = len(self.plan.scenarios) * len(self.plan.contenders) * len(self.plan.seeds)
-        return compared + len(self.inputs) * len(self.held_seeds)
+        return compared + (len(self.inputs) + self.plays_home_apart) * len(self.held_seeds)
+
+    @property
+    def plays_home_apart(self) -> bool:
+        """Whether the run's own env is played only as the measure for its inputs."""
+        return bool(self.inputs) and self.plan.home == len(self.plan.scenarios)
 
     def label(self, name: str) -> str:
         """Of an input or action, with its unit."""
@@ -191,7 +196,7 @@ class Assessment:
         if not flags:
             return None
         steps = np.concatenate(flags)
-        names = [*self.inputs, *(f"{name}.count" for name in self.plan.loaded.codec.set_names)]
+        names = [*self.inputs, *(f"{name}{COUNT}" for name in self.plan.loaded.codec.set_names)]
         return float(steps.any(axis=1).mean()), names[steps.sum(axis=0).argmax()]
 
     def movement(self, contender: int, column: int) -> Movement | None:
@@ -261,21 +266,25 @@ class Assessment:
         self.obs.rename(names)
         self.actions.rename(names)
 
-    def _distance_from_training(self, scenario: int) -> tuple[bool, float, float]:
-        """The run's own env is nearest. Then the inputs' range decides, and then the return."""
-        own = self.plan.loaded.config.for_evaluation().env
-        env = self.plan.contenders[0].configs[scenario].env
-        differs = (env.kwargs, env.vary) != (own.kwargs, own.vary)
-        share, _ = self.outside(scenario) or (0, "")
-        return differs, round(share, 2), -(self.showings[scenario][0].mean_return or 0)
+    def _free_episodes(self, players: Players) -> tuple[int, dict[int, Trace]]:
+        """Those in the run's own env. If it has none there, those of the scenario least outside training."""
+        home = self.plan.home
+        if self.plays_home_apart:
+            played = players.play(self._matches(home, 0, self.held_seeds))
+            own = _paired([[trace for traces in played for trace in traces]])[0]
+        else:
+            own = self.showings[home][0]
+        if own.counted:
+            return home, own.counted
+        scored = [scenario for scenario, row in enumerate(self.showings) if row[0].counted]
+        nearest = min(scored, key=lambda scenario: (self.outside(scenario) or (0,))[0])
+        return nearest, self.showings[nearest][0].counted
 
     def _hold_inputs(self, players: Players) -> dict[str, Reliance | None]:
-        """In one scenario: in a mean over all, one where the run breaks down would drown the rest."""
-        scored = [scenario for scenario, row in enumerate(self.showings) if row[0].counted]
-        if not (scored and self.inputs):
+        """In the run's own env, since a scenario may fix the very thing that an input measures."""
+        if not (self.inputs and any(row[0].counted for row in self.showings)):
             return {}
-        self.held_in = min(scored, key=self._distance_from_training)
-        free = self.showings[self.held_in][0].counted
+        self.held_in, free = self._free_episodes(players)
         count = np.maximum(sum(each.feature_count for each in free.values()), 1)
         mean, matches = sum(each.feature_sum for each in free.values()) / count, []
         for name, features in self.inputs.items():

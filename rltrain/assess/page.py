@@ -55,7 +55,7 @@ def _traces(assessment: Assessment) -> Iterator[tuple[str, str, Trace]]:
 def _episode_rows(assessment: Assessment, traces: list[tuple[str, str, Trace]]) -> Iterator[list[Any]]:
     plan, details = assessment.plan, []
     varies = {
-        x.name: config.env.vary for x, config in zip(plan.scenarios, plan.contenders[0].configs, strict=True)
+        x.name: config.env.vary for x, config in zip(plan.scenarios, plan.contenders[0].configs, strict=False)
     }
     limits = {scenario.name: assessment.constraints(index) for index, scenario in enumerate(plan.scenarios)}
     for scenario, _, trace in traces:
@@ -128,7 +128,7 @@ def _scenarios(assessment: Assessment) -> str:
         headings += ["the run's lead", "95% interval", "verdict"]
     for index, (scenario, showings) in enumerate(zip(plan.scenarios, assessment.showings, strict=True)):
         own, outside = showings[0], assessment.outside(index)
-        for contender, showing in zip(plan.contenders, showings, strict=True):
+        for place, (contender, showing) in enumerate(zip(plan.contenders, showings, strict=True)):
             is_own = showing is own
             cells = [
                 _cell(scenario.name if is_own else ""),
@@ -145,7 +145,9 @@ def _scenarios(assessment: Assessment) -> str:
             else:
                 cells.append(_cell(""))
             if not is_own and (lead := own.lead_over(showing)):
-                tone, outcome = outcome_of(lead)
+                tone, outcome = outcome_of(
+                    lead, assessment.standings(index), assessment.standings(index, place)
+                )
                 cells += [
                     _interval(lead),
                     _cell(outcome if tone == "caution" else f"the run {outcome}", tone),
@@ -210,7 +212,7 @@ def _plots(assessment: Assessment) -> str:
 <p class="quiet">The run's median and worst episodes, with its weakest scenario first. Actions are shaded, and
 their bounds dotted. Limits are dashed, and the worst episode is the one farthest beyond one, if any is.
 It shows up to {MOST_PLOTS} scenarios, {MOST_INPUTS} inputs and {MOST_ACTIONS} actions;
-{STEPS} has the rest.</p>
+{STEPS} has the other episodes and inputs, but for images, long parts and items that were not picked.</p>
 {"".join(parts)}"""
 
 
@@ -227,10 +229,10 @@ def _inputs(assessment: Assessment) -> str:
             shares = reliance.largest_shift, reliance.moved_steps
             cells = [_interval(reliance.loss), *(_cell(f"{share:.1%}") for share in shares)]
         rows.append(_row([_cell(name), *cells]))
-    where = escape(assessment.plan.scenarios[assessment.held_in].name)
+    where = escape(assessment.plan.names[assessment.held_in])
     return f"""<h2>Inputs that it relies on</h2>
 {_folded(headings, rows)}
-<p class="quiet">The run played {len(assessment.held_seeds):,} of its episodes in {where} again,
+<p class="quiet">The run played {len(assessment.held_seeds):,} episodes in {where} as it is, and again
 with each input in turn held at its mean. A shift is how far that moved an action in one step, as a share of
 its range; another choice counts as 100%. "Steps moved" had a shift above {MOVED:.0%}. An input that moves the
 actions and loses no return may guard against something that these episodes did not meet.</p>"""

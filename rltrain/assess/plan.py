@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 from rltrain.base.loading import extend_path, is_file_target, is_function
 from rltrain.base.state import State
 from rltrain.config.changes import values_of
+from rltrain.config.keys import flatten_keys
 from rltrain.config.paths import absolute
 from rltrain.config.schema import Config
+from rltrain.config.vary import draw
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.demos import load_function
 from rltrain.runs.folder import RunFolder
@@ -31,7 +33,7 @@ class Contender:
     name: str
     run: Path
     checkpoint: State  # read once, since the run may still be training
-    configs: list[Config]  # for each scenario. A rule is their `demos`
+    configs: list[Config]  # for each of `Plan.names`. A rule is their `demos`
     is_rule: bool = False
 
 
@@ -41,6 +43,8 @@ class Plan(NamedTuple):
     contenders: list[Contender]  # the run first
     seeds: range
     stage: str  # of training that the run's checkpoint is from, in words
+    names: list[str]  # of the scenarios, and then of the run's own env if none of them is that
+    home: int  # the place of the run's own env among those
 
 
 def make_plan(
@@ -54,11 +58,24 @@ def make_plan(
     """`overrides` has a list for each scenario."""
     loaded = load_to_play(RunFolder.existing(run).path, checkpoint, overrides[0], trust)
     configs = [config_to_play(loaded, each) for each in overrides]
-    own = Contender(run, loaded.origin.run, _content(loaded, checkpoint), configs)
-    others = [_rule(name, own) if is_function(name) else _rival(name, own, trust) for name in against]
     shared = set(overrides[0]).intersection(*overrides)
     scenarios = [_scenario(each, shared, configs[0]) for each in overrides]
-    return Plan(loaded, scenarios, [own, *others], seeds, _stage(own, checkpoint))
+    names = [each.name for each in scenarios]
+    kept = [each for each in overrides[0] if each in shared and not _fixes_what_varied(each, loaded.config)]
+    at_home = config_to_play(loaded, kept)
+    home = next((place for place, each in enumerate(configs) if each.env == at_home.env), len(configs))
+    if home == len(configs):
+        changed = _scenario(kept, shared, at_home)
+        configs.append(at_home)
+        names.append(f"the run's own env with {changed.name}" if changed.kwargs else "the run's own env")
+    own = Contender(run, loaded.origin.run, _content(loaded, checkpoint), configs)
+    others = [_rule(name, own) if is_function(name) else _rival(name, own, trust) for name in against]
+    return Plan(loaded, scenarios, [own, *others], seeds, _stage(own, checkpoint), names, home)
+
+
+def _fixes_what_varied(override: str, config: Config) -> bool:
+    varied = {f"{KWARG}{name}" for name in flatten_keys(draw(config.for_evaluation().env.vary, 0))}
+    return any(key.removeprefix("eval.") in varied for key in flatten_keys(values_of([override])))
 
 
 def _stage(own: Contender, checkpoint: str) -> str:

@@ -86,7 +86,7 @@ class MatchPlayer:
         # Behind other wrappers, the same names would stand for other things.
         is_blank = config.env.wrappers != own.env.wrappers
         self.signals = (
-            Signals(codec.observation_space, "obs", is_blank, codec.lengths),
+            Signals(codec.observation_space, "obs", is_blank, codec),
             Signals(codec.action_space, "action", is_blank),
         )
         self.opened = scenario, index
@@ -152,9 +152,10 @@ class Players:
                 host.close()
                 raise RunError("it did not answer within env.timeout_seconds")
             return pending()
-        except ConfigError as error:  # the command has a mistake
-            where = self.plan.scenarios[match.scenario]
-            raise ConfigError(f"{who.name} cannot play {where.name}. {error}") from None
+        except ConfigError as error:
+            if match.scenario >= len(self.plan.scenarios):  # the command did not ask for this env
+                return [Trace(seed, printable(str(error))) for seed in match.seeds]
+            raise ConfigError(f"{who.name} cannot play {self.plan.names[match.scenario]}. {error}") from None
         except RunError as error:  # the env could not be made, hung, or took its process with it
             if len(match.seeds) > 1:  # which of them the peaks are of is not known
                 watch.clear()

@@ -6,7 +6,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from rltrain.assess.assessment import Assessment
-from rltrain.assess.traces import Trace
+from rltrain.assess.traces import COUNT, PICKED, Trace
 from rltrain.base.spec import Array
 from rltrain.config.constraints import Constraint
 from rltrain.report.plots import COLORS, as_png, styled
@@ -21,7 +21,8 @@ def episodes(assessment: Assessment, scenario: int) -> bytes:
     ranked = showings[0].ranked
     chosen = {"Typical": ranked[len(ranked) // 2], "Worst": assessment.worst(scenario)}
     limits = assessment.constraints(scenario)
-    inputs, actions = _inputs_shown(assessment), list(range(len(assessment.actions.names)))[:MOST_ACTIONS]
+    inputs = _inputs_shown(assessment, _limited_inputs(list(chosen.values()), limits))
+    actions = list(range(len(assessment.actions.names)))[:MOST_ACTIONS]
     labels = [assessment.obs.names[column] for column in inputs]
     labels += [assessment.actions.names[column] for column in actions]
     labels += [name if each.total is None else f"{name} so far" for name, each in limits.items()]
@@ -77,8 +78,26 @@ def _limited(trace: Trace, limits: dict[str, Constraint]) -> list[Array]:
     return lines
 
 
-def _inputs_shown(assessment: Assessment) -> list[int]:
-    """Those that the run relies on most, in the env's order."""
+def _limited_inputs(traces: list[Trace], limits: dict[str, Constraint]) -> set[int]:
+    """The columns that a limit's row shows already. By value, since a namesake may be a noisy reading."""
+    inputs = np.concatenate([trace.obs[1:] for trace in traces])  # which follow the step before
+    lines = np.concatenate(
+        [np.reshape(_limited(x, limits), (len(limits), len(x.obs)))[:, :-1] for x in traces], axis=1
+    )
+    return {
+        column
+        for column, values in enumerate(inputs.T)
+        if len(values) and any(np.allclose(values, line, rtol=1e-6, atol=1e-9) for line in lines)
+    }
+
+
+def _inputs_shown(assessment: Assessment, apart: set[int]) -> list[int]:
+    """The lists' lengths, and the inputs that the run relies on most, in the env's order."""
     places, names = {name: place for place, name in enumerate(assessment.reliances)}, assessment.obs.names
-    ranked = sorted(range(len(names)), key=lambda column: places.get(names[column], len(places)))
+
+    def rank(column: int) -> int:
+        name = names[column].removesuffix(PICKED)
+        return places.get(name, -1 if name.endswith(COUNT) else len(places))
+
+    ranked = sorted((column for column in range(len(names)) if column not in apart), key=rank)
     return sorted(ranked[:MOST_INPUTS])

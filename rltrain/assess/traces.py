@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from rltrain.networks.policy import MemoryState
 from rltrain.runs.policy import LoadedPolicy
 from rltrain.training.episodes import Episode, EpisodePlayer
 from rltrain.vecenv.codecs.codec import Codec
+from rltrain.vecenv.codecs.masks import MASK
 from rltrain.vecenv.codecs.members import MembersCodec
 from rltrain.vecenv.codecs.observations import Vector, is_image
 from rltrain.vecenv.codecs.spaces import Path, item_columns, leaves, pick
@@ -24,6 +25,7 @@ from rltrain.vecenv.simulator import Simulator
 from rltrain.vecenv.wrappers.layers import layers_of
 
 LONGEST_PART = 400  # numbers; a longer part of a space counts as one input, and its values are not kept
+COUNT, PICKED = ".count", ".picked"  # end the names of a set's length, and of the numbers of the item taken
 
 
 class Held(NamedTuple):
@@ -59,24 +61,64 @@ class Trace:
     has_varied: bool = False  # its true value was at some step another
 
 
+class Pick(NamedTuple):
+    """A set that one row of the actions takes an item from."""
+
+    path: Path
+    space: Any
+    row: int
+    member: tuple[int, ...] = ()  # its place in a team's Box
+
+    def names(self) -> list[str]:
+        if isinstance(self.space, spaces.Sequence):
+            parts = [(path, leaf.shape) for path, leaf in leaves(self.space.feature_space)]
+        else:
+            parts = [(self.member, self.space.shape[len(self.member) + 1 :])]
+        return [f"{x}{PICKED}" for path, shape in parts for x in _names((*self.path, *path), shape, "obs")]
+
+    def read(self, obs: Any, actions: Array) -> list[float]:
+        """Empty if the choice was no item."""
+        items, choice = pick(obs, self.path), int(np.ravel(actions[self.row])[-1])
+        if isinstance(self.space, spaces.Sequence):
+            rows = [column[choice : choice + 1] for column in item_columns(items, self.space)]
+            return [x for row in rows for x in np.ravel(row).tolist()]
+        row = np.asarray(items)[self.member][choice : choice + 1]
+        return row.ravel().tolist() if row.any() else []
+
+
+def _picks_of(codec: Codec) -> list[Pick]:
+    if codec.shared.picks is None:
+        return []
+    parts = dict(leaves(codec.observation_space))
+    if isinstance(codec, MembersCodec):
+        path = codec.each[0].codec.observations.sets[codec.shared.picks].path
+        return [Pick((x.name, *path), parts[x.name, *path], row) for row, x in enumerate(codec.each)]
+    path = codec.observations.sets[codec.shared.picks].path
+    return [Pick(path, parts[path], row, (row,) if codec.team else ()) for row in range(codec.members)]
+
+
 class Signals:
     """The numbers of a space, side by side. If it `is_blank`, each reads as NaN.
 
-    A set gives only its count, since its rows have no lasting meaning.
+    With the `codec` of an observation, a set gives only its count and the item that was picked, since its
+    rows have no lasting meaning.
     """
 
-    def __init__(self, space: Space, root: str, is_blank: bool = False, sets: Collection[Path] = ()) -> None:
+    def __init__(self, space: Space, root: str, is_blank: bool = False, codec: Codec | None = None) -> None:
+        sets, picks = (codec.lengths, _picks_of(codec)) if codec else ({}, [])
         self.parts = [
             (path, leaf)
             for path, leaf in leaves(space)
             if path not in sets and not is_image(leaf) and math.prod(leaf.shape) <= LONGEST_PART
+            if not (picks and MASK in path)  # whose size follows the list's room
         ]
         self.sets = [(path, leaf) for path, leaf in leaves(space) if path in sets]
+        self.picks = [(each, size) for each in picks if (size := len(each.names())) <= LONGEST_PART]
         self.names = [name for path, leaf in self.parts for name in _names(path, leaf.shape, root)]
-        self.names += [
-            name for path, _ in self.sets for name in map("{}.count".format, _names(path, (), root))
-        ]
+        self.names += [f"{name}{COUNT}" for path, _ in self.sets for name in _names(path, (), root)]
+        self.names += [name for each, _ in self.picks for name in each.names()]
         self.root, self.is_blank = root, is_blank
+        self.has_team_axis = bool(codec and codec.team and not isinstance(codec, MembersCodec))
 
     @property
     def columns(self) -> list[str]:
@@ -86,14 +128,25 @@ class Signals:
     def rename(self, names: dict[str, str]) -> None:
         self.names = [names.get(name, name) for name in self.names]
 
-    def read(self, value: Any) -> list[float]:
+    def read(self, value: Any, actions: Array) -> list[float]:
+        """`actions` are the policy's rows."""
         row: list[float] = []
         for path, leaf in self.parts:
             is_known = self._is_known(value, path)
             row += np.ravel(pick(value, path)).tolist() if is_known else [math.nan] * math.prod(leaf.shape)
         for path, leaf in self.sets:
-            row.append(_count(pick(value, path), leaf) if self._is_known(value, path) else math.nan)
+            row.append(self._count(pick(value, path), leaf) if self._is_known(value, path) else math.nan)
+        for each, size in self.picks:
+            item = each.read(value, actions) if self._is_known(value, each.path) else []
+            row += item or [math.nan] * size
         return row
+
+    def _count(self, items: Any, space: Any) -> int:
+        """For a team's padded Box, over all members."""
+        if isinstance(space, spaces.Sequence):
+            return len(item_columns(items, space)[0])
+        width = math.prod(space.shape[2 if self.has_team_axis else 1 :])
+        return int(np.reshape(items, (-1, width)).any(axis=1).sum())
 
     def _is_known(self, value: Any, path: Path) -> bool:
         is_away = isinstance(value, Mapping) and bool(path) and path[0] not in value  # as a member can be
@@ -110,13 +163,6 @@ class Signals:
             else:
                 found += [None] * math.prod(leaf.shape)
         return found
-
-
-def _count(items: Any, space: Any) -> int:
-    """For a team's padded Box, over all members."""
-    if isinstance(space, spaces.Sequence):
-        return len(item_columns(items, space)[0])
-    return int(np.reshape(items, (-1, space.shape[-1])).any(axis=1).sum())
 
 
 def _names(path: Path, shape: tuple[int, ...], root: str) -> Iterator[str]:
@@ -219,8 +265,10 @@ def trace_of(player: EpisodePlayer, loaded: LoadedPolicy | None, signals: tuple[
     player.advance()
     while not player.episode:
         assert player.action is not None
-        obs.append(signals[0].read(simulator.adapter.own_obs()))
-        actions.append(signals[1].read(codec.decode(codec.taken(player.action, simulator.view.obs))))
+        obs.append(signals[0].read(simulator.adapter.own_obs(), player.action))
+        actions.append(
+            signals[1].read(codec.decode(codec.taken(player.action, simulator.view.obs)), player.action)
+        )
         if inputs:
             views.append(simulator.view)
         player.advance()

@@ -19,7 +19,19 @@ class Statement(NamedTuple):
     text: str
 
 
-def outcome_of(lead: Interval) -> Statement:
+def outcome_of(lead: Interval, own: list[Standing], theirs: list[Standing]) -> Statement:
+    """The limits come before the return. A lead shows nothing while only the leader may be breaking one."""
+    is_beyond, are_beyond = (any(map(_is_beyond, side)) for side in (own, theirs))
+    if is_beyond and not are_beyond:
+        if any(each.met is False for each in own):
+            return Statement("bad", "loses on the limits")
+        if lead.low > 0:
+            return Statement("caution", "can't tell, by the limits")
+    if are_beyond and not is_beyond:
+        if any(each.met is False for each in theirs):
+            return Statement("good", "wins on the limits")
+        if lead.high < 0:
+            return Statement("caution", "can't tell, by the limits")
     if lead.low > 0:
         return Statement("good", "wins")
     if lead.high < 0:
@@ -27,11 +39,16 @@ def outcome_of(lead: Interval) -> Statement:
     return Statement("plain", "ties") if lead.low == lead.high else Statement("caution", "can't tell")
 
 
+def _is_beyond(standing: Standing) -> bool:
+    """In these episodes, which may be chance."""
+    return not standing.met and standing.estimate > standing.constraint.allowed
+
+
 def outcome_of_limit(standing: Standing) -> Statement:
     """An episode that breaks a limit is worth knowing of, even while the share is in doubt."""
     if (met := standing.met) is not None:
         return Statement("good", "met") if met else Statement("bad", "not met")
-    if standing.estimate > standing.constraint.allowed:
+    if _is_beyond(standing):
         return Statement("bad", "in doubt")
     return Statement("caution", "can't tell")
 
@@ -47,12 +64,17 @@ def figures_of_limit(standing: Standing) -> str:
 
 
 def verdict(assessment: Assessment) -> list[Statement]:
-    """What speaks against the run comes first."""
-    found = [*_failures(assessment), *_limits(assessment)]
-    for contender in range(1, len(assessment.plan.contenders)):
-        found += _comparison(assessment, contender)
-    found += [*_returns(assessment), *_outside(assessment), *_reliance(assessment)]
-    return sorted(found, key=lambda each: ["bad", "good", "caution", "plain"].index(each.tone))
+    """The limits come before the returns, and in each, what speaks against the run comes first."""
+    compared = [
+        pair for index in range(1, len(assessment.plan.contenders)) for pair in _comparison(assessment, index)
+    ]
+    own = [*_failures(assessment), *_limits(assessment)]
+    first = [each for outcome, each in compared if outcome == "loses on the limits"]
+    first += [each for each in own if each.tone == "bad"]
+    first += [each for outcome, each in compared if outcome == "wins on the limits"]
+    rest = [each for each in (*own, *(each for _, each in compared)) if each not in first]
+    rest += [*_returns(assessment), *_outside(assessment), *_reliance(assessment)]
+    return first + sorted(rest, key=lambda each: ["bad", "good", "caution", "plain"].index(each.tone))
 
 
 def workload(assessment: Assessment) -> str:
@@ -65,6 +87,8 @@ def workload(assessment: Assessment) -> str:
     )
     if inputs:
         text += f", and {len(assessment.held_seeds):,} for each input ({inputs:,}) to see if the run uses it"
+    if assessment.plays_home_apart:
+        text += f", beside {len(assessment.held_seeds):,} with none held in its own env"
     return f"{text}."
 
 
@@ -129,27 +153,45 @@ def _limits(assessment: Assessment) -> Iterator[Statement]:
                 yield Statement("plain", sentences[outcome])
 
 
-def _comparison(assessment: Assessment, index: int) -> Iterator[Statement]:
+def _comparison(assessment: Assessment, index: int) -> Iterator[tuple[str, Statement]]:
+    """Each with its outcome."""
     other = assessment.plan.contenders[index]
     rows = dict(_rows(assessment))
     leads = {name: lead for name, row in rows.items() if (lead := row[0].lead_over(row[index]))}
+    limits = {
+        name: (assessment.standings(place), assessment.standings(place, index))
+        for place, name in enumerate(rows)
+    }
     groups: dict[Statement, list[str]] = {}
     for name in sorted(leads, key=lambda name: -abs(leads[name].mean)):
-        groups.setdefault(outcome_of(leads[name]), []).append(name)
+        groups.setdefault(outcome_of(leads[name], *limits[name]), []).append(name)
     for (tone, outcome), names in groups.items():
         margins = _listed([f"{name} ({_margin(rows[name][0], rows[name][index])})" for name in names])
+        where, returns = _listed(names), f"By return alone: {margins}."
         sentences = {
+            "wins on the limits": (
+                f"The run beats {other.name} in {where}: it stayed within the limits, "
+                f"which {other.name} does not keep. {returns}"
+            ),
+            "loses on the limits": (
+                f"The run loses to {other.name} in {where}: it does not keep the limits, "
+                f"which {other.name} stayed within. {returns}"
+            ),
+            "can't tell, by the limits": (
+                f"The episodes are too few to tell the run from {other.name} in {where}: "
+                f"the one that earns more went beyond a limit, which may be chance. {returns}"
+            ),
             "wins": f"The run beats {other.name} in {margins}.",
             "loses": f"The run loses to {other.name} in {margins}.",
-            "ties": f"The run and {other.name} earn the same in every episode of {_listed(names)}.",
+            "ties": f"The run and {other.name} earn the same in every episode of {where}.",
             "can't tell": f"The episodes are too few to tell the run from {other.name} in {margins}.",
         }
-        yield Statement(tone, sentences[outcome])
+        yield outcome, Statement(tone, sentences[outcome])
     ours, theirs = assessment.config.env, other.configs[0].env
     for key in ("wrappers", "action_repeat", "action_rate"):
         if getattr(ours, key) != getattr(theirs, key):
             text = f"{other.name} plays with its own env.{key}, so the comparison may be unfair."
-            yield Statement("caution", text)
+            yield "unfair", Statement("caution", text)
 
 
 def _margin(own: Showing, other: Showing) -> str:
@@ -215,7 +257,7 @@ def _reliance(assessment: Assessment) -> Iterator[Statement]:
             moving.append(name)
         else:
             still.append(name)
-    where = assessment.plan.scenarios[assessment.held_in].name
+    where = assessment.plan.names[assessment.held_in]
     sentences = [f"Each input was held at its mean in {where}."]
     for names, sentence in (
         (failed, "The env failed with {} held."),

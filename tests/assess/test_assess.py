@@ -12,12 +12,15 @@ import numpy as np
 import pytest
 
 from rltrain.assess import plots
-from rltrain.assess.assessment import Assessment, Reliance
-from rltrain.assess.plan import Contender, _stage
+from rltrain.assess.assessment import Assessment, Interval, Reliance
+from rltrain.assess.plan import Contender, _stage, make_plan
 from rltrain.assess.traces import Trace
+from rltrain.assess.verdict import outcome_of
+from rltrain.base.imports import imports_restored
 from rltrain.config.constraints import Constraint
 from rltrain.networks.policy import Policy
 from rltrain.runs.checkpoints import Checkpoints
+from rltrain.training.constraints import Standing
 from rltrain.training.episodes import Episode
 from tests.store_run import STORED
 from tests.support import train
@@ -153,6 +156,57 @@ def test_limits_are_judged_and_drawn_for_every_policy(assess, monkeypatch):
     assert worst == [[[4, 6], [1, 1.5], [5, 5]], [[4, 10], [1, 2.5], [2.5, 2.5]]]
 
 
+@pytest.mark.parametrize(
+    ("lead", "own", "theirs", "outcome"),
+    [
+        (-5, 0, 5, "wins on the limits"),
+        (5, 5, 0, "loses on the limits"),
+        (-5, 0, 1, "can't tell, by the limits"),
+        (5, 1, 0, "can't tell, by the limits"),
+        (5, 0, 1, "wins"),
+        (5, 9, 5, "wins"),
+        (-5, 0, 0, "loses"),
+    ],
+)
+def test_the_limits_decide_before_the_return(lead, own, theirs, outcome):
+    """So many of 60 episodes break a limit that 1% may."""
+    sides = ([Standing("T", Constraint(max=0), np.arange(60) < broken)] for broken in (own, theirs))
+    assert outcome_of(Interval(lead - 1, lead, lead + 1), *sides).text == outcome
+
+
+@pytest.mark.parametrize(
+    ("limit", "gain", "start"), [("max=2", 1, "The run loses to"), ("min=0.1", -1, "The run beats")]
+)
+def test_the_first_sentence_says_who_keeps_the_limits(limit, gain, start, assess, monkeypatch):
+    monkeypatch.setenv("TANK_HAS_LIMITS", "1")
+    monkeypatch.setattr(Assessment, "_hold_inputs", lambda *_: {})
+    Path("rules.py").write_text(f"def act(obs):\n    return [{0.25 if gain > 0 else 0}]")
+    keys = f"constraints.flow.{limit}", f"env.kwargs.gain={gain}", "env.kwargs.offset=2"
+    result = json.loads(assess("--against", "./rules.py:act", *keys, *FEW)[1])
+    assert gain * result["scenarios"][0]["policies"][1]["lead"][0] > 0, "the returns say the opposite"
+    assert result["verdict"][0].startswith(start) and "By return alone" in result["verdict"][0]
+    assert f"the run {'loses' if gain > 0 else 'wins'} on the limits" in Page().texts
+
+
+def test_inputs_are_held_with_the_keys_that_all_scenarios_share(trained):
+    def home(*scenarios):
+        with imports_restored():
+            plan = make_plan(trained, "best", [], [each.split() for each in scenarios], range(3), False)
+        env = plan.contenders[0].configs[plan.home].env
+        return plan.names[plan.home], env.kwargs
+
+    assert home("env.kwargs.gain=2") == ("gain=2", {"gain": 2})
+    assert home("env.kwargs.gain=2 env.kwargs.offset=1", "env.kwargs.gain=2 env.kwargs.offset=3") == (
+        "the run's own env with gain=2",
+        {"gain": 2},
+    )
+
+
+def test_a_limited_input_is_drawn_once():
+    trace = Trace(0, obs=np.array([[5, 5], [6, 6.1], [8, 7.9]]), costs=np.array([[-3], [-1], [0.0]]))
+    assert plots._limited_inputs([trace], {"T": Constraint(max=9)}) == {0}
+
+
 def test_the_figures_are_those_worked_by_hand(assess, monkeypatch):
     drawn, as_png = [], plots.as_png
     monkeypatch.setattr(plots, "as_png", lambda figure: drawn.append(figure) or as_png(figure))
@@ -215,7 +269,9 @@ def test_each_scenario_has_its_verdict_and_a_rule_that_fails_in_one_keeps_the_ot
     assert result["verdict"][1].startswith(
         "The run beats ./tank.py:half in gain=1 offset=2 (mean 14 against 3.5; lead 10.5, 95% interval"
     )
-    assert "in gain=1 offset=2. No action moved by over 5% of its range for <b>level." in output
+    # At the levels of every scenario the valve is always open, so only its own env shows what it reacts to.
+    assert "in the run's own env. Its actions react to <b>level," in output
+    assert result["inputs"]["<b>level"] == 5
     failed = result["scenarios"][1]["policies"][1]
     assert "<i>too full" in failed["error"] and failed["lead"] is None
     assert "i" not in Page().tags and any("<i>too full" in text for text in Page().texts)
@@ -328,7 +384,9 @@ def test_steps_have_the_envs_names_and_the_actions_that_it_got(command, monkeypa
     by_rule = [float(row["action.valve"]) for row in steps if row["policy"] == "./swing.py:act"]
     assert by_rule[:3] == pytest.approx([1, 0.9, 1], abs=1e-4)
     assert all(row["length"] == row["kwargs.length"] for row in rows_of("episodes.csv"))
-    assert "the same return" in command("assess", run, "env.kwargs.length=1", *FEW)[1]
+    _, output, _ = command("assess", run, "env.kwargs.length=1", *FEW)
+    # Its clock stands still in that scenario, but not in the env that it trained in.
+    assert "the same return" in output and "in the run's own env." in output and "never varied" not in output
 
 
 def test_a_run_behind_other_wrappers_is_scored_but_its_readings_are_not_mixed_in(command, monkeypatch):

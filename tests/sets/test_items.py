@@ -7,12 +7,14 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, Graph, MultiDiscrete, Sequence, Text, Tuple
 
+from rltrain.assess.traces import Signals
 from rltrain.base.errors import ConfigError
 from rltrain.networks.distributions import Actions
 from rltrain.networks.normalizer import Normalizer, make_moments
 from rltrain.training.registry import build_agent
 from rltrain.vecenv.codecs.agreement import difference
 from rltrain.vecenv.codecs.codec import Codec
+from rltrain.vecenv.codecs.members import MembersCodec
 from rltrain.vecenv.codecs.sets import pad, unpad
 from rltrain.vecenv.codecs.spaces import first_not_finite
 from tests.rigs import agent_of
@@ -123,6 +125,26 @@ def test_a_policy_fits_other_numbers_of_items_but_no_other_items_or_choices():
     assert "room for 6 items, not 3" in difference(codec(), codec(choices=7, most=6))
     assert "4 choices beyond the items" in difference(codec(), codec(choices=7), any_length=True)
     assert "an item of obs is" in difference(codec(), codec(JOB), any_length=True)
+
+
+def test_an_assessment_reads_the_item_that_each_member_picked():
+    def read(codec, obs, actions):
+        signals = Signals(codec.observation_space, "obs", codec=codec)
+        found = dict(zip(signals.names, signals.read(obs, np.array(actions)), strict=True))
+        return {name: value for name, value in found.items() if "picked" in name and not np.isnan(value)}
+
+    jobs, items = Dict(jobs=Sequence(JOB)), {"jobs": ({"kind": 1, "size": 4}, {"kind": 2, "size": 7})}
+    mixed = codec_of(jobs, Tuple([Discrete(3), PAIR]), picks="jobs")
+    assert read(mixed, items, [[0.5, 0, 1]]) == {"jobs.kind.picked": 2, "jobs.size.picked": 7}
+    assert not read(mixed, items, [[0.5, 0, 2]])
+    description = MembersCodec.describe_members(
+        {"a": jobs, "b": jobs}, Dict(a=Discrete(3), b=Discrete(3)), ()
+    )
+    members = MembersCodec(description, mixed.config)
+    assert read(members, {"b": items}, [1, 0]) == {"b.jobs.kind.picked": 1, "b.jobs.size.picked": 4}
+    assert members.set_names == ["jobs"]
+    team = codec_of(Box(0, 9, (2, 2, 1)), MultiDiscrete([2, 2]), picks="obs", team=True)
+    assert read(team, [[[3], [4]], [[5], [0]]], [1, 1]) == {"obs.0.picked": 4}
 
 
 def test_a_feature_is_standardised_over_all_items_that_are_present():

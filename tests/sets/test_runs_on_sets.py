@@ -1,5 +1,6 @@
 """Whole runs on lists, and all that follows a run."""
 
+import csv
 import json
 import shutil
 from pathlib import Path
@@ -126,6 +127,10 @@ def test_a_policy_runs_on_more_items_than_it_was_trained_on(command, monkeypatch
         # Every order takes all rows but the first.
         assert scenario["policies"][1]["lead"] == pytest.approx([0, 0, 0], abs=1e-4)
         assert rows - 1 < scenario["policies"][0]["mean_return"] < 9 * (rows - 1)
+    with Path("assessment/steps.csv").open(encoding="utf-8-sig") as file:
+        steps = list(csv.DictReader(file))
+    assert [float(step["obs.rows.count"]) for step in steps[:3]] == [8, 7, 6]
+    assert all(step["obs.rows[0].picked"] == step["reward"] for step in steps)
     train("agent=dqn", TABLE, f"env.kwargs.rows=6 init_from={run}")
 
 
