@@ -70,16 +70,24 @@ class WatchedSimulator(Simulator):
         self.normalizers.forget()
         return self.begin(episode)
 
+    def next_step(self) -> tuple[int, int]:
+        """Its episode, and its number in that."""
+        return self.episode, self.length + 1
+
     def act(self, action: Array) -> tuple[Moment, View]:
         episode, step, obs, began = self.episode, self.length + 1, self.view.obs, time.perf_counter()
         outcome = self.step(action)
-        self.seconds += time.perf_counter() - began
-        self._look_at(outcome)
-        began = time.perf_counter()
-        view = self.begin(episode + 1) if outcome.ending else outcome.view
-        self.seconds = self.seconds + time.perf_counter() - began if self.steps else 0
         self.steps += 1
-        return Moment(episode, step, obs, outcome.score, outcome.view.obs, outcome.ending is not None), view
+        self._add_time(began)
+        self._look_at(outcome)
+        view = outcome.view
+        return Moment(episode, step, obs, outcome.score, view.obs, outcome.ending is not None), view
+
+    def begin_next(self) -> View:
+        began = time.perf_counter()
+        view = self.begin(self.episode + 1)
+        self._add_time(began)
+        return view
 
     def save(self) -> State:
         return resume.snapshot(self) | {"globals": global_state()}
@@ -121,6 +129,10 @@ class WatchedSimulator(Simulator):
         except Exception as error:  # it asserts, or lets the env's own errors through
             return " ".join(str(error).split()) or repr(error)
         return None
+
+    def _add_time(self, began: float) -> None:
+        if self.steps > 1:
+            self.seconds += time.perf_counter() - began
 
     def _look_at(self, outcome: Outcome) -> None:
         self.has_paid |= bool(np.any(outcome.reward))
@@ -175,10 +187,16 @@ class Trial:
     def play(self, stream: int, holds: bool = False) -> Iterator[Moment]:
         """On and on. The actions follow from `stream`; held ones get further from the start than others."""
         rng, action = np.random.default_rng([self.seed, stream]), None
+        episode, step = self.run(WatchedSimulator.next_step)
         while True:
             if action is None or not holds or self.spec.masked or rng.random() < 1 / HELD_STEPS:
                 action = random_actions(self.spec, self.spec.members, self.view.mask, rng)
+            self.where = f"at step {step:,} of episode {episode:,}"
             moment, self.view = self.run(WatchedSimulator.act, action)
+            step += 1
+            if moment.ends:
+                self.where, episode, step = f"at the reset after episode {episode:,}", episode + 1, 1
+                self.view = self.run(WatchedSimulator.begin_next)
             self.where = f"after step {moment.step:,} of episode {moment.episode:,}"
             waits.tick()
             yield moment

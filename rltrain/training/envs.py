@@ -40,7 +40,8 @@ def training_envs(
         on_failure.callback(envs.close)
         if initial is not None:
             envs = _as_trained(envs, initial, str(config.init_from))
-        for name in envs.codec.unexplained_lists:
+        failures.lists = envs.codec.unexplained_lists
+        for name in failures.lists:
             notify(picking_advice(name))
         reason = reason_to_join(envs.codec.spec(), classes, initial)
         if envs.config.joint_actions and not env.joint_actions:
@@ -111,6 +112,7 @@ def evaluation_scorers(
         raise
     with ExitStack() as on_failure:
         arena = on_failure.enter_context(closing(Arena(envs, config.eval, Failures(env.on_error))))
+        arena.failures.lists = trained.failures.lists
         if own.differs and (found := difference(trained.codec, envs.codec)):
             raise ConfigError(f"eval.env must have the spaces of training's env, but {found}.")
         check_agreement([trained.facts, envs.facts], trained.codec)

@@ -18,6 +18,7 @@ class Failures:
 
     def __init__(self, on_error: str) -> None:
         self.skips, self.count, self.taken = on_error == "skip", 0, 0
+        self.lists: list[str] = []  # in which an action may have picked an absent item, for want of env.picks
 
     def take_count(self) -> int:
         """Those since the last call."""
@@ -36,15 +37,24 @@ class Failures:
                 if skips
                 else "env.on_error=skip, which a resume takes too, drops such an episode and makes a new env."
             )
-            failure = EnvFailure(f"{context}: {str(error).rstrip('.')}. {advice}")
+            if (hint := self._likely_cause(error)) and not skips:
+                advice = f"If not, {advice}"
+            failure = EnvFailure(f"{context}: {str(error).rstrip('.')}. {hint}{advice}")
             failure.__notes__ = getattr(error, "__notes__", [])
             raise failure from None
         self.count += 1
         if str(self.count).rstrip("0") == "1":  # the first, the tenth, the hundredth
             notify(
-                f"{context}: {str(error).rstrip('.')}. The episode was dropped, and a new env takes over. "
+                f"{context}: {str(error).rstrip('.')}. {self._likely_cause(error)}"
+                "The episode was dropped, and a new env takes over. "
                 f"Failures so far: {self.count:,} (train/env_errors counts them)."
             )
+
+    def _likely_cause(self, error: BaseException) -> str:
+        if not self.lists or isinstance(error, HostLost):
+            return ""
+        keys = " or ".join(f"env.picks={name}" for name in self.lists)
+        return f"If the action takes an item, it may have taken an absent one: train anew with {keys}. "
 
     def replace(
         self, host: Host, error: BaseException, context: str, in_a_row: int, start: Callable[[], T]

@@ -221,3 +221,20 @@ class Loose(Sound):
     def observe(self):
         print("observing")
         return super().observe().astype(float)
+
+
+class RaisesAtOnce(Sound):
+    def step(self, action):
+        raise IndexError
+
+
+class CannotStartOver(Sound):
+    has_stepped = False
+
+    def reset(self, **arguments):
+        assert not self.has_stepped
+        return super().reset(**arguments)
+
+    def step(self, action):
+        self.has_stepped = True
+        return super().step(action)

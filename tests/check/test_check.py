@@ -28,8 +28,10 @@ def findings(text):
     [
         ("Outside", "bounds", "observation[1] was 9, and its space runs from 0 to 8"),
         ("Unstable", "runaway", "feature 0 of the observation grows exponentially"),
-        ("NotFinite", "failure", "after step 3 of episode 1: the reward is nan"),
-        ("Raises", "failure", "after step 6 of episode 1: it raised ZeroDivisionError"),
+        ("NotFinite", "failure", "at step 4 of episode 1: the reward is nan"),
+        ("Raises", "failure", "at step 7 of episode 1: it raised ZeroDivisionError"),
+        ("RaisesAtOnce", "failure", "at step 1 of episode 1: it raised"),
+        ("CannotStartOver", "failure", "at the reset after episode 1: it raised"),
         ("Hangs env.timeout_seconds=0.5", "failure", "did not answer"),
         ("Leaks", "reset", "at step 1 of episode 1, the reward was"),
         ("Forgets", "resume", "state_dict holds all"),

@@ -13,7 +13,7 @@ from gymnasium.spaces import Box, Dict, MultiDiscrete, Sequence
 from gymnasium.wrappers import NormalizeObservation
 
 import rltrain
-from rltrain.base.errors import ConfigError
+from rltrain.base.errors import ConfigError, RunError
 from rltrain.check.examination import Examination
 from rltrain.export.contents import load
 from rltrain.runs.checkpoints import Checkpoints
@@ -204,3 +204,9 @@ def test_a_sequence_that_may_be_picked_from_is_named_before_an_absent_item_break
     with pytest.warns(UserWarning, match="set env.picks=obs"):
         parts_of("agent=dqn", env=OftenEmpty)
     assert not parts_of("agent=dqn env.sets=[obs]", env=OftenEmpty).collector.envs.codec.unexplained_lists
+
+
+def test_a_failure_for_want_of_picks_names_that_key_first(workdir):
+    parts = parts_of(f"agent=dqn env={ENVS}:Nearest eval.episodes=0 train.rollout_steps=40")
+    with pytest.raises(RunError, match=r"IndexError.*with env\.picks=offers\. If not, env\.on_error=skip"):
+        Loop(parts).cycle(None)
