@@ -52,6 +52,8 @@ def apply(data: dict[str, Any], overrides: Sequence[str], origin: Origin | None 
         key = {"device": "device.name", "tracker": "tracker.name"}.get(
             override.key_or_group, override.key_or_group
         )
+        if override.is_sweep_override():
+            vary.refuse_bare_values(key, override.input_line or "")
         if override.is_sweep_override() or override.is_delete():
             raise ConfigError(f"{override.input_line} must give one value.")
         if key in ("agent", "env", "buffer", "noise", "preset"):

@@ -28,6 +28,7 @@ from rltrain.config.paths import with_absolute_paths
 from rltrain.config.references import with_references
 from rltrain.config.schema import Config
 from rltrain.config.session import hydra_session
+from rltrain.config.vary import refuse_bare_values
 
 MEANT = {"gpu": "cuda", "None": "none"}  # no near spelling would find these
 CHOICE = re.compile(rf"({'|'.join(GROUPS)}|hydra/[\w/]+|\+search@hydra\.sweeper\.params)=\w+")
@@ -42,6 +43,7 @@ def compose(arguments: Arguments) -> DictConfig:
     for override in map(parse_override, arguments.overrides):
         key = override.key_or_group
         if override.is_sweep_override():
+            refuse_bare_values(key, override.input_line or "")
             hint = ", or put a list in [brackets]" if key in LIST_KEYS else ""
             raise ConfigError(f"{override.input_line} gives several values. Add -m to sweep over them{hint}.")
         chooses = key in GROUPS and not override.is_delete()

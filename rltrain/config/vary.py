@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rltrain.base.errors import ConfigError
+from rltrain.base.shell import quote
 
 Tree = dict[str, Any]
 
@@ -25,6 +26,15 @@ def checked(tree: Tree, key: str = "env.vary") -> Tree:
         if value is not None:
             kept[name] = value
     return kept
+
+
+def refuse_bare_values(key: str, line: str) -> None:
+    """For a `key=a,b` outside a sweep."""
+    values = line.partition("=")[2]
+    if key.startswith("env.vary.") and not values.startswith(("[", "{")):
+        ways = [f"{key}=[{values}] for a range"] if values.count(",") == 1 else []
+        ways.append(f"{quote(f'{key}={{choices:[{values}]}}')} to draw among them")
+        raise ConfigError(f"{key}={values} needs brackets. Write {', or '.join(ways)}.")
 
 
 def draw(tree: Tree, seed: int, key: str = "") -> Tree:

@@ -15,7 +15,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 import rltrain.envs  # noqa: F401 (registers the shipped ids)
-from rltrain.base.errors import ConfigError, install_hint, nearest, require
+from rltrain.base.errors import ConfigError, install_hint, nearest, require, suggest
 from rltrain.base.loading import import_owner, is_file_target, lacking, locate, making
 from rltrain.base.secrets import resolved
 from rltrain.base.state import derive_seed, seed_globals
@@ -43,7 +43,7 @@ def make_adapter(
         kwargs["game"] = config.game
     if render_mode:
         kwargs["render_mode"] = render_mode
-    with making(f"{config.id} with env.kwargs {kwargs}" if kwargs else config.id):
+    with making(_described(config, kwargs)):
         if factory:
             env, limit = _call(factory, kwargs, config, all_copies), config.max_episode_steps
         else:
@@ -177,8 +177,29 @@ def _call(factory: Factory, kwargs: dict[str, Any], config: EnvConfig, all_copie
     try:
         signature.bind(**kwargs)
     except TypeError as error:
-        raise ConfigError(f"Cannot make {config.id} with env.kwargs {kwargs}: {error}.") from None
+        raise _refusal(config, kwargs, str(error), factory) from None
     return factory(**kwargs)
+
+
+def _described(config: EnvConfig, kwargs: dict[str, Any]) -> str:
+    """The env, and its arguments under the keys that gave them."""
+    by_key = {
+        "env.kwargs": {name: value for name, value in kwargs.items() if name not in config.vary},
+        "env.vary's": {name: value for name, value in kwargs.items() if name in config.vary},
+    }
+    given = " and ".join(f"{key} {values}" for key, values in by_key.items() if values)
+    return f"{config.id} with {given}" if given else config.id
+
+
+def _refusal(config: EnvConfig, kwargs: dict[str, Any], error: str, maker: Any) -> ConfigError:
+    """For arguments that `maker` does not take."""
+    message, names = f"Cannot make {_described(config, kwargs)}: {error}.", []
+    with suppress(TypeError, ValueError):  # it has no signature
+        parameters = inspect.signature(maker).parameters.values()
+        names = [x.name for x in parameters if x.kind in (x.POSITIONAL_OR_KEYWORD, x.KEYWORD_ONLY)]
+    if names and (unknown := re.search(r"unexpected keyword argument '(.*?)'", error)):
+        message += f" {suggest(unknown[1], names)}"
+    return ConfigError(message)
 
 
 @contextmanager
@@ -207,6 +228,5 @@ def _in_plain_words(config: EnvConfig, kwargs: dict[str, Any]) -> Iterator[None]
     except TypeError as error:
         if "argument" not in str(error):
             raise
-        raise ConfigError(
-            f"Cannot make {config.id} with env.kwargs {kwargs}: {str(error).split(' was raised')[0]}"
-        ) from None
+        cause = str(error).split(" was raised")[0]
+        raise _refusal(config, kwargs, cause, _entry_point(config.id)) from None
