@@ -1,14 +1,19 @@
 """The user's own modules that a file imports, found without running it."""
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from rltrain.base.imports import is_library
 
 
-def local_imports(files: Iterable[Path], modules: Iterable[str], folders: list[Path]) -> list[Path]:
+def local_imports(
+    files: Iterable[Path],
+    modules: Iterable[str],
+    folders: list[Path],
+    skips: Callable[[Path], bool] = is_library,
+) -> list[Path]:
     """These files, those of these modules, and all that they import from `folders` or from beside them."""
     waiting = [*files, *(file for name in modules for file in _files_of(name, folders))]
     folders = list(folders)
@@ -18,7 +23,7 @@ def local_imports(files: Iterable[Path], modules: Iterable[str], folders: list[P
     found: dict[Path, None] = {}
     while waiting:
         file = waiting.pop()
-        if file not in found and not is_library(file):
+        if file not in found and not skips(file):
             found[file] = None
             waiting += _imported_by(file, folders)
     return list(found)

@@ -17,6 +17,7 @@ from rltrain.base.errors import ConfigError
 from rltrain.base.loading import is_file_target, locate
 from rltrain.config.checks import PARTS, is_shipped, validate
 from rltrain.config.env import FACTORY_ID, is_fmu
+from rltrain.config.local_imports import local_imports
 from rltrain.config.paths import arguments_of, code_files, file_of, roots_of, targets_of, texts_in
 from rltrain.config.schema import Config
 from rltrain.config.sources import Origin, after_a_move
@@ -200,27 +201,16 @@ def _content(config: Config) -> list[str]:
     targets = targets_of(config)
     if config.asks_teacher:  # a resume runs it again
         targets.append(str(config.demos))
-    waiting = list(filter(None, map(file_of, targets)))
-    folders = {*map(Path, config.code_paths), *(file.parent for file in waiting)}
-    modules = [re.split(r"[.:]", target)[0] for target in targets if not file_of(target)]
-    seen = {"rltrain", *modules}
-    waiting += _sources_of(seen - {"rltrain"}, folders)
-    digests: dict[Path, str] = {}
-    while waiting:
-        file = waiting.pop()
-        if file not in digests and os.path.isfile(file):  # noqa: PTH113 (never raises)
-            source = file.read_bytes()
-            digests[file] = hashlib.sha256(source).hexdigest()
-            lines = re.findall(r"(?m)^\s*(?:from|import)\s.*", source.decode(errors="replace"))
-            new = set(re.findall(r"\w+", " ".join(lines))) - seen
-            waiting += _sources_of(new, folders)
-            seen |= new
-    return sorted(digests.values())
+    files = [file for file in map(file_of, targets) if file]
+    modules = [target.partition(":")[0] for target in targets if not file_of(target)]
+    # Even in a folder that is named like a library's, since a stranger may have named it.
+    found = local_imports(files, modules, list(map(Path, config.code_paths)), skips=_is_rltrains)
+    # A package may load any of its modules by name.
+    found += [each for file in found if file.name == "__init__.py" for each in file.parent.rglob("*.py")]
+    return sorted(
+        hashlib.sha256(file.read_bytes()).hexdigest() for file in set(filter(os.path.isfile, found))
+    )
 
 
-def _sources_of(modules: set[str], folders: set[Path]) -> list[Path]:
-    found: list[Path] = []
-    for folder in folders:
-        for module in filter(str.isidentifier, modules):
-            found += [folder / f"{module}.py", *(folder / module).rglob("*.py")]
-    return found
+def _is_rltrains(file: Path) -> bool:
+    return file.is_relative_to(Path(__file__).parents[1])

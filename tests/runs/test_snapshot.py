@@ -73,6 +73,14 @@ def test_a_colleague_needs_only_the_folder(command, workdir, monkeypatch):
     assert result is None and "--trust" in error
     result, error = score("sent", "--trust")
     assert result == 4321 and "Using the run's own copy" in error
+    monkeypatch.setattr("rltrain.assess.plots.episodes", lambda *_: b"")
+    code, output, error = command("assess", "sent", "--episodes=1", "env.num_envs=1", "--json")
+    assert code == 0 and json.loads(output)["scenarios"][0]["policies"][0]["mean_return"] == 4321, error
+    monkeypatch.setattr("rltrain.export.c._find_compiler", lambda: None)
+    code, _, error = command(
+        "export", "sent", "--output=policy.c", "env.max_episode_steps=5"
+    )  # makes the env
+    assert code == 0 and "Using the run's own copy" in error and "policy_act" in Path("policy.c").read_text()
     code, output, _ = command("resume", "sent", "train.epochs=2")
     assert code == 0 and "Using the run's own copy" in output
     assert score("sent", "--checkpoint=last")[0] == 4321
