@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from rltrain.assess.assessment import MOVED, Assessment, Interval, Showing
 from rltrain.runs.console import score
-from rltrain.training.constraints import Standing
+from rltrain.training.constraints import Standing, advice_on_zero, is_unprovable
 
 MOST_NAMED = 4
 OUTSIDE_SHARE = 0.01  # of the steps; a few lie outside by chance
@@ -147,6 +147,8 @@ def _limits(assessment: Assessment) -> Iterator[Statement]:
                 least = max(each.episodes_to_tell()[0] for _, each in found)
                 if least > len(assessment.plan.seeds):
                     sentences[outcome] += f" That takes --episodes {least} or more."
+                if all(is_unprovable(each.constraint, each.plain()) for _, each in found):
+                    sentences[outcome] += f" {advice_on_zero(found[0][1].name)}"
             if not index:
                 yield Statement(tone, sentences[outcome])
             elif outcome != "can't tell":  # the table has that

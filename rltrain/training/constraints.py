@@ -191,4 +191,14 @@ def evidence(constraint: Constraint, result: dict[str, Any]) -> str:
 
 def sentence(name: str, constraint: Constraint, result: dict[str, Any]) -> str:
     verdict = {True: "Met", False: "Not met", None: "Too few episodes to tell"}[result["met"]]
-    return f"{verdict}: {constraint.words(name)}; {evidence(constraint, result)}."
+    text = f"{verdict}: {constraint.words(name)}; {evidence(constraint, result)}."
+    return f"{text} {advice_on_zero(name)}" if is_unprovable(constraint, result) else text
+
+
+def is_unprovable(constraint: Constraint, result: dict[str, Any]) -> bool:
+    """A rare cost may always have gone unseen, so only costs below 0 can bring a bound down to 0."""
+    return constraint.total == 0 and result["met"] is None and result.get("mean") == 0
+
+
+def advice_on_zero(name: str) -> str:
+    return f"No number of episodes can show a total of 0. To forbid any, use constraints.{name}.max=0."

@@ -14,6 +14,7 @@ import yaml
 import rltrain
 from rltrain.base.errors import ConfigError
 from rltrain.runs import checkpoints
+from rltrain.runs.observers.progress import _best_and_last
 from scripts.resume.kill_test import differences
 from tests.support import TINY, after_step, assert_same, interrupted, rows_of, summary_of, train, words
 from tests.toys import Counter
@@ -341,3 +342,11 @@ def test_only_an_env_that_draws_is_offered_to_play(capsys):
     assert "rltrain play" not in capsys.readouterr().out
     train("env=pendulum")
     assert "rltrain play" in capsys.readouterr().out
+
+
+def test_the_last_line_never_sets_the_best_policy_against_itself():
+    summary = {"best_return": 7, "best_episodes": 90, "best_env_steps": 20, "final_return": 8}
+    assert _best_and_last(summary, 20) == "Best return 7 (over 90 episodes), by the last policy scored."
+    assert _best_and_last(summary, 30).endswith(
+        "at step 20. The last policy scored 8 in its first episodes, but lost the full comparison."
+    )

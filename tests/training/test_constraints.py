@@ -14,7 +14,7 @@ from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.spec import Progress
 from rltrain.config import changes
 from rltrain.config.constraints import Constraint
-from rltrain.training.constraints import final_test_size, results
+from rltrain.training.constraints import final_test_size, results, sentence
 from rltrain.training.episodes import Arena, Episode
 from rltrain.training.plateau import Plateau
 from tests.support import TINY, config_of, evaluated, parts_of, summary_of, train
@@ -86,6 +86,8 @@ def test_the_bound_of_a_mean():
     assert result([0.1] * 20, total=0.1)["met"] is True
     assert result([1], total=5)["met"] is None
     assert result([0] * 20, total=0.05)["met"] is None, "20 episodes without a crash do not show 5%"
+    never = result([0] * 5000, total=0)
+    assert never["met"] is None and "use constraints.x.max=0" in sentence("x", Constraint(total=0), never)
 
 
 def test_the_final_test_is_as_long_as_it_takes_and_the_budget_allows():

@@ -14,7 +14,7 @@ from rltrain.base.waits import duration
 from rltrain.runs.console import Summary, score, shown
 from rltrain.runs.observers.base import Observer
 from rltrain.runs.run import Run
-from rltrain.training.constraints import sentence
+from rltrain.training.constraints import is_unprovable, sentence
 
 SILENCE = 8.0  # seconds without a line, after which a log is told how far the epoch is
 SPARKS = "▁▂▃▄▅▆▇█"
@@ -89,8 +89,7 @@ class ProgressDisplay(Observer):
             f"{status.capitalize()} after {summary['env_steps']:,} steps in {duration(summary['seconds'])}."
         )
         if summary["best_return"] is not None:
-            best, last = score(summary["best_return"]), score(summary["final_return"])
-            outcome += f" Best return {best}{_over(summary)}, last {last}."
+            outcome += f" {_best_and_last(summary, self.run.loop.evaluator.history.scored_at)}"
         style = {"finished": "bold green", "failed": "bold red"}.get(status, "bold yellow")
         self.display.say(outcome, style)
         if status == "finished" and "reached_target" in summary:
@@ -125,7 +124,9 @@ class ProgressDisplay(Observer):
         verdicts = [each["met"] for each in found.values()]
         if summary.get("best_violation") and not all(verdicts):
             self.display.notice("No checkpoint kept the constraints. The best one is the closest.")
-        if None in verdicts and False not in verdicts:
+        limits = self.run.config.constraints
+        is_open = any(x["met"] is None and not is_unprovable(limits[name], x) for name, x in found.items())
+        if is_open and False not in verdicts:
             self.display.notice(
                 f"More episodes may tell: rltrain eval {shown(self.run.folder.path)} --episodes N"
             )
@@ -185,8 +186,22 @@ class ProgressDisplay(Observer):
         return Group(Text(), top, returns, Text())
 
 
+def _best_and_last(summary: Summary, scored_at: int) -> str:
+    """`final_return` is of an evaluation's first episodes, so it can exceed the same policy's score."""
+    text, step = f"Best return {score(summary['best_return'])}{_over(summary)}", summary["best_env_steps"]
+    if step == scored_at:
+        return f"{text}, by the last policy scored."
+    if summary["final_return"] is None:
+        return f"{text}."
+    text += f", at step {step:,}. The last policy scored {score(summary['final_return'])}"
+    if summary["final_return"] > summary["best_return"]:
+        text += " in its first episodes, but lost the full comparison"
+        if "best_violation" in summary:
+            text += ", in which the constraints come first"
+    return f"{text}."
+
+
 def _over(summary: Summary) -> str:
-    """A best is confirmed on more episodes than the last evaluation had, so it can be the lower one."""
     episodes = summary.get("best_episodes", 0)
     return f" (over {episodes} episodes)" if episodes > 1 else ""
 
