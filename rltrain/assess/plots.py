@@ -59,6 +59,8 @@ def episodes(assessment: Assessment, scenario: int) -> bytes:
             panels[-1].set_xlabel("step")
         for axes, label in zip(grid[:, 0], labels, strict=True):
             unit = f"\n({assessment.units[label]})" if label in assessment.units else ""
+            if label.endswith(PICKED):
+                label, unit = label.removesuffix(PICKED), "\n(picked)"
             axes.set_ylabel(label[-24:] + unit, rotation=0, ha="right", va="center")
         shown = [names[index] for index in legend]
         figure.legend(legend.values(), shown, loc="outside upper center", ncols=3, fontsize=11)
