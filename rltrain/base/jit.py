@@ -34,7 +34,8 @@ def compiler(*sources: str, **options: Any) -> Callable[[F], F]:
     root = cache_folder()
 
     def decorate(function: F) -> F:
-        compiled: Any = numba.njit(error_model="numpy", **options)(function)
+        # Nothing calls these from C, and writing a wrapper for that would slow each compilation.
+        compiled: Any = numba.njit(error_model="numpy", no_cfunc_wrapper=True, **options)(function)
         compiled._cache = _Cache(function, root and root / key)  # what `cache=True` would set
         return cast(F, compiled)
 
