@@ -62,6 +62,8 @@ def all_finite(tree: Any) -> bool:
 
 
 def _pack(tree: Any, where: str) -> Any:
+    if tree is None or type(tree) in (bool, int, float, str):
+        return tree
     if isinstance(tree, np.ndarray | np.generic) and tree.dtype.kind in "biuf":
         array = np.require(tree, requirements=["C", "W"])
         if not array.size:  # empty ones may share an address, which torch refuses for unlike dtypes
@@ -74,8 +76,6 @@ def _pack(tree: Any, where: str) -> Any:
     if isinstance(tree, list | tuple):
         items = [_pack(item, where) for item in tree]
         return items if isinstance(tree, list) else tuple(items)
-    if tree is None or type(tree) in (bool, int, float, str):
-        return tree
     raise RunError(
         f"A checkpoint holds only numbers, text, arrays, tensors, lists and dicts, but {where} "
         f"is a {type(tree).__name__}."

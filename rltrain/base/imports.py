@@ -6,6 +6,7 @@ import sys
 import sysconfig
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import FunctionType, ModuleType
@@ -16,6 +17,7 @@ _preferred: set[Path] = set()
 _displaced: dict[str, ModuleType] = {}  # the caller's own modules, which `imports_restored` puts back
 
 
+@lru_cache(4096)
 def is_library(file: str | Path) -> bool:
     path = Path(file)
     installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
@@ -130,6 +132,8 @@ def _take_namesakes(folder: Path, whose: Callable[[Path], bool], spared: str = "
         home = _home(sys.modules[name])
         if home and home != folder and whose(home) and (name in regular or home in _preferred):
             roots.add(name)
+    if not roots:  # as is usual, and there are thousands of modules to go through
+        return {}
     return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in roots}
 
 

@@ -41,7 +41,7 @@ class Origin(NamedTuple):
 def fingerprints(config: Config) -> Fingerprints:
     """Of the code that the config names, the user's modules that it imports, and the env's data files."""
     files = code_files(config)
-    loaded = {name: module for name, module in list(sys.modules.items()) if name.startswith("_rltrain_")}
+    loaded = {name: sys.modules[name] for name in list(sys.modules) if name.startswith("_rltrain_")}
     names = [name for name, module in loaded.items() if Path(str(module.__file__)) in files]
     names += [target.rpartition(":" if ":" in target else ".")[0] for target in targets_of(config)]
     files += local_imports(files, names, list(map(Path, config.code_paths)))

@@ -33,11 +33,13 @@ class ConfigLoader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: igno
 
 
 class ConfigDumper(yaml.Dumper):
+    loader = ConfigLoader("")
+
     def resolve(self, kind: type, value: str, implicit: Any) -> str:
         """Text that `ConfigLoader` would not take for text gets quotes."""
         tag = super().resolve(kind, value, implicit)
         if kind is yaml.ScalarNode and implicit[0] and tag == f"{TAG}str":
-            return ConfigLoader("").resolve(kind, value, implicit)
+            return self.loader.resolve(kind, value, implicit)
         return tag
 
     def ignore_aliases(self, data: Any) -> bool:
