@@ -1,9 +1,12 @@
 import gc
+import importlib
 import os
 import signal
 import sys
+from functools import cache
 from tempfile import TemporaryDirectory
 
+import omegaconf.base
 import pytest
 import torch
 
@@ -13,7 +16,8 @@ torch.set_num_threads(1)  # on a busy machine, more threads make tiny updates a 
 # A background job or nohup ignores these, and so would the runs that the tests send them to.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
-
+# OmegaConf parses each ${...} anew whenever it is read, and thousands of configs have the same ones.
+omegaconf.base.parse = cache(omegaconf.base.parse)
 
 # The record of trusted runs and typed secrets must not be the real user's.
 HOME = TemporaryDirectory(prefix="rltrain-home")
@@ -62,3 +66,14 @@ def command(workdir, capsys):
         return code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def session():
+    """PyTorch would build its table of ONNX operations anew for each export, which is half of the time."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ORT_DISABLE_TELEMETRY", "1")
+        runtime = pytest.importorskip("onnxruntime")
+        table = importlib.import_module("torch.onnx._internal.exporter._registration").ONNXRegistry
+        patch.setattr(table, "from_torchlib", staticmethod(cache(table.from_torchlib)))
+        yield runtime.InferenceSession

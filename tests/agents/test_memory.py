@@ -19,7 +19,7 @@ from rltrain.export import c
 from rltrain.export.graph import RawPolicy
 from rltrain.noise import Noise
 from rltrain.training.pairing import check_fit
-from tests.export.test_export import PIXELS, session, toy_run  # noqa: F401
+from tests.export.test_export import PIXELS, toy_run
 from tests.hidden import Combination, Cue
 from tests.rigs import agent_of, changed, defaults
 from tests.runs.test_exact_resume import check_exact
@@ -156,7 +156,7 @@ def test_it_resumes_exactly_and_a_loaded_policy_scores_the_same(agent, command):
     assert returns == pytest.approx(torch.load(run / "checkpoints/best.pt")["returns"][:2], rel=1e-9)
 
 
-def test_an_onnx_file_carries_its_state_through_an_episode(command, session):  # noqa: F811
+def test_an_onnx_file_carries_its_state_through_an_episode(command, session):
     actions = Dict(gear=Discrete(3, start=-1), pedal=Box(2, 5, (2,)))
     run = toy_run(Box(-1, 1, (2,)), actions, f"agent=auto {GRU} agent.actor_lr=0.03")
     assert command("export", run, "--output", "policy.onnx")[0] == 0

@@ -1,6 +1,4 @@
 import errno
-import functools
-import importlib
 import json
 import os
 import sys
@@ -67,17 +65,6 @@ CASES = {
 }
 
 
-@pytest.fixture(scope="session")
-def session():
-    """PyTorch would build its table of ONNX operations anew for each export, which is half of the time."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("ORT_DISABLE_TELEMETRY", "1")
-        runtime = pytest.importorskip("onnxruntime")
-        table = importlib.import_module("torch.onnx._internal.exporter._registration").ONNXRegistry
-        patch.setattr(table, "from_torchlib", staticmethod(functools.cache(table.from_torchlib)))
-        yield runtime.InferenceSession
-
-
 def toy_run(observation_space, action_space, overrides):
     mask = np.ones((*(action_space.shape or ()), 5), bool) if "action_mask" in overrides else None
 
@@ -95,7 +82,8 @@ def toy_run(observation_space, action_space, overrides):
 
 
 # test_c.py takes the others through the same graph, and they bring no further operation to ONNX.
-@pytest.mark.parametrize("case", ["ddpg", "td3", "sac", "ppo mixed", "dqn team"])
+# Mixed actions with masks are in test_guards.py.
+@pytest.mark.parametrize("case", ["ddpg", "td3", "sac", "dqn team"])
 def test_the_file_takes_raw_observations_and_gives_the_policys_actions(case, command, session):
     observation_space, action_space, _ = CASES[case]
     run = toy_run(*CASES[case])

@@ -13,7 +13,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 
 from rltrain.export.contents import caveats, load
 from tests.export.test_c import STORED, STRICT, run_program
-from tests.export.test_export import session, toy_run  # noqa: F401 (a fixture)
+from tests.export.test_export import toy_run
 
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 OBS = Dict(level=Box(10, 11, (2,)), mode=Discrete(2, start=3))
@@ -56,7 +56,7 @@ def assert_safe(mask, gear, pedal, next_state):
     assert mask[gear + 1] or not mask.any()
 
 
-def test_onnx(run, command, session):  # noqa: F811
+def test_onnx(run, command, session):
     assert command("export", run, "--output", "policy.onnx")[0] == 0
     model, calls = session("policy.onnx"), [arguments(changes) for changes, _ in CALLS]
     columns = map(np.array, zip(*calls, strict=True))

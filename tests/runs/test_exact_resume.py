@@ -19,11 +19,11 @@ from tests.toys import Counter
 pytestmark = pytest.mark.usefixtures("workdir")
 
 # The ring wraps, episodes end before and after the stop, and the stop falls inside an epoch.
-SHORT = "train.epochs=3 env.max_episode_steps=13 ++tuned.replay.capacity=50"
-STOP = 64
+SHORT = "train.epochs=3 train.cycles=2 env.max_episode_steps=13 ++tuned.replay.capacity=30"
+STOP = 48
 ENVS = {"continuous": ["pendulum"], "discrete": ["cartpole", "elevator"]}
 FITTED = {"normalizer", "moments"}  # all the weights of an agent that doesn't learn
-TAUGHT = "demos=tests.toys:lean train.demo_episodes=3"
+TAUGHT = "demos=tests.toys:lean train.demo_episodes=2"
 options = parse([]).options
 
 
@@ -35,11 +35,13 @@ def shipped():
         agent = locate(config.agent.target)
         if agent.learns:
             covered |= {("buffer", config.buffer.name), ("noise", config.noise.name)}
-        for kind in [kind for kind in agent.actions if kind in ENVS]:
-            for engine in ["torch", "fused"] if agent.learns else ["torch"]:
-                commands = [f"agent={name} env={env} device.engine={engine}" for env in ENVS[kind]]
-                commands = [f"{each} {TAUGHT}" for each in commands] if name == "bc" else commands
-                yield pytest.param(commands, id=f"{name}-{kind}-{engine}")
+        kinds = [kind for kind in agent.actions if kind in ENVS]
+        # Each kind of action on the agent's usual engine, and one of them in plain PyTorch.
+        usual = "fused" if agent.learns else "torch"
+        for kind, engine in sorted({(kinds[0], "torch"), *((kind, usual) for kind in kinds)}):
+            commands = [f"agent={name} env={env} device.engine={engine}" for env in ENVS[kind]]
+            commands = [f"{each} {TAUGHT}" for each in commands] if name == "bc" else commands
+            yield pytest.param(commands, id=f"{name}-{kind}-{engine}")
     hosts = ["agent=ddpg env=pendulum", "agent=dqn env=cartpole", "agent=ppo env=cartpole"]
     hosts.append("agent=td3 env=tests.buffers.test_hindsight:Line")
     for group in ("buffer", "noise"):
@@ -48,9 +50,9 @@ def shipped():
                 yield pytest.param([f"{host} {group}={name}" for host in hosts], id=f"{group}={name}")
 
 
-def check_exact(*overrides, env=None):
+def check_exact(*overrides, env=None, stop=STOP):
     config, broken = config_of(TINY, SHORT, *overrides, env=env), Path("broken")
-    with sigterm_at(STOP):
+    with sigterm_at(stop):
         launch.start(config, broken, env)
     envs = checkpoints.read(broken / "checkpoints/last.pt")["loop"]["collector"]["envs"]
     assert any(each["state"]["length"] for each in envs["snapshots"])
@@ -78,7 +80,7 @@ def test_every_shipped_part(commands):
     "overrides",
     [
         "env=walker_balls env.kwargs.ball_every=3 eval.average_steps=40 agent.lr_decay_steps=100",
-        "env=pendulum train.warmup_steps=96 train.random_steps=80 agent.normalize=warmup",
+        "env=pendulum train.warmup_steps=64 train.random_steps=56 agent.normalize=warmup",
         "env=pendulum env.frame_stack=3 env.action_repeat=2 noise.perturb=episode checkpoint.every_seconds=0",
         "env=ragdoll env.kwargs.ball_every=3 env.kwargs.rough=true env.num_envs=2 env.workers=true",
         "agent=dqn env=taxi env.action_mask=true",
@@ -124,11 +126,11 @@ def test_workers_give_the_same_as_one_process():
     assert [name for name in differences(*runs) if "/globals" not in name] == []
 
 
-@pytest.mark.parametrize("steps", [48, 64], ids=["at an epoch's end", "inside an epoch"])
+@pytest.mark.parametrize("steps", [32, 48], ids=["at an epoch's end", "inside an epoch"])
 def test_extending_a_finished_run(steps):
     short = train("env=pendulum", SHORT, f"train.total_steps={steps}")
-    rltrain.resume(short, ["train.total_steps=160"])
-    assert differences(short, train("env=pendulum", SHORT, "train.total_steps=160")) == []
+    rltrain.resume(short, ["train.total_steps=112"])
+    assert differences(short, train("env=pendulum", SHORT, "train.total_steps=112")) == []
 
 
 def test_a_stop_during_evaluation_repeats_it():

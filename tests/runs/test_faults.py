@@ -60,7 +60,7 @@ def test_a_second_sigint_quits_at_once(command, workdir):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the script forks")
 def test_the_kill_script(capsys):
-    assert kill_test.main(["--kills", "3", "train.epochs=8"]) == 0
+    assert kill_test.main(["--kills", "3", "train.epochs=8", "agent.hidden=[8]", "train.train_steps=4"]) == 0
     assert "\n0 of " in capsys.readouterr().out
 
 

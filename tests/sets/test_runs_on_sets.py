@@ -6,7 +6,6 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, MultiDiscrete, Sequence
@@ -149,21 +148,21 @@ def test_demonstrations_come_from_a_rule_or_its_dataset(command):
 
 
 @needs_cc
-def test_exports_take_a_padded_list_and_its_count(command):
+def test_exports_take_a_padded_list_and_its_count(command, session):
     run = train("agent=ppo agent.lr=0.01", NEAREST)
     for name in ("policy.c", "policy.onnx"):
         code, output, error = command("export", run, "--output", name, "env.kwargs.most=7", "env.max_items=7")
         assert code == 0 and "100% of the choices are the same" in output, error
         assert "offers has room for 7 items. With more than 5, the status includes 8." in output
     assert "cannot change an exported file" in command("export", run, "--output=x.c", "eval.epsilon=1")[2]
-    policy, session = rltrain.load_policy(run), onnxruntime.InferenceSession("policy.onnx")
+    policy, model = rltrain.load_policy(run), session("policy.onnx")
     feed = {
         "obs.offers.items.colour": np.array([[3, 4, 0, 0, 0, 0, 0]] * 3 + [[3] * 7]),
         "obs.offers.items.place": np.float32([[40, 60, np.nan, 1e9, 0, 0, 0]] * 3 + [[50] * 7]),
         "obs.offers.count": np.array([2, 0, 8, 6]),
         "obs.wish": np.float32([50] * 4),
     }
-    actions, status = session.run(None, feed)
+    actions, status = model.run(None, feed)
     offers = ({"colour": 3, "place": 40}, {"colour": 4, "place": 60})
     assert actions[:2].tolist() == [policy({"wish": 50, "offers": offers}), 7]
     assert status[:2].tolist() == [0, 0] and status[2] & 1 and status[3] == 8

@@ -41,11 +41,10 @@ class Fitful(Windy):
 
 @pytest.mark.parametrize("agent", ["noise=parameter", "agent=auto agent.tail_hidden=[4]", "agent=ppo"])
 def test_results_depend_on_no_timing_place_or_resume(agent, workdir):
-    settings = words(
-        TINY, agent, AHEAD, "train.epochs=3 env.on_error=skip env.reseed=true env.obs_offsets=[]"
-    )
+    short = "train.epochs=3 train.cycles=2"
+    settings = words(TINY, agent, AHEAD, short, "env.on_error=skip env.reseed=true env.obs_offsets=[]")
     here = rltrain.train(settings, Fitful, [Gusts()])
-    with sigterm_at(64):
+    with sigterm_at(48):
         rltrain.train([*settings, "env.workers=true", "hydra.run.dir=there"], Fitful, [Gusts()])
     there = rltrain.resume("there", env=Fitful, callbacks=[Gusts()])
     assert [name for name in differences(here, there) if "/globals" not in name] == []

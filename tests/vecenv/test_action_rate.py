@@ -17,7 +17,6 @@ from rltrain.training.collector import Collector
 from rltrain.vecenv.codecs.codec import Codec
 from rltrain.vecenv.codecs.rate import RateLimit
 from rltrain.vecenv.tapes import Tape, steps_of
-from tests.export.test_export import session  # noqa: F401
 from tests.support import config_of, train
 from tests.toys import with_spaces
 
@@ -114,7 +113,7 @@ def test_recorded_actions_become_what_an_agent_would_choose_unless_they_break_it
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
-def test_loaded_and_exported_policies_keep_it(command, session):  # noqa: F811
+def test_loaded_and_exported_policies_keep_it(command, session):
     run = train("agent.actor_lr=0.03 env.frame_stack=2", RATE, env=Valves)
     assert [command("export", run, "--output", file)[0] for file in ("policy.onnx", "policy.c")] == [0, 0]
     subprocess.run(["cc", "-shared", "-fPIC", "policy.c", "-o", "policy.so", "-lm"], check=True)

@@ -59,7 +59,7 @@ def score_of(act, env):
     return total
 
 
-def test_evaluation_load_policy_and_export_agree_on_the_true_reward(command, monkeypatch):
+def test_evaluation_load_policy_and_export_agree_on_the_true_reward(command, session):
     run = train(env=usual_chain)
     best = summary_of(run)["best_return"]
     assert all(990 < row["train/return"] < 1010 for row in rows_of(run))
@@ -71,9 +71,8 @@ def test_evaluation_load_policy_and_export_agree_on_the_true_reward(command, mon
     # The observations 0 to 10, eight or nine times over.
     scaling = rltrain.load_policy(run, "last").codec.scaling
     assert (scaling.mean.item(), scaling.low, scaling.high) == pytest.approx((516 / 106, -1, 1), abs=1e-3)
-    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
-    session = pytest.importorskip("onnxruntime").InferenceSession(export(run, "best").content)
-    assert score_of(lambda obs: session.run(None, {"obs": obs[None]})[0][0], Paid()) == pytest.approx(
+    model = session(export(run, "best").content)
+    assert score_of(lambda obs: model.run(None, {"obs": obs[None]})[0][0], Paid()) == pytest.approx(
         best, abs=1e-4
     )
 

@@ -110,7 +110,7 @@ def test_it_learns(settings, steps):
     "settings", ["agent=ppo env.kwargs.pilot=lever", "agent=dqn env.num_envs=2 env.frame_stack=2"]
 )
 def test_exact_resume(settings):
-    check_exact(settings, "env.max_episode_steps=3", env=Crew)
+    check_exact(settings, "env.max_episode_steps=3", env=Crew, stop=64)
 
 
 def test_the_best_of_rivals_whose_rewards_cancel_out_is_the_latest_policy():
@@ -125,7 +125,7 @@ def test_the_best_of_rivals_whose_rewards_cancel_out_is_the_latest_policy():
     assert rltrain.load_policy(run).env_steps == rltrain.load_policy(run, "last").env_steps
 
 
-def test_a_loaded_policy_maps_dicts_to_dicts_and_is_exported(command, monkeypatch):
+def test_a_loaded_policy_maps_dicts_to_dicts_and_is_exported(command, session):
     run = train("agent=ppo env.kwargs.pilot=lever env.frame_stack=2 env.action_mask=true", env=Crew)
     policy, env = rltrain.load_policy(run), Crew("lever")
     obs, infos = env.reset(seed=0)
@@ -135,8 +135,6 @@ def test_a_loaded_policy_maps_dicts_to_dicts_and_is_exported(command, monkeypatc
     with pytest.raises(ValueError, match="a dict whose keys are among"):
         policy({"stranger": obs["cook"]})
 
-    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
-    pytest.importorskip("onnxruntime")
     for name in ["policy.onnx"] + ["policy.c"] * bool(shutil.which("cc")):
         code, output, errors = command("export", run, "--output", name)
         assert code == 0 and "100% of the choices are the same" in output, errors

@@ -265,17 +265,16 @@ class Clock(gym.Env):
         return self.reset()[0], reward, True, False, {}
 
 
-def test_such_a_reading_is_learned_from_and_deployed(command, monkeypatch):
+def test_such_a_reading_is_learned_from_and_deployed(command, session):
     settings = "agent=ppo agent.lr=0.03 train.rollout_steps=64 agent.batch_size=64 train.train_steps=8"
     run = train(settings, "eval.episodes=8", env=Clock)
     policy = rltrain.load_policy(run)
     assert [policy([1.7e9 + odd]) for odd in (0, 1)] == [0, 1]
     again = rltrain.load_policy(train(settings, f"init_from={run} seed=4 train.train_steps=0", env=Clock))
     assert again.config.env.obs_offsets == policy.config.env.obs_offsets
-    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
     assert command("export", run, "--output", "p.onnx")[0] == 0
-    session = pytest.importorskip("onnxruntime").InferenceSession("p.onnx")
-    assert session.run(None, {"obs": np.array([[1.7e9], [1.7e9 + 1]])})[0].tolist() == [0, 1]
+    model = session("p.onnx")
+    assert model.run(None, {"obs": np.array([[1.7e9], [1.7e9 + 1]])})[0].tolist() == [0, 1]
     code, output, _ = command("export", run, "--output", "p.c")
     assert code == 0 and ("100% of the choices are the same" in output or not shutil.which("cc"))
 

@@ -169,7 +169,7 @@ class Saving(Clocks):
 
 @pytest.mark.parametrize(("env", "mode"), [*((Clocks, mode) for mode in MODES), (Saving, "NextStep")])
 def test_exact_resume(env, mode, monkeypatch):
-    monkeypatch.setattr("tests.runs.test_exact_resume.SHORT", "train.epochs=3")
+    monkeypatch.setattr("tests.runs.test_exact_resume.SHORT", "train.epochs=3 train.cycles=2")
     if env is Saving:
         monkeypatch.setattr(action_log, "LONGEST_REPLAY_BYTES", 0)
     check_exact(f"agent=dqn +env.kwargs.mode={mode}", env=env)
