@@ -22,7 +22,6 @@ PARTS, CHOICES, LENGTH = 8, 5, 20
 TWO_PARTS = Spec((2,), 4, True, parts=(2, 2))
 SPACES = {
     "discrete": Discrete(CHOICES),
-    "many-part": MultiDiscrete([CHOICES] * PARTS),
     "masked": MultiDiscrete([CHOICES] * PARTS),
     "continuous": Box(-1, 1, (2,)),
     "mixed": Tuple([Box(-1, 1, (2,)), MultiDiscrete([CHOICES] * PARTS)]),

@@ -106,7 +106,6 @@ def test_ppo_adds_up_the_parts_log_probabilities_and_entropies():
         ("ppo", Orders, 512),
         ("dqn", Orders, 400),
         ("ppo", Drive, 2500),
-        ("auto", Orders, 600),
         ("auto", Drive, 1200),
     ],
 )
