@@ -32,10 +32,10 @@ def compiler(*sources: str, **options: Any) -> Callable[[F], F]:
     assert files, f"{sources} name no file"
     key = hashlib.sha256(b"".join(path.read_bytes() for path in (*files, Path(__file__)))).hexdigest()[:16]
     root = cache_folder()
+    options["no_cfunc_wrapper"] = True  # nothing calls these from C, and the wrapper takes time to compile
 
     def decorate(function: F) -> F:
-        # Nothing calls these from C, and writing a wrapper for that would slow each compilation.
-        compiled: Any = numba.njit(error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+        compiled: Any = numba.njit(error_model="numpy", **options)(function)
         compiled._cache = _Cache(function, root and root / key)  # what `cache=True` would set
         return cast(F, compiled)
 
