@@ -31,7 +31,10 @@ def test_the_worst_seed_decides_whether_a_goal_is_met(board, workdir):
     page = workdir / "scores.md"
     page.write_text(f"Before\n\n{board.HEADER}| `cstr` | kept |\n| `motor` | old |\n\nAfter\n", "utf-8")
     board.rewrite(page, line)
-    assert page.read_text("utf-8") == f"Before\n\n{board.HEADER}| `cstr` | kept |\n{line}\nAfter\n"
+    lines = page.read_text("utf-8").splitlines(keepends=True)
+    measured = "".join(each for each in lines if "| | unmeasured |" not in each)
+    assert measured == f"Before\n\n{board.HEADER}| `cstr` | kept |\n{line}\nAfter\n"
+    assert len(lines) == 6 + len(board.TASKS)
 
 
 def test_the_shelves_rule_has_the_newsvendors_levels_and_keeps_the_mask(board):
