@@ -141,10 +141,9 @@ def test_the_parts_of_an_action_share_epsilon(near_policy, changed):
     assert actions.mean() == pytest.approx(changed, abs=0.02)
 
 
-@pytest.mark.parametrize("env", ["cartpole", "pendulum"])
-def test_it_is_the_agent_of_a_command_that_names_none(env, command):
-    printed = yaml.safe_load(command(f"env={env}", "--cfg", "job")[1])
-    trained = summary_of(rltrain.train([*words(TINY)[1:], f"env={env}", "train.epochs=1"]))
+def test_it_is_the_agent_of_a_command_that_names_none(command):
+    printed = yaml.safe_load(command("env=cartpole", "--cfg", "job")[1])
+    trained = summary_of(rltrain.train([*words(TINY)[1:], "env=pendulum", "train.epochs=1"]))
     assert (printed["agent"]["name"], trained["agent"]) == ("auto", "auto")
 
 

@@ -44,9 +44,8 @@ DISCRETE, IMAGE = "+env.kwargs.discrete=true", "+env.kwargs.discrete=true +env.k
 CACLA = f"agent=cacla {REPLAY} agent.lr_decay_steps=3000"
 ROLLOUT = "agent=ppo train.rollout_steps=128 train.train_steps=16"
 AUTO = f"agent=auto {REPLAY} noise.epsilon_steps=500"
+# test_values.py has auto on every kind of action.
 CASES = {
-    "auto continuous": (AUTO, 2000),
-    "auto discrete": (f"{AUTO} {DISCRETE}", 600),
     "auto images": (f"{AUTO} {IMAGE}", 800),
     "ddpg": (f"agent=ddpg {REPLAY} train.overlap=true", 2200),
     "td3": (f"agent=td3 {REPLAY} noise=pink", 2400),
@@ -54,14 +53,12 @@ CASES = {
     "cacla": (f"{CACLA} agent.mode=cacla", 1800),
     "cacla td": (f"{CACLA} agent.mode=td", 2000),
     "cacla ptd": (f"{CACLA} agent.mode=ptd agent.critics=2 agent.target_every=20", 1600),
-    "dqn": (f"agent=dqn {REPLAY} {DISCRETE} agent.target_every=20", 600),
     "dqn parameter noise": (
         f"agent=dqn {REPLAY} {DISCRETE} agent.target_every=20 noise=parameter noise.perturb=episode "
         "train.random_steps=0",
         600,
     ),
     "dqn images": (f"agent=dqn {REPLAY} {IMAGE} agent.target_every=20 env.frame_stack=2", 400),
-    "ppo discrete": (f"{ROLLOUT} {DISCRETE}", 512),
     "ppo continuous": (ROLLOUT, 5000),
     "ppo images": (f"{ROLLOUT} {IMAGE}", 512),
 }

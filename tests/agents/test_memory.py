@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Dict, Discrete
+from gymnasium.spaces import Discrete
 
 import rltrain
 from rltrain.agents import Auto
@@ -118,17 +118,10 @@ def test_the_state_follows_each_episode_and_no_further(env, overrides):
     np.testing.assert_allclose(states[streams:][present], (after * ~ended[:, None])[present], atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("agent", "steps"),
-    [
-        ("agent=ppo train.rollout_steps=256 train.train_steps=16 agent.batch_size=64 agent.lr=0.01", 1024),
-        ("agent=auto agent.batch_size=32 train.warmup_steps=200 agent.critic_lr=0.01", 1200),
-    ],
-    ids=["ppo", "auto"],
-)
-def test_it_learns_to_recall_a_cue(agent, steps):
+def test_auto_learns_to_recall_a_cue():
+    agent = "agent=auto agent.batch_size=32 train.warmup_steps=200 agent.critic_lr=0.01"
     settings = "agent.memory=gru agent.memory_size=32 agent.memory_steps=6 agent.hidden=[16]"
-    before, after = learned(agent, settings, "env.kwargs.delay=3 device.engine=fused", env=Cue, steps=steps)
+    before, after = learned(agent, settings, "env.kwargs.delay=3 device.engine=fused", env=Cue, steps=1200)
     assert before < 0.8 and after == 1
 
 
@@ -154,20 +147,6 @@ def test_it_resumes_exactly_and_a_loaded_policy_scores_the_same(agent, command):
             total, is_over = total + reward, any(ends)
         returns.append(total)
     assert returns == pytest.approx(torch.load(run / "checkpoints/best.pt")["returns"][:2], rel=1e-9)
-
-
-def test_an_onnx_file_carries_its_state_through_an_episode(command, session):
-    actions = Dict(gear=Discrete(3, start=-1), pedal=Box(2, 5, (2,)))
-    run = toy_run(Box(-1, 1, (2,)), actions, f"agent=auto {GRU} agent.actor_lr=0.03")
-    assert command("export", run, "--output", "policy.onnx")[0] == 0
-    model, policy = session("policy.onnx"), rltrain.load_policy(run)
-    obs, state, pedals, values = np.ones(2, np.float32), np.zeros((1, 12), np.float32), set(), set()
-    for _ in range(5):
-        (gear, pedal, state, _), action = model.run(None, {"obs": obs[None], "state": state}), policy(obs)
-        assert gear == action["gear"] and pedal[0] == pytest.approx(action["pedal"], abs=1e-5)
-        pedals.add(pedal[0, 0])
-        values.add(policy.q(obs, {"gear": 0, "pedal": [3, 3]}))
-    assert len(pedals) == len(values) == 5
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")

@@ -100,10 +100,9 @@ class Hoarder(DQN):
 """
 
 
-@pytest.mark.parametrize("engine", ["torch", "fused"])
-def test_gradients_containers_and_plain_objects_resume_exactly(engine, workdir):
+def test_gradients_containers_and_plain_objects_resume_exactly(workdir):
     Path("hoarder.py").write_text(HOARDER)
-    check_exact(f"agent=dqn env=cartpole agent._target_=./hoarder.py:Hoarder device.engine={engine}")
+    check_exact("agent=dqn env=cartpole agent._target_=./hoarder.py:Hoarder device.engine=fused")
 
 
 def restored_own(first, later):

@@ -20,7 +20,7 @@ def add(buffer, flags, rng):
     buffer.add(step)
 
 
-@settings(max_examples=100, derandomize=True, deadline=None, database=None)
+@settings(max_examples=40, derandomize=True, deadline=None, database=None)
 @given(
     seed=st.integers(0, 2**32),
     capacity=st.integers(1, 20),

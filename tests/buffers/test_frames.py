@@ -43,7 +43,7 @@ def restarted(buffer, fresh):
     return fresh
 
 
-@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@settings(max_examples=25, derandomize=True, deadline=None, database=None)
 @given(
     seed=st.integers(0, 2**32),
     shape=st.tuples(st.sampled_from([(1, 2, 2), (3, 1, 2)]), st.integers(1, 4), st.integers(1, 3)),

@@ -277,18 +277,14 @@ class Bits(gym.Env):
         return 1.0 * self.compute_terminated(achieved, desired, info)
 
 
-@pytest.mark.filterwarnings("ignore:The env has goals")
-def test_it_learns_what_plain_replay_does_not():
+def test_it_learns_to_reach_goals_that_chance_does_not():
     settings = "preset=none agent=dqn agent.gamma=0.8 agent.n_step=1 env.kwargs.size=10 agent.lr=0.003"
-    scores = [learned(settings, f"buffer={name}", env=Bits, steps=4000)[1] for name in ("her", "uniform")]
-    assert scores[0] >= 0.8 and scores[1] <= 0.2
+    before, after = learned(settings, "buffer=her", env=Bits, steps=4000)
+    assert before <= 0.2 and after >= 0.8
 
 
 def test_it_resumes_exactly_and_reports_success():
-    run = check_exact(
-        "agent=auto buffer=her env.num_envs=2 eval.test_episodes=2 env.kwargs.size=7 device.engine=fused",
-        env=Bits,
-    )
+    run = check_exact("agent=auto buffer=her env.num_envs=2 eval.test_episodes=2 env.kwargs.size=7", env=Bits)
     assert {"train/success_rate", "eval/success_rate"} <= rows_of(run)[-1].keys()
     assert "test_success_rate" in json.loads((run / "summary.json").read_text())
     assert "% success, over 2 held-out episodes" in (run / "train.log").read_text()

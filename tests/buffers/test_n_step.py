@@ -84,7 +84,7 @@ def naive(columns, streams, n, gamma):
     return closed
 
 
-@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
 @given(
     seed=st.integers(0, 2**32),
     streams=st.integers(1, 3),

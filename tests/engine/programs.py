@@ -150,6 +150,7 @@ OPERATIONS = {
     **{each.__name__: each for each in (sliced, written, reshaped, gathered, scattered, masked, gru)},
     **{each.__name__: each for each in (normal, categorical, bernoulli, beta)},
 }
+ROUND = 13  # this many programs in a row hold every operation
 
 
 class Picker:
@@ -176,10 +177,10 @@ class Picker:
         return self.tensors[self.used - 1]
 
 
-def program(seed, length=6):
+def program(seed):
     """A function that gives a result and its gradients, and the names of its operations."""
     tensors, plan = [], random.Random(seed)
-    names = [list(OPERATIONS)[seed % len(OPERATIONS)], *plan.choices(list(OPERATIONS), k=length - 1)]
+    names = [*list(OPERATIONS)[seed % ROUND :: ROUND], plan.choice(list(OPERATIONS))]
     plan.shuffle(names)
     shape = plan.choices([1, 2, 5, 16, 37, 64], k=2)
 

@@ -87,11 +87,13 @@ PRECISE = {
     **unary("floor", "ceil", "trunc", "round", "isnan", "isinf", "nan_to_num", "logical_not", "bitwise_not"),
     **unary("clone", "lift_fresh_copy", "_is_all_true", "_is_any_true", "tril", "triu"),
     **unary("zeros_like", "ones_like"),
-    **binary("add", "sub", "rsub", "mul", "div", "floor_divide", "pow", "xlogy"),
+    **binary("add", "sub", "mul", "div", "floor_divide", "pow"),
     # Where the quotient overflows, PyTorch's vector code gives NaN and its scalar code the true rest.
     **binary("remainder", "fmod", scalars=[n for n in SCALARS if n not in (1e-40, 0.1)]),
-    **binary("lt", "le", "gt", "ge", "eq", "ne", "maximum", "minimum", "clamp_min", "clamp_max"),
-    **binary("logical_and", "logical_or", "logical_xor", "bitwise_and", "bitwise_or", "bitwise_xor"),
+    **binary("lt", "eq", "maximum", "minimum", "clamp_min"),
+    **binary("logical_and", "logical_or", "logical_xor", "bitwise_and"),
+    # These take a number as their kin above do.
+    **binary("rsub", "xlogy", "le", "gt", "ge", "ne", "clamp_max", "bitwise_or", "bitwise_xor", scalars=[3]),
     **along("amax", "amin", "max", "min", "argmax", "argmin", "any", "all", "sort", "flip"),
     **activations(relu_slope=F.relu, leaky_relu=F.leaky_relu, hardtanh=F.hardtanh, hardsigmoid=F.hardsigmoid),
     "powers": [lambda x, y, z, n=n: x**n for n in (-2, -0.5, 0.5, 1, 2, 4, 1.5)] + [lambda x, y, z: 2**x],

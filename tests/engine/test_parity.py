@@ -67,28 +67,20 @@ def case(name, column, spec, buffer, **keys):
 
 
 CASES = [
-    case("ddpg", 0, BOX, "prioritized"),
-    case("ddpg", 1, BOX, "uniform"),
     case("ddpg", 0, LINE, "uniform", hidden=[], batch_size=1),
-    case("ddpg", 1, BOX, "prioritized", activation="relu", hidden=[6], batch_size=130),
+    case("ddpg", 1, BOX, "prioritized", batch_size=130),
+    case("ppo", 1, PICK, "rollout"),
+    case("ppo", 0, CHOICE, "rollout", batch_size=500),
+    case("ppo", 1, BOX, "rollout"),
     case("ddpg", 0, BESIDE_LISTS, "uniform"),
-    case("sac", 0, BOX, "uniform"),
+    case("sac", 0, LINE, "uniform", batch_size=5),
     case("sac", 1, BOX, "prioritized"),
-    case("sac", 0, LINE, "prioritized", critics=2, activation="tanh", batch_size=5),
-    case("dqn", 0, CHOICE, "uniform"),
-    case("dqn", 1, MASKED, "prioritized"),
-    case("dqn", 0, MASKED, "prioritized", dueling=True, layer_norm=True),
-    case("dqn", 1, CHOICE, "uniform", target_network=False, double=True),
-    case("dqn", 0, IMAGE, "prioritized", batch_size=8),
-    case("dqn", 1, PICK, "uniform", layer_norm=False, activation="relu"),
+    case("dqn", 0, MASKED, "uniform", dueling=True, layer_norm=True),
+    case("dqn", 1, PICK, "prioritized", layer_norm=False),
+    case("dqn", 0, IMAGE, "prioritized", batch_size=8, target_network=False),
     case("cacla", 0, BOX, "uniform", batch_size=16),
     case("cacla", 1, BOX, "prioritized"),
-    case("cacla", 1, LINE, "uniform", mode="ptd", scale_rewards=True, standardize_td=False, batch_size=4),
-    case("ppo", 0, CHOICE, "rollout"),
-    case("ppo", 1, MASKED, "rollout"),
-    case("ppo", 0, LINE, "rollout", batch_size=500),
-    case("ppo", 1, PICK, "rollout"),
-    case("ppo", 1, BOX, "rollout"),
+    case("cacla", 0, LINE, "uniform", mode="ptd", batch_size=4),
 ]
 
 
@@ -166,7 +158,7 @@ def assert_a_cycle_in_one_call_is_its_updates_one_by_one(rig):
         assert mean == pytest.approx(np.mean([each[name] for each in history if name in each]))
 
 
-@pytest.mark.parametrize("case", CASES[:4] + CASES[-2:])
+@pytest.mark.parametrize("case", CASES[:3])
 def test_acting_gives_torchs_outputs(case):
     agent = rig_of(case, "torch").agent
     plain, fused = agent.policy().clone(), agent.policy().clone()

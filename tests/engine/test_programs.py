@@ -11,11 +11,9 @@ from torch.nn import functional as F
 from rltrain.engine.compiler.runtime import KernelThreads
 from rltrain.engine.cpu import CpuBackend
 from rltrain.engine.function import TracedFunction
-from tests.engine.programs import OPERATIONS, program
+from tests.engine.programs import ROUND, program
 
-PROGRAMS = int(os.environ.get("RLTRAIN_PROGRAMS", len(OPERATIONS)))  # each operation is in at least one
-
-
+PROGRAMS = int(os.environ.get("RLTRAIN_PROGRAMS", ROUND))
 IMAGES = int(os.environ.get("RLTRAIN_PROGRAMS", 6))
 
 
@@ -31,7 +29,7 @@ def compiled(function, threads=1, bfloat16=False, wholly=False):
 
 @pytest.mark.parametrize("seed", range(PROGRAMS))
 def test_a_random_program_gives_eager_results_and_gradients(seed):
-    run, names = program(seed, length=4)
+    run, names = program(seed)
     torch.manual_seed(1)
     actual, after = compiled(run), torch.get_rng_state()
     torch.manual_seed(1)

@@ -25,13 +25,12 @@ def play(env, seed, steps=1000):
     return np.array(frames), rewards, lives
 
 
-@pytest.mark.parametrize("sticky_actions", [0.0, 0.25])
-def test_episodes_depend_on_seed_and_actions_alone(sticky_actions):
-    used = Atari("breakout", sticky_actions)
+def test_episodes_depend_on_seed_and_actions_alone():
+    used = Atari("breakout", sticky_actions=0.25)
     play(used, 1)  # to the game's end
     play(used, 2, steps=30)  # and one left half-way
     seed = 2**63 + 5  # more than ALE itself takes
-    np.testing.assert_equal(play(used, seed), play(Atari("breakout", sticky_actions), seed))
+    np.testing.assert_equal(play(used, seed), play(Atari("breakout", sticky_actions=0.25), seed))
 
 
 def test_an_episode_is_a_whole_game_and_ends_on_its_own_frame():

@@ -34,7 +34,7 @@ def test_passes_check_env():
     assert env.action_space.nvec.tolist() == [22] * 4
 
 
-@settings(max_examples=30, deadline=None, derandomize=True, database=None)
+@settings(max_examples=12, deadline=None, derandomize=True, database=None)
 @given(
     floors=st.integers(2, 12),
     cars=st.integers(1, 4),

@@ -38,7 +38,7 @@ def function_of(module, *examples, outputs=1):
     return lambda *tensors: function(*(ctypes.c_void_p(x.data_ptr()) for x in tensors))
 
 
-@pytest.mark.parametrize("case", sorted(CASES.keys() - {"ddpg", "sac"}))  # those bring nothing new
+@pytest.mark.parametrize("case", CASES)
 def test_a_program_gets_the_policys_action_with_no_warning(case, command):
     observation_space, action_space, _ = CASES[case]
     run = toy_run(*CASES[case])

@@ -2,7 +2,6 @@ import errno
 import json
 import os
 import sys
-from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +11,9 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 import rltrain
 from rltrain.base import records
 from rltrain.export import onnx as export
-from rltrain.export.contents import load
+from rltrain.export.contents import describe, load
 from rltrain.export.graph import ports
-from rltrain.export.verify import compare
+from rltrain.export.verify import compare, probes
 from rltrain.networks.policy import Policy
 from rltrain.vecenv.codecs.spaces import assemble, pick
 from tests.support import train
@@ -24,33 +23,35 @@ from tests.toys import with_spaces
 ACTOR = "agent.actor_lr=0.01"
 PIXELS = Box(0, 255, (9, 8, 3), np.uint8)
 CASES = {
-    "ddpg": (
-        Box(100, 200, (2, 2), np.float64),
-        Box(np.array([[0, -5, 1]] * 2), np.array([[10, -1, 1]] * 2), dtype=np.float64),
-        f"agent=ddpg {ACTOR} agent.layer_norm=true",
-    ),
     "td3": (
-        Dict(camera=PIXELS, arm=Dict(joint=Box(-2, 2, ()), grip=MultiBinary(2)), mode=Discrete(3, start=5)),
-        Tuple([Box(-1, 3, (2,)), Box(0, 100, (1,), np.int32)]),
-        f"agent=td3 {ACTOR} env.frame_stack=2",
+        Dict(
+            {
+                "camera": PIXELS,
+                "arm": Dict(joint=Box(-2, 2, ()), grip=MultiBinary(2)),
+                "arm.joint": Box(100, 200, (2, 2), np.float64),
+                "mode": Discrete(3, start=5),
+            }
+        ),
+        Tuple(
+            [
+                Box(np.array([[0, -5, 1]] * 2), np.array([[10, -1, 1]] * 2), dtype=np.float64),
+                Box(-1, 3, (2,)),
+                Box(0, 100, (1,), np.int32),
+            ]
+        ),
+        f"agent=td3 {ACTOR} env.frame_stack=2 agent.layer_norm=true",
     ),
     "sac": (
-        PIXELS,
+        Tuple([Discrete(3, start=-1), MultiDiscrete([2, 3], start=[1, -1])]),
         Box(-np.inf, np.inf, (2,)),
         f"agent=sac {ACTOR} env.frame_stack=3 env.action_bounds=[-2,4]",
     ),
     "cacla team": (Box(-1, 1, (3, 2)), Box(0, 5, (3, 2)), f"agent=cacla {ACTOR} env.team=true"),
-    "ppo continuous": (
-        Tuple([Discrete(3, start=-1), MultiDiscrete([2, 3], start=[1, -1])]),
-        Box(-2, 2, (1,)),
-        "agent=ppo agent.lr=0.01",
-    ),
     "ppo discrete": (
         Box(-np.inf, np.inf, (4,)),
         Dict(gear=MultiDiscrete([2, 3], start=[-1, 4]), lights=MultiBinary(2), turn=Discrete(3, start=-1)),
         "agent=ppo",
     ),
-    "auto": (Dict(camera=PIXELS, speed=Box(0, 9, (2,))), Box(-1, 3, (2,)), f"agent=auto {ACTOR}"),
     "ppo mixed": (
         Box(-1, 1, (2,)),
         Dict(gear=Discrete(3, start=-1), pedal=Box(2, 5, (2,)), wiper=MultiBinary(1)),
@@ -83,7 +84,7 @@ def toy_run(observation_space, action_space, overrides):
 
 # test_c.py takes the others through the same graph, and they bring no further operation to ONNX.
 # Mixed actions with masks are in test_guards.py.
-@pytest.mark.parametrize("case", ["ddpg", "td3", "sac", "dqn team"])
+@pytest.mark.parametrize("case", ["td3", "dqn team"])
 def test_the_file_takes_raw_observations_and_gives_the_policys_actions(case, command, session):
     observation_space, action_space, _ = CASES[case]
     run = toy_run(*CASES[case])
@@ -120,35 +121,28 @@ def test_the_file_takes_raw_observations_and_gives_the_policys_actions(case, com
     assert b".py" not in Path("new folder/policy.onnx").read_bytes()
 
 
-@pytest.mark.parametrize("file", ["policy.onnx", "policy.c"])
-def test_keys_with_a_dot_stay_apart_and_wide_whole_numbers_pass_the_check(file, command, session):
+def test_keys_with_a_dot_stay_apart_and_wide_whole_numbers_pass_the_check(command):
     reading = Box(-1, 1, (2,))
     observations = Dict({"arm": Dict(pos=reading), "arm.pos": reading, "arm.pos_2": reading})
     actions = Box(0, np.array([10**7, 10**7, 3]), dtype=np.int64)
     run = toy_run(observations, actions, f"agent=td3 {ACTOR} agent.hidden=[64,64]")
-    code, output, error = command("export", run, "--output", file)
+    code, output, error = command("export", run, "--output", "policy.c")
     assert (code, error) == (0, "")
-    if file == "policy.c":
-        assert "*obs_arm_pos, const float *obs_arm_pos_3, const float *obs_arm_pos_2" in output
-        return
-    observations.seed(0)
-    obs = observations.sample()
-    feed = {
-        "obs.arm.pos": obs["arm"]["pos"],
-        "obs.arm.pos_3": obs["arm.pos"],
-        "obs.arm.pos_2": obs["arm.pos_2"],
-    }
-    action, _ = session(file).run(None, {name: value[None] for name, value in feed.items()})
-    np.testing.assert_allclose(action[0], rltrain.load_policy(run)(obs), rtol=1e-5)
-    assert "the part ['arm.pos']" in session(file).get_modelmeta().custom_metadata_map["inputs"]
+    assert "*obs_arm_pos, const float *obs_arm_pos_3, const float *obs_arm_pos_2" in output
+    _, graph = load(run, "best")
+    inputs, _ = describe(graph, probes(graph))
+    assert [each["name"] for each in inputs] == ["obs.arm.pos", "obs.arm.pos_3", "obs.arm.pos_2"]
+    assert "the part ['arm.pos']" in inputs[1]["description"]
 
 
-@pytest.mark.parametrize(("most", "off", "passes"), [(10**7, 3, True), (10**7, 2000, False), (5, 1, False)])
-def test_whole_numbers_may_differ_only_by_a_tiny_share_of_their_range(most, off, passes, workdir):
-    _, graph = load(toy_run(Box(-1, 1, (1,)), Box(0, most, (1,), np.uint32), "agent=td3"), "best")
-    expected = np.full((200, 1), most, np.uint32)
-    with nullcontext() if passes else pytest.raises(rltrain.RunError, match="does not act like"):
-        assert "3.0e-07 of their range" in compare(graph, [expected - off], [expected])
+def test_whole_numbers_may_differ_only_by_a_tiny_share_of_their_range(workdir):
+    most = np.uint32([10**7, 5])
+    _, graph = load(toy_run(Box(-1, 1, (1,)), Box(0, most, dtype=np.uint32), "agent=td3"), "best")
+    expected = np.tile(most, (200, 1))
+    assert "3.0e-07 of their range" in compare(graph, [expected - [3, 0]], [expected])
+    for off in ([2000, 0], [0, 1]):
+        with pytest.raises(rltrain.RunError, match="does not act like"):
+            compare(graph, [expected - off], [expected])
 
 
 def test_a_model_that_acts_otherwise_is_not_written(command, session, monkeypatch):

@@ -11,6 +11,7 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete
 
+import rltrain
 from rltrain.export.contents import caveats, load
 from tests.export.test_c import STORED, STRICT, run_program
 from tests.export.test_export import toy_run
@@ -41,7 +42,8 @@ def run(tmp_path_factory):
         return toy_run(
             OBS,
             ACTIONS,
-            "agent=ppo env.action_mask=true agent.memory=gru agent.memory_size=4 agent.memory_steps=4",
+            "agent=auto env.action_mask=true agent.actor_lr=0.03 "
+            "agent.memory=gru agent.memory_size=4 agent.memory_steps=4",
         )
 
 
@@ -56,7 +58,7 @@ def assert_safe(mask, gear, pedal, next_state):
     assert mask[gear + 1] or not mask.any()
 
 
-def test_onnx(run, command, session):
+def test_onnx_which_also_carries_its_state_through_an_episode(run, command, session):
     assert command("export", run, "--output", "policy.onnx")[0] == 0
     model, calls = session("policy.onnx"), [arguments(changes) for changes, _ in CALLS]
     columns = map(np.array, zip(*calls, strict=True))
@@ -64,6 +66,16 @@ def test_onnx(run, command, session):
     assert model.get_outputs()[-1].name == "status" and status.tolist() == [flags for _, flags in CALLS]
     for call, *result in zip(calls, *results, strict=True):
         assert_safe(call[2], *result)
+
+    policy, (level, mode, mask, state) = rltrain.load_policy(run), arguments({})
+    obs, state, pedals, values = {"level": level, "mode": mode}, state[None], set(), set()
+    feed = {"obs.level": level[None], "obs.mode": mode[None], "action_mask": mask[None]}
+    for _ in range(5):
+        (gear, pedal, state, _), action = model.run(None, feed | {"state": state}), policy(obs, mask)
+        assert gear == action["gear"] and pedal[0] == pytest.approx(action["pedal"], abs=1e-5)
+        pedals.add(pedal[0, 0])
+        values.add(policy.q(obs, {"gear": 1, "pedal": [3]}))
+    assert len(pedals) == len(values) == 5
 
 
 @needs_compiler

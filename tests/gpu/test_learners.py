@@ -109,12 +109,18 @@ def plainly_trained(case):
     return train(rig_of(case))
 
 
-@pytest.mark.parametrize(("fits", "graphs"), [(True, False), (True, True), (False, True)])
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    ("case", "fits", "graphs"),
+    [
+        *((case, True, True) for case in CASES),
+        *((case, True, False) for case in ("dqn", "cacla", "ppo")),
+        *((case, False, True) for case in ("dqn", "sac", "dqn pixels")),
+    ],
+)
 def test_the_same_results_as_the_plain_learner_bit_for_bit(cuda, case, fits, graphs):
     cuda.free = 10**9 if fits else 100
     rig, reason = as_on_cuda(rig_of(case), graphs)
-    assert ("on the GPU" in reason) == (fits or "ppo" in case)
+    assert ("on the GPU" in reason) == fits
     actual, expected = train(rig), dict(plainly_trained(case))
     for ours, plain in zip(actual.pop("metrics"), expected.pop("metrics"), strict=True):
         assert ours == pytest.approx(plain, rel=1e-5, abs=1e-7)  # graphs add them up in float64
