@@ -94,7 +94,8 @@ def test_the_hooks_come_in_order_and_find_their_files():
 
     def on_end(run):
         heard.append(summary_of(run.folder)["test_return"])
-        run.log("ended", run.env_steps)
+        for name, value in {"ended": run.env_steps, "nan": float("nan"), "inf": float("inf")}.items():
+            run.log(name, value)
 
     callback = Does(
         on_start=lambda run: heard.append(run.env_steps),
@@ -105,14 +106,15 @@ def test_the_hooks_come_in_order_and_find_their_files():
     run = train("eval.test_episodes=1", callbacks=[callback])
     assert heard == [0, (1, 10), "best", (2, 10), "best", 10]
     assert [row.get("mine/best") for row in rows_of(run)] == [1, None]
-    assert summary_of(run)["logged"] == {"ended": 96}
+    summary = json.loads((run / "summary.json").read_text(), parse_constant=pytest.fail)
+    assert summary["logged"] == {"ended": 96, "nan": None, "inf": None}
 
 
 @pytest.mark.parametrize(
     ("env", "settings"),
     [
-        ("Levels", "env.kwargs.length=100"),  # several calls fall within the episode that is replayed
-        ("Levels", "env.num_envs=2 env.workers=true"),
+        # Several calls fall within the episodes that are replayed.
+        ("Levels", "env.kwargs.length=100 env.num_envs=2 env.workers=true"),
         ("Saving", ""),
     ],
 )
@@ -153,19 +155,15 @@ def test_a_callback_that_only_looks_and_draws_changes_nothing():
     assert len({row["drawn"] for row in rows_of(watched)}) == 2
 
 
-def test_stop_finishes_the_run():
+def test_stop_finishes_the_run_and_only_a_resume_that_is_meant_to_train_does(monkeypatch):
+    monkeypatch.setattr("rltrain.runs.observers.tracker.check_usable", lambda tracker: None)
+    monkeypatch.setattr("rltrain.runs.observers.tracker.Tracker._launch", lambda tracker: None)
     run = train("eval.test_episodes=1", callbacks=[Does(on_epoch=lambda run, metrics: run.stop())])
     summary = summary_of(run)
     assert (summary["status"], summary["env_steps"], summary["test_return"]) == ("finished", 48, 10)
     with pytest.raises(rltrain.ConfigError, match="Does was a Python object"):
         rltrain.resume(run)
-    assert summary_of(rltrain.resume(run, callbacks=[Does()]))["env_steps"] == 96
-
-
-def test_a_resume_that_only_tests_or_sends_a_stopped_run_does_not_train(monkeypatch):
-    monkeypatch.setattr("rltrain.runs.observers.tracker.check_usable", lambda tracker: None)
-    monkeypatch.setattr("rltrain.runs.observers.tracker.Tracker._launch", lambda tracker: None)
-    run = train(callbacks=[Does(on_epoch=lambda run, metrics: run.stop())])
+    assert summary_of(rltrain.resume(shutil.copytree(run, "copy"), callbacks=[Does()]))["env_steps"] == 96
     for override, steps in {"eval.test_episodes=2": 48, "tracker=mlflow": 48, "train.epochs=3": 144}.items():
         summary = summary_of(rltrain.resume(run, [override], callbacks=[Does()]))
         assert (summary["env_steps"], summary["test_episodes"]) == (steps, 2)
@@ -203,12 +201,6 @@ def test_on_best_is_not_called_for_a_worse_policy():
     heard = []
     train(env=Tiring, callbacks=[Does(on_best=lambda run: heard.append(run.env_steps))])
     assert heard == [48]
-
-
-def test_what_is_no_number_is_null_in_the_summary():
-    run = train(callbacks=[Does(on_end=lambda run: (run.log("a", float("nan")), run.log("b", float("inf"))))])
-    summary = json.loads((run / "summary.json").read_text(), parse_constant=pytest.fail)
-    assert summary["logged"] == {"a": None, "b": None}
 
 
 @pytest.mark.parametrize(

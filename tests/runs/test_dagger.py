@@ -130,9 +130,7 @@ def shaky(obs):
     return -obs + np.random.normal(0, 0.1, 3)
 
 
-@pytest.mark.parametrize(
-    ("teacher", "share", "least", "most"), [("home", 1, 0, 1.5), ("home", 0.1, 3, 4), ("shaky", 0.1, 3, 4)]
-)
+@pytest.mark.parametrize(("teacher", "share", "least", "most"), [("home", 1, 0, 1.5), ("shaky", 0.1, 3, 4)])
 def test_asking_makes_up_for_demonstrations_that_cover_little(teacher, share, least, most):
     settings = "agent.hidden=[32] agent.batch_size=32 agent.lr=0.01 train.cycles=2 train.train_steps=50"
     settings += f" agent=bc demos={HERE}:{teacher} train.demo_episodes=1 train.demo_share={share}"

@@ -25,6 +25,7 @@ SHORT = (
     "train.rollout_steps=100 train.train_steps=12 eval.episodes=2 eval.confirm_episodes=2 "
     "agent.scale_rewards=false"
 )
+TWO_EPOCHS = "train.epochs=2 train.cycles=5"  # as many steps, and fewer evaluations
 
 
 class Aim(Counter):
@@ -85,14 +86,12 @@ def test_a_healthy_run_has_no_finding_and_its_values_are_true(own_clock):
 @pytest.mark.parametrize(
     ("kind", "settings", "key"),
     [
-        ("no_better_than_chance", "env.kwargs.best=1 agent.actor_lr=0 train.train_steps=1", "rltrain check"),
-        ("values_drift", f"agent._target_={__name__}.Optimist", "agent.critic_lr=0.0067"),
+        ("values_drift", f"agent._target_={__name__}.Optimist {TWO_EPOCHS}", "agent.critic_lr=0.0067"),
         (
             "actions_stuck",
-            "env.kwargs.best=2 agent.action_penalty=0 agent.actor_lr=0.03",
+            f"env.kwargs.best=2 agent.action_penalty=0 agent.actor_lr=0.03 {TWO_EPOCHS}",
             "agent.action_penalty",
         ),
-        ("train_and_eval_apart", "eval.env.kwargs.bonus=-2 train.train_steps=4", "eval.env"),
         ("still_improving", "agent.actor_lr=0.001 train.train_steps=6", "train.total_steps=2000"),
     ],
 )
@@ -119,14 +118,17 @@ def test_compiling_is_not_taken_for_time_in_the_env(own_clock):
         return act(*args)
 
     with patch.object(Policy, "act", compiling_first):
-        summary = summary_of(train(SHORT, "env.kwargs.pause=1e-5", env=Aim))
-    assert summary["train_seconds"] == pytest.approx(120 * 1e-3 + 1000 * 1e-5)
-    assert summary["collect_seconds"] == pytest.approx(1000 * 1e-5)
+        summary = summary_of(train(SHORT, "train.epochs=1 env.kwargs.pause=1e-5", env=Aim))
+    assert summary["train_seconds"] == pytest.approx(12 * 1e-3 + 100 * 1e-5)
+    assert summary["collect_seconds"] == pytest.approx(100 * 1e-5)
 
 
 def test_the_screen_and_the_report_show_findings(capsys):
+    idle = "env.kwargs.best=1 agent.actor_lr=0 train.train_steps=1 train.epochs=4 train.rollout_steps=250"
     for seed in (0, 1):
-        run = train(SHORT, f"seed={seed} train.train_steps=1 eval.env.kwargs.bonus=-2", env=Aim)
+        run = train(SHORT, idle, f"seed={seed} eval.env.kwargs.bonus=-2", env=Aim)
+    texts = summary_of(run)["findings"]
+    assert "rltrain check" in texts["no_better_than_chance"] and "eval.env" in texts["train_and_eval_apart"]
     assert "far apart" in (run / "train.log").read_text()
     line = "agent=ddpg, 2 of 2 seeds, such as 0: Training and evaluation are far apart"
     (report := Report(["runs"])).print()
@@ -142,7 +144,7 @@ def test_a_small_lead_in_a_noisy_env_gets_as_many_random_episodes_as_it_takes():
     summary = summary_of(
         train(
             SHORT,
-            "agent.actor_lr=0 train.train_steps=1 train.cycles=10 train.epochs=1",
+            "agent.actor_lr=0 train.train_steps=1 train.rollout_steps=1000 train.epochs=1",
             "eval.confirm_episodes=0 eval.episodes=200 env.kwargs.best=0",
             env=Noisy,
         )

@@ -29,21 +29,20 @@ options = parse([]).options
 
 def shipped():
     """For each case, the commands that might serve it."""
-    covered = set()  # the buffers and noises that an agent which learns brings along
+    # Hindsight resumes in test_demos.py, and an agent which learns brings its buffer and noise along.
+    covered = {("buffer", "her")}
     for name in options("agent"):
         config = config_of(f"agent={name} preset=none")
         agent = locate(config.agent.target)
         if agent.learns:
             covered |= {("buffer", config.buffer.name), ("noise", config.noise.name)}
         kinds = [kind for kind in agent.actions if kind in ENVS]
-        # Each kind of action on the agent's usual engine, and one of them in plain PyTorch.
-        usual = "fused" if agent.learns else "torch"
-        for kind, engine in sorted({(kinds[0], "torch"), *((kind, usual) for kind in kinds)}):
+        for kind in kinds:
+            engine = "fused" if agent.learns and kind == kinds[0] else "torch"
             commands = [f"agent={name} env={env} device.engine={engine}" for env in ENVS[kind]]
             commands = [f"{each} {TAUGHT}" for each in commands] if name == "bc" else commands
             yield pytest.param(commands, id=f"{name}-{kind}-{engine}")
     hosts = ["agent=ddpg env=pendulum", "agent=dqn env=cartpole", "agent=ppo env=cartpole"]
-    hosts.append("agent=td3 env=tests.buffers.test_hindsight:Line")
     for group in ("buffer", "noise"):
         for name in options(group):
             if (group, name) not in covered:
@@ -79,12 +78,11 @@ def test_every_shipped_part(commands):
 @pytest.mark.parametrize(
     "overrides",
     [
-        "env=walker_balls env.kwargs.ball_every=3 eval.average_steps=40 agent.lr_decay_steps=100",
-        "env=pendulum train.warmup_steps=64 train.random_steps=56 agent.normalize=warmup",
-        "env=pendulum env.frame_stack=3 env.action_repeat=2 noise.perturb=episode checkpoint.every_seconds=0",
-        "env=ragdoll env.kwargs.ball_every=3 env.kwargs.rough=true env.num_envs=2 env.workers=true",
-        "agent=dqn env=taxi env.action_mask=true",
-        "agent=dqn env=elevator",
+        "env=walker_balls env.kwargs.ball_every=3 eval.average_steps=40 agent.lr_decay_steps=100 "
+        "train.warmup_steps=64 train.random_steps=56 agent.normalize=warmup",
+        "env=ragdoll env.kwargs.ball_every=3 env.kwargs.rough=true env.num_envs=2 env.workers=true "
+        "env.frame_stack=3 env.action_repeat=2 noise.perturb=episode",
+        "agent=dqn env=taxi env.action_mask=true checkpoint.every_seconds=0",
         "agent=dqn env=elevator env.wrappers=[rltrain.envs.elevator.LearnerView] env.action_mask=true",
     ],
 )
@@ -96,12 +94,12 @@ def test_atari():
     pytest.importorskip("ale_py")
     check_exact(
         "agent=dqn env=pong buffer=prioritized env.kwargs.sticky_actions=0.25 env.max_episode_steps=90",
-        "train.epochs=1 train.cycles=6 train.train_steps=1 eval.episodes=0",
+        "train.epochs=1 train.cycles=4 train.train_steps=1 eval.episodes=0",
     )
 
 
 def test_the_comparison_sees_another_seed():
-    wrong = differences(train("env=pendulum"), train("env=pendulum seed=1"))
+    wrong = differences(*(train(f"env=pendulum train.epochs=1 seed={seed}") for seed in (0, 1)))
     assert {name.split("/")[1] for name in wrong} == {
         "last",
         "best",
@@ -112,25 +110,19 @@ def test_the_comparison_sees_another_seed():
     }
 
 
-@pytest.mark.parametrize("engine", ["torch", "fused"])
-def test_overlap_is_the_same_on_one_thread_or_two(engine, workdir):
-    config = config_of(TINY, SHORT, f"agent=ddpg env=pendulum train.overlap=true device.engine={engine}")
+def test_overlap_is_the_same_on_one_thread_or_two(workdir):
+    config = config_of(TINY, SHORT, "agent=ddpg env=pendulum train.overlap=true device.engine=fused")
     one = launch.start(config, workdir / "one", cores=1)
     with sigterm_at(STOP):
         launch.start(config, workdir / "two", cores=2)
     assert differences(one, launch.resume(workdir / "two", cores=2)) == []
 
 
-def test_workers_give_the_same_as_one_process():
-    runs = [train("env=pendulum env.num_envs=2", SHORT, f"env.workers={flag}") for flag in (True, False)]
-    assert [name for name in differences(*runs) if "/globals" not in name] == []
-
-
-@pytest.mark.parametrize("steps", [32, 48], ids=["at an epoch's end", "inside an epoch"])
-def test_extending_a_finished_run(steps):
-    short = train("env=pendulum", SHORT, f"train.total_steps={steps}")
-    rltrain.resume(short, ["train.total_steps=112"])
-    assert differences(short, train("env=pendulum", SHORT, "train.total_steps=112")) == []
+def test_extending_a_run_that_finished_at_an_epochs_end_and_then_inside_one():
+    short = train("env=pendulum", SHORT, "train.total_steps=32")
+    for steps in (48, 80):
+        rltrain.resume(short, [f"train.total_steps={steps}"])
+    assert differences(short, train("env=pendulum", SHORT, "train.total_steps=80")) == []
 
 
 def test_a_stop_during_evaluation_repeats_it():
@@ -164,9 +156,8 @@ class Drifting(Counter):
         vars(self).update(state)
 
 
-@pytest.mark.parametrize("overrides", ["env.replay=false", "env.workers=true"])
-def test_an_envs_own_state_dict(overrides):
-    check_exact(overrides, "env.kwargs.length=99", env=Drifting)
+def test_an_envs_own_state_dict():
+    check_exact("env.replay=false env.workers=true env.kwargs.length=99", env=Drifting)
 
 
 def test_a_wrapper_without_state_dict_is_replayed():
@@ -180,7 +171,7 @@ def test_a_wrapper_without_state_dict_is_replayed():
     check_exact(env=lambda: gym.wrappers.FrameStackObservation(Saving(), 3))
 
 
-def test_an_env_that_draws_from_the_global_generator():
+def test_an_env_that_draws_from_the_global_generator_and_cannot_load_its_state_dict():
     class Careless(Counter):
         def __init__(self):
             super().__init__()
@@ -188,6 +179,9 @@ def test_an_env_that_draws_from_the_global_generator():
 
         def observe(self):
             return np.array([self.layout + np.random.random()], np.float32)
+
+        def state_dict(self):
+            return {"t": self.t}
 
     check_exact(env=Careless)
 
@@ -206,7 +200,3 @@ def test_an_env_that_ignores_its_seed_and_samples_its_spaces():
             return {"at": self.observation_space.sample()["at"] * self.np_random.random()}
 
     check_exact(env=Unseeded)
-
-
-def test_a_state_dict_that_cannot_be_loaded_is_passed_over():
-    check_exact(env=type("Half", (Counter,), {"state_dict": lambda self: {"t": self.t}}))

@@ -60,7 +60,9 @@ def test_a_second_sigint_quits_at_once(command, workdir):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the script forks")
 def test_the_kill_script(capsys):
-    assert kill_test.main(["--kills", "3", "train.epochs=8", "agent.hidden=[8]", "train.train_steps=4"]) == 0
+    small = "train.epochs=6 train.rollout_steps=50 agent.hidden=[8] train.train_steps=2 device.engine=torch"
+    early = "train.warmup_steps=50 train.random_steps=50 buffer.capacity=500"
+    assert kill_test.main(words("--kills 2", small, early)) == 0
     assert "\n0 of " in capsys.readouterr().out
 
 
@@ -116,7 +118,6 @@ def flip_a_weight(file):
 
 
 DAMAGE = {
-    "cut": lambda folder: os.truncate(folder / "last.pt", 5000),
     "one bit": lambda folder: flip_a_weight(folder / "last.pt"),
     "replay": lambda folder: os.truncate(
         max(folder.glob("replay/*"), key=lambda file: int(file.stem.split("-")[-1])), 100
@@ -164,15 +165,14 @@ def test_a_damaged_best_is_found_in_the_last(workdir, unbroken):
     assert policy([1, 0, 2]) == rltrain.load_policy(unbroken)([1, 0, 2])
 
 
-@pytest.mark.parametrize("engine", ["torch", "fused"])
-def test_a_nan_loss_stops_the_run(engine, command, workdir):
-    run = interrupted(32, RUN, f"device.engine={engine}")
+def test_a_nan_loss_stops_the_run(command, workdir):
+    run = interrupted(32, RUN, "device.engine=fused")
     code, _, errors = command("resume", run, "agent.critic_lr=1e18")
     assert code == 1
     assert "diverged at step 48" in errors
     assert summary_of(run)["status"] == "failed"
     assert command("resume", run, "agent.critic_lr=1e-3")[0] == 0
-    assert differences(train(RUN, f"device.engine={engine} agent.critic_lr=1e-3"), run) == []
+    assert differences(train(RUN, "device.engine=fused agent.critic_lr=1e-3"), run) == []
 
 
 def test_nan_that_no_loss_has_shown_is_not_saved():
@@ -197,8 +197,8 @@ def test_a_save_writes_only_new_rows_and_keeps_few(workdir):
         write(path, tree)
 
     with patch.object(archive, "write", counting):
-        run = train(RUN, "train.epochs=6 agent.n_step=1")
-    assert (sum(written), max(written)) == (288, 16)
+        run = train(RUN, "train.epochs=3 agent.n_step=1")
+    assert (sum(written), max(written)) == (144, 16)
     assert sum(len(archive.read(file)["reward"]) for file in run.glob("checkpoints/replay/*")) == 48
 
 

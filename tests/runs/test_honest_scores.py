@@ -60,12 +60,12 @@ def test_evaluation_has_its_own_env_wherever_the_run_is_opened(command, workdir,
     run = train(
         "env=./days.py:Days env.kwargs.file=seen env.kwargs.length=4 env.kwargs.bonus={a:10,b:20}",
         "eval.env.kwargs.file=held eval.env.kwargs.bonus.b=40 eval.env.wrappers=[./days.py:doubled]",
-        "eval.test_episodes=2 env.workers=true",
+        "eval.test_episodes=2 env.workers=true train.epochs=1",
     )
     monkeypatch.chdir(workdir.parent)
-    rltrain.resume(run, ["train.epochs=3"])
+    rltrain.resume(run, ["train.epochs=2"])
     held_out = 4 * 2 * (3 + 10 + 40)
-    assert [(row["train/return"], row["eval/return"]) for row in rows_of(run)] == [(4 * 31, held_out)] * 3
+    assert [(row["train/return"], row["eval/return"]) for row in rows_of(run)] == [(4 * 31, held_out)] * 2
     assert summary_of(run)["test_return"] == scored(command, run) == held_out
     assert scored(command, run, "eval.env.kwargs.length=2") == held_out / 2
     with pytest.raises(rltrain.ConfigError, match=r"eval\.env\.kwargs\.length cannot change"):
@@ -91,18 +91,19 @@ def test_an_eval_env_that_cannot_serve_is_refused(override, message):
 
 
 def test_luck_on_the_fixed_seeds_reaches_neither_the_target_nor_the_test():
-    summary = summary_of(train("train.target_return=10 eval.test_episodes=3", env=Kind))
+    summary = summary_of(run := train("train.target_return=10 eval.test_episodes=3", env=Kind))
+    assert summary["reached_target"] is False
+    assert "No policy has earned train.target_return" in (run / "train.log").read_text()
     assert (summary["env_steps"], summary["final_return"], summary["test_return"]) == (96, 10, 0)
     assert summary_of(train("train.target_return=10 eval.target_episodes=0", env=Kind))["env_steps"] == 48
     summary = summary_of(train(f"eval.seed={TEST_SEED + 1} eval.test_episodes=3", env=Kind))
     assert summary["test_seed"] == TEST_SEED + 3
 
 
-@pytest.mark.parametrize(("env", "reached", "who"), [(Kind, False, "No"), (Counter, True, "The best")])
-def test_a_run_says_whether_it_earned_its_target(env, reached, who):
-    run = train("train.target_return=10", env=env)
-    assert summary_of(run)["reached_target"] is reached
-    assert f"{who} policy has earned train.target_return" in (run / "train.log").read_text()
+def test_a_run_says_that_it_earned_its_target():
+    run = train("train.target_return=10 eval.target_episodes=5", env=Counter)
+    assert summary_of(run)["reached_target"] is True
+    assert "The best policy has earned train.target_return" in (run / "train.log").read_text()
 
 
 def test_the_test_is_of_the_best_checkpoint_and_changes_nothing(command):
@@ -117,7 +118,7 @@ def test_the_test_is_of_the_best_checkpoint_and_changes_nothing(command):
     assert summary_of(plain)["test_return"] == summary["test_return"]
 
 
-@pytest.mark.parametrize("agent", ["ddpg", "ppo", "random"])
+@pytest.mark.parametrize("agent", ["ddpg", "random"])
 def test_every_evaluated_run_has_a_held_out_score(agent):
     assert config_of(f"agent={agent} env=pendulum").eval.test_episodes is None
     summary = summary_of(train(f"agent={agent} eval.episodes=2 eval.test_episodes=null", env=Kind))

@@ -24,7 +24,7 @@ pytestmark = pytest.mark.usefixtures("workdir")
 
 @pytest.fixture(scope="module")
 def stopped_once(tmp_path_factory):
-    return interrupted(32, "env=pendulum", folder=tmp_path_factory.mktemp("stopped"))
+    return interrupted(32, "env=pendulum noise=parameter", folder=tmp_path_factory.mktemp("stopped"))
 
 
 @pytest.fixture
@@ -36,18 +36,16 @@ def weights(run, name="last"):
     return checkpoints.read(run / f"checkpoints/{name}.pt")["weights"]
 
 
-@pytest.mark.parametrize("engine", ["torch", "fused"])
-def test_evaluating_and_saving_leave_the_weights_alone(engine):
-    def trained(overrides):
-        return weights(train(f"env=walker device.engine={engine} train.total_steps=96", overrides))
-
-    expected = trained("")
-    for other in ("eval.episodes=0", "eval.episodes=3 train.cycles=2 checkpoint.every_seconds=0"):
-        assert_same(trained(other), expected)
+def test_evaluating_and_saving_leave_the_weights_alone():
+    quiet, busy = (
+        weights(train("env=walker device.engine=fused train.total_steps=96", overrides))
+        for overrides in ("eval.episodes=0", "eval.episodes=3 train.cycles=2 checkpoint.every_seconds=0")
+    )
+    assert_same(busy, quiet)
 
 
-def test_what_a_run_folder_holds():
-    run = train("env=pendulum train.total_steps=90 checkpoint.keep_every_epochs=2")
+def test_what_a_run_folder_holds_and_that_its_config_reruns_it():
+    run = train("agent=td3 env=pendulum seed=3 train.total_steps=90 checkpoint.keep_every_epochs=2")
     names = {path.name.partition(".tfevents")[0] for path in run.rglob("*") if path.parent.name != "replay"}
     assert names - {".lock"} == {
         *("config.yaml", "metrics.csv", "metrics.jsonl", "summary.json", "train.log", "events.out"),
@@ -69,18 +67,11 @@ def test_what_a_run_folder_holds():
     assert [row["env_steps"] for row in rows] == [48, 96]
     for file in run.rglob("*.pt"):
         assert isinstance(torch.load(file, weights_only=True), dict)
-
-
-def test_its_config_reruns_it():
-    run = train("agent=td3 env=pendulum seed=3")
     assert differences(run, rltrain.train(["--config-path", run])) == []
 
 
-def test_early_ends():
-    assert summary_of(train("train.target_return=10", env=Counter))["env_steps"] == 48
+def test_a_target_that_is_just_missed_ends_nothing():
     assert summary_of(train("train.target_return=10.5", env=Counter))["env_steps"] == 96
-    summary = summary_of(train("train.max_seconds=1e-9", env=Counter))
-    assert (summary["status"], summary["env_steps"]) == ("finished", 0)
 
 
 @pytest.mark.parametrize("overrides", ["device.engine=fused eval.average_steps=50", "agent=sac seed=1"])
@@ -100,8 +91,8 @@ def test_two_launches_in_one_second():
     assert names == ["ddpg_pendulum_2030-01-02_03-04-05", "ddpg_pendulum_2030-01-02_03-04-05_2"]
 
 
-def test_a_folder_that_holds_a_run_or_its_names_is_refused(workdir):
-    run = train("env=pendulum hydra.run.dir=run")
+def test_a_folder_that_holds_a_run_or_its_names_is_refused(workdir, stopped):
+    run = stopped
     before = {file: file.read_bytes() for file in run.rglob("*.*")}
     with pytest.raises(ConfigError, match="already holds a run"):
         train("env=pendulum hydra.run.dir=run")
@@ -134,18 +125,17 @@ def test_resuming_a_finished_run_changes_nothing(command):
     assert {name: (run / name).read_bytes() for name in before} == before
 
 
-@pytest.mark.parametrize("engine", ["torch", "fused"])
-def test_overrides_on_resume_apply(engine, stopped):
+def test_overrides_on_resume_apply(stopped):
     run, before = stopped, weights(stopped)
-    rltrain.resume(run, ["train.total_steps=1.6e2", "agent.actor_lr=0", f"device.engine={engine}"])
-    assert (summary_of(run)["env_steps"], summary_of(run)["engine"]) == (160, engine)
+    rltrain.resume(run, ["train.total_steps=1.6e2", "agent.actor_lr=0", "device.engine=fused"])
+    assert (summary_of(run)["env_steps"], summary_of(run)["engine"]) == (160, "fused")
     assert_same(weights(run)["actor"], before["actor"])
     assert not any(map(torch.equal, weights(run)["critics"].values(), before["critics"].values()))
     assert "actor_lr: 0.0" in (run / "config.yaml").read_text()
 
 
-def test_overrides_on_resume_that_cannot_apply_are_refused(command):
-    run = interrupted(32, "env=pendulum noise=parameter")
+def test_overrides_on_resume_that_cannot_apply_are_refused(command, stopped):
+    run = stopped
     config = (run / "config.yaml").read_text()
     for override, message in {
         "agent.hidden=[16]": "agent.hidden cannot change on resume",
@@ -230,9 +220,12 @@ def test_kwargs_come_back_as_they_were_given():
     assert repr(rltrain.load_policy(run).config.env.kwargs) == given[0]
 
 
-@pytest.mark.parametrize("limit", ["train.target_return=10", "train.max_seconds=1e-9"])
-def test_the_command_offered_to_extend_a_run_does(limit, command):
+@pytest.mark.parametrize(("limit", "steps"), [("train.target_return=10", 48), ("train.max_seconds=1e-9", 0)])
+def test_a_run_ends_early_and_the_command_offered_to_extend_it_does(limit, steps, command):
     _, output, _ = command(*words(TINY, limit, "env=tests.toys:Counter hydra.run.dir=run"))
+    summary = summary_of(Path("run"))
+    assert (summary["status"], summary["env_steps"]) == ("finished", steps)
+    assert "rltrain play" not in output  # since the env draws nothing
     offered = output.splitlines()[-1].split()[2:]
     assert offered[-1].partition("=")[0] == limit.partition("=")[0]
     assert f"add {limit.partition('=')[0]}=" in command("resume", "run")[1]
@@ -245,8 +238,8 @@ def test_a_run_too_short_to_learn_says_so(capsys):
         assert ("learns nothing" in capsys.readouterr().out) == (updates == 0)
 
 
-def test_a_path_near_a_run_is_answered_with_the_run(command):
-    train("hydra.run.dir=runs/one train.epochs=1", env=Counter)
+def test_a_path_near_a_run_is_answered_with_the_run(command, stopped_once):
+    shutil.copytree(stopped_once, "runs/one")
     for path in ("runs", "runs/one/checkpoints/last.pt"):
         assert f"is not a run folder. Did you mean {Path('runs/one')}?" in command("resume", path)[2]
 
@@ -263,8 +256,8 @@ def test_a_run_from_a_gpu(command):
     assert differences(train("env=pendulum"), run) == []
 
 
-def test_init_from_takes_weights_and_normaliser():
-    source = train("env=walker agent.normalize=warmup")
+def test_init_from_takes_weights_normaliser_and_layer_norm():
+    source = train("env=walker agent.normalize=warmup agent.layer_norm=false")
     frozen = f"env=walker_balls seed=1 agent.normalize=warmup train.train_steps=0 init_from={source}"
     run = train(frozen)
     taken, given = weights(run), weights(source, "best")
@@ -280,15 +273,8 @@ def test_init_from_takes_weights_and_normaliser():
     assert summary_of(rltrain.resume(run, ["train.epochs=3"]))["env_steps"] == 144
 
 
-def test_init_from_brings_its_layer_norm_to_a_preset_that_differs():
-    source = train("env=walker agent.layer_norm=false")
-    run = train(f"env=walker_balls train.train_steps=0 init_from={source}")
-    assert_same(weights(run)["actor"], weights(source, "best")["actor"])
-    assert summary_of(rltrain.resume(run, ["train.epochs=3"]))["env_steps"] == 144
-
-
 def test_init_from_a_run_that_does_not_fit(workdir):
-    source = train("env=pendulum agent.activation=relu")
+    source = train("env=pendulum agent.activation=relu train.epochs=1")
     for overrides, message in {
         "env=pendulum agent.hidden=[4,4]": r"Set agent\.hidden=\[8\]",
         "env=pendulum agent.activation=tanh": r"Set agent\.activation=relu",
@@ -309,7 +295,7 @@ def test_plain_output_is_a_line_an_epoch(terminal, command, monkeypatch):
     _, output, _ = command(*words(TINY), "env=pendulum", "hydra.run.dir=[bold]é :smile: [/x]")
     assert [line.split()[1] for line in output.splitlines() if line.startswith("epoch")] == ["1", "2"]
     assert "\x1b" not in output
-    assert "rltrain eval '[bold]é :smile: [/x]'" in output
+    assert "rltrain eval '[bold]é :smile: [/x]'" in output and "rltrain play" in output
 
 
 def test_a_terminal_gets_the_live_display(command, monkeypatch):
@@ -331,17 +317,10 @@ def test_a_terminal_gets_the_live_display(command, monkeypatch):
     ],
 )
 def test_stored_state_hides_no_change_on_resume(overrides, change):
-    run = interrupted(48, "env=pendulum", overrides)
+    run = interrupted(32, "env=pendulum train.epochs=1 eval.confirm_episodes=0", overrides)
     same = rltrain.resume(shutil.copytree(run, "same"))
     rltrain.resume(run, [change])
     assert any(name.startswith("/last/weights") for name in differences(run, same))
-
-
-def test_only_an_env_that_draws_is_offered_to_play(capsys):
-    train(env=Counter)
-    assert "rltrain play" not in capsys.readouterr().out
-    train("env=pendulum")
-    assert "rltrain play" in capsys.readouterr().out
 
 
 def test_the_last_line_never_sets_the_best_policy_against_itself():

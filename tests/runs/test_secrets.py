@@ -179,7 +179,7 @@ def test_a_search_leaks_nothing(project, cleanly):
         "env.kwargs.api_key=HUSH-one,HUSH-two hydra.sweeper.storage=sqlite:///out/study.db?token=HUSH-storage",
     )
     Path("out").mkdir()
-    cleanly(*words(TINY), *PLANTED, *search)
+    cleanly(*words(TINY, "train.epochs=1"), *PLANTED, *search)
     assert "2 of 2 finished" in cleanly("resume", "out/search", "hydra.sweeper.n_trials=2")
     assert Path("out/study.db").exists() and leaks("out") == []
 

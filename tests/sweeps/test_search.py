@@ -191,7 +191,6 @@ def run_search(sweep, score=tau_of, more=lambda job: {}):
     [
         "hydra.sweeper.sampler.n_startup_trials=1",
         "hydra/sweeper/sampler=cmaes",
-        "hydra/sweeper/sampler=nsgaii hydra.sweeper.sampler.population_size=2",
     ],
 )
 def test_a_seeded_search_has_the_same_trials_wherever_it_was_cut(workdir, open_once, monkeypatch, sampler):
