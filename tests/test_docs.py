@@ -29,8 +29,10 @@ SHORT += "eval.confirm_episodes=0 eval.test_episodes=0 device=cpu device.engine=
 
 
 @pytest.fixture
-def follow(command, capsys):
+def follow(command, capsys, monkeypatch):
     """Saves a page's files and runs its commands, in order. Gives what each one printed."""
+    for slow_drawing in ("rltrain.assess.plots.episodes", "rltrain.report.plots.curves"):
+        monkeypatch.setattr(slow_drawing, lambda *_: b"")
 
     def run(page):
         printed, lengths = {}, count(64, 64)
@@ -71,8 +73,7 @@ def test_the_tutorial(follow):
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
-def test_from_a_model_file_to_a_controller(follow, monkeypatch):
-    monkeypatch.setattr("rltrain.assess.plots.episodes", lambda *_: b"")
+def test_from_a_model_file_to_a_controller(follow):
     printed = follow("controller.md")
     assert "surface" in printed["rltrain check env=./Boiler.fmu"]
     assert "surface at most 95" in Path("assessment/assessment.html").read_text("utf-8")

@@ -46,12 +46,12 @@ def test_the_agent_learns():
 
     arguments = [word for word in AGENT if not word.startswith("env=")]
     settings = "train.total_steps=96 train.train_steps=30 agent.n_step=1 agent.gamma=0 agent.lr=0.01"
-    assert summary_of(train(*arguments, settings, env=Parity))["final_return"] == 10
+    summary = summary_of(train(*arguments, settings, "device.engine=auto", env=Parity))
+    assert (summary["final_return"], summary["engine"]) == (10, "fused")
 
 
-@pytest.mark.parametrize("arguments", [AGENT, PARTS], ids=["agent", "buffer, noise and network"])
-def test_own_parts_resume_exactly_from_elsewhere(arguments, workdir, monkeypatch):
-    arguments = [*arguments, "train.total_steps=96", "device.engine=auto"]
+def test_own_parts_resume_exactly_from_elsewhere(workdir, monkeypatch):
+    arguments = [*PARTS, "train.total_steps=96", "device.engine=auto"]
     unbroken, run = train(*arguments), interrupted(32, *arguments)
     monkeypatch.chdir(workdir / "conf")
     assert differences(unbroken, rltrain.resume(run)) == []
@@ -86,7 +86,9 @@ def test_a_torch_optimiser_and_a_module_beside_the_config(workdir, monkeypatch):
     step = "self.optimizer.zero_grad(); loss.backward(); self.optimizer.step()"
     (workdir / "conf/rms_agent.py").write_text(source.replace("self.optimizer.minimize(loss)", step))
     arguments = [*AGENT, "train.total_steps=96", "agent._target_=rms_agent.QLearning"]
-    assert differences(train(*arguments), rltrain.resume(interrupted(32, *arguments))) == []
+    unbroken, run = train(*arguments), interrupted(32, *arguments)
+    monkeypatch.chdir(workdir / "conf")
+    assert differences(unbroken, rltrain.resume(run)) == []
 
 
 def test_a_subclass_runs_its_own_update_and_never_a_kernel(workdir):

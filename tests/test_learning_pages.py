@@ -21,7 +21,8 @@ def commands(page):
         yield [*arguments, *tiny] if "=" in arguments[0] else arguments
 
 
-def test_the_steps_to_take(command):
+def test_the_steps_to_take(command, monkeypatch):
+    monkeypatch.setattr("rltrain.report.plots.curves", lambda *_: b"")
     for arguments in commands(LEARNING):
         code, output, errors = command(*arguments)
         assert code == 0, (arguments, output, errors)

@@ -22,7 +22,6 @@ from rltrain.networks.policy import Policy
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.training.constraints import Standing
 from rltrain.training.episodes import Episode
-from tests.store_run import STORED
 from tests.support import train
 from tests.toys import Counter
 
@@ -277,7 +276,8 @@ def test_each_scenario_has_its_verdict_and_a_rule_that_fails_in_one_keeps_the_ot
     assert "i" not in Page().tags and any("<i>too full" in text for text in Page().texts)
 
 
-def test_an_env_that_fails_or_dies_costs_only_its_scenario(assess, trained):
+def test_an_env_that_fails_or_dies_costs_only_its_scenario(assess, trained, monkeypatch):
+    monkeypatch.setattr(Assessment, "_hold_inputs", lambda *_: {})
     code, output, _ = assess("--against", trained, "env.kwargs.fault=raises,dies,none", *FEW)
     raises, dies, whole = (each["policies"] for each in json.loads(output)["scenarios"])
     assert code == 0 and (raises[0]["mean_return"], dies[0]["mean_return"]) == (None, None)
@@ -298,24 +298,17 @@ def test_a_skipped_episode_is_left_out_for_all(assess):
 
 def test_a_skipped_episode_counts_against_a_limit_that_it_broke(assess, monkeypatch):
     monkeypatch.setenv("TANK_HAS_LIMITS", "1")
-    limits = "constraints.flow.max=5", "constraints.spent.total=9"
-    _, output, _ = assess("env.kwargs.fault=overflows", "env.on_error=skip", *limits, *FEW)
-    flow, spent = json.loads(output)["scenarios"][0]["policies"][0]["constraints"].values()
-    # The flows are 0 0, 0 4, 4 6, and 6 before the failure.
-    assert (flow["broken"], flow["episodes"], spent["episodes"]) == (2, 4, 3)
-    assert [row["constraints.spent.total"] for row in rows_of("episodes.csv")] == ["0.0", "4.0", "10.0", ""]
-
-
-def test_so_does_one_in_which_the_env_crashes_or_hangs(assess, monkeypatch):
-    monkeypatch.setenv("TANK_HAS_LIMITS", "1")
     monkeypatch.setattr(Assessment, "_hold_inputs", lambda *_: {})
-    settings = "env.on_error=skip", "env.timeout_seconds=2", "constraints.flow.max=5"
-    _, output, _ = assess("env.kwargs.fault=crashes,hangs", *settings, *FEW)
-    crashes, hangs = (each["policies"][0] for each in json.loads(output)["scenarios"])
+    settings = "env.kwargs.fault=overflows,crashes,hangs", "env.on_error=skip", "env.timeout_seconds=2"
+    _, output, _ = assess(*settings, "constraints.flow.max=5", "constraints.spent.total=9", *FEW)
+    overflows, crashes, hangs = (each["policies"][0] for each in json.loads(output)["scenarios"])
     assert "exit code 3" in crashes["error"] and "within env.timeout_seconds" in hangs["error"]
-    for own in (crashes, hangs):
-        flow = own["constraints"]["flow"]
-        assert (own["episodes"], flow["broken"], flow["episodes"]) == (3, 2, 4)
+    # The flows are 0 0, 0 4, 4 6, and 6 before the failure.
+    for own in (overflows, crashes, hangs):
+        flow, spent = own["constraints"].values()
+        assert (own["episodes"], flow["broken"], flow["episodes"], spent["episodes"]) == (3, 2, 4, 3)
+    totals = [row["constraints.spent.total"] for row in rows_of("episodes.csv")]
+    assert totals == ["0.0", "4.0", "10.0", ""] * 3
 
 
 def test_a_rules_failure_hides_none_of_the_runs_costs(assess, monkeypatch):
@@ -391,10 +384,11 @@ def test_steps_have_the_envs_names_and_the_actions_that_it_got(command, monkeypa
 
 def test_a_run_behind_other_wrappers_is_scored_but_its_readings_are_not_mixed_in(command, monkeypatch):
     monkeypatch.setattr(plots, "episodes", lambda *_: b"")
-    runs = [STORED / f"format-1-{name}" for name in ("elevator", "rule")]
+    wrapped = "env.wrappers=[gymnasium.wrappers.TimeAwareObservation]"
+    runs = [train("env=pendulum train.epochs=1", wrappers) for wrappers in ("", wrapped)]
     code, output, _ = command(
         "assess", runs[0], "--against", runs[1], "eval.max_steps=2", *FEW, "--episodes=1"
     )
     assert code == 0 and "plays with its own env.wrappers" in output
     own, _, theirs, _ = rows_of("steps.csv")
-    assert own["action[0]"] and theirs["reward"] and not theirs["action[0]"]
+    assert own["action"] and theirs["reward"] and not theirs["action"]

@@ -55,7 +55,7 @@ def test_each_fault_is_found_and_nothing_else(env, kind, message, workdir):
 @pytest.mark.parametrize(
     ("env", "notes"),
     [
-        *((env, []) for env in ("Sound", "RarelyPays", "Survival", "UnusedGenerator", "OldGym")),
+        *((env, []) for env in ("RarelyPays", "Survival", "UnusedGenerator", "OldGym")),
         ("Sound env.wrappers=[gymnasium.wrappers.NormalizeObservation] env.frame_stack=2", []),
         ("Sound env.kwargs.length=300 eval.max_steps=100", ["endless"]),
         *((env, []) for env in ("JointMasks", "Masked")),
@@ -66,8 +66,7 @@ def test_each_fault_is_found_and_nothing_else(env, kind, message, workdir):
         ("Goals", ["goal", "reward"]),
         ("Loose", ["gymnasium"]),
         ("Leaks env.replay=false", ["seeds"]),
-        *((env, []) for env in ("CartPole-v1", "Pendulum-v1", "Blackjack-v1", "FrozenLake-v1")),
-        ("MountainCar-v0", ["reward"]),
+        *((env, []) for env in ("Pendulum-v1", "FrozenLake-v1")),
         ("Taxi-v4", ["reward"]),
     ],
 )

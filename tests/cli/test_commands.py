@@ -1,7 +1,10 @@
 """--help, list and eval, and a real process's signals."""
 
+import gc
 import json
+import multiprocessing
 import os
+import runpy
 import signal
 import statistics
 import subprocess
@@ -37,21 +40,25 @@ def test_help_lists_and_mistakes_need_no_torch(workdir):
     assert "--episodes" in output
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="process groups")
+@pytest.mark.skipif(sys.platform != "linux", reason="it is forked, which saves importing PyTorch again")
 def test_sigterm_to_a_process_and_its_workers(workdir):
-    arguments = words(TINY, "env=pendulum env.workers=true train.epochs=1e6 hydra.run.dir=é")
-    with subprocess.Popen(
-        [sys.executable, "-m", "rltrain", *arguments],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        encoding="utf-8",
-        env=os.environ | {"PYTHONIOENCODING": "ascii"},
-        start_new_session=True,
-    ) as process:
-        assert any(line.startswith("epoch 1") for line in process.stdout)
+    def program():
+        gc.freeze()  # freeing an inherited ONNX session would wait for threads that a fork has lost
+        os.setsid()
+        sys.stdout = sys.stderr = os.fdopen(writing, "w", buffering=1, encoding="ascii")
+        sys.argv[1:] = words(TINY, "env=pendulum env.workers=true train.epochs=1e6 hydra.run.dir=é")
+        runpy.run_module("rltrain", run_name="__main__")
+
+    reading, writing = os.pipe()
+    process = multiprocessing.get_context("fork").Process(target=program)
+    process.start()
+    os.close(writing)
+    with os.fdopen(reading, encoding="utf-8") as output:
+        assert any(line.startswith("epoch 1") for line in output)
         os.killpg(process.pid, signal.SIGTERM)
-        rest = process.stdout.read()
-    assert process.returncode == 143
+        rest = output.read()
+    process.join()
+    assert process.exitcode == 143
     assert rest.endswith("rltrain resume 'é'\n")
     assert rltrain.load_policy("é", "last").env_steps == summary_of(workdir / "é")["env_steps"] >= 48
 

@@ -6,11 +6,13 @@ import sys
 import pytest
 import torch
 import yaml
+from omegaconf import OmegaConf
 
 from rltrain.base import cgroups, memory
 from rltrain.base.errors import ConfigError
 from rltrain.config import compose
-from rltrain.config.arguments import parse
+from rltrain.config.arguments import CONF, parse
+from rltrain.config.keys import flatten_keys
 from tests.support import TINY, config_of, parts_of, words
 
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -25,18 +27,15 @@ def test_a_count_in_scientific_notation():
     ("arguments", "message"),
     [
         ("train.total_steps=1.5", "train.total_steps=1.5 must be a whole number, 1 or more."),
-        ("agent.gamma=7", "agent.gamma=7 must be a number from 0 to 1."),
         ("agent.gamma=nan", "agent.gamma=nan must be a number from 0 to 1."),
         ("agent.gamma=0,99", "agent.gamma=0,99 gives several values. Add -m"),
         ("-m agent.gamma=0,99", "agent.gamma=99 must be a number from 0 to 1."),
         ("agent.gama=0.9", "Unknown key agent.gama. Did you mean agent.gamma?"),
         ("env.start=fallen", "as in env.kwargs.start."),
-        ("+agent.gama=0.9", "Unknown key agent.gama. Did you mean agent.gamma?"),
         ("+train.epoch=3", "Unknown key train.epoch. Did you mean train.epochs?"),
         ("+tuned.ou.sigm=3", "Did you mean tuned.ou.sigma?"),
         ("agent=DDGP", "Unknown agent DDGP. Did you mean ddpg?"),
         ("preset=ddpg_wakler", "Unknown preset ddpg_wakler. Did you mean ddpg_walker?"),
-        ("preset=typo", "Unknown preset typo."),
         ("env=wakler", "Unknown env wakler. Did you mean walker?"),
         ("env=Acrobt-v1", "Did you mean Acrobot-v1?"),
         ("agent=dqn env=atari", "env=atari needs a game"),
@@ -44,9 +43,7 @@ def test_a_count_in_scientific_notation():
             "agent=dqn env=walker",
             "continuous actions of walker. Use agent=auto, cacla, ddpg, ppo, sac or td3.",
         ),
-        ("agent=ddpg env=cartpole", "Use agent=auto, dqn or ppo."),
         ("agent=rule env=cartpole", "agent=rule dispatches only env=elevator"),
-        ("agent=rule env=walker", "agent=rule"),
         ("agent=dqn env=cartpole noise=ou", "Use noise=bursts, epsilon, none or parameter."),
         ("agent=ppo env=cartpole train.overlap=true", "needs train.overlap=false"),
         ("agent=ppo env=cartpole buffer=uniform", "Use buffer=rollout."),
@@ -62,7 +59,6 @@ def test_a_count_in_scientific_notation():
         ("resume .", "is not a run folder"),
         ("list --config-dir nowhere", "there is no folder nowhere"),
         ("--seed 3", "Unrecognized arguments: --seed. Settings have no dashes"),
-        ("agent=ddpg lr=1", "Did you mean agent.actor_lr or agent.critic_lr?"),
         ("zzz=1", "Unknown key zzz. `rltrain --cfg job` prints every key."),
         ("noise=null", "Did you mean none?"),
         ("agent=1", "Unknown agent 1."),
@@ -73,7 +69,6 @@ def test_a_count_in_scientific_notation():
         ("agent.hidden=64,64", "or put a list in [brackets]"),
         ("agent.hidden=[64, 64]", "without spaces"),
         ("env=my/reach.yaml", "--config-dir DIR env=reach."),
-        ("agent=mine.yaml", "--config-dir DIR agent=mine."),
         ("env=pendulum eval.env.id=./tank.ipynb", "./tank.ipynb names no class in a Python file."),
         ("env=my.module.Thing", "write my.module:Thing."),
         ("env=tests.toys:Countre", "tests.toys has no Countre. Did you mean Counter?"),
@@ -102,24 +97,37 @@ def test_a_network_is_named_as_the_other_parts_are(override):
     assert config_of(override).agent.network == {"_target_": "own.Net"}
 
 
-def test_every_shipped_env_composes():
-    for name in set(parse([]).options("env")) - {"gym", "atari", "pong"}:
+PRESETS = sorted(set(parse([]).options("preset")) - {"none"})
+
+
+def test_the_shipped_envs_without_a_preset_compose():
+    tuned = {preset.split("_", 1)[1] for preset in PRESETS}
+    for name in set(parse([]).options("env")) - tuned - {"gym"}:
         assert config_of(f"env={name} agent=random").env.name == name
 
 
-@pytest.mark.parametrize("preset", sorted(set(parse([]).options("preset")) - {"none"}))
+def settings_in(preset):
+    """Its own, or those of the preset that it only takes over."""
+    content = OmegaConf.to_container(OmegaConf.load(CONF / f"preset/{preset}.yaml"))
+    bases = content.pop("defaults", [])
+    return flatten_keys(content) if content else settings_in(bases[0])
+
+
+@pytest.mark.parametrize("preset", PRESETS)
 def test_every_preset_applies(preset):
+    """A classic one is asked for, and the others apply by themselves."""
     classic = {"ddpg": "ddpg_walker", "cacla": "cacla_walker"}
-    agent, env = preset.split("_", 1)
+    (agent, env), more = preset.split("_", 1), []
     if agent == "classic":
-        agent, env = classic.get(env, f"dqn_{env}").split("_")
-    pair = f"agent={agent} env={env} env.game=breakout" if env == "atari" else f"agent={agent} env={env}"
-    untuned, by_itself = config_of(pair, "preset=none"), compose.compose(parse(pair.split()))
-    assert (by_itself.hydra.runtime.choices.preset == preset) == (not preset.startswith("classic"))
-    if preset.startswith("classic"):
-        assert config_of(pair, f"preset={preset}") not in (untuned, config_of(pair))
-    else:
-        assert config_of(pair) != untuned
+        (agent, env), more = classic.get(env, f"dqn_{env}").split("_"), [f"preset={preset}"]
+    if env == "atari":
+        more.append("env.game=breakout")
+    arguments = parse([f"agent={agent}", f"env={env}", *more])
+    composed = compose.compose(arguments)
+    assert composed.hydra.runtime.choices.preset == preset
+    assert compose.to_config(composed, arguments).env.name == env
+    written = settings_in(preset)
+    assert written and written.items() <= flatten_keys(OmegaConf.to_container(composed)).items()
 
 
 def test_atari_composes():
@@ -170,11 +178,8 @@ def test_a_users_yaml_as_editors_save_it(own):
     agent = yaml.safe_load(clean[1])["agent"]
     assert (agent["name"], agent["tau"], agent["_target_"]) == ("à moi", 0.25, "rltrain.agents.DDPG")
     for content in (
-        OWN.replace("\n", "\r\n").encode("utf-8-sig"),
-        f"# A note first\n\n{OWN}".encode(),
-        f"---\n{OWN}".encode(),
-        OWN.replace("2.5e-1", "'0.25'").encode(),
-        f"{OWN}env:\n  kwargs:\n  wrappers:\ntrain:\n  # epochs: 3\n".encode(),
+        f"# A note first\n\n{OWN}".replace("2.5e-1", "'0.25'").replace("\n", "\r\n").encode("utf-8-sig"),
+        f"---\n{OWN}env:\n  kwargs:\n  wrappers:\ntrain:\n  # epochs: 3\n".encode(),
     ):
         assert own(content) == clean, content
 

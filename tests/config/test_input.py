@@ -35,18 +35,15 @@ def test_numbers_mean_what_they_say(read):
     assert notices == []
 
 
-@pytest.mark.parametrize(
-    ("written", "value"),
-    [
-        ("17:30", "17:30"),
-        ("[1:30.5, -.5, .5e3, 1e3, 0, 0.010]", ["1:30.5", -0.5, 500, 1000, 0, 0.01]),
-        ("['010', 'NO', !!str 007, 2026-01-02]", ["010", "NO", "007", "2026-01-02"]),
-        ("{on: true, NO: null}", {"on": True, "NO": None}),
-    ],
-)
-def test_an_envs_arguments(written, value, read):
-    config, notices = read(f"env: {{kwargs: {{x: {written} }}}}")
-    assert (config.env.kwargs["x"], notices) == (value, [])
+def test_an_envs_arguments(read):
+    values = {
+        "17:30": "17:30",
+        "[1:30.5, -.5, .5e3, 1e3, 0, 0.010]": ["1:30.5", -0.5, 500, 1000, 0, 0.01],
+        "['010', 'NO', !!str 007, 2026-01-02]": ["010", "NO", "007", "2026-01-02"],
+        "{on: true, NO: null}": {"on": True, "NO": None},
+    }
+    config, notices = read(f"env: {{kwargs: {{x: [{', '.join(values)}] }}}}")
+    assert (config.env.kwargs["x"], notices) == (list(values.values()), [])
 
 
 @pytest.mark.parametrize(

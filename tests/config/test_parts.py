@@ -85,7 +85,7 @@ def test_undeclared_keys_pass_and_rates_among_them_may_change():
 
 
 def test_a_shipped_agent_loads_without_the_users_noise(workdir):
-    run = train(STILL, "+noise.width=1")
+    run = train(STILL, "+noise.width=1 train.epochs=1")
     (workdir / "mine.py").write_text("raise SystemExit")
     modules = set(sys.modules)
     assert rltrain.load_policy(run)([1, 0, 0]).shape == (1,)

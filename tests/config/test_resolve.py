@@ -1,5 +1,7 @@
 """A config is resolved once, is frozen, and means the same wherever a value was typed."""
 
+from itertools import cycle
+
 import pytest
 import yaml
 from pydantic import ValidationError
@@ -35,12 +37,9 @@ def preset(workdir):
 @pytest.mark.parametrize(
     "settings",
     [
-        "env=cartpole",
-        *(f"agent={agent} env=pendulum" for agent in ("ddpg", "td3", "sac", "cacla", "random")),
+        "agent=sac env=pendulum",
         "agent=dqn env=cartpole",
-        "agent=ppo env=cartpole train.train_steps=1",
-        f"agent=ppo {COPIES} train.train_steps=1",
-        f"agent=auto {COPIES} train.total_steps=null train.epochs=1 train.cycles=1",
+        f"agent=ppo {COPIES} train.train_steps=1 train.total_steps=null train.epochs=1 train.cycles=1",
         f"agent=random {COPIES} env.vector=false",
         "env=cartpole --config-dir . preset=mine",
         "agent=ddpg env=pendulum preset=none agent.hidden=[8] init_from=first",
@@ -63,15 +62,22 @@ def test_what_is_printed_is_what_runs(settings, preset, command, workdir):
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [
-        ("agent.gamma=0.9", {"agent.gamma": 0.9, "agent.longest_horizon": None}),
-        ("agent.gamma=0.995", {"agent.gamma": 0.995, "agent.longest_horizon": None}),
-        ("agent.gamma=0.9 agent.longest_horizon=50", {"agent.longest_horizon": 50}),
-        ("eval.episodes=3", {"eval.steps": 0, "eval.test_episodes": 20}),
-        ("eval.episodes=3 eval.steps=9", {"eval.steps": 9}),
-        ("eval.episodes=0", {"eval.test_episodes": 0}),
-        ("eval.episodes=0 eval.test_episodes=20", {"eval.test_episodes": 20}),
-        ("env.num_envs=1", {"env.num_envs": 1}),
-        ("eval.average_steps=null", {"eval.average_steps": None, "usual.eval.average_steps": "absent"}),
+        (
+            "agent.gamma=0.9 eval.episodes=3",
+            {"agent.gamma": 0.9, "agent.longest_horizon": None, "eval.steps": 0, "eval.test_episodes": 20},
+        ),
+        (
+            "agent.gamma=0.995 eval.episodes=0",
+            {"agent.gamma": 0.995, "agent.longest_horizon": None, "eval.test_episodes": 0},
+        ),
+        (
+            "agent.gamma=0.9 agent.longest_horizon=50 eval.episodes=3 eval.steps=9 env.num_envs=1",
+            {"agent.longest_horizon": 50, "eval.steps": 9, "env.num_envs": 1},
+        ),
+        (
+            "eval.episodes=0 eval.test_episodes=20 eval.average_steps=null",
+            {"eval.test_episodes": 20, "eval.average_steps": None, "usual.eval.average_steps": "absent"},
+        ),
     ],
 )
 def test_a_value_means_the_same_in_a_preset_as_on_the_command_line(settings, expected, preset):
@@ -121,11 +127,11 @@ def test_a_config_is_frozen():
             setattr(section, key, 1)
 
 
-@pytest.mark.parametrize("key", REMOVED)
-def test_a_removed_key_is_refused_wherever_it_is_typed(key, preset):
-    for settings in (f"{key}=1", f"+{key}=1", preset(f"{key}=1")):
+def test_a_removed_key_is_refused_wherever_it_is_typed(preset):
+    ways = cycle([str, lambda setting: f"+{setting}", preset])
+    for key, typed in zip(REMOVED, ways, strict=False):
         with pytest.raises(ConfigError, match=f"{key} is gone: remove it"):
-            config_of(settings)
+            config_of(typed(f"{key}=1"))
 
 
 def test_usual_holds_only_numbers():

@@ -62,6 +62,12 @@ def labels(command):
     return [group["group"] for group in report(command)["groups"]]
 
 
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Drawing takes most of a report's time."""
+    monkeypatch.setattr("rltrain.report.plots.curves", lambda *_: b"")
+
+
 def test_real_runs_and_baselines_make_a_table_csvs_and_a_self_contained_page(command):
     runs = [train("agent=ddpg env=pendulum eval.test_episodes=1", f"seed={seed}") for seed in (0, 1)]
     train("agent=random env=pendulum train.train_steps=0 eval.test_episodes=1")
@@ -198,7 +204,7 @@ def test_a_run_counts_once_however_it_is_reached(command):
     assert (len(result["runs"]), result["groups"][0]["seeds"]) == (2, 1)
 
 
-def test_failed_unfinished_and_damaged_runs_are_shown_and_not_counted(command):
+def test_failed_unfinished_and_damaged_runs_are_shown_and_not_counted(command, undrawn):
     made_up("done", 5)
     made_up("broke", 90, 1, "failed", "the loss became NaN")
     made_up("stopped", None, 2, "interrupted")
@@ -260,7 +266,7 @@ def test_a_narrow_terminal_keeps_labels_whole(workdir, capsys, monkeypatch):
     assert re.search(r"agent=ddpg agent.tau=0.005.*-110.0 to -100.0.*0:00:10", capsys.readouterr().out)
 
 
-def test_mistakes(command):
+def test_mistakes(command, undrawn):
     Path("empty").mkdir()
     Path("file").touch()
     made_up("a", 1)
@@ -281,7 +287,7 @@ def test_the_table_and_csvs_need_neither_torch_nor_matplotlib(workdir):
     assert sorted(file.name for file in Path("report").iterdir()) == ["groups.csv", "report.html", "runs.csv"]
 
 
-def test_runs_rank_by_held_out_scores_and_those_without_one_say_so_and_come_last(command):
+def test_runs_rank_by_held_out_scores_and_those_without_one_say_so_and_come_last(command, undrawn):
     def rewrite(folder, **changes):
         for run in Path("runs").glob(folder):
             summary = {
@@ -308,7 +314,7 @@ def test_runs_rank_by_held_out_scores_and_those_without_one_say_so_and_come_last
     assert ranking()[1] == "agent=ddpg agent.tau=1 is ahead. No held-out episodes have confirmed that."
 
 
-def test_success_is_a_column_only_where_an_env_reports_it(command):
+def test_success_is_a_column_only_where_an_env_reports_it(command, undrawn):
     runs = [made_up(name, 1, seed=seed) for seed, name in enumerate("ab")]
     assert "success" not in command("report", "runs")[1]
     for run, rate in zip(runs, (0.5, 0.9), strict=True):

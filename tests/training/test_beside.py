@@ -17,6 +17,7 @@ from rltrain.vecenv.workers import WorkerHost
 from scripts.resume.kill_test import differences
 from tests.support import TINY, after_step, config_of, rows_of, sigterm_at, summary_of, train
 from tests.toys import Counter
+from tests.vecenv.test_failures import UNPROBED
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
@@ -109,10 +110,11 @@ class Failing(Counter):
 
 
 def test_a_failure_beside_training_counts_or_stops_the_run():
-    run = start("skips", 2, "env.workers=true env.on_error=skip train.train_steps=0", env=Failing)
+    settings = f"env.workers=true train.train_steps=0 {UNPROBED}"
+    run = start("skips", 2, settings, "env.on_error=skip", env=Failing)
     assert [row["train/env_errors"] for row in rows_of(run)] == [1, 2]
     with pytest.raises(RunError, match=r"evaluation episode with seed 10001.*no licence"):
-        start("stops", 2, "env.workers=true train.train_steps=0", env=Failing)
+        start("stops", 2, settings, env=Failing)
     assert rltrain.load_policy("stops", "last").env_steps >= 48
 
 
@@ -131,14 +133,13 @@ class Counted(Counter):
         return *super().step(action)[:4], {"heat": 0.0}
 
 
-@pytest.mark.parametrize("steps", [80, 240])
-def test_evaluations_that_tie_take_at_most_a_quarter_of_a_slow_simulators_steps(steps, monkeypatch):
+def test_evaluations_that_tie_take_at_most_a_quarter_of_a_slow_simulators_steps(monkeypatch):
     monkeypatch.setattr(Counted, "steps", 0)
     settings = "env.step_seconds=0.01 env.reseed=true env.obs_offsets=[] train.train_steps=0"
     usual = "eval.episodes=${usual:3} eval.test_episodes=null eval.confirm_episodes=12 eval.steps=2000"
-    summary = summary_of(train(settings, usual, f"train.total_steps={steps}", env=Counted))
-    assert 0.19 < 1 - steps / Counted.steps <= 0.25
-    assert summary["best_env_steps"] == steps and summary["test_episodes"] > 0
+    summary = summary_of(train(settings, usual, "train.total_steps=240", env=Counted))
+    assert 0.19 < 1 - 240 / Counted.steps <= 0.25
+    assert summary["best_env_steps"] == 240 and summary["test_episodes"] > 0
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from scripts.resume.kill_test import differences
 from tests.kinds import Gusts, Windy
 from tests.support import TINY, parts_of, rows_of, sigterm_at, summary_of, train, words
 from tests.toys import Counter
-from tests.vecenv.test_failures import Brittle
+from tests.vecenv.test_failures import UNPROBED, Brittle
 
 pytestmark = pytest.mark.usefixtures("workdir")
 AHEAD = "env.num_envs=2 env.lookahead=12"  # a cycle has 8 steps of each
@@ -39,13 +39,15 @@ class Fitful(Windy):
         return super().step(action)
 
 
-@pytest.mark.parametrize("agent", ["noise=parameter", "agent=auto agent.tail_hidden=[4]", "agent=ppo"])
-def test_results_depend_on_no_timing_place_or_resume(agent, workdir):
+@pytest.mark.parametrize(
+    ("agent", "workers"), [("agent=auto agent.tail_hidden=[4] noise=parameter", True), ("agent=ppo", False)]
+)
+def test_results_depend_on_no_timing_place_or_resume(agent, workers, workdir):
     short = "train.epochs=3 train.cycles=2"
-    settings = words(TINY, agent, AHEAD, short, "env.on_error=skip env.reseed=true env.obs_offsets=[]")
+    settings = words(TINY, agent, AHEAD, short, UNPROBED, "env.on_error=skip")
     here = rltrain.train(settings, Fitful, [Gusts()])
     with sigterm_at(48):
-        rltrain.train([*settings, "env.workers=true", "hydra.run.dir=there"], Fitful, [Gusts()])
+        rltrain.train([*settings, f"env.workers={workers}", "hydra.run.dir=there"], Fitful, [Gusts()])
     there = rltrain.resume("there", env=Fitful, callbacks=[Gusts()])
     assert [name for name in differences(here, there) if "/globals" not in name] == []
     assert rows_of(here)[-1]["train/env_errors"] >= 2
@@ -133,7 +135,7 @@ def test_no_transition_spans_a_callback_s_reset():
 
 def test_a_failure_stops_the_run_at_the_cycle_that_needs_its_step(workdir):
     with pytest.raises(RunError, match=r"failed at step 73.*env\.on_error=skip"):
-        train(AHEAD, "env.workers=true hydra.run.dir=run eval.episodes=0", env=Brittle)
+        train(AHEAD, UNPROBED, "env.workers=true hydra.run.dir=run eval.episodes=0", env=Brittle)
     saved = checkpoints.read(workdir / "run/checkpoints/last.pt")["loop"]
     assert saved["progress"]["env_steps"] == 64
     rltrain.resume("run", ["env.workers=false"], env=Brittle)

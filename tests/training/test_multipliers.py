@@ -115,7 +115,7 @@ def test_what_cannot_learn_them_is_refused(overrides, message):
 
 
 @pytest.mark.parametrize(
-    "agent", ["auto", "ppo env.num_envs=2", "sac env.num_envs=2 env.lookahead=12 env.action_rate=0.3"]
+    "agent", ["ppo env.num_envs=2", "auto env.num_envs=2 env.lookahead=12 env.action_rate=0.3"]
 )
 def test_a_resume_is_exact(agent, workdir, monkeypatch):
     monkeypatch.setattr("rltrain.training.multipliers.ROUND_UPDATES", 1)

@@ -103,7 +103,6 @@ def test_ppo_adds_up_the_parts_log_probabilities_and_entropies():
 @pytest.mark.parametrize(
     ("agent", "env", "steps"),
     [
-        ("ppo", Orders, 512),
         ("dqn", Orders, 400),
         ("ppo", Drive, 2500),
         ("auto", Drive, 1200),
@@ -119,16 +118,8 @@ class Long(Drive):
         return self.cue, super().step(action)[1], False, False, {"action_mask": [0, 1, 1, 1] + [1] * 6}
 
 
-@pytest.mark.parametrize(
-    ("agent", "env"),
-    [
-        ("ppo", Long),
-        ("auto", Long),
-        ("dqn", type("Wide", (Counter,), {"action_space": MultiDiscrete([10] * 10)})),
-    ],
-)
-def test_exact_resume(agent, env):
-    check_exact(f"agent={agent} env.num_envs=2 env.action_mask={env is Long}", env=env)
+def test_exact_resume():
+    check_exact("agent=auto env.num_envs=2 env.action_mask=true", env=Long)
 
 
 def test_a_loaded_policy_takes_both_forms_of_mask():

@@ -114,7 +114,9 @@ def test_recorded_actions_become_what_an_agent_would_choose_unless_they_break_it
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 def test_loaded_and_exported_policies_keep_it(command, session):
-    run = train("agent.actor_lr=0.03 env.frame_stack=2", RATE, env=Valves)
+    """They also apply a normalising wrapper's statistics, as the loaded policy does."""
+    normalized = "env.wrappers=[gymnasium.wrappers.NormalizeObservation]"
+    run = train("agent.actor_lr=0.03 env.frame_stack=2", RATE, normalized, env=Valves)
     assert [command("export", run, "--output", file)[0] for file in ("policy.onnx", "policy.c")] == [0, 0]
     subprocess.run(["cc", "-shared", "-fPIC", "policy.c", "-o", "policy.so", "-lm"], check=True)
     in_c, model = ctypes.CDLL(str(Path("policy.so").absolute())).policy_act, session("policy.onnx")
@@ -136,7 +138,7 @@ def test_loaded_and_exported_policies_keep_it(command, session):
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 def test_it_is_exported_beside_a_memory_and_a_choice(command):
     env = with_spaces(Box(-1, 1, (2,)), Dict(gear=Discrete(3), pedal=Box(2, 5, (2,))))
-    run = train("agent=ppo agent.memory=gru agent.memory_steps=4 env.action_rate=0.1", env=env)
+    run = train("agent=ppo agent.memory=gru agent.memory_steps=4 env.action_rate=0.1 train.epochs=1", env=env)
     code, output, _ = command("export", run, "--output", "policy.c")
     assert code == 0 and "states differ by at most" in output
 

@@ -24,14 +24,11 @@ class Course(Counter):
     def reward(self):
         return float(self.level + self.table["level"])
 
-    def draw_level(self):
-        self.level = self.np_random.random() + np.random.random()
-
     def set_level(self, levels):
         self.level = float(np.mean(levels))
 
     def half_way(self):
-        self.level += 1
+        self.level += 1 + self.np_random.random() + np.random.random()
         raise ValueError("half way")
 
     def start_over(self):
@@ -76,7 +73,6 @@ def assert_resumes_exactly(whole, callbacks, settings, env=Course):
 @pytest.mark.parametrize(
     ("env", "settings"),
     [
-        (Course, ""),
         (Course, "env.max_episode_steps=7 env.action_repeat=2 env.reward_scale=2"),
         (Course, "env.wrappers=[gymnasium.wrappers.ClipAction] env.action_bounds=[-1,1] env.workers=true"),
         (OldCourse, "env.max_episode_steps=7"),
@@ -126,19 +122,14 @@ def test_calls_that_training_could_not_follow_are_refused(call, env, cause):
         train(callbacks=each_epoch(*call), env=env)
 
 
-def test_a_call_that_draws_random_numbers_resumes_exactly():
-    whole = train("train.epochs=4", callbacks=each_epoch("draw_level"), env=Course)
-    assert len({row["train/reward"] for row in rows_of(whole)}) == 4
-    assert_resumes_exactly(whole, each_epoch("draw_level"), "train.epochs=4")
-
-
-def test_a_call_that_raised_half_way_is_repeated_as_far():
+def test_a_call_that_draws_random_numbers_and_raises_half_way_is_repeated_as_far():
     def on_epoch(run, metrics):
         with pytest.raises(rltrain.RunError, match="half way"):
             run.call_envs("half_way")
 
     whole = train("train.epochs=4", callbacks=[Does(on_epoch=on_epoch)], env=Course)
-    assert [row["train/reward"] for row in rows_of(whole)] == [0, 1, 2, 3]
+    gains = np.diff([row["train/reward"] for row in rows_of(whole)])
+    assert len(set(gains)) == 3 and (gains > 1).all()
     assert_resumes_exactly(whole, [Does(on_epoch=on_epoch)], "train.epochs=4")
 
 

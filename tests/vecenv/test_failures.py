@@ -24,6 +24,7 @@ from tests.toys import Counter
 
 pytestmark = pytest.mark.usefixtures("workdir")
 forks = pytest.mark.skipif(sys.platform != "linux", reason="the envs are local classes")
+UNPROBED = "env.reseed=true env.obs_offsets=[] env.step_seconds=0.001"  # a probe takes another worker
 
 
 def hang():
@@ -44,17 +45,14 @@ class Brittle(Counter):
         return super().step(action)
 
 
-@pytest.mark.parametrize(
-    ("settings", "cause"), [("", "by zero')"), ("env.workers=true env.kwargs.how=die", "(exit code 3)")]
-)
-def test_the_run_saves_and_a_resume_can_skip(settings, cause, workdir, capsys):
+def test_the_run_saves_and_a_resume_can_skip(workdir, capsys):
     with pytest.raises(RunError, match=r"failed at step 37.*env\.on_error=skip"):
-        train("hydra.run.dir=run eval.episodes=0", settings, env=Brittle)
+        train("hydra.run.dir=run eval.episodes=0 env.workers=true env.kwargs.how=die", UNPROBED, env=Brittle)
     assert rltrain.load_policy("run", "last").env_steps == 32
     rltrain.resume("run", ["env.on_error=skip", "env.timeout_seconds=60"], env=Brittle)
     output = capsys.readouterr().out
     assert "Resuming at step 32" in output
-    assert f"{cause}. The episode was dropped" in output
+    assert "(exit code 3). The episode was dropped" in output
     assert (summary_of(workdir / "run")["env_steps"], rows_of(workdir / "run")[-1]["train/env_errors"]) == (
         96,
         1,
@@ -66,7 +64,6 @@ def test_the_run_saves_and_a_resume_can_skip(settings, cause, workdir, capsys):
     [
         (6, ""),
         (9, ""),  # a cycle's first step
-        (6, "env.workers=true env.kwargs.how=die"),
         (6, "env.timeout_seconds=600 env.kwargs.how=hang"),
     ],
 )
@@ -127,7 +124,7 @@ class Seeded(Counter):
 
 
 def test_workers_score_and_skip_as_one_process_does_and_resume_exactly():
-    settings = "env.num_envs=2 env.on_error=skip eval.episodes=3 eval.epsilon=0.3"
+    settings = f"env.num_envs=2 env.on_error=skip eval.episodes=3 eval.epsilon=0.3 {UNPROBED}"
     here = train(settings, env=Seeded)
     there = rltrain.resume(interrupted(32, settings, "env.workers=true", env=Seeded), env=Seeded)
     assert [name for name in differences(here, there) if "/globals" not in name] == []

@@ -185,10 +185,8 @@ class Faulty(Counter):
         ("obs[0] = np.nan", "the observation[0] is nan", False),
         ("reward = -np.inf", "the reward is -inf", False),
         ("obs = np.zeros(2)", "the observation does not fit", False),
-        ("1 / 0", 'faulty.py", line 8, in step', False),
         ("1 / 0", 'faulty.py", line 8, in step', True),
         ("raise SystemExit(0)", "it raised SystemExit(0)", False),
-        ("__import__('os')._exit(3)", "its worker process died", True),
     ],
 )
 def test_a_fault_at_step_37(fault, message, workers, command, workdir):

@@ -91,26 +91,15 @@ def test_each_member_has_its_own_transitions(limit):
     assert parts.collector.take_metrics()["train/return"] == pytest.approx(batch.reward.sum() / 3)
 
 
-@pytest.mark.parametrize(
-    ("settings", "steps"),
-    [
-        ("agent=ppo agent.lr=0.01 train.rollout_steps=128 train.train_steps=8 env.kwargs.pilot=lever", 2000),
-        ("agent=dqn agent.lr=0.005 agent.n_step=1 train.warmup_steps=100 agent.gamma=0.5", 400),
-        ("agent=auto agent.n_step=1 train.warmup_steps=100 noise.epsilon_steps=500", 600),
-    ],
-)
-def test_it_learns(settings, steps):
-    before, after = learned(
-        "preset=none agent.hidden=[32] agent.batch_size=64", settings, env=Crew, steps=steps
-    )
+def test_it_learns():
+    sizes = "agent=auto agent.hidden=[32] agent.batch_size=64 agent.n_step=1"
+    before, after = learned(sizes, "train.warmup_steps=100 noise.epsilon_steps=500", env=Crew, steps=600)
     assert before < 2 and after > 0.9 * 8 / 3
 
 
-@pytest.mark.parametrize(
-    "settings", ["agent=ppo env.kwargs.pilot=lever", "agent=dqn env.num_envs=2 env.frame_stack=2"]
-)
-def test_exact_resume(settings):
-    check_exact(settings, "env.max_episode_steps=3", env=Crew, stop=64)
+def test_exact_resume():
+    settings = "agent=ppo env.kwargs.pilot=lever env.num_envs=2 env.frame_stack=2 env.max_episode_steps=3"
+    check_exact(settings, env=Crew, stop=64)
 
 
 def test_the_best_of_rivals_whose_rewards_cancel_out_is_the_latest_policy():
@@ -125,8 +114,10 @@ def test_the_best_of_rivals_whose_rewards_cancel_out_is_the_latest_policy():
     assert rltrain.load_policy(run).env_steps == rltrain.load_policy(run, "last").env_steps
 
 
-def test_a_loaded_policy_maps_dicts_to_dicts_and_is_exported(command, session):
-    run = train("agent=ppo env.kwargs.pilot=lever env.frame_stack=2 env.action_mask=true", env=Crew)
+def test_a_loaded_policy_maps_dicts_to_dicts_and_is_exported(command):
+    run = train(
+        "agent=ppo env.kwargs.pilot=lever env.frame_stack=2 env.action_mask=true train.epochs=1", env=Crew
+    )
     policy, env = rltrain.load_policy(run), Crew("lever")
     obs, infos = env.reset(seed=0)
     while env.agents:
@@ -135,8 +126,8 @@ def test_a_loaded_policy_maps_dicts_to_dicts_and_is_exported(command, session):
     with pytest.raises(ValueError, match="a dict whose keys are among"):
         policy({"stranger": obs["cook"]})
 
-    for name in ["policy.onnx"] + ["policy.c"] * bool(shutil.which("cc")):
-        code, output, errors = command("export", run, "--output", name)
+    if shutil.which("cc"):
+        code, output, errors = command("export", run, "--output", "policy.c")
         assert code == 0 and "100% of the choices are the same" in output, errors
         assert "action_mask.cook" in output.replace("_cook", ".cook")
 

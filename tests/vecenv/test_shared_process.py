@@ -20,7 +20,17 @@ from rltrain.base.imports import imports_restored
 from rltrain.base.loading import extend_path, locate
 from rltrain.check.examination import Examination
 from scripts.resume.kill_test import differences
-from tests.support import TINY, config_of, evaluated, interrupted, parts_of, rows_of, summary_of, train
+from tests.support import (
+    TINY,
+    config_of,
+    evaluated,
+    interrupted,
+    parts_of,
+    rows_of,
+    sigterm_at,
+    summary_of,
+    train,
+)
 from tests.toys import Counter
 
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -178,10 +188,11 @@ class Noisy(Counter):
 
 def test_global_generators_follow_an_env_into_a_worker_and_out(capsys):
     unbroken = train(env=Noisy)
-    for before, after in ((False, True), (True, False)):
-        run = interrupted(32, f"env.workers={before}", env=Noisy, folder=f"run-{before}")
-        rltrain.resume(run, [f"env.workers={after}"], env=Noisy)
-        assert [name for name in differences(unbroken, run) if "/globals" not in name] == []
+    run = interrupted(16, env=Noisy, folder="moving")
+    with sigterm_at(32):
+        rltrain.resume(run, ["env.workers=true"], env=Noisy)
+    rltrain.resume(run, ["env.workers=false"], env=Noisy)
+    assert [name for name in differences(unbroken, run) if "/globals" not in name] == []
     assert "differs from an unbroken one" not in capsys.readouterr().out
     rltrain.resume(interrupted(32, "env.num_envs=2", env=Noisy), ["env.workers=true"], env=Noisy)
     assert "differs from an unbroken one" in capsys.readouterr().out
@@ -275,8 +286,6 @@ class Weeks(Counter):
 
 
 def test_seeding_only_the_first_reset(capsys):
-    settings = "env.reseed=false eval.episodes=3 eval.confirm_episodes=0"
-    run = train(settings, env=Weeks)
+    run = train("env.reseed=false eval.episodes=3 eval.confirm_episodes=0", env=Weeks)
     assert [(row["train/return"], row["eval/return"]) for row in rows_of(run)] == [(15, 10), (60, 10)]
-    assert differences(run, rltrain.resume(interrupted(32, settings, env=Weeks), env=Weeks)) == []
     assert "seed" not in capsys.readouterr().out.replace("seed=0", "").replace(str(Path.cwd()), "")

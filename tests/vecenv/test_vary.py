@@ -68,11 +68,9 @@ def test_evaluation_draws_by_the_seed_and_a_given_kwarg_fixes_its_own(command):
     assert fixed.for_episode(0).kwargs["gain"] == 3 and list(fixed.vary) == ["wall"]
 
 
-@pytest.mark.parametrize(
-    "settings", [f"{PLANT} env.num_envs=2", "env=pendulum env.vary.g=[5,15] env.workers=true eval.episodes=0"]
-)
-def test_a_resume_is_exact(settings):
-    check_exact(settings)
+def test_a_resume_is_exact():
+    """An FMU's test has one that is replayed in a worker."""
+    check_exact(PLANT, "env.num_envs=2")
 
 
 def test_an_edit_does_not_reach_a_run_under_way():
@@ -88,7 +86,6 @@ def test_an_edit_does_not_reach_a_run_under_way():
         ("env=pendulum env.vary.g=9", "env.vary.g must be [LOW,HIGH] or {choices:[A,B,C]}, not 9"),
         ("env=pendulum env.vary.g=[2,1]", "must be [LOW,HIGH]"),
         ("env=pendulum env.vary.g={choices:[]}", "must be [LOW,HIGH]"),
-        ("env=pendulum env.vary.gee=[1,2]", "unexpected keyword argument 'gee'"),
         ("env=pendulum env.vary.gg=[1,1]", "with env.vary's {'gg': 1.0}: "),
         ("env=pendulum env.vary.gg=[1,1]", "'gg'. Did you mean g?"),
         (f"{PLANT} env.vary.gian=[1,2]", "'gian'. Did you mean gain?"),

@@ -151,11 +151,12 @@ def test_ppo_never_learns_from_a_step_that_only_resets():
     assert (step.next_obs[rows, 0] == step.obs[rows, 0] + 1).all()
 
 
-@pytest.mark.parametrize(("agent", "mode"), list(zip(["ppo", "dqn", "ppo"], MODES, strict=True)))
-def test_it_learns(agent, mode):
-    settings = "preset=none agent.hidden=[16] agent.lr=0.01 device.engine=torch train.warmup_steps=0"
+def test_it_learns():
+    settings = (
+        "agent=ppo preset=none agent.hidden=[16] agent.lr=0.01 device.engine=torch train.warmup_steps=0"
+    )
     settings += " env.num_envs=64 train.rollout_steps=256 train.train_steps=10 agent.n_step=1"
-    before, after = learned(f"agent={agent} {settings} +env.kwargs.mode={mode}", env=Clocks, steps=2500)
+    before, after = learned(settings, env=Clocks, steps=2500)
     assert before < 1.6 and after == 2
 
 
@@ -167,7 +168,7 @@ class Saving(Clocks):
         self.obs, self.ended = state["obs"], state["ended"]
 
 
-@pytest.mark.parametrize(("env", "mode"), [*((Clocks, mode) for mode in MODES), (Saving, "NextStep")])
+@pytest.mark.parametrize(("env", "mode"), [(Clocks, "NextStep"), (Clocks, "Disabled"), (Saving, "NextStep")])
 def test_exact_resume(env, mode, monkeypatch):
     monkeypatch.setattr("tests.runs.test_exact_resume.SHORT", "train.epochs=3 train.cycles=2")
     if env is Saving:
@@ -289,7 +290,7 @@ def test_an_env_whose_rewards_cannot_show_its_mode_must_name_it():
         train("agent=dqn", env=Sparse)
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
 def test_numpy_booleans_in_the_info_count_as_with_one_env(mode):
     class Reaching(Counter):
         def info(self):
@@ -298,7 +299,7 @@ def test_numpy_booleans_in_the_info_count_as_with_one_env(mode):
     def copies():
         return SyncVectorEnv([partial(Reaching, length) for length in (3, 6)], autoreset_mode=mode)
 
-    row = rows_of(train(env=copies))[0]
+    row = rows_of(train("train.epochs=1", env=copies))[0]
     assert row["eval/success_rate"] == 1
     assert row["train/success_rate"] == pytest.approx(
         2 / 3

@@ -151,7 +151,7 @@ def test_a_fault_in_the_env_is_not_blamed_on_the_file_which_stays_as_it_was(name
 
 
 def test_play_and_eval_agree(command):
-    run = train("agent=dqn env=gridworld")
+    run = train("agent=dqn env=gridworld train.epochs=1 eval.max_steps=5")
     (expected,) = json.loads(command("eval", run, "--json", "--episodes=1", "--seed=3")[1])["returns"]
     assert f"Seed 3: return {expected:.3g} in" in command("play", run, "--video=a.gif", "--seed=3")[1]
 
