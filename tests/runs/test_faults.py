@@ -60,9 +60,11 @@ def test_a_second_sigint_quits_at_once(command, workdir):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the script forks")
 def test_the_kill_script(capsys):
-    small = "train.epochs=6 train.rollout_steps=50 agent.hidden=[8] train.train_steps=2 device.engine=torch"
-    early = "train.warmup_steps=50 train.random_steps=50 buffer.capacity=500"
-    assert kill_test.main(words("--kills 2", small, early)) == 0
+    small = words(
+        "train.epochs=6 train.rollout_steps=10 train.train_steps=2 agent.hidden=[8] device.engine=torch",
+        "train.warmup_steps=20 train.random_steps=20 buffer.capacity=50 env.max_episode_steps=17",
+    )
+    assert kill_test.main(["--kills=2", "--seed=7", *small]) == 0  # one is aimed at a save
     assert "\n0 of " in capsys.readouterr().out
 
 

@@ -82,12 +82,10 @@ def test_a_study_that_cannot_grow_gives_one_line(command):
 
 
 def test_a_job_saves_where_a_signal_from_outside_would_kill_it(workdir, monkeypatch):
-    """A stand-in for Windows, which spawns its processes and has no SIGTERM to send them."""
+    """A stand-in for Windows, which has no SIGTERM to send its processes."""
     sweep = plan.create(parse([*words("-m env.kwargs.tag=1", TINY), f"env={TROUBLE}:OnWindows"]))
     monkeypatch.setattr(multiprocessing.process.BaseProcess, "terminate", lambda process: process.kill())
-    with monkeypatch.context() as patched:
-        patched.setattr("sys.platform", "darwin")  # the other system that spawns, and can do so here
-        worker = JobProcess(sweep, sweep.job(0), cores=1)
+    worker = JobProcess(sweep, sweep.job(0), cores=1)
     wait_until(lambda: Path("stalled-1").exists() or not worker.process.is_alive())
     worker.stop()
     worker.process.join()
