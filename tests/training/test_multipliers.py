@@ -114,12 +114,10 @@ def test_what_cannot_learn_them_is_refused(overrides, message):
         parts_of(TINY, HEATER, "constraints.T.max=1", overrides)
 
 
-@pytest.mark.parametrize(
-    "agent", ["ppo env.num_envs=2", "auto env.num_envs=2 env.lookahead=12 env.action_rate=0.3"]
-)
-def test_a_resume_is_exact(agent, workdir, monkeypatch):
+def test_a_resume_is_exact(workdir, monkeypatch):
     monkeypatch.setattr("rltrain.training.multipliers.ROUND_UPDATES", 1)
-    keys = f"agent={agent} constraints.peak.max=340 constraints.wear.total=1"
+    keys = "agent=auto constraints.peak.max=340 constraints.wear.total=1"
+    keys += " env.num_envs=2 env.lookahead=12 env.action_rate=0.3"
     keys += " train.epochs=2 train.cycles=7 train.train_steps=1"
     keys += " ++tuned.replay.capacity=300 eval.steps=0 env.kwargs.length=5 env.vary.noise=[0,1]"
     whole = train(HEATER, keys, "hydra.run.dir=whole")

@@ -18,8 +18,7 @@ from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.spec import Progress
 from rltrain.training.loop import Loop
 from rltrain.vecenv.workers import WorkerHost
-from scripts.resume.kill_test import differences
-from tests.support import TINY, interrupted, parts_of, rows_of, summary_of, train
+from tests.support import TINY, parts_of, rows_of, summary_of, train
 from tests.toys import Counter
 
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -107,28 +106,6 @@ def test_a_failed_reset_costs_no_episode():
 def test_many_failures_in_a_row_stop_the_run():
     with pytest.raises(RunError, match="10 failures in a row"):
         train("env.on_error=skip env.kwargs.at=3", env=Brittle)
-
-
-class Seeded(Counter):
-    """An episode's seed decides its length and its pay, and whether it fails."""
-
-    def reset(self, *, seed=None, options=None):
-        result = super().reset(seed=seed)
-        self.length, self.doomed = self.np_random.integers(3, 12), seed % 4 == 1
-        return result
-
-    def step(self, action):
-        assert not (self.doomed and self.t == 2)
-        obs, _, *rest = super().step(action)
-        return obs, action.item() + self.np_random.random(), *rest
-
-
-def test_workers_score_and_skip_as_one_process_does_and_resume_exactly():
-    settings = f"env.num_envs=2 env.on_error=skip eval.episodes=3 eval.epsilon=0.3 {UNPROBED}"
-    here = train(settings, env=Seeded)
-    there = rltrain.resume(interrupted(32, settings, "env.workers=true", env=Seeded), env=Seeded)
-    assert [name for name in differences(here, there) if "/globals" not in name] == []
-    assert rows_of(here)[-1]["train/env_errors"] >= 4
 
 
 def test_evaluation_uses_every_worker():

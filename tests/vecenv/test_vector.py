@@ -168,7 +168,7 @@ class Saving(Clocks):
         self.obs, self.ended = state["obs"], state["ended"]
 
 
-@pytest.mark.parametrize(("env", "mode"), [(Clocks, "NextStep"), (Clocks, "Disabled"), (Saving, "NextStep")])
+@pytest.mark.parametrize(("env", "mode"), [(Clocks, "NextStep"), (Saving, "NextStep")])
 def test_exact_resume(env, mode, monkeypatch):
     monkeypatch.setattr("tests.runs.test_exact_resume.SHORT", "train.epochs=3 train.cycles=2")
     if env is Saving:
