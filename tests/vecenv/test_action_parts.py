@@ -14,6 +14,7 @@ from rltrain.base.spec import Batch, Spec
 from rltrain.networks import heads
 from rltrain.noise import Noise
 from tests.rigs import agent_of, set_table
+from tests.runs.test_exact_resume import check_exact
 from tests.support import TINY, interrupted, learned, parts_of, train
 from tests.toys import Counter
 
@@ -110,6 +111,15 @@ def test_ppo_adds_up_the_parts_log_probabilities_and_entropies():
 def test_it_learns(agent, env, steps):
     before, after = learned(SMALL, AGENTS[agent], env=env, steps=steps)
     assert before < 0.7 and after > 0.9
+
+
+class Long(Drive):
+    def step(self, action):
+        return self.cue, super().step(action)[1], False, False, {"action_mask": [0, 1, 1, 1] + [1] * 6}
+
+
+def test_exact_resume():
+    check_exact("agent=auto env.num_envs=2 env.action_mask=true", env=Long)
 
 
 def test_a_loaded_policy_takes_both_forms_of_mask():
