@@ -10,7 +10,7 @@ ALL := .venv/all.stamp
 RLTOOLS := .venv/rltools.stamp
 OUTSIDE := .venv/outside.stamp
 
-.PHONY: train install test lint keys bench scoreboard scoreboard-auto scoreboard-outside scoreboard-constraints check-slurm check-wine check-arm
+.PHONY: train install test lint keys bench bench-targets scoreboard scoreboard-auto scoreboard-outside scoreboard-constraints check-slurm check-wine check-arm
 
 train: $(CORE)
 	$(BIN)/rltrain agent=ddpg env=walker $(ARGS)
@@ -32,6 +32,9 @@ keys: $(CORE)
 
 bench: $(ALL) $(RLTOOLS)
 	$(BIN)/python scripts/speed/benchmark.py $(ARGS)
+
+bench-targets: $(ALL)
+	$(BIN)/python scripts/speed/targets.py $(ARGS)
 
 scoreboard: $(ALL)
 	$(BIN)/python scripts/scores/scoreboard.py $(ARGS)

@@ -1,0 +1,19 @@
+from math import inf
+from pathlib import Path
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("own", "peer", "expected"),
+    [
+        ([4, 5, inf], [20, inf, 10], (4, "")),
+        ([5, 5, 5], [20, inf, inf], (120, "over ")),
+        ([5, inf, inf], [inf, inf, inf], (0, "")),
+    ],
+)
+def test_a_peers_miss_gives_only_a_bound_and_our_own_gives_nothing(own, peer, expected, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "scripts/speed")
+    from targets import ratio
+
+    assert ratio(own, peer, cap=600) == expected
