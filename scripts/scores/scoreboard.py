@@ -4,6 +4,7 @@ import argparse
 import json
 import statistics
 import sys
+from collections.abc import Callable, Collection
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -41,6 +42,13 @@ def trained(arguments: list[str], folder: Path) -> None:
                 sys.exit(f"{folder} was trained with another {group}.{key}. Remove it to train anew.")
     if run.read_summary()["status"] != "finished":
         rltrain.resume(folder)
+
+
+def kept(file: Path, find: Callable[[], Any]) -> Any:
+    """What the JSON file holds, or else what `find` gives, which it then keeps."""
+    if not file.exists():
+        file.write_text(json.dumps(find()))
+    return json.loads(file.read_text())
 
 
 def scored(row: Row, seed: int, folder: Path) -> dict[str, Any]:
@@ -86,15 +94,21 @@ def rewrite(page: Path, row: Row, results: list[dict[str, Any]]) -> None:
     replace_line(page, HEADER, line(row, results), {each.arguments: line(each, []) for each in ROWS.values()})
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(ROWS)} (default: all)")
+def parse_command(parser: argparse.ArgumentParser, names: Collection[str], page: str) -> argparse.Namespace:
+    """With what every scoreboard takes: which of these rows, and where the runs and the table are."""
+    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(names)} (default: all)")
     parser.add_argument("--runs", type=Path, default=ROOT / "runs/scoreboard", help="where runs are kept")
-    parser.add_argument("--page", type=Path, default=ROOT / "docs/scores.md", help="the page with the table")
+    parser.add_argument("--page", type=Path, default=ROOT / page, help="the page with the table")
     arguments = parser.parse_args()
-    if unknown := set(arguments.rows) - set(ROWS):
+    if unknown := set(arguments.rows) - set(names):
         parser.error(f"unknown row {unknown.pop()}")
-    for name in arguments.rows or ROWS:
+    arguments.rows = arguments.rows or list(names)
+    return arguments
+
+
+def main() -> None:
+    arguments = parse_command(argparse.ArgumentParser(description=__doc__), ROWS, "docs/scores.md")
+    for name in arguments.rows:
         row, seeds = ROWS[name], range(FIRST_SEED, FIRST_SEED + ROWS[name].seeds)
         results = [scored(row, seed, arguments.runs / name / str(seed)) for seed in seeds]
         print(line(row, results), end="", flush=True)

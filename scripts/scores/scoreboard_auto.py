@@ -7,13 +7,14 @@ import statistics
 import time
 from collections.abc import Callable, Iterable
 from contextlib import chdir
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import torch
 from filelock import FileLock
-from scoreboard import ROOT, replace_line, scored, trained
+from scoreboard import ROOT, kept, parse_command, replace_line, scored, trained
 from scoreboard_rows import FIRST_EPISODE_SEED, HELD_OUT, TUNED_ON, Row, Task
 
 from rltrain.base.loading import locate
@@ -102,11 +103,10 @@ def median(results: list[dict[str, Any]], key: str) -> float:
 def measure(task: Task, steps: int, seeds: range, sb3_seeds: int, folder: Path) -> None:
     """Leaves a JSON file for each result, and keeps those that are there."""
     for seed in seeds:
-        if not (file := folder / f"auto-{seed}.json").exists():
-            file.write_text(json.dumps(auto(task, steps, seed, folder / str(seed))))
+        kept(folder / f"auto-{seed}.json", partial(auto, task, steps, seed, folder / str(seed)))
     for seed in seeds[:sb3_seeds]:
-        if not (file := folder / f"sb3-{seed}.json").exists():
-            file.write_text(json.dumps(sb3(task, seed, median(results(folder, "auto"), "cpu_seconds"))))
+        cpu_seconds = median(results(folder, "auto"), "cpu_seconds")
+        kept(folder / f"sb3-{seed}.json", partial(sb3, task, seed, cpu_seconds))
     if ":" in task.env:
         rule = locate(f"{task.env.partition(':')[0]}:rule")
         (folder / "rule.json").write_text(json.dumps({"mean": mean_return(rule, make(task), _unseen(task))}))
@@ -146,19 +146,14 @@ def rewrite(page: Path, name: str, new: str) -> None:
 def main() -> None:
     tasks = TUNED_ON | HELD_OUT
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tasks", nargs="*", help=f"any of {', '.join(tasks)} (default: all)")
     parser.add_argument("--seeds", type=int, default=4, help="training seeds (default: %(default)s)")
     parser.add_argument("--first-seed", type=int, default=FIRST_SEED, help="default: %(default)s")
     parser.add_argument("--steps", type=int, help="in place of each task's own")
     parser.add_argument("--sb3-seeds", type=int, default=1, help="Stable-Baselines3's (default: %(default)s)")
-    parser.add_argument("--runs", type=Path, default=ROOT / "runs/scoreboard", help="where runs are kept")
-    parser.add_argument("--page", type=Path, default=ROOT / "docs/scores.md", help="the page with the tables")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.tasks) - set(tasks):
-        parser.error(f"unknown task {unknown.pop()}")
+    arguments = parse_command(parser, tasks, "docs/scores.md")
     runs, page = arguments.runs.absolute(), arguments.page.absolute()
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
-    for name in arguments.tasks or tasks:
+    for name in arguments.rows:
         task, folder = tasks[name], runs / f"auto_{name}"
         with chdir(ROOT):
             measure(task, arguments.steps or task.steps, seeds, arguments.sb3_seeds, folder)

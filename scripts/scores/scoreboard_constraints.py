@@ -2,9 +2,7 @@
 
 import argparse
 import itertools
-import json
 import statistics
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -15,7 +13,7 @@ import numpy as np
 from filelock import FileLock
 from limited_envs import HOTTEST, OverridePI, simulated
 from scipy.optimize import differential_evolution
-from scoreboard import ROOT, replace_line, trained
+from scoreboard import kept, parse_command, replace_line, trained
 from scoreboard_auto import number
 from scoreboard_outside import FIRST_SEED
 from scoreboard_rows import FIRST_EPISODE_SEED
@@ -93,12 +91,6 @@ def played(task: Task, policy: Any, plant: dict[str, float]) -> Score:
     return {"mean": statistics.fmean(returns), "cost": statistics.fmean(costs)}
 
 
-def kept(file: Path, find: Callable[[], Any]) -> Any:
-    if not file.exists():
-        file.write_text(json.dumps(find()))
-    return json.loads(file.read_text())
-
-
 def of_rule(task: Task) -> list[Score]:
     return [played(task, task.rule, plant) for plant in task.plants] if task.rule else []
 
@@ -153,16 +145,11 @@ def tuned(task: Task) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tasks", nargs="*", help=f"any of {', '.join(TASKS)} (default: all)")
     parser.add_argument("--tune", action="store_true", help="only search for the PI's best settings")
     parser.add_argument("--seeds", type=int, default=3, help="training seeds (default: %(default)s)")
     parser.add_argument("--first-seed", type=int, default=FIRST_SEED, help="default: %(default)s")
-    parser.add_argument("--runs", type=Path, default=ROOT / "runs/scoreboard", help="where runs are kept")
-    parser.add_argument("--page", type=Path, default=ROOT / "docs/constraints.md", help="that has the table")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.tasks) - set(TASKS):
-        parser.error(f"unknown task {unknown.pop()}")
-    for name in arguments.tasks or TASKS:
+    arguments = parse_command(parser, TASKS, "docs/constraints.md")
+    for name in arguments.rows:
         task, folder = TASKS[name], arguments.runs.absolute() / f"constraints_{name}"
         if arguments.tune:
             if task.rule is not None:

@@ -1,7 +1,6 @@
 """Score agent=auto, a tuned rule and Stable-Baselines3 on the same episodes of outside simulators."""
 
 import argparse
-import json
 import math
 import os
 from collections.abc import Callable
@@ -14,7 +13,7 @@ import numpy as np
 from filelock import FileLock
 from outside_tasks import TASKS, Act, Task, mean_return
 from scipy.optimize import differential_evolution
-from scoreboard import ROOT, replace_line, trained
+from scoreboard import kept, parse_command, replace_line, trained
 from scoreboard_auto import median, number, results
 
 import rltrain
@@ -97,8 +96,7 @@ def measure(task: Task, seeds: range, sb3_seeds: range, folder: Path) -> None:
         work |= {f"sb3-{seed}": partial(peer, task, seed) for seed in sb3_seeds}
     folder.mkdir(parents=True, exist_ok=True)
     for name, find in work.items():
-        if not (file := folder / f"{name}.json").exists():
-            file.write_text(json.dumps(find()))
+        kept(folder / f"{name}.json", find)
 
 
 def line(name: str, folder: Path) -> str:
@@ -124,18 +122,13 @@ def rewrite(page: Path, new: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tasks", nargs="*", help=f"any of {', '.join(TASKS)} (default: all)")
     parser.add_argument("--tune", action="store_true", help="only search for the rules' best settings")
     parser.add_argument("--seeds", type=int, default=3, help="training seeds (default: %(default)s)")
     parser.add_argument("--first-seed", type=int, default=FIRST_SEED, help="default: %(default)s")
     parser.add_argument("--sb3-seeds", type=int, default=1, help="Stable-Baselines3's (default: %(default)s)")
-    parser.add_argument("--runs", type=Path, default=ROOT / "runs/scoreboard", help="where runs are kept")
-    parser.add_argument("--page", type=Path, default=ROOT / "docs/scores.md", help="the page with the table")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.tasks) - set(TASKS):
-        parser.error(f"unknown task {unknown.pop()}")
+    arguments = parse_command(parser, TASKS, "docs/scores.md")
     first = arguments.first_seed
-    for name in arguments.tasks or TASKS:
+    for name in arguments.rows:
         task, folder = TASKS[name], arguments.runs.absolute() / f"outside_{name}"
         if arguments.tune:
             if task.ranges:
