@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from rltrain.assess.plan import Contender, Plan
 from rltrain.assess.traces import Held, Signals, Trace, held_trace_of, trace_of
-from rltrain.assess.watch import Watch, WatchedSimulator
+from rltrain.assess.watch import TimedSimulator, Watch
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.notices import printable
 from rltrain.config.schema import Config
@@ -77,7 +77,7 @@ class MatchPlayer:
         self.close()
         contender = self.contenders[index]
         config = contender.configs[scenario]
-        make = partial(WatchedSimulator, self.watch, config.env.timeout_seconds)
+        make = partial(TimedSimulator, self.watch, config.env.timeout_seconds)
         self.arena = self.stack.enter_context(playing(self.loaded[index], config, make)).arena
         self.policy = self.loaded[index].policy
         if contender.is_rule:

@@ -36,7 +36,7 @@ class Watch:
             self.deadline[0] = math.inf
 
 
-class WatchedSimulator(HoldingSimulator):
+class TimedSimulator(HoldingSimulator):
     """Only the env's own calls are timed, and not the policy's or the rule's."""
 
     def __init__(self, watch: Watch, timeout: float | None, *arguments: Any) -> None:
