@@ -1,6 +1,7 @@
 """Stable-Baselines3 with VecNormalize, given a task's steps for each algorithm that suits it."""
 
 import copy
+import time
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -14,6 +15,7 @@ from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 CHECKPOINTS = 5
+CPU_SECONDS = 720  # for each algorithm, at the most: about what auto takes on its longest row
 
 
 class Adapted(gym.Wrapper):
@@ -56,14 +58,17 @@ def algorithms(env: Adapted) -> list[Any]:
     return [DQN, PPO] if isinstance(env.action_space, gym.spaces.Discrete) else [PPO]
 
 
-def checkpoints(task: Task, algorithm: Any, seed: int) -> Iterator[Player]:
+def checkpoints(task: Task, algorithm: Any, seed: int) -> Iterator[tuple[Player, int]]:
+    """Each with the steps of the whole run."""
     env = Adapted(task.make())
     normalizer = VecNormalize(DummyVecEnv([lambda: env]))
     model = algorithm("MlpPolicy", normalizer, seed=seed, device="cpu")
     saved: list[tuple[Any, Any]] = []
+    began = time.process_time()
 
     def goes_on(*_: Any) -> bool:
-        if model.num_timesteps >= task.steps * (len(saved) + 1) / CHECKPOINTS:
+        spent = max(model.num_timesteps / task.steps, (time.process_time() - began) / CPU_SECONDS)
+        if spent >= (len(saved) + 1) / CHECKPOINTS:
             saved.append(copy.deepcopy((model.policy.state_dict(), normalizer.obs_rms)))
         return len(saved) < CHECKPOINTS
 
@@ -79,16 +84,16 @@ def checkpoints(task: Task, algorithm: Any, seed: int) -> Iterator[Player]:
 
     model.learn(task.steps, callback=goes_on)
     for weights, moments in saved:
-        yield partial(restored, weights, moments)
+        yield partial(restored, weights, moments), model.num_timesteps
 
 
 def best_of_peer(task: Task, seed: int) -> dict[str, Any]:
     torch.set_num_threads(1)
     judge = task.make()
     found = [
-        (algorithm.__name__, player)
+        (algorithm.__name__, player, steps)
         for algorithm in algorithms(Adapted(judge))
-        for player in checkpoints(task, algorithm, seed)
+        for player, steps in checkpoints(task, algorithm, seed)
     ]
-    name, best = max(found, key=lambda each: mean_return(each[1], judge, task.seen()))
-    return {"mean": mean_return(best, judge, task.unseen()), "algorithm": name}
+    name, best, steps = max(found, key=lambda each: mean_return(each[1], judge, task.seen()))
+    return {"mean": mean_return(best, judge, task.unseen()), "algorithm": name, "env_steps": steps}

@@ -99,6 +99,11 @@ def measure(task: Task, seeds: range, sb3_seeds: range, folder: Path) -> None:
         kept(folder / f"{name}.json", find)
 
 
+def peer_cell(task: Task, result: dict[str, Any]) -> str:
+    steps = f", {result['env_steps'] // 1000}k" if result["env_steps"] < task.steps else ""
+    return f"{number(result['mean'])} ({result['algorithm']}{steps})"
+
+
 def line(name: str, folder: Path) -> str:
     task, ours, (base,) = TASKS[name], results(folder, "auto"), results(folder, "baselines")
     goal, scores = task.goal(base["rule"], base["chance"]), [result["mean"] for result in ours]
@@ -108,8 +113,7 @@ def line(name: str, folder: Path) -> str:
         if min(scores) < goal:
             cells[3] += ": missed"
     cells += [number(base["rule"]) if task.rule else "", number(base["chance"])]
-    theirs = [f"{number(result['mean'])} ({result['algorithm']})" for result in results(folder, "sb3")]
-    cells.append("; ".join(theirs) or "unmeasured")
+    cells.append("; ".join(peer_cell(task, result) for result in results(folder, "sb3")) or "unmeasured")
     budget = "none" if task.trained_as else f"{task.steps // 1000}k"
     if costs := [result["cpu_seconds"] for result in ours if "cpu_seconds" in result]:
         budget += f" ({max(costs):.0f} s)"
