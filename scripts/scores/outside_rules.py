@@ -84,9 +84,9 @@ class CurrentPI:
 class FieldOrientedPI:
     """A PI for each current in the rotor's frame, with the back EMF and the coupling fed forward."""
 
-    gain_d: float = 8
-    gain_q: float = 25
-    integral: float = 0.1
+    gain_d: float = 10.94
+    gain_q: float = 25.64
+    integral: float = 0.09891
 
     def __post_init__(self) -> None:
         self.bias = np.zeros(2)
@@ -109,10 +109,10 @@ class FieldOrientedPI:
 class FlowPI:
     """In velocity form, on the logarithm of the liquid's flow. The gas flows steadily."""
 
-    gain: float = 0.5
-    integral: float = 3
-    start: float = 20
-    gas: float = 100
+    gain: float = 0.05252
+    integral: float = 4.992
+    start: float = 91.66
+    gas: float = 72.96
 
     def __post_init__(self) -> None:
         self.liquid, self.error = self.start, 0.0
@@ -128,8 +128,8 @@ class FlowPI:
 class CriticalFractile:
     """The newsvendor's quantile. This env charges an unsold item its cost times the size of the order."""
 
-    caution: float = 1
-    extra: float = 0
+    caution: float = 0.6411
+    extra: float = -0.4818
     order: float | None = None  # the same all episode
 
     def __call__(self, obs: Any) -> Any:
