@@ -15,6 +15,7 @@ INTERVAL = 0.1  # seconds between two looks
 
 _waits: list["Wait"] = []
 _channels: list[Show] = []
+_endings: list[Callable[[], bool]] = []
 
 
 class Abandoned(Exception):
@@ -95,6 +96,20 @@ def count_episode(length: int) -> None:
 def is_late() -> bool:
     """Whether the innermost wait's deadline has passed."""
     return bool(_waits) and time.perf_counter() >= _waits[-1].deadline
+
+
+def run_must_end() -> bool:
+    """For a wait that nothing else would end in time."""
+    return bool(_endings) and _endings[-1]()
+
+
+@contextmanager
+def ending_when(must_end: Callable[[], bool]) -> Iterator[None]:
+    _endings.append(must_end)
+    try:
+        yield
+    finally:
+        _endings.pop()
 
 
 @contextmanager

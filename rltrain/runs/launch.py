@@ -58,7 +58,7 @@ def start(
         if path:
             RunFolder(path).check_unused()
         initial, budget = initial_weights(config), Budget(clock, config.train.max_seconds)
-        with _built(config, factory, cores, initial, callbacks, budget) as loop:
+        with _built(config, factory, cores, initial, callbacks, budget, stop) as loop:
             if config.demos:
                 teach(loop, factory, budget.for_demos())
             made = make_callbacks(loop.config, callbacks)
@@ -99,7 +99,7 @@ def resume(
                 refuse(folder.path, effects(stored, origin, STARTING))
             admit_demos(config, trust)
         initial, budget = None if saved else initial_weights(config), Budget(clock, config.train.max_seconds)
-        with folder.locked(), _built(config, factory, cores, initial, callbacks, budget) as loop:
+        with folder.locked(), _built(config, factory, cores, initial, callbacks, budget, stop) as loop:
             if config.demos and not saved:
                 teach(loop, factory, budget.for_demos())
             made = make_callbacks(loop.config, callbacks)
@@ -149,9 +149,11 @@ def _built(
     initial: State | None,
     callbacks: Sequence[Any],
     budget: Budget,
+    stop: Stop,
 ) -> Iterator[Loop]:
     count = config.device.threads or threads(cores)
     with imports_restored(), torch_threads(1), ExitStack() as stack:
+        stack.enter_context(waits.ending_when(lambda: bool(stop.signal) or budget.is_over()))
         with waits.Wait("Starting", deadline=budget.for_probe()):
             parts = registry.build(config, factory, initial, count, listed(config, callbacks), cores)
         stack.callback(parts.close)

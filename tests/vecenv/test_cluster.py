@@ -105,16 +105,17 @@ def test_a_cluster_from_its_start_to_its_loss(plant):
 
 def test_a_wait_for_workers_is_shown_and_ends(monkeypatch):
     monkeypatch.setattr("rltrain.vecenv.cluster.connection.QUEUE_SECONDS", 0.1)
+    monkeypatch.setattr("rltrain.vecenv.cluster.host.LOOK_SECONDS", 0.05)
     for name in ("UNREMARKED", "INTERVAL"):
         monkeypatch.setattr(f"rltrain.base.waits.{name}", 0)
     cluster, lines = LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0"), []
-    with (
-        cluster,
-        waits.channel(lines.append),
-        notices.channel(print),
-        pytest.raises(RunError, match="no workers"),
-    ):
-        parts_of(TINY, f"env=pendulum env.cluster={cluster.scheduler_address}")
+    keys = f"env=pendulum env.cluster={cluster.scheduler_address}"
+    with cluster, waits.channel(lines.append), notices.channel(print):
+        with pytest.raises(RunError, match="has had no workers"):
+            parts_of(TINY, keys)
+        monkeypatch.setattr("rltrain.vecenv.cluster.connection.QUEUE_SECONDS", 600)
+        with pytest.raises(RunError, match="its time ran out"):
+            rltrain.train([*keys.split(), "train.max_seconds=0.001"])
     assert lines[0].startswith("Waiting for the Dask cluster: 0:00:")
 
 

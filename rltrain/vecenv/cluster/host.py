@@ -17,6 +17,7 @@ from rltrain.config.env import EnvConfig
 from rltrain.vecenv.cluster.connection import LOOK_SECONDS, Connection
 from rltrain.vecenv.cluster.remote import RemoteEnv
 from rltrain.vecenv.cluster.sources import Places, Sources
+from rltrain.vecenv.failures import EnvFailure
 from rltrain.vecenv.hosts import Args, Host, HostLost, Pending
 from rltrain.vecenv.simulator import Simulator
 from rltrain.vecenv.workers import CLOSING_SECONDS
@@ -71,9 +72,15 @@ class ClusterHost(Host):
             self.connection = None
 
     def _await_opening(self) -> None:
+        assert self.connection
         with waits.Wait("Waiting for the Dask cluster"):
-            while not self.job.done():
-                futures.wait([self.job], LOOK_SECONDS)
+            while not futures.wait([self.job], LOOK_SECONDS).done:
+                if not self.connection.workers and waits.run_must_end():
+                    self._leave()
+                    raise EnvFailure(
+                        f"The Dask scheduler at {self.config.cluster} had no workers when the run was "
+                        "stopped or its time ran out."
+                    )
                 waits.tick(0)
         self._receive()
 
