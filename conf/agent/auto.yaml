@@ -53,6 +53,7 @@ train:
   cycles: ${usual:100}
   rollout_steps: ${usual:50}
   train_steps: ${usual:50}
+  overlap: ${usual:false}
   random_steps: ${usual:5000}  # a policy that acts from the start can lock in the first habit that pays
 
 eval:

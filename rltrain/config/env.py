@@ -12,7 +12,7 @@ from rltrain.config.vary import draw, without
 
 FACTORY_ID = "factory:"  # begins the id of an env that `rltrain.train` was given, and that cannot be imported
 MOST_WORKERS, MOST_ENVS, MOST_COPIES = 512, 20_000, 1_000_000  # the last are those in a vector env
-CHEAP_STEP = 0.001  # seconds; the least that a measured env.step_seconds is
+FREE_STEP, CHEAP_STEP = 0.0001, 0.001  # seconds; the two least values that a measured env.step_seconds has
 
 # A YAML key with nothing under it is null.
 Kwargs = Annotated[dict[str, Any], BeforeValidator(lambda value: value or {})]

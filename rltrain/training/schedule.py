@@ -7,8 +7,9 @@ import math
 from fractions import Fraction
 
 from rltrain.base.spec import Spec
+from rltrain.buffers.hindsight import HindsightConfig
 from rltrain.config.checks import is_shipped
-from rltrain.config.env import CHEAP_STEP, EnvConfig
+from rltrain.config.env import CHEAP_STEP, FREE_STEP, EnvConfig
 from rltrain.config.schema import Config
 
 # They count env steps, and last as many updates whatever the number of updates in a step.
@@ -20,6 +21,8 @@ UPDATE_SECONDS = 0.001  # about what an update of agent=auto takes
 ITEM_SECONDS = 25e-6  # that the room for each item of a set adds
 UPDATE_SHARE = 1 / 3  # of the time spent waiting for the envs, which updates may add
 MOST_UPDATES = 8  # for each step; more gain little, and overfit the few steps that there are
+FREE_STEPS, FREE_CHOICES = 2, 4  # for each update, of continuous and of discrete actions; more cost score
+LONGER_PATIENCE = 2  # with so few updates
 LEAST_UPDATES = 20_000  # in a run, where few steps are allowed
 MOST_ENVS = 16
 LEAST_STEPS_OF_ENV = 2000  # in the run, or too few episodes would end
@@ -82,12 +85,31 @@ def update_seconds(spec: Spec) -> float:
     return UPDATE_SECONDS + PIXEL_SECONDS * pixels + ITEM_SECONDS * sum(each.most for each in spec.sets)
 
 
+def steps_per_update(config: Config, spec: Spec) -> int:
+    """More than one where steps are next to free, and time counts and not their number."""
+    train = config.train
+    has_length = bool(train.total_steps or train.epochs)
+    if has_length and train.target_return is None and not train.max_seconds:
+        return 1
+    # Prices and relabelled goals change what old steps teach, so those are needed again and again.
+    if config.constraints or isinstance(config.buffer, HindsightConfig):
+        return 1
+    if (config.env.step_seconds or CHEAP_STEP) > FREE_STEP:
+        return 1
+    steps = FREE_CHOICES if spec.discrete else FREE_STEPS
+    while has_length and steps > 1 and config.total_steps < steps * LEAST_UPDATES:
+        steps //= 2
+    return steps
+
+
 def updates_per_step(config: Config, spec: Spec) -> Fraction:
-    """More than one where steps are slow, or few. Less than one where images make updates slow."""
+    """More than one where steps are slow, or few. Less than one where they cost far less than an update."""
     seconds = UPDATE_SHARE * wait_per_step(config.env)
     if spec.image_shape:
         steps = math.ceil(update_seconds(spec) / max(seconds, IMAGE_STEP_SECONDS))
         return max(Fraction(1, steps), FEWEST_UPDATES)
+    if (steps := steps_per_update(config, spec)) > 1:
+        return Fraction(1, steps)
     wanted = seconds / update_seconds(spec)
     if config.train.total_steps and not config.train.max_seconds:
         wanted = max(wanted, LEAST_UPDATES // config.train.total_steps)
@@ -110,6 +132,8 @@ def denser_schedules(config: Config, spec: Spec) -> dict[str, int]:
             "agent.batch_size": IMAGE_BATCH,
             "train.train_steps": math.ceil(updates * config.cycle_steps),
         }
+    elif updates < 1:
+        found |= _sparser_updates(config, updates.denominator)
     elif updates > 1:
         rollout = train.rollout_steps
         are_null = {"train.rollout_steps", "train.cycles"} <= set(config.null_keys)
@@ -125,12 +149,27 @@ def denser_schedules(config: Config, spec: Spec) -> dict[str, int]:
     return {key: found[key] for key in config.null_keys if key in found and found[key] != config.usual[key]}
 
 
+def _sparser_updates(config: Config, steps: int) -> dict[str, int]:
+    """Cycles grow, so that handing one to the other core costs little. Epochs keep their steps."""
+    train = config.train
+    # A user's parts may share a generator with the env, and would draw from it in any order.
+    are_shipped = all(map(is_shipped, (config.agent, config.buffer, config.noise)))
+    found: dict[str, int] = {"train.overlap": are_shipped and not config.agent.network}
+    found["train.patience"] = LONGER_PATIENCE * train.patience
+    if {"train.rollout_steps", "train.cycles"} <= set(config.null_keys):
+        found |= {"train.rollout_steps": steps * train.rollout_steps, "train.cycles": train.cycles // steps}
+        config = config.with_values({"train.rollout_steps": found["train.rollout_steps"]})
+    return found | {"train.train_steps": math.ceil(config.cycle_steps / steps)}
+
+
 def describe_schedule(config: Config) -> str:
     """Of a resolved config."""
     env, train = config.env, config.train
     updates = train.train_steps / config.cycle_steps
     noun = "update" if updates == 1 else "updates"
     where = "in workers" if env.in_workers else "in this process"
+    if train.overlap:
+        where += " beside the learner"
     return (
         f"Schedule for env.step_seconds={env.step_seconds:g} and this budget: env.num_envs={env.num_envs} "
         f"{where}, {train.random_steps:,} random steps, {updates:.3g} {noun} "

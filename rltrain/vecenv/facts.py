@@ -8,7 +8,7 @@ from typing import Any
 from gymnasium.spaces import Dict
 
 from rltrain.base.errors import ConfigError
-from rltrain.config.env import CHEAP_STEP, EnvConfig
+from rltrain.config.env import FREE_STEP, EnvConfig
 from rltrain.vecenv.adapters import Adapter
 from rltrain.vecenv.adapters.vector import VectorAdapter
 from rltrain.vecenv.codecs.masks import MASK, JointMaskError
@@ -33,7 +33,7 @@ class Facts:
     # Only the probe finds these.
     rewinds: bool = False
     offsets: tuple[tuple[int, float], ...] = ()
-    step_seconds: float = CHEAP_STEP
+    step_seconds: float = FREE_STEP
 
 
 def facts_of(adapter: Adapter, config: EnvConfig, normalizes: bool, uses_torch: bool) -> Facts:

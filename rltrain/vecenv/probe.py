@@ -14,7 +14,7 @@ from rltrain.base import waits
 from rltrain.base.errors import ConfigError, RunError
 from rltrain.base.spec import Array
 from rltrain.base.state import State, globals_preserved
-from rltrain.config.env import CHEAP_STEP, EnvConfig
+from rltrain.config.env import CHEAP_STEP, FREE_STEP, EnvConfig
 from rltrain.networks.policy import random_actions
 from rltrain.vecenv.codecs.codec import Codec
 from rltrain.vecenv.codecs.members import make_codec
@@ -35,7 +35,7 @@ MOST_KEYS = 100  # of a dict that is looked into; a larger one holds data, not s
 # A reading's changes as a share of its size: float32 loses those between, and smaller ones are rounding.
 ROUNDING, RESOLVED = 1e-13, 1e-5
 LARGE = 1e5  # a reading of this size gets an offset even if it was not seen to change
-SLOW_STEP = 0.005  # seconds; a quicker one is cheap
+SLOW_STEP, NOTICED_STEP = 0.005, 0.0005  # seconds; a quicker one is cheap, and next to free
 
 
 class Sample(NamedTuple):
@@ -99,7 +99,8 @@ def probe(host: Host, config: EnvConfig, facts: Facts, may_step: bool) -> Facts:
 def rounded_cost(seconds: list[float]) -> float:
     """Of 0.01, 0.03, 0.1 and so on, the nearest to the median, so that most runs find the same."""
     if not seconds or (median := np.median(seconds)) < SLOW_STEP:
-        return CHEAP_STEP
+        # The quickest, which a busy machine changes least.
+        return FREE_STEP if seconds and min(seconds) < NOTICED_STEP else CHEAP_STEP
     half_decades = max(-4, round(2 * math.log10(median)))
     return float(f"{10 ** (half_decades / 2):.1g}")
 

@@ -35,6 +35,15 @@ def outline(config):
         ("env.step_seconds=0.001 train.total_steps=20000", 8, (1, 1, 5000, 5000)),
         ("env.step_seconds=0.001 train.total_steps=5000", 8, (1, 4, 1250, 1250)),
         ("env.step_seconds=0.001 train.max_seconds=8", 8, (1, 1, 1000, 5000)),
+        # Where steps are next to free, only a budget of them alone makes each count.
+        ("env.step_seconds=0.0001", 8, (1, 0.5, 5000, 5000)),
+        ("env.step_seconds=0.0001 train.total_steps=300000", 8, (1, 1, 5000, 5000)),
+        ("env.step_seconds=0.0001 train.total_steps=300000 train.max_seconds=60", 8, (1, 0.5, 5000, 5000)),
+        ("env.step_seconds=0.0001 train.epochs=10 train.target_return=1", 8, (1, 0.5, 5000, 5000)),
+        ("env.step_seconds=0.0001 train.total_steps=5000 train.target_return=1", 8, (1, 4, 1250, 1250)),
+        ("env.step_seconds=0.0001 train.rollout_steps=8", 8, (1, 0.5, 5000, 800)),
+        ("env.step_seconds=0.0001 constraints.cost.total=1", 8, (1, 1, 5000, 5000)),
+        ("env.step_seconds=0.0001 buffer=her", 8, (1, 1, 5000, 5000)),
         ("env.step_seconds=0.01", 1, (1, 3, 1667, 1670)),
         ("env.step_seconds=0.1", 1, (1, 8, 625, 630)),
         ("env.step_seconds=0.1", 8, (8, 4, 1250, 1280)),
@@ -57,6 +66,20 @@ def test_worked_schedules(settings, cores, expected):
     assert config.env.workers == (expected[0] > 1)
 
 
+@pytest.mark.parametrize(("steps", "updates"), [(80_000, 0.25), (79_000, 0.5), (39_000, 1)])
+def test_choices_get_fewer_updates_still_if_the_budget_leaves_enough(steps, updates):
+    settings = f"env=cartpole env.step_seconds=0.0001 train.target_return=1 train.total_steps={steps}"
+    assert outline(resolved(settings, spec=Spec((3,), 2, discrete=True))) == (1, updates, 5000, 5000)
+
+
+@pytest.mark.parametrize(
+    ("settings", "overlap"),
+    [("", True), ("train.overlap=false", False), ("train.epochs=9", False), ("agent.network=a.b:C", False)],
+)
+def test_free_steps_are_taken_beside_the_learner(settings, overlap):
+    assert resolved(f"env.step_seconds=0.0001 {settings}").train.overlap is overlap
+
+
 @pytest.mark.parametrize(
     ("side", "step_seconds", "updates"), [(8, 0.001, 50), (64, 0.001, 13), (128, 0.001, 7), (64, 0.1, 50)]
 )
@@ -75,7 +98,10 @@ def test_long_lists_get_fewer_updates(items, updates):
 
 @pytest.mark.parametrize(
     ("seconds", "expected"),
-    [([], 0.001), ([0.004], 0.001), ([0.005], 0.01), ([9, 0.031, 0.02], 0.03), ([0.06], 0.1), ([2], 3)],
+    [
+        *(([0.002, 0.0004], 0.0001), ([], 0.001), ([0.004], 0.001), ([0.005], 0.01)),
+        *(([9, 0.031, 0.0001], 0.03), ([0.06], 0.1), ([2], 3)),
+    ],
 )
 def test_a_cost_is_rounded(seconds, expected):
     assert rounded_cost(seconds) == expected
