@@ -23,7 +23,7 @@ from rltrain.networks.categorical import LARGEST_VALUE
 from rltrain.networks.features import START_STEPS, FeatureMoments
 from rltrain.networks.normalizer import Moments, make_moments
 
-TAIL_COOLING = 5  # with a tail, the temperature's ceiling is this much lower
+TAIL_COOLING = 30  # with a tail, the temperature's ceiling is this much lower
 
 
 class Calibrated(Agent):

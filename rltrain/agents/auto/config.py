@@ -22,7 +22,7 @@ from rltrain.networks.memory import MemoryConfig
 BY_ACTION_KIND = {  # each key's usual value, and that for many-part actions
     "n_step": (2, 1),
     "critic_lr": (1e-3, 5e-4),
-    "weight_decay": (0.03, 0.4),
+    "weight_decay": (0.03, 1.0),
     "choice_entropy": (0.2, 0.35),
     "centre_on_best": (False, True),
     "choice_smoothing": (0, 0.25),
