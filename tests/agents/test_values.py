@@ -122,7 +122,7 @@ def test_smoothing_passes_an_output_to_its_neighbours_within_a_part():
 @pytest.mark.parametrize(
     ("typed", "expected"),
     [
-        ("", (1, 0.4, True, 0.25)),
+        ("", (1, 1, True, 0.25)),
         ("agent.n_step=2 agent.weight_decay=0", (2, 0, True, 0.25)),
         ("env.joint_actions=true", (2, 0.03, False, 0)),
     ],
