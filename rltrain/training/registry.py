@@ -74,7 +74,6 @@ def build(
         )
         given, config = config, resolve(config, facts)
         check_fit(config, spec, classes)
-        _announce(given, config, facts)
         device = choice.choose_device(config, spec)
         check_footprint(config, spec, device, agent_class.on_policy)
         memory.check_fits(config.buffer.capacity, buffer_class.bytes_needed(spec, config.buffer))
@@ -107,6 +106,7 @@ def build(
             collector = Collector(config, spec, envs, noise, MemoryState(policy, spec.streams), rngs[3])
         collector.keeps_infos = issubclass(buffer_class, Hindsight)
         evaluator = Evaluator(config, agent, evaluation_scorers(config, factory, envs, policy), cores)
+        _announce(given, config, facts)
         on_failure.pop_all()
     return Parts(
         config,

@@ -22,11 +22,10 @@ def test_the_worst_seed_decides_whether_a_goal_is_met(board, workdir):
     (workdir / "baselines.json").write_text(json.dumps({"rule": -1, "chance": -11}))
     for seed, mean in enumerate((-1.5, -2.5, -1.2)):
         (workdir / f"auto-{seed}.json").write_text(json.dumps({"mean": mean}))
-    (workdir / "sb3-0.json").write_text(json.dumps({"mean": -4, "algorithm": "SAC"}))
+    (workdir / "sb3-0.json").write_text(json.dumps({"mean": -4, "algorithm": "SAC", "env_steps": 55_400}))
     line = board.line("motor", workdir)
-    assert (
-        line == "| `motor` | 100k | **-2.5** | -1.5 | -1.5; -2.5; -1.2 | -2: missed | -1 | -11 | -4 (SAC) |\n"
-    )
+    assert line.startswith("| `motor` | 100k | **-2.5** | -1.5 | -1.5; -2.5; -1.2 | -2: missed |")
+    assert line.endswith(": missed | -1 | -11 | -4 (SAC, 55k) |\n")
 
     page = workdir / "scores.md"
     page.write_text(f"Before\n\n{board.HEADER}| `cstr` | kept |\n| `motor` | old |\n\nAfter\n", "utf-8")

@@ -110,7 +110,7 @@ def test_an_env_that_pays_nothing_gets_longer_and_is_not_on_a_plateau(workdir, c
 
 
 def test_the_default_patience_spans_several_epochs():
-    long_epochs = "agent=auto env=CartPole-v1 device.engine=torch train.cycles=2000"
+    long_epochs = "agent=auto env=CartPole-v1 env.step_seconds=0.001 device.engine=torch train.cycles=2000"
     with pytest.warns(UserWarning, match="grow: train.patience=1000000"):
         assert parts_of(long_epochs).config.train.patience == 10 * 2000 * 50
     assert parts_of(long_epochs, "train.patience=9").config.train.patience == 9
