@@ -8,7 +8,7 @@ from typing import Any
 
 import gymnasium as gym
 
-SCREENING, UNSEEN = range(10_000, 10_010), range(1_000_000, 1_000_100)
+FIRST_EPISODE_SEED, GROUP = 1_000_000, 10
 SLOW_STEP = 0.02  # seconds
 
 
@@ -28,21 +28,24 @@ class Task:
     target: float
     recipes: list[Recipe]
     is_slow: bool = False
+    episodes: int = 100
 
     def is_held_by(self, act: Callable[[Any], Any]) -> bool:
-        """A few episodes come first, since most policies are far from it."""
-        least = self.target - 0.2 * abs(self.target)
-        return self.mean_return(act, SCREENING) >= least and self.mean_return(act, UNSEEN) >= self.target
-
-    def mean_return(self, act: Callable[[Any], Any], seeds: range) -> float:
-        env, returns = gym.make(self.env), []
-        for seed in seeds:
+        """On unseen episodes. Most policies are far from it, and are given up after a few."""
+        env, returns = gym.make(self.env), list[float]()
+        for seed in range(FIRST_EPISODE_SEED, FIRST_EPISODE_SEED + self.episodes):
             (obs, _), total, is_over = env.reset(seed=seed), 0.0, False
             while not is_over:
                 obs, reward, terminated, truncated, _ = env.step(act(obs))
                 total, is_over = total + float(reward), terminated or truncated
             returns.append(total)
-        return statistics.fmean(returns)
+            if len(returns) % GROUP == 0 and is_hopeless(returns, self.target):
+                return False
+        return statistics.fmean(returns) >= self.target
+
+
+def is_hopeless(returns: list[float], target: float) -> bool:
+    return statistics.fmean(returns) + 3 * statistics.stdev(returns) / len(returns) ** 0.5 < target
 
 
 class Slow(gym.Wrapper):

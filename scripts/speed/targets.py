@@ -1,6 +1,7 @@
 """Seconds from the command to a policy that holds a target on unseen episodes. Needs a quiet machine."""
 
 import argparse
+import csv
 import math
 import statistics
 import subprocess
@@ -17,6 +18,7 @@ from target_tasks import TASKS, Task
 import rltrain
 
 HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
 PEERS = {"Stable-Baselines3": "stable_baselines3", "SBX": "sbx"}
 FIRST_SEED = 1001  # tune on lower ones
 
@@ -36,27 +38,38 @@ def frozen(pid: int) -> Iterator[None]:
                 process.resume()
 
 
-def ours(task: Task, seed: int, cap: float, folder: Path) -> float:
-    """The run has no key but the seed. It stands still, as does its clock, while a new best.pt is scored."""
+def steps_taken(folder: Path) -> int:
+    metrics = folder / "metrics.csv"
+    lines = metrics.read_text("utf-8").splitlines() if metrics.exists() else []
+    return max((int(row["env_steps"] or 0) for row in csv.DictReader(lines)), default=0)
+
+
+def ours(
+    task: Task, seed: int, folder: Path, cap: float, most_steps: float = math.inf, checkout: Path = ROOT
+) -> tuple[float, float]:
+    """Seconds and steps. The run has no key but the seed, and stands still while a new best.pt is scored."""
     env = [f"env={task.env}"]
     if task.is_slow:
         env = [f"env='{HERE}/target_tasks.py:Slow'", f"env.kwargs.name={task.env}"]
     command = [sys.executable, "-m", "rltrain", *env, f"seed={seed}", f"hydra.run.dir='{folder}'"]
     best, scored, began = folder / "checkpoints/best.pt", None, time.time()
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=checkout) as process:
         try:
             while process.poll() is None and (seconds := time.time() - began) <= cap:
                 if best.exists() and (saved := best.stat().st_mtime_ns) != scored:
                     with frozen(process.pid):
-                        if task.is_held_by(rltrain.load_policy(folder)):
-                            return seconds
+                        policy = rltrain.load_policy(folder)
+                        if policy.env_steps <= most_steps and task.is_held_by(policy):
+                            return seconds, policy.env_steps
                     scored, began = saved, time.time() - seconds
+                elif steps_taken(folder) > most_steps:
+                    break
                 time.sleep(0.05)
             if process.returncode:
                 sys.exit(f"rltrain failed on {task.env}.")
         finally:
             process.terminate()
-    return math.inf
+    return math.inf, math.inf
 
 
 def theirs(library: str, name: str, seed: int, cap: float) -> float:
@@ -95,7 +108,7 @@ def main() -> None:
     ratios: dict[str, list[tuple[float, str]]] = {peer: [] for peer in PEERS}
     for name in arguments.tasks or TASKS:
         with tempfile.TemporaryDirectory() as root:
-            own = [ours(TASKS[name], seed, cap, Path(root, str(seed))) for seed in seeds]
+            own = [ours(TASKS[name], seed, Path(root, str(seed)), cap)[0] for seed in seeds]
         cells = [cell(own)]
         for peer, library in PEERS.items():
             seconds = [theirs(library, name, seed, cap) for seed in seeds]
