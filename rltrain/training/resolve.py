@@ -47,7 +47,7 @@ def resolve(config: Config, facts: RunFacts) -> Config:
     elif config.env.vector and learns_from_envs:
         found |= _longer_schedules(config, facts)
     config = config.with_values(found)
-    config = config.with_values(_smaller_for_sets(config, facts))
+    config = config.with_values(_smaller_for_large_observations(config, facts))
     return config.with_values(_longer_patience(config)).replace(null_keys=[])
 
 
@@ -74,14 +74,14 @@ def _longer_schedules(config: Config, facts: RunFacts) -> dict[str, int]:
     return {key: round(config.usual[key] * factors[key]) for key in growing}
 
 
-def _smaller_for_sets(config: Config, facts: RunFacts) -> dict[str, int]:
-    """Every item costs time in a batch, and memory in replay."""
+def _smaller_for_large_observations(config: Config, facts: RunFacts) -> dict[str, int]:
+    """Every pixel and item costs time in a batch, and every item memory in replay."""
     items, found = sum(each.most for each in facts.spec.sets), {}
-    if not items or facts.buffer.on_policy:
+    if facts.buffer.on_policy:
         return {}
-    if items > MANY_ITEMS:
+    if facts.spec.image_shape or items > MANY_ITEMS:
         found["agent.batch_size"] = config.agent.batch_size // 2
-    needed = facts.buffer.bytes_needed(facts.spec, config.buffer)
+    needed = facts.buffer.bytes_needed(facts.spec, config.buffer) if items else 0
     if config.buffer.capacity and needed > MOST_REPLAY_BYTES:
         found["buffer.capacity"] = int(config.buffer.capacity * MOST_REPLAY_BYTES / needed)
     return {key: value for key, value in found.items() if key in config.null_keys}

@@ -28,8 +28,7 @@ MOST_ENVS = 16
 LEAST_STEPS_OF_ENV = 2000  # in the run, or too few episodes would end
 CYCLE_STEPS_OF_ENV = 10  # its quick and slow steps even out, and a stop within a cycle drops few
 LOOKAHEAD = 32  # steps; enough for sixteen envs whose steps vary tenfold
-IMAGE_BATCH = 64
-PIXEL_SECONDS = 8e-7  # that each number of an image adds to an update on such a batch
+PIXEL_SECONDS = 8e-7  # that each number of an image adds to an update
 IMAGE_STEP_SECONDS = 0.003  # of updates, which a step of the cheapest env still gets
 FEWEST_UPDATES = Fraction(1, 8)  # for each step
 RANDOM_SHARE = 0.25  # of the budget, at the most
@@ -128,10 +127,7 @@ def denser_schedules(config: Config, spec: Spec) -> dict[str, int]:
     for key in found.keys() & {"train.warmup_steps", "train.random_steps"}:
         found[key] = int(min(found[key], RANDOM_SHARE * steps))
     if spec.image_shape:
-        found |= {
-            "agent.batch_size": IMAGE_BATCH,
-            "train.train_steps": math.ceil(updates * config.cycle_steps),
-        }
+        found["train.train_steps"] = math.ceil(updates * config.cycle_steps)
     elif updates < 1:
         found |= _sparser_updates(config, updates.denominator)
     elif updates > 1:
