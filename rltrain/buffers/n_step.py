@@ -14,6 +14,7 @@ OPEN = record([("row", "i8"), ("decisions", "i8"), ("reward", "f8"), ("discount"
 class NStep(Stateful):
     """A transition begins at each decision, and closes n decisions later or with its episode.
 
+    It also closes before a decision that the noise marks `is_random`, or it would take the blame for that.
     Steps on which a team member is inactive add their reward and their discount to its open transitions.
     """
 
@@ -51,22 +52,31 @@ class NStep(Stateful):
                 *(queues.view(OPEN), counts, held, self.n, self.gamma),
                 *(step.stream, values, step.terminated, step.truncated),
                 *(step.extras.get("active", always), step.extras.get("next_active", always)),
+                step.extras.get("is_random", ~always),
             )
 
         costs = [
             fold(queues, self.counts.copy(), step.extras["costs"][:, column].copy())[2]
             for column, queues in enumerate(self.open_costs)
         ]
-        first, last, reward, discount, still_open = fold(self.open, self.counts, step.reward)
+        first, last, reward, discount, is_cut, still_open = fold(self.open, self.counts, step.reward)
         self.starts = {name: rows[still_open] for name, rows in starts.items()} if len(still_open) else {}
         closed = {name: rows[first] for name, rows in starts.items()}
+
+        def reached(before: Array, after: Array) -> Array:
+            rows = after[last]
+            rows[is_cut] = before[last[is_cut]]
+            return rows
+
         if self.ages:
-            closed["next_age"] = step.ages[last] + 1
+            closed["next_age"] = reached(step.ages, step.ages + 1)
         if costs:
             closed["costs"] = np.column_stack(costs)
         if "next_mask" in step.extras:
             closed["next_mask"] = step.extras["next_mask"][last]
-        return closed | {"reward": reward, "discount": discount, "next_obs": step.next_obs[last]}
+            if is_cut.any():
+                closed["next_mask"] = reached(step.extras["mask"], step.extras["next_mask"])
+        return closed | {"reward": reward, "discount": discount, "next_obs": reached(step.obs, step.next_obs)}
 
     def abandon(self, streams: Array) -> None:
         self.counts[streams] = 0
@@ -85,13 +95,21 @@ def _fold(
     truncated: Array,
     active: Array,
     next_active: Array,
-) -> tuple[Array, Array, Array, Array, Array]:
+    is_random: Array,
+) -> tuple[Array, Array, Array, Array, Array, Array]:
     most = held + len(stream)
     first, last = np.empty(most, np.int64), np.empty(most, np.int64)
     rewards, discounts = np.empty(most, np.float32), np.empty(most, np.float32)
+    is_cut = np.zeros(most, np.bool_)  # it ends before its last row, not after it
     closed = 0
     for row in range(len(stream)):
         queue, count = queues[stream[row]], counts[stream[row]]
+        if active[row] and is_random[row]:
+            for item in queue[:count]:
+                first[closed], last[closed], is_cut[closed] = item.row, row, True
+                rewards[closed], discounts[closed] = item.reward, item.discount
+                closed += 1
+            count = 0
         if active[row]:
             new = queue[count]
             new.row, new.decisions, new.reward, new.discount = held + row, 0, 0.0, 1.0
@@ -116,4 +134,11 @@ def _fold(
         for i in range(counts[s]):
             still_open[total], queues[s, i].row = queues[s, i].row, total
             total += 1
-    return first[:closed], last[:closed], rewards[:closed], discounts[:closed], still_open[:total]
+    return (
+        first[:closed],
+        last[:closed],
+        rewards[:closed],
+        discounts[:closed],
+        is_cut[:closed],
+        still_open[:total],
+    )

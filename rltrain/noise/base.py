@@ -19,6 +19,7 @@ class Noise(Stateful):
     config_class: type[NoiseConfig] = NoiseConfig
     saved: tuple[str, ...] = ("rng",)
     actions: tuple[str, ...] = ACTION_KINDS
+    marks_random = False  # whether it records `is_random`, at which n-step returns end
 
     def __init__(self, spec: Spec, config: Any, policy: Policy, rng: np.random.Generator) -> None:
         self.spec, self.config, self.rng = spec, config, rng

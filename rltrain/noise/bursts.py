@@ -37,34 +37,41 @@ class Bursts(Noise):
         self.epsilon = config.epsilon_start
         self.share = 0.0  # of steps in bursts
         self.greedy = False
+        self.marks_random = spec.discrete
         self.held = random_actions(spec, spec.streams, None, rng)
         self.left = np.zeros(spec.streams, np.int64)  # steps of each stream's burst
 
     def act(self, policy: Policy, obs: Array, mask: Array | None) -> tuple[Array, Extras]:
         action = policy.act(obs, mask) if self.greedy else policy.sample(obs, mask, self.rng)
+        is_random = np.zeros(len(obs), bool)
         if self.spec.choices:
             chosen = self.indices(action)
             # Many random parts at once would keep it away from the states that the policy meets.
             epsilon = self.epsilon / chosen.shape[1] if self.config.near_policy else self.epsilon
             if (slips := self.rng.random(chosen.shape) < epsilon).any():
                 chosen[slips] = self.indices(random_actions(self.spec, len(obs), mask, self.rng))[slips]
-        if not self.share:
-            return action, {}
+                is_random |= slips.any(axis=1)
+        if self.share:
+            is_random |= self._burst(action, mask)
+        return action, {"is_random": is_random} if self.marks_random else {}
+
+    def _burst(self, action: Array, mask: Array | None) -> Array:
+        """Puts the held actions in the rows that it returns true for."""
         if mask is not None:
             places = self.indices(self.held).astype(int) + np.cumsum([0, *self.spec.choices[:-1]])
             self.left[~np.take_along_axis(mask, places, axis=1).all(axis=1)] = 0
         longest, share = self.config.longest, self.share
         mean_length = math.log(longest + 0.5) + np.euler_gamma
         chance = share / (share + mean_length * (1 - share))
-        begins = (self.left == 0) & (self.rng.random(len(obs)) < chance)
+        begins = (self.left == 0) & (self.rng.random(len(action)) < chance)
         if begins.any():
-            self.held[begins] = random_actions(self.spec, len(obs), mask, self.rng)[begins]
+            self.held[begins] = random_actions(self.spec, len(action), mask, self.rng)[begins]
             # Each doubling of the length gets as many steps, since nothing tells the env's time scale.
             self.left[begins] = 1 / np.maximum(self.rng.random(begins.sum()), 1 / (longest + 0.5))
         if (bursting := self.left > 0).any():
             action[bursting] = self.held[bursting]
             self.left -= bursting
-        return action, {}
+        return bursting
 
     def indices(self, action: Array) -> Array:
         """A view of the discrete parts: [rows, parts]."""

@@ -33,6 +33,8 @@ class Explorer(Stateful):
             action = self.idle
         elif env_steps < self.random_steps:
             action = random_actions(self.spec, self.spec.streams, mask, self.rng)
+            if self.noise.marks_random:
+                extras = {"is_random": np.ones(self.spec.streams, bool)}
         else:
             action, extras = self.noise.act(policy, seen, mask)
             action = np.asarray(action, self.idle.dtype)

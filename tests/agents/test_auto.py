@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -21,7 +22,7 @@ from tests.rigs import (
     set_table,
     transition,
 )
-from tests.support import TINY, config_of, summary_of, words
+from tests.support import TINY, auto_after, config_of, summary_of, words
 
 LINE, CHOICE = Spec((2,), 1, False), Spec((2,), 3, True, masked=True)
 SMALL = {"hidden": [16], "batch_size": 16, "n_step": 1, "gamma": 0.5, "critic_lr": 0.02, "tau": 0.2}
@@ -139,6 +140,29 @@ def test_the_parts_of_an_action_share_epsilon(near_policy, changed):
     noise = noise_of("bursts", spec, agent.policy(), epsilon_start=0.8, near_policy=near_policy)
     actions, _ = noise.act(agent.policy(), np.ones((2000, 1), np.float32), None)
     assert actions.mean() == pytest.approx(changed, abs=0.02)
+
+
+class Ridge(gym.Env):
+    """Stop for nothing, or go on to a second choice between a noisy 1 and a noisy -5."""
+
+    observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.is_out = False
+        return np.float32([0]), {}
+
+    def step(self, action):
+        if self.is_out:
+            return np.float32([1]), self.np_random.normal(1 if action else -5), True, False, {}
+        self.is_out = bool(action)
+        return np.float32([1]), 0, not action, False, {}
+
+
+def test_a_choice_is_not_blamed_for_the_random_one_after_it():
+    parts = auto_after(Ridge, 1200, "noise.epsilon_end=1 agent.horizon_doubling=null")
+    values = parts.agent.q_value(torch.zeros(2, 1), torch.arange(2)) * parts.agent.reward_unit
+    assert values.tolist() == pytest.approx([0, 1], abs=0.4)
 
 
 def test_it_is_the_agent_of_a_command_that_names_none(command):

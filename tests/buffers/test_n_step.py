@@ -38,6 +38,24 @@ def test_a_transition_closes_after_n_steps():
     assert held == [(0, 3, 3, 0.125), (1, 8, 4, 0.125)]
 
 
+def test_a_return_ends_before_a_random_decision():
+    steps = [
+        {"reward": 1},
+        {"reward": 2},
+        {"reward": -64, "is_random": True},
+        {"reward": 8, "end": "terminated"},
+    ]
+    held = play(buffer_of(SPEC, n_step=3), *steps)
+    assert held == [(0, 2, 2, 0.25), (1, 2, 2, 0.5), (2, -60, 4, 0), (3, 8, 4, 0)]
+
+
+def test_a_return_that_ends_so_has_that_decisions_mask_and_age():
+    folder = NStep(1, 3, 0.5, ages=True)
+    for age in (0, 1):
+        closed = folder.fold(transition(age=age, mask=10 + age, next_mask=11 + age, is_random=True))
+    assert (closed["next_age"].tolist(), closed["next_mask"].tolist()) == ([1], [11])
+
+
 def decisions(pattern, end=None):
     """Steps that pay 8 each, between states in which the member decides (D) or waits (w)."""
     steps = [
