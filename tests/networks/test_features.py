@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from rltrain.base.spec import Spec
-from rltrain.networks.features import FeatureMoments
+from rltrain.networks.features import START_STEPS, FeatureMoments
 from rltrain.networks.normalizer import Moments, Normalizer
 
 
@@ -15,6 +15,7 @@ def fitted(rows, kind=FeatureMoments, starts=None, ages=None):
         moments.add(part)
     if starts is not None:
         moments.starts.add(starts)
+        moments.add_starts(rows, np.full(len(rows), START_STEPS))
     if ages is not None:
         moments.add_starts(rows, ages)
     normalizer.fit(moments)
@@ -38,6 +39,15 @@ def test_the_working_range_of_a_plant_that_runs_away_stays_apart():
     rows = np.tile(1.2 ** np.arange(100), 20)[:, None]
     normalizer = fitted(rows, starts=np.array([[-1.0], [1.0]]))
     assert normalizer(torch.tensor([[0.0], [3.0]])).ravel().tolist() == pytest.approx([0, 1], abs=1e-3)
+
+
+@pytest.mark.parametrize("change", ["step", "lag", "noise"])
+def test_a_noisy_sensor_that_is_still_at_first_has_not_run_away(change):
+    rng, ages = np.random.default_rng(0), np.arange(3000) % 60
+    load = rng.uniform(-0.6, 0.6, 50).repeat(60)
+    signal = {"step": load, "lag": load * (1 - 0.9 ** (ages - 15.0)), "noise": rng.normal(size=3000)}[change]
+    rows = (signal * (ages >= 15) + rng.normal(0, 1e-3, 3000))[:, None]
+    assert torch.equal(fitted(rows, ages=ages).scale, fitted(rows, Moments).scale)
 
 
 def test_a_counter_fades_and_an_episodes_clock_does_not():
