@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from rltrain.base.jit import compiler
 from rltrain.base.notices import notify
-from rltrain.base.spec import Array, Step
+from rltrain.base.spec import Array, Batch, Step
 from rltrain.base.state import Stateful
 from rltrain.networks.normalizer import Moments
 
@@ -39,7 +39,7 @@ class ReturnScale(Stateful):
         self.moments = Moments(())
 
     def __call__(self, reward: Array, done: Array) -> Array:
-        self.moments.add(_running_sums(self.sums, reward, done, self.gamma))
+        self.moments.add(running_sums(self.sums, reward, done, self.gamma))
         scaled = reward / (float(self.moments.deviation) or 1)
         if self.clip and np.abs(scaled).max() > self.clip:
             notify(f"A reward was cut off by agent.reward_clip={self.clip:g}; null lets it count in full.")
@@ -63,7 +63,7 @@ class RewardScale(nn.Module):
 
     def add(self, sums: Array, step: Step, gamma: float) -> None:
         """`sums` carries each stream's sum on. Like a value, it goes on past a time limit."""
-        self.largest.clamp_(min=np.abs(_running_sums(sums, step.reward, step.terminated, gamma)).max())
+        self.largest.clamp_(min=np.abs(running_sums(sums, step.reward, step.terminated, gamma)).max())
 
     def inherit(self) -> None:
         """After loading another run's weights."""
@@ -84,7 +84,7 @@ class RewardScale(nn.Module):
 
 
 class RewardOffset(nn.Module):
-    """A constant that dwarfs the rest of the reward. While no episode terminates, it changes no choice."""
+    """A constant that dwarfs the rest of the reward. While no episode ends early, it changes no choice."""
 
     offset: Tensor
     worth: Tensor  # what it adds to every value
@@ -103,13 +103,25 @@ class RewardOffset(nn.Module):
                 "because time is up, return truncated rather than terminated, or subtract the constant."
             )
 
-    def within(self, discount: Tensor, gamma: float) -> Tensor:
-        """Its part in a return whose next value has this discount."""
+    def look_ahead(self, gamma: float, deadline: int | None) -> None:
+        """With a deadline, its `worth` is the mean over an episode's steps."""
+        if not self.offset:
+            self.worth.zero_()
+        elif deadline:
+            self.worth.copy_(self.offset * (gamma ** np.arange(deadline)).cumsum().mean())
+        else:
+            self.worth.copy_(self.offset / (1 - gamma))
+
+    def within(self, batch: Batch[Tensor], gamma: float) -> Tensor:
+        """Its part in each transition's reward."""
+        discount = batch.discount
+        if batch.age is not None and batch.next_age is not None:  # a deadline's discount of 0 hides the steps
+            discount = torch.where(discount > 0, discount, gamma ** (batch.next_age - batch.age))
         return self.offset * (1 - discount) / (1 - gamma) if gamma < 1 else torch.zeros_like(discount)
 
 
 @compiled
-def _running_sums(sums: Array, reward: Array, done: Array, gamma: float) -> Array:
+def running_sums(sums: Array, reward: Array, done: Array, gamma: float) -> Array:
     history = np.empty(len(reward))
     for row in range(len(reward)):
         history[row] = gamma * sums[row % len(sums)] + reward[row]

@@ -105,6 +105,20 @@ def test_a_hidden_time_limit_does_not_pass_for_luck():
     assert not agent.terminates
 
 
+class HighRent(Rent):
+    def step(self, action):
+        obs, reward, *rest = super().step(action)
+        return obs, reward - 99, *rest
+
+
+@pytest.mark.filterwarnings("ignore:The reward is nearly constant")
+def test_a_large_constant_is_subtracted_once_the_endings_prove_to_be_a_deadline():
+    parts, cues = auto_after(HighRent, 1500, "train.warmup_steps=50"), torch.linspace(-0.7, 0.7, 3)[:, None]
+    np.testing.assert_allclose(parts.policy.act(cues.numpy()), cues, atol=0.2)
+    values = parts.agent.q_value(cues, cues) * parts.agent.reward_unit
+    assert values.tolist() == pytest.approx([-986] * 3, rel=0.005)  # over 1 to 20 steps left, with gamma 0.99
+
+
 def test_replay_holds_each_transitions_ages():
     parts = auto_after(Rent, 50)
     columns = parts.buffer.ring.columns

@@ -30,7 +30,21 @@ CUES = np.float32([[-1], [0], [1]])
 def test_what_is_ordinary(rewards, starts, typical):
     sizes = TypicalReward()
     sizes.add(np.array(rewards, float), np.arange(len(rewards)) < starts)
-    assert sizes.largest_return(horizon=100, offset=0, runs_away=starts > 0) == 500 * typical
+    assert sizes.largest_return(sizes.size(offset=0, runs_away=starts > 0), horizon=100) == 500 * typical
+
+
+@pytest.mark.parametrize(("penalty", "largest"), [(1e6, 500), (1e5, 500), (1e4, 1e4)])
+def test_a_bonus_does_not_count_as_paid_at_every_step(penalty, largest):
+    """Beside a bonus of 100, a loss of 500 is ordinary."""
+    spec = Spec((2,), 1, False)
+    agent, buffer = agent_of("auto", spec, hidden=[], critic_clock=False), buffer_of(spec)
+    for reward in (-1, -1, 100, -penalty):
+        step = transition(action=[0.0], reward=reward, end="terminated")
+        agent.before_store(buffer, step)
+        agent.on_store(buffer, step)
+    agent.fit_reward_unit()
+    assert agent.reward_unit * agent.value_range == pytest.approx(largest)
+    assert agent.has_penalties == (largest < penalty)
 
 
 def test_what_a_demonstration_earns_is_ordinary():

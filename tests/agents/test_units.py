@@ -8,6 +8,7 @@ import yaml
 
 import rltrain
 from rltrain.agents.returns import RewardScale
+from rltrain.base.spec import Batch
 from rltrain.config.arguments import CONF
 from tests.rigs import transition
 from tests.support import parts_of, rows_of, train
@@ -70,7 +71,9 @@ def test_a_large_constant_in_the_reward_only_adds_its_worth_to_autos_values():
 def test_an_ending_puts_the_constant_back(capsys):
     agent = parts_of("agent=auto", env=slide(False)).agent
     agent.reward_offset.offset.fill_(7)
-    assert agent.reward_offset.within(torch.tensor([0.5, 0.25]), gamma=0.5).tolist() == [7, 10.5]
+    ages = {"age": torch.zeros(3), "next_age": torch.tensor([1.0, 2, 2])}
+    batch = Batch(None, None, None, None, torch.tensor([0.5, 0.25, 0]), None, None, **ages)
+    assert agent.reward_offset.within(batch, gamma=0.5).tolist() == [7, 10.5, 10.5]
     agent.note_endings(transition(end="terminated", states=1, next_state=0))
     assert agent.reward_offset.offset == 0
     run_on(slide(False, offset=1e3, edge=0.5), "agent=auto")

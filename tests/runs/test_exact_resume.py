@@ -13,7 +13,7 @@ from rltrain.base.loading import locate
 from rltrain.config.arguments import parse
 from rltrain.runs import checkpoints, launch
 from scripts.resume.kill_test import differences
-from tests.support import TINY, config_of, sigterm_at, summary_of, train
+from tests.support import TINY, config_of, rows_of, sigterm_at, summary_of, train
 from tests.toys import Counter
 
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -88,6 +88,25 @@ def test_every_shipped_part(commands):
 )
 def test_options(overrides):
     check_exact("agent=ddpg", overrides)
+
+
+def test_auto_with_a_deadline_and_a_huge_penalty():
+    class Risky(gym.Env):
+        action_space = observation_space = gym.spaces.Box(-1, 1, (1,))
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            self.left = 5
+            return np.float32([0]), {}
+
+        def step(self, action):
+            self.left -= 1
+            reward = -1e6 if self.np_random.random() < 0.1 else -1 - abs(action.item())
+            return np.float32([self.np_random.uniform(-1, 1)]), reward, not self.left, False, {}
+
+    check_exact("agent=auto env.step_seconds=0.001 device.engine=torch", env=Risky)
+    row = rows_of(Path("broken"))[-1]
+    assert row["train/deadline"] == 5 and 5 < row["train/ordinary_return"] < 50
 
 
 def test_atari():

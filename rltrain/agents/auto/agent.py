@@ -91,7 +91,7 @@ class Auto(Calibrated):
         noise = batch.noise[..., :-2] if self.encoder else batch.noise
         with torch.no_grad():
             next_value = self.value_of(next_state, noise[0], batch.next_mask)
-            reward = batch.reward - self.scaled(self.reward_offset.within(batch.discount, self.config.gamma))
+            reward = batch.reward - self.scaled(self.reward_offset.within(batch, self.config.gamma))
             target = reward + batch.discount**self.discount_power * next_value
         detached = state._replace(obs=state.obs.detach())  # only the critics train a memory or an encoder
         if self.tail and self._has_penalties:

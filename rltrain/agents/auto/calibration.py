@@ -12,7 +12,7 @@ from rltrain.agents.auto.autocorrelation import Autocorrelation
 from rltrain.agents.auto.config import AutoConfig
 from rltrain.agents.auto.deadline import Deadline
 from rltrain.agents.auto.ramp import HorizonRamp
-from rltrain.agents.auto.tail import Tail, TypicalReward
+from rltrain.agents.auto.tail import BLURRING, Tail, TypicalReward
 from rltrain.agents.base import Agent
 from rltrain.agents.returns import RewardOffset
 from rltrain.base.spec import Metrics, Progress, Spec, Step
@@ -47,7 +47,7 @@ class Calibrated(Agent):
         self.autocorrelation = Autocorrelation(spec)
         self.ramp = HorizonRamp(config.horizon_doubling) if config.horizon_doubling else None
         self.tail: Tail | None = None
-        self.typical = TypicalReward() if config.tail_hidden is not None else None
+        self.typical = TypicalReward(spec.streams) if config.tail_hidden is not None else None
         self._has_penalties = False  # `has_penalties` for the update, which cannot branch on a tensor
 
     def adopt(self, weights: State) -> None:
@@ -68,18 +68,19 @@ class Calibrated(Agent):
     def set_n_step(self, buffer: Buffer) -> None:
         """With several steps, the action before a rare penalty would share the blame."""
         assert self.typical
-        has_met_one = self.typical.lowest - self.reward_offset.offset.item() < -self.ordinary_return
+        has_met_one = self.typical.lowest - self.reward_offset.offset.item() < -self.ordinary_return(BLURRING)
         buffer.set_n_step(1 if has_met_one else self.config.n_step or 1)
 
     def note_endings(self, step: Step) -> None:
-        if step.terminated.any():
-            self.terminates.fill_(1)
-            self.reward_offset.offset.zero_()
         if self.ramp:
             self.ramp.add(step)
         if self.deadline:
             self.deadline.add(step)
             self.terminates.fill_(self.deadline.ends_early)
+        elif step.terminated.any():
+            self.terminates.fill_(1)
+        if self.terminates:
+            self.reward_offset.offset.zero_()
 
     def on_store(self, buffer: Buffer, step: Step) -> None:
         super().on_store(buffer, step)
@@ -90,9 +91,10 @@ class Calibrated(Agent):
         transitions = step.transitions()
         if not self.updates and len(transitions.reward):
             self.early_rewards.add(transitions.reward.astype(float))
-        super().observe_rewards(
-            dataclasses.replace(step, reward=step.reward - self.reward_offset.offset.item())
-        )
+        step = dataclasses.replace(step, reward=step.reward - self.reward_offset.offset.item())
+        super().observe_rewards(step)
+        if self.typical:
+            self.typical.add_returns(self.typical.sums, step, self.full_gamma, self.typical_size)
         self.autocorrelation.add(transitions)
 
     def observe_demonstration(self, buffer: Buffer, episode: Step) -> None:
@@ -100,43 +102,54 @@ class Calibrated(Agent):
         self.note_endings(episode)
         if self.typical:
             self.typical.widen(episode.reward)
+            self.typical.add_returns(np.zeros(1), episode, self.full_gamma, self.typical_size)
 
     def learn(self, buffer: Buffer, train_steps: int) -> Metrics:
-        if not self.updates and self.reward_scale and not self.relabelled:
-            never_ends = not (self.terminates or self.has_deadline)
-            self.reward_offset.fit(self.early_rewards, never_ends and self.config.gamma < 1)
-            if self.reward_offset.offset:  # the sums so far were mostly the offset
-                self.reward_sums[:] = 0
-                self.reward_scale.largest.fill_(float(self.early_rewards.deviation))
-        self.reward_offset.worth.copy_(self.reward_offset.offset / ((1 - self.current_gamma) or 1))
+        # The first endings at a deadline pass for early ones.
+        if not self.updates or (self.deadline_steps and not (self.terminates or self.reward_offset.offset)):
+            self.fit_offset()
+        self.reward_offset.look_ahead(self.current_gamma, self.deadline_steps)
         return super().learn(buffer, train_steps)
+
+    def fit_offset(self) -> None:
+        if not self.reward_scale or self.relabelled:
+            return
+        self.reward_offset.fit(self.early_rewards, not self.terminates and self.config.gamma < 1)
+        if self.reward_offset.offset:  # the sums so far were mostly the offset
+            self.reward_sums[:] = 0
+            self.reward_scale.largest.fill_(float(self.early_rewards.deviation))
+            if self.typical:
+                self.typical.sums[:], self.typical.met = 0, 0.0
 
     def fit_reward_unit(self) -> None:
         """Returns beyond the ordinary ones are left to the tail, and do not set the unit."""
         super().fit_reward_unit()
         if self.tail and self.reward_scale:
-            largest, ordinary = self.reward_scale.largest.item(), self.ordinary_return
-            self._has_penalties = ordinary < largest < math.inf
+            largest, ordinary = self.reward_scale.largest.item(), self.ordinary_return()
+            self._has_penalties = self.ordinary_return(BLURRING) < largest < math.inf
             self.tail.worst.fill_(LARGEST_VALUE * (largest / ordinary - 1) if self._has_penalties else 0)
             if self._has_penalties:
                 self.reward_scale.unit.fill_(ordinary / self.value_range)
 
     @property
-    def ordinary_return(self) -> float:
+    def typical_size(self) -> float:
+        assert self.typical
+        return self.typical.size(self.reward_offset.offset.item(), bool(self.moments.runs_away().any()))
+
+    def ordinary_return(self, margin: float = 1) -> float:
         assert self.typical
         horizon = 1 / (1 - self.full_gamma) if self.full_gamma < 1 else math.inf
-        if self.deadline and self.has_deadline:
-            horizon = min(horizon, self.deadline.longest)
-        runs_away = self.moments.runs_away().any()
-        return self.typical.largest_return(horizon, self.reward_offset.offset.item(), bool(runs_away))
+        return self.typical.largest_return(
+            self.typical_size, min(horizon, self.deadline_steps or horizon), margin
+        )
 
     @property
     def has_penalties(self) -> bool:
         return bool(self.tail and self.tail.worst)
 
     @property
-    def has_deadline(self) -> bool:
-        return bool(self.deadline and self.deadline.pace)
+    def deadline_steps(self) -> int | None:
+        return self.deadline.longest if self.deadline and self.deadline.pace else None
 
     @property
     def base_value(self) -> Tensor:
@@ -151,7 +164,9 @@ class Calibrated(Agent):
             return gamma
         if self.episode_length < math.inf and not self.terminates:
             lasting = 1 - 1 / max(2, min(self.episode_length, longest))
-            gamma = max(gamma, lasting) if self.has_deadline else lasting  # which bounds the return by itself
+            gamma = (
+                max(gamma, lasting) if self.deadline_steps else lasting
+            )  # which bounds the return by itself
         return min(gamma, 1 - 1 / max(2, self.config.fast_horizon)) if self.autocorrelation.is_fast else gamma
 
     @property
@@ -177,8 +192,8 @@ class Calibrated(Agent):
 
     def epoch_metrics(self) -> Metrics:
         metrics: Metrics = {"train/gamma": self.current_gamma}
-        if self.deadline and self.has_deadline:
-            metrics["train/deadline"] = self.deadline.longest
+        if self.deadline_steps:
+            metrics["train/deadline"] = self.deadline_steps
         if self.has_penalties:
             metrics["train/ordinary_return"] = self.reward_unit * self.value_range
         return metrics

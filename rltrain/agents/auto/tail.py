@@ -5,7 +5,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from rltrain.base.spec import Array, Spec
+from rltrain.agents.returns import running_sums
+from rltrain.base.spec import Array, Spec, Step
 from rltrain.base.state import Stateful
 from rltrain.config.schema import AgentConfig
 from rltrain.networks import heads, make_network
@@ -15,6 +16,7 @@ from rltrain.networks.flat import frozen_copy
 SAMPLED_REWARDS = 5000
 RUNAWAY = 10  # times the size of an episode's first rewards, in a plant that runs away
 ORDINARY = 5  # times the return of typical rewards. What lies beyond is the tail's
+BLURRING = 50  # times the largest ordinary return that was met: such a loss is the tail's in any case
 FIRST_LOGIT = -7.0
 LEAST_SHARE = 1e-4  # below it a share counts as none, or its noise would drown the other rewards
 LEAST_CHOICE_SHARE = 1e-5  # a safe choice gets there, but no gradual action does
@@ -24,12 +26,13 @@ PRIOR = 0.5  # in transitions: how much evidence it takes to move a weight
 class TypicalReward(Stateful):
     """The median size of the first rewards, or the highest reward if that is larger."""
 
-    saved = ("first", "starts", "lowest", "highest", "least_return")
+    saved = ("first", "starts", "lowest", "highest", "least_return", "sums", "met")
 
-    def __init__(self) -> None:
+    def __init__(self, streams: int = 1) -> None:
         self.first, self.starts = np.zeros(0), np.zeros(0)  # those of them that came early in an episode
         self.lowest, self.highest = np.inf, -np.inf
         self.least_return = 0.0  # that is known to be ordinary, from hindsight or from another run
+        self.sums, self.met = np.zeros(streams), 0.0  # discounted, without the penalties; and the largest
 
     def add(self, rewards: Array, is_start: Array) -> None:
         if len(self.first) < SAMPLED_REWARDS:
@@ -41,8 +44,13 @@ class TypicalReward(Stateful):
         self.lowest = float(rewards.min(initial=self.lowest))
         self.highest = float(rewards.max(initial=self.highest))
 
-    def largest_return(self, horizon: float, offset: float, runs_away: bool = False) -> float:
-        """The largest that still counts as ordinary. Infinite while no penalty stands out."""
+    def add_returns(self, sums: Array, step: Step, gamma: float, size: float) -> None:
+        """As `RewardScale.add`, with each penalty cut down to an ordinary one."""
+        rewards = np.maximum(step.reward, -ORDINARY * size)
+        self.met = float(np.abs(running_sums(sums, rewards, step.terminated, gamma)).max(initial=self.met))
+
+    def size(self, offset: float, runs_away: bool) -> float:
+        """Infinite while no penalty stands out."""
         sizes = np.abs(self.first - offset)
         if not sizes.any():
             return np.inf
@@ -50,9 +58,13 @@ class TypicalReward(Stateful):
         if runs_away and (at_start := np.abs(self.starts - offset)).any():
             median = min(median, RUNAWAY * float(at_start.mean()))
         typical = max(median, self.highest - offset) or float(np.median(sizes[sizes > 0]))
-        if offset - self.lowest <= ORDINARY * typical:
+        return typical if offset - self.lowest > ORDINARY * typical else np.inf
+
+    def largest_return(self, size: float, horizon: float, margin: float = 1) -> float:
+        """That is ordinary: `margin` times those met, or what rewards of this `size` could add up to."""
+        if size == np.inf:
             return np.inf
-        return max(ORDINARY * typical * horizon, self.least_return)
+        return max(min(ORDINARY * size * horizon, margin * self.met or np.inf), self.least_return)
 
 
 class Tail(nn.Module):
