@@ -51,6 +51,7 @@ class History:
     best_max_steps: int | None  # the `eval.max_steps` under which the best was scored
     best: Candidate | None = None
     last_return: float | None = None
+    last_episodes: int = 0  # of which that is the mean
     scored_at: int = 0  # the env step of the last policy that played
     attempts: int = 0  # at the target
     lowest: float = math.inf  # return

@@ -85,6 +85,7 @@ class Evaluation:
         assert history.best
         self.judged = candidate
         history.last_return, history.scored_at = metrics["eval/return"], candidate.env_steps
+        history.last_episodes = len(episodes)
         if candidate.fresh_returns:
             metrics["eval/fresh_return"] = fmean(candidate.fresh_returns)
         if constraints := self.config.constraints:

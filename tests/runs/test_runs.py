@@ -15,6 +15,7 @@ import rltrain
 from rltrain.base.errors import ConfigError
 from rltrain.runs import checkpoints
 from rltrain.runs.observers.progress import _best_and_last
+from rltrain.training.candidate import Candidate, History
 from scripts.resume.kill_test import differences
 from tests.support import TINY, after_step, assert_same, interrupted, rows_of, summary_of, train, words
 from tests.toys import Counter
@@ -325,7 +326,9 @@ def test_stored_state_hides_no_change_on_resume(overrides, change):
 
 def test_the_last_line_never_sets_the_best_policy_against_itself():
     summary = {"best_return": 7, "best_episodes": 90, "best_env_steps": 20, "final_return": 8}
-    assert _best_and_last(summary, 20) == "Best return 7 (over 90 episodes), by the last policy scored."
-    assert _best_and_last(summary, 30).endswith(
-        "at step 20. The last policy scored 8 in its first episodes, but lost the full comparison."
+    history = History(None, Candidate({}, {}, None, 20, [8, 10, 3]), last_episodes=2, scored_at=20)
+    assert _best_and_last(summary, history) == "Best return 7 (over 90 episodes), by the last policy scored."
+    history.scored_at = 30
+    assert _best_and_last(summary, history).endswith(
+        "at step 20. The last policy scored 8 on the first 2, where the best has 9."
     )

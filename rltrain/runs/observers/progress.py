@@ -2,6 +2,7 @@
 
 import math
 import time
+from statistics import fmean
 
 from rich.console import Group, RenderableType
 from rich.progress_bar import ProgressBar
@@ -14,6 +15,7 @@ from rltrain.base.waits import duration
 from rltrain.runs.console import Summary, score, shown
 from rltrain.runs.observers.base import Observer
 from rltrain.runs.run import Run
+from rltrain.training.candidate import History
 from rltrain.training.constraints import is_unprovable, sentence
 
 SILENCE = 8.0  # seconds without a line, after which a log is told how far the epoch is
@@ -40,6 +42,8 @@ class ProgressDisplay(Observer):
             folder=path,
             watch=f"tensorboard --logdir {path}",
         )
+        if config.asks_teacher:
+            self.display.facts(teacher="asked before each epoch, in episodes that are not counted as steps")
         if config.is_open_ended:
             limit = (
                 ", within train.max_seconds" if config.train.max_seconds else "; train.total_steps sets one"
@@ -89,7 +93,7 @@ class ProgressDisplay(Observer):
             f"{status.capitalize()} after {summary['env_steps']:,} steps in {duration(summary['seconds'])}."
         )
         if summary["best_return"] is not None:
-            outcome += f" {_best_and_last(summary, self.run.loop.evaluator.history.scored_at)}"
+            outcome += f" {_best_and_last(summary, self.run.loop.evaluator.history)}"
         style = {"finished": "bold green", "failed": "bold red"}.get(status, "bold yellow")
         self.display.say(outcome, style)
         if status == "finished" and "reached_target" in summary:
@@ -186,18 +190,19 @@ class ProgressDisplay(Observer):
         return Group(Text(), top, returns, Text())
 
 
-def _best_and_last(summary: Summary, scored_at: int) -> str:
+def _best_and_last(summary: Summary, history: History) -> str:
     """`final_return` is of an evaluation's first episodes, so it can exceed the same policy's score."""
     text, step = f"Best return {score(summary['best_return'])}{_over(summary)}", summary["best_env_steps"]
-    if step == scored_at:
+    if step == history.scored_at:
         return f"{text}, by the last policy scored."
     if summary["final_return"] is None:
         return f"{text}."
     text += f", at step {step:,}. The last policy scored {score(summary['final_return'])}"
-    if summary["final_return"] > summary["best_return"]:
-        text += " in its first episodes, but lost the full comparison"
-        if "best_violation" in summary:
-            text += ", in which the constraints come first"
+    returns, count = history.best.returns if history.best else [], history.last_episodes
+    if 0 < count < len(returns):
+        text += f" on the first {count}, where the best has {score(fmean(returns[:count]))}"
+    if "best_violation" in summary and summary["final_return"] > summary["best_return"]:
+        text += ". The constraints count before the return"
     return f"{text}."
 
 
