@@ -1,4 +1,4 @@
-"""Stable-Baselines3 with VecNormalize, given a task's steps for each algorithm that suits it."""
+"""Stable-Baselines3 with VecNormalize. Each algorithm that suits a task gets its steps, or `CPU_SECONDS`."""
 
 import copy
 import time

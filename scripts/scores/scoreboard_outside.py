@@ -128,19 +128,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tune", action="store_true", help="only search for the rules' best settings")
     parser.add_argument("--seeds", type=int, default=3, help="training seeds (default: %(default)s)")
-    parser.add_argument("--first-seed", type=int, default=FIRST_SEED, help="default: %(default)s")
     parser.add_argument("--sb3-seeds", type=int, default=1, help="Stable-Baselines3's (default: %(default)s)")
     arguments = parse_command(parser, TASKS, "docs/scores.md")
-    first = arguments.first_seed
+    seeds = range(FIRST_SEED, FIRST_SEED + arguments.seeds)
+    sb3_seeds = range(FIRST_SEED, FIRST_SEED + arguments.sb3_seeds)
     for name in arguments.rows:
         task, folder = TASKS[name], arguments.runs.absolute() / f"outside_{name}"
         if arguments.tune:
             if task.ranges:
                 print(name, tuned(task), flush=True)
             continue
-        measure(
-            task, range(first, first + arguments.seeds), range(first, first + arguments.sb3_seeds), folder
-        )
+        measure(task, seeds, sb3_seeds, folder)
         print(new := line(name, folder), end="", flush=True)
         with FileLock(arguments.runs / "page.lock"):  # rows may run side by side
             rewrite(arguments.page, new)

@@ -12,6 +12,7 @@ import rltrain
 from rltrain.base.errors import ConfigError
 from rltrain.base.waits import Abandoned
 from rltrain.runs.dagger import label_episodes
+from rltrain.training.selection import TEST_SEED
 from tests.runs.test_demos import Cockpit, taught
 from tests.runs.test_exact_resume import check_exact
 from tests.support import TINY, interrupted, parts_of, summary_of, train
@@ -126,18 +127,31 @@ def home(obs):
     return -obs
 
 
+def gain_of(teacher):
+    env, total = Ledge(), 0
+    for seed in range(TEST_SEED, TEST_SEED + 30):
+        obs, _ = env.reset(seed=seed)
+        for _ in range(4):
+            obs, reward, *_ = env.step(np.clip(teacher(obs), -1, 1))
+            total += reward
+    return total / 30
+
+
 def shaky(obs):
     return -obs + np.random.normal(0, 0.1, 3)
 
 
-@pytest.mark.parametrize(("teacher", "share", "least", "most"), [("home", 1, 0, 1.5), ("shaky", 0.1, 3, 4)])
+@pytest.mark.parametrize(
+    ("teacher", "share", "least", "most"),
+    [("home", 1, 0, 0.5), ("home", 0.1, 0.95, 1), ("shaky", 0.1, 0.95, 1)],
+)
 def test_asking_makes_up_for_demonstrations_that_cover_little(teacher, share, least, most):
     settings = "agent.hidden=[32] agent.batch_size=32 agent.lr=0.01 train.cycles=2 train.train_steps=50"
     settings += f" agent=bc demos={HERE}:{teacher} train.demo_episodes=1 train.demo_share={share}"
     run = train(
         settings, "train.rollout_steps=1 train.epochs=4 eval.episodes=0 eval.test_episodes=30", env=Ledge
     )
-    assert least <= summary_of(run)["test_return"] <= most
+    assert least <= summary_of(run)["test_return"] / gain_of(home) <= most
 
 
 class Restless(Integrator):

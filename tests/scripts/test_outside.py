@@ -80,6 +80,14 @@ def test_the_peer_reaches_every_whole_number_of_an_action(board):
     assert action.dtype == np.int16 and action.tolist() == [0, 50, 100]
 
 
-def test_the_peer_is_given_the_masks(board):
+def test_the_peer_is_given_the_masks(board, monkeypatch):
+    from outside_envs import SHELF, MaskedShelves
+
+    class Strict(MaskedShelves):
+        def step(self, action):
+            assert (self.stock + action <= SHELF).all()
+            return super().step(action)
+
+    monkeypatch.setattr(board.Task, "make", lambda _: Strict())
     task = replace(board.TASKS["masked_shelves"], steps=50, episodes=10)
     assert board.peer(task, 0)["algorithm"] == "MaskablePPO"
