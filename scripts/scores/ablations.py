@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+from outside_tasks import TASKS
 from scoreboard import ROOT, trained
 from scoreboard_auto import arguments_for, number
 from scoreboard_rows import TUNED_ON
@@ -47,6 +48,15 @@ CHANGES = {
     "weight_decay": Change("agent.weight_decay=0", "HalfCheetah", 50_000),
     "recency": Change("buffer.recency=0", "Swimmer", 150_000),
     "average": Change("eval.average_steps=null", "Hopper", 60_000),
+    "ends_returns": Change("noise.ends_returns=false", "frozen_lake", 30_000),
+    "critic_clock": Change("agent.critic_clock=false", "cstr", 20_000),
+    "tail": Change("agent.tail_hidden=null", "reactor", 30_000),
+    "horizon_doubling": Change("agent.horizon_doubling=null", "motor", 30_000),
+    "most_temperature": Change("agent.most_temperature=null", "motor", 30_000),
+    "centre_on_best": Change("agent.centre_on_best=false", "shelves", 30_000),
+    "choice_smoothing": Change("agent.choice_smoothing=0", "shelves", 30_000),
+    "parts_decay": Change("agent.weight_decay=0.03", "shelves", 30_000),
+    "robust_features": Change("agent.robust_features=false", "ant", 100_000),
     "large_rewards": Change("env.reward_scale=1e6", "Acrobot", 40_000),
     "small_rewards": Change("env.reward_scale=1e-6", "Pendulum", 20_000),
     "discrete_units": Change(UNITS, "Acrobot", 40_000),
@@ -65,11 +75,12 @@ def score(run: Path, steps: int) -> float:
 def line(name: str, seeds: int, runs: Path) -> str:
     """A run's first steps do not depend on its length, so the scoreboard's serve as they are."""
     change, changed = CHANGES[name], []
-    wholes = sorted(summary.parent for summary in runs.glob(f"auto_{change.task}/*/summary.json"))
+    board, task = ("outside", TASKS[change.task]) if change.task in TASKS else ("auto", TUNED_ON[change.task])
+    wholes = sorted(summary.parent for summary in runs.glob(f"{board}_{change.task}/*/summary.json"))
     if not wholes:
-        sys.exit(f"Run scripts/scores/scoreboard_auto.py {change.task} first.")
+        sys.exit(f"Run scripts/scores/scoreboard_{board}.py {change.task} first.")
     usual = [number(score(whole, change.steps)) for whole in wholes]
-    arguments = f"{arguments_for(TUNED_ON[change.task].env, change.steps)} {QUICK} {change.overrides}"
+    arguments = f"{arguments_for(task.env, change.steps)} {QUICK} {change.overrides}"
     for whole in wholes[:seeds]:
         trained([*arguments.split(), f"seed={whole.name}"], short := runs / f"ablation_{name}/{whole.name}")
         changed.append(number(score(short, change.steps)))

@@ -24,7 +24,7 @@ HEADERS = {
     f"{COLUMNS} goal | RL Zoo |\n|---|---|---|---|---|---|---|---|---|\n": TUNED_ON,
     f"{COLUMNS} for comparison |\n|---|---|---|---|---|---|---|---|\n": HELD_OUT,
 }
-FIRST_SEED = 601  # the configuration was chosen on lower ones
+FIRST_SEED = 1001  # the configuration was chosen on lower ones
 CHECKPOINTS, PICKING_SEEDS = 5, range(10_000, 10_010)  # for Stable-Baselines3's best
 
 
@@ -44,7 +44,7 @@ def mean_return(act: Callable[[Any], Any], env: gym.Env, seeds: Iterable[int]) -
 
 
 def arguments_for(env: str, steps: int) -> str:
-    return f"agent=auto env={env} train.total_steps={steps} device.threads=1"
+    return f"agent=auto env='{env}' train.total_steps={steps} device.threads=1"
 
 
 def auto(task: Task, steps: int, seed: int, folder: Path) -> dict[str, Any]:
@@ -146,7 +146,7 @@ def rewrite(page: Path, name: str, new: str) -> None:
 def main() -> None:
     tasks = TUNED_ON | HELD_OUT
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=4, help="training seeds (default: %(default)s)")
+    parser.add_argument("--seeds", type=int, default=3, help="training seeds (default: %(default)s)")
     parser.add_argument("--first-seed", type=int, default=FIRST_SEED, help="default: %(default)s")
     parser.add_argument("--steps", type=int, help="in place of each task's own")
     parser.add_argument("--sb3-seeds", type=int, default=1, help="Stable-Baselines3's (default: %(default)s)")
