@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from statistics import fmean, pstdev
 
+import numpy as np
+
 from rltrain.base.notices import notify
 from rltrain.base.spec import Metrics
 from rltrain.base.state import derive_seed
@@ -22,6 +24,7 @@ SLOW_SHARE = 0.25  # of a slow simulator's steps, the most that evaluation and t
 TEST_SEED = 2_000_000  # `rltrain eval` has seeds of its own, since a search picks by these
 MOST_TEST_EPISODES = 1_000_000
 TEST_BUDGET = 2  # times training's steps: the most that the final test takes to show a constraint met
+MANY_EPISODES = 20  # in a group: enough to show how much of a lead is luck
 MOST_SCREENING_STEPS = 20_000  # of a would-be best; it also takes no more than the final test might
 
 
@@ -208,7 +211,7 @@ class Evaluation:
         if self._needs_confirming(candidate):
             wanted += config.confirm_episodes * (group // config.episodes)
         while candidate.episodes < wanted and not self.is_short:
-            if not self._keeps_up(candidate):
+            if not self._keeps_up(candidate, allows_for_luck=group >= MANY_EPISODES):
                 return candidate, False
             self._expect(wanted - candidate.episodes)
             candidate = candidate.after(self._play(seeds, min(group, wanted - candidate.episodes)))
@@ -234,7 +237,7 @@ class Evaluation:
             return True  # or a few lucky episodes would displace a confirmed best
         return floor is None or candidate.score >= floor or self._on_target(candidate)
 
-    def _keeps_up(self, candidate: Candidate) -> bool:
+    def _keeps_up(self, candidate: Candidate, allows_for_luck: bool = False) -> bool:
         """With the best's whole score, or with its score on the same seeds, which may be hard ones."""
         best = self.history.best
         if best is None:
@@ -242,7 +245,11 @@ class Evaluation:
         if lead := self._early_lead_in_constraints(candidate, best):
             return lead > 0
         on_same_seeds = fmean(best.returns[: candidate.episodes])
-        return self._on_target(candidate) or candidate.score >= min(best.score, on_same_seeds)
+        luck = 0.0
+        if allows_for_luck:  # one standard error
+            leads = [own - theirs for own, theirs in zip(candidate.returns, best.returns, strict=False)]
+            luck = float(np.std(leads)) / math.sqrt(len(leads))
+        return self._on_target(candidate) or candidate.score + luck >= min(best.score, on_same_seeds)
 
     def _early_lead_in_constraints(self, candidate: Candidate, best: Candidate) -> int:
         """As `Violation.lead_over`. A few episodes have wide bounds, so here their means count."""

@@ -56,6 +56,12 @@ def test_hard_first_seeds_do_not_hide_a_better_policy():
     assert judge("", [0, 0, 15, 15, 15, 15], [3, 3, 30, 30, 30, 30]) == (1, 21, [6, 6])
 
 
+@pytest.mark.parametrize(("unlucky", "result"), [(-1, (1, 11.75, [40, 40])), (-10, (0, 10, [40, 20]))])
+def test_a_policy_plays_on_while_luck_could_explain_its_lag(unlucky, result):
+    later = [20, unlucky] * 10 + [14] * 20
+    assert judge("eval.episodes=20 eval.confirm_episodes=20", [10] * 40, later) == result
+
+
 def test_under_the_floor_nothing_is_confirmed():
     assert judge("eval.confirm_above=50", [10] * 6, [20] * 6) == (1, 20, [2, 2])
 
