@@ -101,7 +101,8 @@ def _from_format_1(config: Data) -> None:
         if key in agent:
             _add(agent, added)
     if "fade_steps" in config.get("noise", {}):  # it is bursts, or a subclass of it
-        config["noise"].setdefault("near_policy", False)
+        for key in ("near_policy", "ends_returns"):
+            config["noise"].setdefault(key, False)
     if env["reseed"]:  # the default, under which an env that rewinds showed only its first episode
         env["reseed"] = None
     agent.pop("obs_min_std", None)  # its checkpoints carry it on

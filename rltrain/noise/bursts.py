@@ -20,6 +20,7 @@ class BurstsConfig(NoiseConfig):
     fade_steps: Resumable[Count]
     longest: Resumable[Size]
     near_policy: Resumable[bool]
+    ends_returns: Resumable[bool]
 
 
 class Bursts(Noise):
@@ -37,7 +38,7 @@ class Bursts(Noise):
         self.epsilon = config.epsilon_start
         self.share = 0.0  # of steps in bursts
         self.greedy = False
-        self.marks_random = spec.discrete
+        self.marks_random = spec.discrete and config.ends_returns
         self.held = random_actions(spec, spec.streams, None, rng)
         self.left = np.zeros(spec.streams, np.int64)  # steps of each stream's burst
 
