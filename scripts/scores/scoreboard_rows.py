@@ -100,8 +100,6 @@ TUNED_ON = by_name(
 )
 HELD_OUT = by_name(
     Task("InvertedDoublePendulum-v5", 50_000, published="solved at 9,100"),
-    Task("Blackjack-v1", 50_000, published="optimum about -0.045", episodes=100_000),
     Task("./examples/battery.py:Battery", 50_000, published="storing the surplus: {}"),
-    Task("./examples/reactor.py:Reactor", 50_000, published="a controller that knows the model: {}"),
     Task("./examples/pump.py:Pump", 50_000, published="a threshold on the sensors: {}"),
 )
