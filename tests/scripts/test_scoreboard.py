@@ -73,7 +73,8 @@ def test_each_examples_rule_beats_chance(board, monkeypatch, name):
     import scoreboard_auto as auto
 
     monkeypatch.chdir(board.ROOT)
-    env, rule = auto.make(task := auto.HELD_OUT[name]), auto.locate(task.env.replace(f":{name}", ":rule"))
+    file = f"./examples/{name.lower()}.py"
+    env, rule = auto.locate(f"{file}:{name}")(), auto.locate(f"{file}:rule")
     env.action_space.seed(0)
     chance = auto.mean_return(lambda _: env.action_space.sample(), env, range(3))
     assert auto.mean_return(rule, env, range(3)) > chance
