@@ -1,6 +1,7 @@
 """The user's own modules that a file imports, found without running it."""
 
 import ast
+import gc
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -33,7 +34,7 @@ def _imported_by(file: Path, folders: list[Path]) -> Iterator[Path]:
     nodes: list[ast.AST] = []
     if file.suffix == ".py":
         with suppress(OSError, SyntaxError, ValueError):  # importing it will tell
-            nodes = list(ast.walk(ast.parse(file.read_bytes())))
+            nodes = list(ast.walk(_parsed(file.read_bytes())))
     for node in nodes:
         if isinstance(node, ast.Import):
             for alias in node.names:
@@ -44,6 +45,17 @@ def _imported_by(file: Path, folders: list[Path]) -> Iterator[Path]:
                 yield from _files_of(f"{node.module or ''}.{alias.name}".lstrip("."), places)
     if file.suffix == ".py" and (package := file.with_name("__init__.py")).is_file():
         yield package
+
+
+def _parsed(source: bytes) -> ast.Module:
+    """Python 3.11 fails if another thread parses meanwhile, which only a garbage collection would let it."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return ast.parse(source)
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def _files_of(name: str, folders: list[Path]) -> Iterator[Path]:
