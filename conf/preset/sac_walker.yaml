@@ -2,8 +2,6 @@
 agent:
   normalize: none
   layer_norm: true
-  weight_decay: 0.1
-  target_entropy: -0.3  # a noisier gait in training gives a steadier one, with less torque
   gamma: 0.985
   n_step: 5
   critic_lr: 2e-3
@@ -26,4 +24,4 @@ eval:
   confirm_episodes: 58
   confirm_above: 295
   test_episodes: ${usual:20}
-  average_steps: 10000
+  average_steps: 3000
