@@ -85,20 +85,6 @@ def test_weight_decay_shrinks_matrices_by_the_rate(engine):
     assert layer.weight[:, 1].tolist() == pytest.approx((0.9**3 * before).tolist(), rel=1e-5)
 
 
-@both_engines
-def test_one_choice_has_more_weight_decay_until_an_episode_ends_early(engine):
-    spec = Spec((2,), 2, True)
-    agent, buffer = agent_of("auto", spec, **SMALL | {"actor_every": 1, "actor_lr": 0.5}), buffer_of(spec)
-    learner, idle = learner_of(agent, buffer, engine), agent.actor.layers[0].linear.weight[:, 1]
-    buffer.add(transition(0, 0, 1, 0))
-    for end, factor in [("truncated", 1 - 0.5 * 0.4), ("terminated", 1 - 0.5 * 0.03)]:
-        agent.before_store(buffer, transition(0, 0, 1, 0, end=end))
-        agent.on_cycle(buffer, Progress())
-        before = idle.clone()
-        learner.learn(buffer, 2)
-        assert idle.tolist() == pytest.approx((factor**2 * before).tolist(), rel=1e-5)
-
-
 def test_values_and_the_actor_follow_the_best_allowed_choice():
     """State 0 leads to state 1, whose choices pay 100, 200 and 900. The last is allowed only in state 0."""
     agent = agent_of("auto", CHOICE, **SMALL, actor_lr=0.02, choice_entropy=0.01, lr_decay_steps=None)

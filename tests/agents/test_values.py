@@ -124,7 +124,7 @@ def test_smoothing_passes_an_output_to_its_neighbours_within_a_part():
     [
         ("", (1, 1, True, 0.25)),
         ("agent.n_step=2 agent.weight_decay=0", (2, 0, True, 0.25)),
-        ("env.joint_actions=true", (2, None, False, 0)),
+        ("env.joint_actions=true", (2, 0.03, False, 0)),
     ],
 )
 def test_the_config_records_what_the_kind_of_action_decides(typed, expected):

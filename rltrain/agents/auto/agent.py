@@ -5,12 +5,11 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.agents.auto.calibration import Calibrated
-from rltrain.agents.auto.config import ENDLESS_DECAY, WEIGHT_DECAY, AutoConfig
+from rltrain.agents.auto.config import AutoConfig
 from rltrain.agents.auto.deadline import COLUMNS
 from rltrain.agents.auto.tail import Tail
 from rltrain.base.errors import ConfigError
-from rltrain.base.spec import Array, Batch, Metrics, Progress, Spec
-from rltrain.buffers import Buffer
+from rltrain.base.spec import Array, Batch, Metrics, Spec
 from rltrain.config.abilities import ABILITIES
 from rltrain.config.schema import Config
 from rltrain.networks import make_network
@@ -76,13 +75,6 @@ class Auto(Calibrated):
         policy = self.space.policy(self.normalizer, network)
         policy.memory = self.memory
         return policy
-
-    def on_cycle(self, buffer: Buffer, progress: Progress) -> None:
-        super().on_cycle(buffer, progress)
-        if self.config.weight_decay is None:
-            # Where any choice can be made up for later, they differ by less than a free network's noise.
-            decay = WEIGHT_DECAY if self.terminates or self.relabelled else ENDLESS_DECAY
-            self.actor_optimizer.weight_decay = self.critic_optimizer.weight_decay = decay
 
     def draw_noise(self, *updates: int) -> Array:
         """For the next observations, then for the current ones: the actions' noise, and any image's shift."""

@@ -19,11 +19,10 @@ from rltrain.config.fields import (
 from rltrain.config.schema import Widths
 from rltrain.networks.memory import MemoryConfig
 
-WEIGHT_DECAY, ENDLESS_DECAY = 0.03, 0.4  # the second for one choice, until an episode ends early
 BY_ACTION_KIND = {  # each key's usual value, and that for many-part actions
     "n_step": (2, 1),
     "critic_lr": (1e-3, 5e-4),
-    "weight_decay": (WEIGHT_DECAY, 1.0),
+    "weight_decay": (0.03, 1.0),
     "choice_entropy": (0.2, 0.35),
     "centre_on_best": (False, True),
     "choice_smoothing": (0, 0.25),
@@ -69,6 +68,4 @@ class AutoConfig(MemoryConfig):
         defaults = {key: values[column] for key, values in BY_ACTION_KIND.items()}
         if spec.picks is not None:  # good items differ by far less than a random next pick would cost
             defaults |= {"n_step": 1, "centre_on_best": spec.discrete}
-        elif spec.action_kind == "discrete" and not spec.image_shape and self.memory == "none":
-            del defaults["weight_decay"]  # it follows from how episodes end
         return defaults
