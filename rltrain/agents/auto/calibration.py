@@ -125,11 +125,14 @@ class Calibrated(Agent):
         """Returns beyond the ordinary ones are left to the tail, and do not set the unit."""
         super().fit_reward_unit()
         if self.tail and self.reward_scale:
-            largest, ordinary = self.reward_scale.largest.item(), self.ordinary_return()
+            largest = self.reward_scale.largest.item()
             self._has_penalties = self.ordinary_return(BLURRING) < largest < math.inf
-            self.tail.worst.fill_(LARGEST_VALUE * (largest / ordinary - 1) if self._has_penalties else 0)
             if self._has_penalties:
+                ordinary = self.ordinary_return()
+                self.tail.worst.fill_(LARGEST_VALUE * (largest / ordinary - 1))
                 self.reward_scale.unit.fill_(ordinary / self.value_range)
+            else:
+                self.tail.worst.zero_()
 
     @property
     def typical_size(self) -> float:
@@ -164,9 +167,8 @@ class Calibrated(Agent):
             return gamma
         if self.episode_length < math.inf and not self.terminates:
             lasting = 1 - 1 / max(2, min(self.episode_length, longest))
-            gamma = (
-                max(gamma, lasting) if self.deadline_steps else lasting
-            )  # which bounds the return by itself
+            # A deadline bounds the return by itself.
+            gamma = max(gamma, lasting) if self.deadline_steps else lasting
         return min(gamma, 1 - 1 / max(2, self.config.fast_horizon)) if self.autocorrelation.is_fast else gamma
 
     @property
