@@ -143,7 +143,7 @@ def shaky(obs):
 
 @pytest.mark.parametrize(
     ("teacher", "share", "least", "most"),
-    [("home", 1, 0, 0.5), ("home", 0.1, 0.95, 1), ("shaky", 0.1, 0.95, 1)],
+    [("home", 1, 0, 0.45), ("home", 0.1, 0.95, 1), ("shaky", 0.1, 0.95, 1)],
 )
 def test_asking_makes_up_for_demonstrations_that_cover_little(teacher, share, least, most):
     settings = "agent.hidden=[32] agent.batch_size=32 agent.lr=0.01 train.cycles=2 train.train_steps=50"
