@@ -8,4 +8,4 @@ after: ${oc.select:tuned.bursts.after,${usual:5000}}  # bursts begin if this man
 fade_steps: ${oc.select:tuned.bursts.fade_steps,${usual:10000}}  # the fewest steps over which they fade once one is found
 longest: ${oc.select:tuned.bursts.longest,64}                 # steps in a burst
 near_policy: ${oc.select:tuned.bursts.near_policy,true}       # an action's parts share epsilon, and are always drawn from the policy
-ends_returns: ${oc.select:tuned.bursts.ends_returns,true}     # with discrete actions, an n-step return ends before a random one
+ends_returns: ${oc.select:tuned.bursts.ends_returns,true}     # with discrete actions, an n-step return ends before a random one; with auto, only where episodes can end early

@@ -120,8 +120,9 @@ class Agent(Stateful):
             if isinstance(part, Adam):
                 part.on_cycle(factor)
 
-    def before_store(self, buffer: Buffer, step: Step) -> None:
-        """Called with a cycle's steps, which the buffer has yet to take."""
+    def before_store(self, buffer: Buffer, step: Step) -> Step:
+        """Gives a cycle's steps as the buffer should take them."""
+        return step
 
     def on_store(self, buffer: Buffer, step: Step) -> None:
         """Called once the buffer has taken a cycle's steps."""

@@ -158,8 +158,8 @@ class Loop(Stateful):
             self._drop_cut_off()
         if self.multipliers:
             self.multipliers.add(step, self.progress.env_steps)
+        step = self.agent.before_store(self.buffer, step)
         transitions = step.transitions()
-        self.agent.before_store(self.buffer, step)
         self.buffer.add(step if self.buffer.on_policy else transitions)
         self.agent.on_store(self.buffer, step)
         self.length.add_steps(transitions)

@@ -165,6 +165,17 @@ def test_a_choice_is_not_blamed_for_the_random_one_after_it():
     assert values.tolist() == pytest.approx([0, 1], abs=0.4)
 
 
+@pytest.mark.parametrize(("end", "reward"), [("terminated", 1), ("truncated", 1 + 0.5 * 8)])
+def test_returns_span_a_random_choice_while_only_the_clock_ends_episodes(end, reward):
+    spec = Spec((2,), 2, True)
+    agent, buffer = agent_of("auto", spec, gamma=0.5, n_step=2), buffer_of(spec, n_step=2)
+    agent.before_store(buffer, transition(end=end))
+    agent.on_cycle(buffer, Progress(env_steps=10, episodes=1))
+    for step in (transition(reward=1, is_random=True), transition(reward=8, is_random=True)):
+        buffer.add(agent.before_store(buffer, step))
+    assert buffer.ring.columns["reward"][0] == reward
+
+
 def test_it_is_the_agent_of_a_command_that_names_none(command):
     printed = yaml.safe_load(command("env=cartpole", "--cfg", "job")[1])
     trained = summary_of(rltrain.train([*words(TINY)[1:], "env=pendulum", "train.epochs=1"]))

@@ -57,13 +57,19 @@ class Calibrated(Agent):
         if self.typical:
             self.typical.least_return = self.reward_unit * self.value_range
 
-    def before_store(self, buffer: Buffer, step: Step) -> None:
+    def before_store(self, buffer: Buffer, step: Step) -> Step:
         transitions = step.transitions()
         self.note_endings(transitions)
         self.moments.add_starts(transitions.obs, transitions.ages)
         if self.typical:
             self.typical.add(transitions.reward, transitions.ages < START_STEPS)
             self.set_n_step(buffer)
+        if self.ends_by_the_clock:
+            # A random choice ends nothing here, and one-step returns on mostly random steps inflate values.
+            return dataclasses.replace(
+                step, extras={k: v for k, v in step.extras.items() if k != "is_random"}
+            )
+        return step
 
     def set_n_step(self, buffer: Buffer) -> None:
         """With several steps, the action before a rare penalty would share the blame."""
@@ -151,6 +157,10 @@ class Calibrated(Agent):
         return bool(self.tail and self.tail.worst)
 
     @property
+    def ends_by_the_clock(self) -> bool:
+        return self.episode_length < math.inf and not self.terminates
+
+    @property
     def deadline_steps(self) -> int | None:
         return self.deadline.longest if self.deadline and self.deadline.pace else None
 
@@ -165,7 +175,7 @@ class Calibrated(Agent):
         gamma, longest = self.config.gamma, self.config.longest_horizon
         if longest is None or not 0 < gamma < 1:
             return gamma
-        if self.episode_length < math.inf and not self.terminates:
+        if self.ends_by_the_clock:
             lasting = 1 - 1 / max(2, min(self.episode_length, longest))
             # A deadline bounds the return by itself.
             gamma = max(gamma, lasting) if self.deadline_steps else lasting
