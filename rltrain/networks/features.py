@@ -40,7 +40,7 @@ class FeatureMoments(Moments):
         self.together += share * (np.array([at_once.mean(), np.square(at_once).mean()]) - self.together)
         self.trend += before * self.count / 2 * (self.mean - mean_before)
 
-    def add_starts(self, rows: Array, ages: Array) -> None:
+    def add_with_ages(self, rows: Array, ages: Array) -> None:
         self.oldest = int(ages.max(initial=self.oldest))
         if (is_start := ages < START_STEPS).any():
             self.starts.add(rows[is_start])

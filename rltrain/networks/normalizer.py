@@ -75,7 +75,7 @@ class Moments(Stateful):
         """Each feature's centre and unit."""
         return self.mean, unit
 
-    def add_starts(self, rows: Array, ages: Array) -> None:
+    def add_with_ages(self, rows: Array, ages: Array) -> None:
         """For `runs_away`, in a subclass that measures it."""
 
     def runs_away(self) -> Array:
@@ -113,8 +113,8 @@ class SetMoments(Moments):
         centre[ordinary], unit[ordinary] = self.parts[0].placed(unit[ordinary])
         return centre, unit
 
-    def add_starts(self, rows: Array, ages: Array) -> None:
-        self.parts[0].add_starts(rows[:, self.layout.ordinary], ages)
+    def add_with_ages(self, rows: Array, ages: Array) -> None:
+        self.parts[0].add_with_ages(rows[:, self.layout.ordinary], ages)
 
     def runs_away(self) -> Array:
         return self.parts[0].runs_away()

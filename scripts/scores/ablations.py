@@ -80,9 +80,9 @@ def line(name: str, seeds: int, runs: Path) -> str:
     if not wholes:
         sys.exit(f"Run scripts/scores/scoreboard_{board}.py {change.task} first.")
     usual = [number(score(whole, change.steps)) for whole in wholes]
-    arguments = f"{arguments_for(task.env, change.steps)} {QUICK} {change.overrides}"
+    arguments = [*arguments_for(task.env, change.steps), *QUICK.split(), *change.overrides.split()]
     for whole in wholes[:seeds]:
-        trained([*arguments.split(), f"seed={whole.name}"], short := runs / f"ablation_{name}/{whole.name}")
+        trained([*arguments, f"seed={whole.name}"], short := runs / f"ablation_{name}/{whole.name}")
         changed.append(number(score(short, change.steps)))
     cells = (
         f"`{change.overrides}`",

@@ -43,14 +43,15 @@ def mean_return(act: Callable[[Any], Any], env: gym.Env, seeds: Iterable[int]) -
     return statistics.fmean(returns)
 
 
-def arguments_for(env: str, steps: int) -> str:
-    return f"agent=auto env='{env}' train.total_steps={steps} device.threads=1"
+def arguments_for(env: str, steps: int) -> list[str]:
+    return ["agent=auto", f"env='{env}'", f"train.total_steps={steps}", "device.threads=1"]
 
 
 def auto(task: Task, steps: int, seed: int, folder: Path) -> dict[str, Any]:
-    row = Row(arguments_for(task.env, steps), episodes=task.episodes)
+    arguments = arguments_for(task.env, steps)
+    row = Row(" ".join(arguments), episodes=task.episodes)
     began = time.process_time()
-    trained([*row.arguments.split(), f"seed={seed}"], folder)
+    trained([*arguments, f"seed={seed}"], folder)
     return {"cpu_seconds": time.process_time() - began, "env_steps": steps} | scored(row, seed, folder)
 
 

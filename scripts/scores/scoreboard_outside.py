@@ -14,7 +14,7 @@ from filelock import FileLock
 from outside_tasks import TASKS, Act, Task, mean_return
 from scipy.optimize import differential_evolution
 from scoreboard import kept, parse_command, replace_line, trained
-from scoreboard_auto import median, number, results
+from scoreboard_auto import arguments_for, median, number, results
 
 import rltrain
 
@@ -32,9 +32,8 @@ def auto(task: Task, seed: int, folder: Path) -> dict[str, Any]:
             TASKS[task.trained_as],
             folder.parents[1] / f"outside_{task.trained_as}" / folder.name,
         )
-    arguments = ["agent=auto", f"env='{source.env}'", f"train.total_steps={source.steps}", "device.threads=1"]
     is_new, began = not folder.exists(), cpu_seconds()
-    trained([*arguments, *source.keys.split(), f"seed={seed}"], folder)
+    trained([*arguments_for(source.env, source.steps), *source.keys.split(), f"seed={seed}"], folder)
     cost = {"cpu_seconds": cpu_seconds() - began} if is_new else {}
     policy = rltrain.load_policy(folder)
     if task.trained_as:

@@ -15,9 +15,9 @@ def fitted(rows, kind=FeatureMoments, starts=None, ages=None):
         moments.add(part)
     if starts is not None:
         moments.starts.add(starts)
-        moments.add_starts(rows, np.full(len(rows), START_STEPS))
+        moments.add_with_ages(rows, np.full(len(rows), START_STEPS))
     if ages is not None:
-        moments.add_starts(rows, ages)
+        moments.add_with_ages(rows, ages)
     normalizer.fit(moments)
     return normalizer
 

@@ -60,7 +60,7 @@ class Calibrated(Agent):
     def before_store(self, buffer: Buffer, step: Step) -> Step:
         transitions = step.transitions()
         self.note_endings(transitions)
-        self.moments.add_starts(transitions.obs, transitions.ages)
+        self.moments.add_with_ages(transitions.obs, transitions.ages)
         if self.typical:
             self.typical.add(transitions.reward, transitions.ages < START_STEPS)
             self.set_n_step(buffer)
