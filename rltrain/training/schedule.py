@@ -12,7 +12,7 @@ from rltrain.config.checks import is_shipped
 from rltrain.config.env import CHEAP_STEP, FREE_STEP, EnvConfig
 from rltrain.config.schema import Config
 
-# They count env steps, and last as many updates whatever the number of updates in a step.
+# They count env steps, and last as many updates however many of those a step gets beyond one.
 SCHEDULES = (
     *("train.warmup_steps", "train.random_steps", "agent.lr_decay_steps", "eval.average_steps"),
     *("noise.epsilon_steps", "noise.after", "noise.fade_steps", "buffer.beta_steps"),
@@ -58,7 +58,7 @@ def with_workers(config: Config, env: EnvConfig, cores: int) -> EnvConfig:
 
 
 def lookahead(config: Config) -> int:
-    """It does not follow from `env.workers`, which changes no result."""
+    """It does not follow from `env.workers`, so that a run can be resumed with or without them."""
     env = config.env
     if env.lookahead is not None:
         return env.lookahead
@@ -73,10 +73,14 @@ def wait_per_step(env: EnvConfig) -> float:
     return (env.step_seconds or CHEAP_STEP) / side_by_side
 
 
+def has_length(config: Config) -> bool:
+    return bool(config.train.total_steps or config.train.epochs)
+
+
 def budget_steps(config: Config, env: EnvConfig, learning: float) -> float:
     """The env steps that the run's limits allow, with so many seconds of updates for each."""
     seconds = (config.train.max_seconds or math.inf) / (wait_per_step(env) + learning)
-    return min(config.train.total_steps or math.inf, seconds)
+    return min(config.total_steps if has_length(config) else math.inf, seconds)
 
 
 def update_seconds(spec: Spec) -> float:
@@ -87,8 +91,7 @@ def update_seconds(spec: Spec) -> float:
 def steps_per_update(config: Config, spec: Spec) -> int:
     """More than one where steps are next to free, and time counts and not their number."""
     train = config.train
-    has_length = bool(train.total_steps or train.epochs)
-    if has_length and train.target_return is None and not train.max_seconds:
+    if has_length(config) and train.target_return is None and not train.max_seconds:
         return 1
     # Prices and relabelled goals change what old steps teach, so those are needed again and again.
     if config.constraints or isinstance(config.buffer, HindsightConfig):
@@ -96,7 +99,7 @@ def steps_per_update(config: Config, spec: Spec) -> int:
     if (config.env.step_seconds or CHEAP_STEP) > FREE_STEP:
         return 1
     steps = FREE_CHOICES if spec.discrete else FREE_STEPS
-    while has_length and steps > 1 and config.total_steps < steps * LEAST_UPDATES:
+    while has_length(config) and steps > 1 and config.total_steps < steps * LEAST_UPDATES:
         steps //= 2
     return steps
 

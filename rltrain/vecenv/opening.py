@@ -19,7 +19,7 @@ from rltrain.vecenv.failures import Failures
 from rltrain.vecenv.hosts import ENV_ERRORS, Host, result_of, run_all
 from rltrain.vecenv.probe import needs_probe, probe
 from rltrain.vecenv.simulator import Simulator
-from rltrain.vecenv.workers import WorkerHost
+from rltrain.vecenv.workers import WorkerHost, count_threads, may_fork
 
 MakeSimulator = Callable[[EnvConfig, Factory | None, int], Simulator]  # the last is the run's seed
 
@@ -88,6 +88,7 @@ def open_training(
     def host_for(index: int, config: EnvConfig) -> Host:
         return make_host(partial(Simulator, config, factory, seed, index), config)
 
+    threads = count_threads()
     with ExitStack() as on_failure:
         first = on_failure.enter_context(closing(host_for(0, config)))
         (facts,) = start_all([first], failures, statistics)
@@ -95,6 +96,10 @@ def open_training(
         if is_probed:
             facts = probe(first, config, facts, may_step=not is_only_env)
         resolved, was_moved = scale_out(resolve_env(config, facts)), is_probed and config.replay
+        if resolved.in_workers and not config.in_workers:
+            first.close()
+            if not may_fork(config.id, threads):
+                resolved = resolve_env(config, facts)
         _check_count(resolved)
         is_outdated = resolved.vector != config.vector or resolved.in_workers != config.in_workers
         if is_outdated or (was_moved and not is_only_env):

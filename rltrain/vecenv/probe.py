@@ -1,6 +1,7 @@
 """A few random steps on a user's env before a new run, to see what its spaces cannot tell."""
 
 import math
+import statistics
 from contextlib import suppress
 from dataclasses import replace
 from time import perf_counter
@@ -97,11 +98,14 @@ def probe(host: Host, config: EnvConfig, facts: Facts, may_step: bool) -> Facts:
 
 
 def rounded_cost(seconds: list[float]) -> float:
-    """Of 0.01, 0.03, 0.1 and so on, the nearest to the median, so that most runs find the same."""
-    if not seconds or (median := np.median(seconds)) < SLOW_STEP:
-        # The quickest, which a busy machine changes least.
-        return FREE_STEP if seconds and min(seconds) < NOTICED_STEP else CHEAP_STEP
-    half_decades = max(-4, round(2 * math.log10(median)))
+    """Of 0.01, 0.03, 0.1 and so on, the nearest to the mean, so that most runs find the same."""
+    if not seconds:
+        return CHEAP_STEP
+    usual = sorted(seconds)[:-1] or seconds  # the slowest may have loaded or compiled something
+    if (mean := statistics.fmean(usual)) < SLOW_STEP:
+        # A busy machine hardly changes the median.
+        return FREE_STEP if statistics.median_low(usual) < NOTICED_STEP else CHEAP_STEP
+    half_decades = max(-4, round(2 * math.log10(mean)))
     return float(f"{10 ** (half_decades / 2):.1g}")
 
 

@@ -33,6 +33,23 @@ STOPS = [
     for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR2", "SIGBREAK")
     if hasattr(signal, name)
 ]
+_threaded: set[str] = set()  # envs whose threads live on in this process
+
+
+def count_threads() -> int:
+    return psutil.Process().num_threads()
+
+
+def may_fork(env: str, threads_before: int) -> bool:
+    """For an env that has run here, and is closed. A fork would wait for ever for any threads it left."""
+    if count_threads() > threads_before and multiprocessing.get_context().get_start_method() == "fork":
+        _threaded.add(env)
+    if env in _threaded:
+        notices.notify(
+            "The env keeps threads of its own, so it stays in this process. To run copies side by side, "
+            "set env.workers=true and env.num_envs."
+        )
+    return env not in _threaded
 
 
 class WorkerHost(Host):

@@ -129,8 +129,9 @@ def test_the_comparison_sees_another_seed():
     }
 
 
-def test_overlap_is_the_same_on_one_thread_or_two(workdir):
-    config = config_of(TINY, SHORT, "agent=ddpg env=pendulum train.overlap=true device.engine=fused")
+@pytest.mark.parametrize("agent", ["agent=ddpg env=pendulum", "agent=auto env=cartpole"])
+def test_overlap_is_the_same_on_one_thread_or_two(agent, workdir):
+    config = config_of(TINY, SHORT, agent, "train.overlap=true device.engine=fused")
     one = launch.start(config, workdir / "one", cores=1)
     with sigterm_at(STOP):
         launch.start(config, workdir / "two", cores=2)

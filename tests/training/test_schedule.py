@@ -1,6 +1,7 @@
 """auto's schedule follows from env.step_seconds and the budget."""
 
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
@@ -12,6 +13,7 @@ from rltrain.training.resolve import RunFacts, resolve
 from rltrain.training.schedule import with_workers
 from rltrain.vecenv.probe import rounded_cost
 from tests.support import config_of, rows_of, words
+from tests.toys import Counter
 
 READINGS = Spec((3,), 1, discrete=False)
 
@@ -53,6 +55,8 @@ def outline(config):
         ("env.step_seconds=0.1 train.random_steps=5000 env.workers=false", 8, (1, 8, 5000, 630)),
         ("env.step_seconds=0.1 train.train_steps=50", 8, (1, 1, 5000, 5000)),
         ("env.step_seconds=0.1 train.epochs=2", 1, (1, 8, 625, 5000)),
+        ("env.step_seconds=0.001 train.epochs=1", 1, (1, 1, 1250, 5000)),
+        ("env.step_seconds=0.1 train.epochs=1", 16, (2, 8, 625, 5000)),
         ("env.step_seconds=0.1 env.num_envs=50", 2, (50, 1, 5000, 5000)),
         # These may be hardware, of which there is only one.
         ("env.step_seconds=0.1 eval.episodes=0", 8, (1, 8, 625, 630)),
@@ -80,6 +84,13 @@ def test_free_steps_are_taken_beside_the_learner(settings, overlap):
     assert resolved(f"env.step_seconds=0.0001 {settings}").train.overlap is overlap
 
 
+def test_fewer_updates_get_more_patience():
+    assert [resolved(f"env.step_seconds={each}").train.patience for each in (0.001, 0.0001)] == [
+        50_000,
+        100_000,
+    ]
+
+
 @pytest.mark.parametrize(
     ("side", "step_seconds", "updates"), [(8, 0.001, 50), (64, 0.001, 13), (128, 0.001, 7), (64, 0.1, 50)]
 )
@@ -100,7 +111,8 @@ def test_long_lists_get_fewer_updates(items, updates):
     ("seconds", "expected"),
     [
         *(([0.002, 0.0004], 0.0001), ([], 0.001), ([0.004], 0.001), ([0.005], 0.01)),
-        *(([9, 0.031, 0.0001], 0.03), ([0.06], 0.1), ([2], 3)),
+        *(([9, 0.031, 0.02], 0.03), ([0.06], 0.1), ([2], 3)),
+        *(([0.0001] * 60 + [1] * 40, 0.3), ([0.0001] + [0.004] * 99, 0.001)),
     ],
 )
 def test_a_cost_is_rounded(seconds, expected):
@@ -113,7 +125,7 @@ def test_a_measured_cost_is_recorded_and_a_resume_keeps_it(command, workdir, mon
     settings = (
         "env=tests.toys:Counter agent.hidden=[8] agent.batch_size=8 train.rollout_steps=2 train.cycles=2 "
         "train.epochs=2 train.warmup_steps=4 eval.episodes=1 eval.confirm_episodes=0 eval.test_episodes=0 "
-        "device.engine=torch"
+        "env.num_envs=2 device.engine=torch"
     )
     code, out, err = command(*words(settings, "hydra.run.dir=run"))
     assert code == 0
@@ -125,3 +137,21 @@ def test_a_measured_cost_is_recorded_and_a_resume_keeps_it(command, workdir, mon
     rltrain.resume("run", ["train.epochs=3"])
     assert yaml.safe_load((workdir / "run/config.yaml").read_text())["env"] == stored["env"]
     assert [row["env_steps"] for row in rows_of(workdir / "run")] == [4, 8, 12]
+
+
+def test_an_env_that_leaves_threads_is_not_forked(workdir, monkeypatch):
+    monkeypatch.setattr("rltrain.runs.launch.available", lambda: 2)
+    settings = (
+        "env.step_seconds=0.1 agent.hidden=[8] train.rollout_steps=2 train.cycles=1 train.epochs=1 "
+        "env.num_envs=2 eval.episodes=1 eval.confirm_episodes=0 eval.test_episodes=0 device.engine=torch"
+    )
+    with ThreadPoolExecutor(1) as pool:
+
+        class Pooled(Counter):
+            def reset(self, **arguments):
+                pool.submit(int).result(timeout=5)
+                return super().reset(**arguments)
+
+        for _ in range(2):  # the second time, its thread is there already
+            run = rltrain.train(words(settings), env=Pooled)
+            assert not yaml.safe_load((run / "config.yaml").read_text())["env"]["workers"]

@@ -199,7 +199,7 @@ def time_in_env(run: Evidence) -> str | None:
     )
     return (
         f"Stepping the env took {share:.0%} of the training time, {1000 * each:.2g} ms a step. With cores to "
-        f"spare, try {parallel}. A larger train.train_steps learns more from each step."
+        f"spare, try {parallel}."
     )
 
 
