@@ -81,6 +81,7 @@ jobs = partial(Task, steps=20_000, rule=lambda: lists.smith, goal=lambda rule, _
 knapsack = partial(Task, rule=lambda: lists.greedy, keys="env.picks=obs", episodes=300)
 workshop = partial(Task, steps=200_000, ranges={"patience": (1, 15), "reluctance": (0.3, 8)}, episodes=1000)
 highway = partial(Task, f"{LISTS}:Highway", 3000, goal=lambda *_: math.nan, episodes=50)
+slow = partial(Task, keys="env.step_seconds=0.1")
 by_ppo: dict[str, Any] = {
     "keys": "agent=ppo env.picks=obs",
     "goal": lambda rule, chance: chance + 0.95 * (rule - chance),
@@ -115,6 +116,9 @@ TASKS = {
         episodes=500,
     ),
     "three_phase_motor": Task(f"{GLUE}:three_phase_motor", 100_000, rules.FieldOrientedPI, FIELD),
+    "slow_pendulum": slow("Pendulum-v1", 2000, goal=lambda *_: -170, episodes=1000),
+    "slow_hopper": slow("Hopper-v5", 25_000, goal=lambda *_: 2800),
+    "slow_cstr": slow(f"{GLUE}:cstr", 5000, rules.JacketPI),
     "jobs": jobs(f"{LISTS}:Queue", keys="env.picks=obs"),
     "jobs_in_dict": jobs(f"{LISTS}:QueueInDict", keys="env.picks=jobs"),
     "jobs_padded": jobs(f"{LISTS}:PaddedQueue", keys="env.picks=obs"),
