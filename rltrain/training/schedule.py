@@ -73,14 +73,10 @@ def wait_per_step(env: EnvConfig) -> float:
     return (env.step_seconds or CHEAP_STEP) / side_by_side
 
 
-def has_length(config: Config) -> bool:
-    return bool(config.train.total_steps or config.train.epochs)
-
-
 def budget_steps(config: Config, env: EnvConfig, learning: float) -> float:
     """The env steps that the run's limits allow, with so many seconds of updates for each."""
     seconds = (config.train.max_seconds or math.inf) / (wait_per_step(env) + learning)
-    return min(config.total_steps if has_length(config) else math.inf, seconds)
+    return min(math.inf if config.is_open_ended else config.total_steps, seconds)
 
 
 def update_seconds(spec: Spec) -> float:
@@ -91,7 +87,7 @@ def update_seconds(spec: Spec) -> float:
 def steps_per_update(config: Config, spec: Spec) -> int:
     """More than one where steps are next to free, and time counts and not their number."""
     train = config.train
-    if has_length(config) and train.target_return is None and not train.max_seconds:
+    if not config.is_open_ended and train.target_return is None and not train.max_seconds:
         return 1
     # Prices and relabelled goals change what old steps teach, so those are needed again and again.
     if config.constraints or isinstance(config.buffer, HindsightConfig):
@@ -99,7 +95,7 @@ def steps_per_update(config: Config, spec: Spec) -> int:
     if (config.env.step_seconds or CHEAP_STEP) > FREE_STEP:
         return 1
     steps = FREE_CHOICES if spec.discrete else FREE_STEPS
-    while has_length(config) and steps > 1 and config.total_steps < steps * LEAST_UPDATES:
+    while not config.is_open_ended and steps > 1 and config.total_steps < steps * LEAST_UPDATES:
         steps //= 2
     return steps
 
