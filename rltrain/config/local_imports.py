@@ -1,11 +1,11 @@
 """The user's own modules that a file imports, found without running it."""
 
 import ast
-import gc
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from rltrain.base.garbage import collector_paused
 from rltrain.base.imports import is_library
 
 
@@ -49,13 +49,8 @@ def _imported_by(file: Path, folders: list[Path]) -> Iterator[Path]:
 
 def _parsed(source: bytes) -> ast.Module:
     """Python 3.11 fails if another thread parses meanwhile, which only a garbage collection would let it."""
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
+    with collector_paused():
         return ast.parse(source)
-    finally:
-        if was_collecting:
-            gc.enable()
 
 
 def _files_of(name: str, folders: list[Path]) -> Iterator[Path]:

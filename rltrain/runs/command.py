@@ -9,6 +9,7 @@ from hydra.types import RunMode
 
 from rltrain.base import secrets
 from rltrain.base.errors import ConfigError
+from rltrain.base.garbage import collector_paused
 from rltrain.config import compose
 from rltrain.config.arguments import Arguments
 from rltrain.config.folder_names import folder_name
@@ -34,9 +35,9 @@ def train_once(
     if composed.hydra.job.chdir or composed.hydra.callbacks:
         raise ConfigError("A single run supports neither hydra.job.chdir nor hydra.callbacks.")
     with env_override(secrets.resolved(compose.environment(composed), "hydra.job.env_set")):
-        config = compose.to_config(composed, arguments)
-        name = folder_name(composed, arguments, "run.dir", config.plain())
-        from rltrain.runs import launch
-
+        with collector_paused():  # it would take a fifth of the imports' time
+            config = compose.to_config(composed, arguments)
+            name = folder_name(composed, arguments, "run.dir", config.plain())
+            from rltrain.runs import launch
         admit_demos(config, arguments.flags.trust)
         return launch.start(config, Path(name) if name else None, factory, callbacks=callbacks, began=began)

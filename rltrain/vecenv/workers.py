@@ -23,6 +23,7 @@ from gymnasium.vector.utils import CloudpickleWrapper
 
 from rltrain.base import notices
 from rltrain.base.errors import RunError
+from rltrain.base.garbage import collector_paused
 from rltrain.vecenv.hosts import ENV_ERRORS, Args, Host, Pending, T, reported
 from rltrain.vecenv.simulator import Simulator
 
@@ -76,13 +77,8 @@ class WorkerHost(Host):
         # No daemon, since a daemon may have no processes of its own.
         arguments = theirs, CloudpickleWrapper(make), self.shared, bool(self.timeout)
         process = context.Process(target=_serve, args=arguments)
-        collects = gc.isenabled()
-        gc.disable()  # until the worker has set aside what it inherits
-        try:
+        with collector_paused():  # until the worker has set aside what it inherits
             process.start()
-        finally:
-            if collects:
-                gc.enable()
         self.process = process
         atexit.register(self._kill)
         theirs.close()

@@ -6,7 +6,6 @@ seen is refused.
 """
 
 import dis
-import gc
 import math
 import sys
 import types
@@ -18,6 +17,7 @@ from typing import Any
 from torch import Generator, Tensor
 from torch.nn import Module
 
+from rltrain.base.garbage import collector_paused
 from rltrain.engine.tracing import numbers
 from rltrain.engine.tracing.limits import (
     CONTAINERS,
@@ -74,19 +74,19 @@ class StateWatch:
     @contextmanager
     def following(self) -> Iterator[None]:
         """The collector is off meanwhile, since it would run other libraries' callbacks and finalisers."""
-        other, handler, collects = sys.getprofile(), self._on_event, gc.isenabled()
-        gc.disable()
-        sys.setprofile(handler)
-        try:
-            yield
-            if sys.getprofile() is not handler:  # Python takes away a handler that has raised
-                raise Untraceable("catches BaseException or starts a profiler", "do that outside the update")
-        finally:
-            sys.setprofile(other if callable(other) else None)
-            getattr(other, "enable", lambda: None)()  # cProfile's
-            self.frames.clear()
-            if collects:
-                gc.enable()
+        other, handler = sys.getprofile(), self._on_event
+        with collector_paused():
+            sys.setprofile(handler)
+            try:
+                yield
+                if sys.getprofile() is not handler:  # Python takes away a handler that has raised
+                    raise Untraceable(
+                        "catches BaseException or starts a profiler", "do that outside the update"
+                    )
+            finally:
+                sys.setprofile(other if callable(other) else None)
+                getattr(other, "enable", lambda: None)()  # cProfile's
+                self.frames.clear()
 
     def line_of(self, name: str) -> str | None:
         """Where the user's code first assigns to a name, or else mentions it."""
