@@ -42,7 +42,7 @@ class Budget:
         return self.ends_training() and time.perf_counter() >= self.evaluation_end
 
     def allow_only_the_test(self) -> None:
-        """A resume that asks a finished run for another test gives it as long as it needs."""
+        """A resume with nothing left to train gives the last evaluation and the test the time they need."""
         self.is_spent, self.seconds = True, math.inf
 
     def for_probe(self) -> float:

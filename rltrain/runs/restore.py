@@ -67,11 +67,11 @@ def newest(run: Run) -> State | None:
 
 
 def has_used_its_time(run: Run, checkpoint: State) -> bool:
-    """Whether it has finished, and this resume allows it no more."""
+    """Whether its training is over, and this resume allows it no more."""
     limit, used = run.config.train.max_seconds, checkpoint["seconds"]
-    if run.folder.read_summary().get("out_of_time"):  # its last save came before the limit
+    if ran_out := bool(run.folder.read_summary().get("out_of_time")):  # its last save came before the limit
         used = checkpoint["config"]["train"]["max_seconds"] or used
-    return _has_finished(run) and limit is not None and limit <= used
+    return (ran_out or _has_finished(run)) and limit is not None and limit <= used
 
 
 def is_complete(run: Run) -> bool:

@@ -15,7 +15,7 @@ from rltrain.migrations.configs import ASKED_COPIES
 from rltrain.networks.policy import Policy
 from rltrain.training.episodes import Arena, open_arena
 from rltrain.training.pairing import reason_to_join
-from rltrain.training.schedule import with_workers
+from rltrain.training.schedule import is_slow, with_workers
 from rltrain.training.scorers import Scorers
 from rltrain.vecenv.codecs.agreement import difference
 from rltrain.vecenv.codecs.members import make_codec
@@ -103,6 +103,8 @@ def evaluation_scorers(
     episodes, own = config.eval.episodes or config.eval.held_out_episodes, config.eval.env
     if not episodes:
         return None
+    if is_slow(config.env) and config.is_usual("eval.episodes"):  # most groups are larger than the first
+        episodes = config.env.num_envs
     env, factory = own.over(config.env), None if own.id else factory
     try:
         envs = open_evaluation(with_paths(env, factory), factory, config.seed, trained.failures, episodes)

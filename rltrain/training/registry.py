@@ -36,7 +36,7 @@ from rltrain.training.lookahead import LookaheadCollector
 from rltrain.training.pairing import check_fit
 from rltrain.training.parts import Parts
 from rltrain.training.resolve import SHORTEST_ROLLOUT, RunFacts, resolve
-from rltrain.training.schedule import denser_schedules, describe_schedule
+from rltrain.training.schedule import denser_schedules, describe_schedule, is_scheduled, is_slow
 from rltrain.vecenv.factory import Factory
 from rltrain.vecenv.goals import Goals, has_goals
 from rltrain.vecenv.surroundings import Surroundings
@@ -169,7 +169,8 @@ def _announce(given: Config, config: Config, facts: RunFacts) -> None:
     others = (*INHERITED, "train.demo_share", "env.")
     counts = [key for key in given.null_keys if not key.startswith(others)]
     changed = [f"{key}={values[key]}" for key in counts if values[key] > given.usual[key]]
-    if denser_schedules(given.replace(env=config.env), facts.spec):
+    given = given.replace(env=config.env)
+    if denser_schedules(given, facts.spec) or (is_scheduled(given) and is_slow(config.env)):
         notify(describe_schedule(config))
     elif changed:
         notify(

@@ -32,6 +32,7 @@ PIXEL_SECONDS = 8e-7  # that each number of an image adds to an update
 IMAGE_STEP_SECONDS = 0.003  # of updates, which a step of the cheapest env still gets
 FEWEST_UPDATES = Fraction(1, 8)  # for each step
 RANDOM_SHARE = 0.25  # of the budget, at the most
+RANDOM_SHARE_OF_TIME = 0.1  # a step's cost is rounded, and resets and evaluation take time too
 
 
 def is_scheduled(config: Config) -> bool:
@@ -49,9 +50,9 @@ def with_workers(config: Config, env: EnvConfig, cores: int) -> EnvConfig:
     if not (is_scheduled(config) and may_copy and is_slow(env)):
         return env
     if "env.num_envs" in config.null_keys and (env.workers or "env.workers" in config.null_keys):
-        count = min(cores, MOST_ENVS)
-        steps = budget_steps(config, env.replace(num_envs=count), learning=0)
-        env = env.replace(num_envs=max(1, int(min(count, steps / LEAST_STEPS_OF_ENV))))
+        # They share a budget of steps, but each has the whole of a budget of time.
+        filled = MOST_ENVS if config.is_open_ended else config.total_steps // LEAST_STEPS_OF_ENV
+        env = env.replace(num_envs=max(1, min(cores, MOST_ENVS, filled)))
     if "env.workers" in config.null_keys:
         env = env.replace(workers=env.num_envs > 1)
     return env
@@ -73,10 +74,11 @@ def wait_per_step(env: EnvConfig) -> float:
     return (env.step_seconds or CHEAP_STEP) / side_by_side
 
 
-def budget_steps(config: Config, env: EnvConfig, learning: float) -> float:
-    """The env steps that the run's limits allow, with so many seconds of updates for each."""
-    seconds = (config.train.max_seconds or math.inf) / (wait_per_step(env) + learning)
-    return min(math.inf if config.is_open_ended else config.total_steps, seconds)
+def most_random_steps(config: Config, learning: float) -> float:
+    """Within the run's limits, with so many seconds of updates for each step."""
+    in_time = (config.train.max_seconds or math.inf) / (wait_per_step(config.env) + learning)
+    steps = math.inf if config.is_open_ended else config.total_steps
+    return min(RANDOM_SHARE * steps, RANDOM_SHARE_OF_TIME * in_time)
 
 
 def update_seconds(spec: Spec) -> float:
@@ -122,10 +124,10 @@ def denser_schedules(config: Config, spec: Spec) -> dict[str, int]:
     shrinking = (*SCHEDULES, "train.patience", "eval.steps")
     keys = [key for key in config.null_keys if key in shrinking]
     found = {key: math.ceil(config.usual[key] / max(1, updates)) for key in keys}
-    steps = budget_steps(config, config.env, updates * update_seconds(spec))
+    most = most_random_steps(config, updates * update_seconds(spec))
     for key in found.keys() & {"train.warmup_steps", "train.random_steps"}:
-        found[key] = int(min(found[key], RANDOM_SHARE * steps))
-    if spec.image_shape:
+        found[key] = int(min(found[key], most))
+    if spec.image_shape or updates == 1:
         found["train.train_steps"] = math.ceil(updates * config.cycle_steps)
     elif updates < 1:
         found |= _sparser_updates(config, updates.denominator)

@@ -96,6 +96,24 @@ def test_a_test_that_the_time_cut_short_is_not_repeated_but_a_new_one_is_played(
     assert (after["test_episodes"], after["env_steps"]) == (40, before["env_steps"])
 
 
+def test_ctrl_c_in_the_test_does_not_cost_the_last_policy_its_evaluation(monkeypatch):
+    settings = ENDLESS, "train.max_seconds=250 eval.confirm_episodes=0 env.kwargs.length=5"
+    whole = summary_of(train("env.step_seconds=1", *settings, env=Slow))
+    Slow.stops_at = 2 * Slow.now - 12
+    with pytest.raises(Interrupted):
+        slow(*settings)
+    assert summary_of(Path("run"))["out_of_time"]
+    monkeypatch.setattr(Slow, "seconds", 10.0)  # what is left of the budget holds no evaluation now
+    resumed = summary_of(rltrain.resume("run", env=Slow))
+    for key in ("env_steps", "best_env_steps", "best_return", "test_episodes"):
+        assert resumed[key] == whole[key]
+
+
+def test_a_target_that_lacks_only_its_episodes_says_so():
+    log = (slow("train.total_steps=64 train.target_return=0 eval.episodes=1") / "train.log").read_text()
+    assert "has played only 0 of the eval.target_episodes=100 fresh episodes" in log
+
+
 def test_time_limits_and_ctrl_c_leave_a_run_that_resumes_exactly():
     def ctrl_c(moment, saved, attempt):
         Slow.stops_at = moment

@@ -36,7 +36,7 @@ def outline(config):
         ("env.step_seconds=0.001", 8, (1, 1, 5000, 5000)),
         ("env.step_seconds=0.001 train.total_steps=20000", 8, (1, 1, 5000, 5000)),
         ("env.step_seconds=0.001 train.total_steps=5000", 8, (1, 4, 1250, 1250)),
-        ("env.step_seconds=0.001 train.max_seconds=8", 8, (1, 1, 1000, 5000)),
+        ("env.step_seconds=0.001 train.max_seconds=8", 8, (1, 1, 400, 5000)),
         # Where steps are next to free, only a budget of them alone makes each count.
         ("env.step_seconds=0.0001", 8, (1, 0.5, 5000, 5000)),
         ("env.step_seconds=0.0001 train.total_steps=300000", 8, (1, 1, 5000, 5000)),
@@ -50,7 +50,9 @@ def outline(config):
         ("env.step_seconds=0.1", 1, (1, 8, 625, 630)),
         ("env.step_seconds=0.1", 8, (8, 4, 1250, 1280)),
         ("env.step_seconds=0.1 train.total_steps=2000", 8, (1, 8, 500, 630)),
-        ("env.step_seconds=1 train.max_seconds=100", 1, (1, 8, 24, 630)),
+        ("env.step_seconds=1 train.max_seconds=100", 1, (1, 8, 9, 630)),
+        ("env.step_seconds=0.1 train.max_seconds=90", 2, (2, 8, 155, 640)),
+        ("env.step_seconds=0.03 env.num_envs=16", 2, (16, 1, 5000, 6400)),
         # What the user sets wins.
         ("env.step_seconds=0.1 train.random_steps=5000 env.workers=false", 8, (1, 8, 5000, 630)),
         ("env.step_seconds=0.1 train.train_steps=50", 8, (1, 1, 5000, 5000)),

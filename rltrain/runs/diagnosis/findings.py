@@ -198,8 +198,8 @@ def time_in_env(run: Evidence) -> str | None:
         else f"env.workers=true env.num_envs={max(4, envs)}"
     )
     return (
-        f"Stepping the env took {share:.0%} of the training time, {1000 * each:.2g} ms a step. With cores to "
-        f"spare, try {parallel}."
+        f"Stepping the env took {share:.0%} of the training time. If you have cores to spare, or it mostly "
+        f"waits for another program, try {parallel}."
     )
 
 

@@ -149,6 +149,13 @@ class ProgressDisplay(Observer):
             self.display.notice(
                 f"No evaluation episode fitted into {limit}, so best.pt holds the last policy."
             )
+        if summary.get("reached_target") is False and (best := loop.evaluator.best):
+            fewest, played = self.run.config.eval.target_episodes, len(best.fresh_returns)
+            if played < fewest and best.score >= (self.run.config.train.target_return or 0):
+                self.display.notice(
+                    f"The best policy scores above the target, but has played only {played:,} of the "
+                    f"eval.target_episodes={fewest} fresh episodes that would show it."
+                )
         if wanted := summary.get("test_episodes_wanted"):
             played = summary.get("test_episodes", 0)
             self.display.notice(
