@@ -32,13 +32,13 @@ agent:
   choice_smoothing: null # the share of a part's range over which choices learn together; null is 0.25 for many-part actions
   longest_horizon: ${usual:1000}  # the longest planning horizon, in steps; used while episodes end only by time limit; null keeps gamma
   fast_horizon: 100     # the longest horizon in an env where a step changes the observation much
-  horizon_doubling: 2500 # where failing ends an episode, the horizon starts at 4 steps and doubles in this many updates; null starts it in full
+  horizon_doubling: ${usual:2500} # where failing ends an episode, the horizon starts at 4 steps and doubles in this many updates; null starts it in full
   robust_features: true # give other units to features that are mostly zero, run away, or only count up
   critic_clock: true    # where episodes terminate at a fixed length, the critics see the time; not with agent.network
   tail_hidden: [64, 64] # the widths of the network for penalties that dwarf the other rewards; null leaves them to the critics
   encoder_size: 128     # an image's features, from one CNN that all networks share; null gives each its own
   pessimism: 0.5        # once an episode has terminated: 0 takes the critics' mean, and 1 the lowest
-  tau: 0.01             # how far the target critics move at each update
+  tau: ${usual:0.01}    # how far the target critics move at each update
   actor_every: 2        # critic updates for each of the actor's
   memory: none          # or gru, for an env that hides part of its state
   memory_size: 64       # the GRU's units

@@ -116,14 +116,14 @@ def updates_per_step(config: Config, spec: Spec) -> Fraction:
     return Fraction(max(1, min(round(wanted), MOST_UPDATES)))
 
 
-def denser_schedules(config: Config, spec: Spec) -> dict[str, int]:
+def denser_schedules(config: Config, spec: Spec) -> dict[str, float]:
     """The null keys that differ from their usual values."""
     if not is_scheduled(config) or (config.env.vector and not is_slow(config.env)):
         return {}
     train, updates = config.train, updates_per_step(config, spec)
     shrinking = (*SCHEDULES, "train.patience", "eval.steps")
     keys = [key for key in config.null_keys if key in shrinking]
-    found = {key: math.ceil(config.usual[key] / max(1, updates)) for key in keys}
+    found: dict[str, float] = {key: math.ceil(config.usual[key] / max(1, updates)) for key in keys}
     most = most_random_steps(config, updates * update_seconds(spec))
     for key in found.keys() & {"train.warmup_steps", "train.random_steps"}:
         found[key] = int(min(found[key], most))
@@ -146,13 +146,18 @@ def denser_schedules(config: Config, spec: Spec) -> dict[str, int]:
     return {key: found[key] for key in config.null_keys if key in found and found[key] != config.usual[key]}
 
 
-def _sparser_updates(config: Config, steps: int) -> dict[str, int]:
+def _sparser_updates(config: Config, steps: int) -> dict[str, float]:
     """Cycles grow, so that handing one to the other core costs little. Epochs keep their steps."""
     train = config.train
     # A user's parts may share a generator with the env, and would draw from it in any order.
     are_shipped = all(map(is_shipped, (config.agent, config.buffer, config.noise)))
-    found: dict[str, int] = {"train.overlap": are_shipped and not config.agent.network}
+    found: dict[str, float] = {"train.overlap": are_shipped and not config.agent.network}
     found["train.patience"] = LONGER_PATIENCE * train.patience
+    # These count updates, and keep their pace in env steps.
+    if "agent.tau" in config.null_keys:
+        found["agent.tau"] = steps * config.usual["agent.tau"]
+    if "agent.horizon_doubling" in config.null_keys:
+        found["agent.horizon_doubling"] = config.usual["agent.horizon_doubling"] // steps
     if {"train.rollout_steps", "train.cycles"} <= set(config.null_keys):
         found |= {"train.rollout_steps": steps * train.rollout_steps, "train.cycles": train.cycles // steps}
         config = config.with_values({"train.rollout_steps": found["train.rollout_steps"]})

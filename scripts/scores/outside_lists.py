@@ -150,11 +150,19 @@ class LargeTardinessCost(TardinessCost):
     reluctance: float = 2.0
 
 
+def plain_highway() -> gym.Env:
+    return gym.make("highway_env:highway-fast-v0")
+
+
+def slower(obs: Any) -> int:
+    return 4
+
+
 class Highway(gym.ObservationWrapper):
     """highway-env's quick highway. The first row of its table is the car's own, and the rest are traffic."""
 
     def __init__(self) -> None:
-        super().__init__(gym.make("highway_env:highway-fast-v0"))
+        super().__init__(plain_highway())
         rows, columns = self.env.observation_space.shape or ()
         self.observation_space = spaces.Dict(
             own=spaces.Box(-np.inf, np.inf, (columns,)),

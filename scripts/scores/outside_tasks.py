@@ -34,6 +34,7 @@ class Task:
     episodes: int = 100
     keys: str = ""  # beside the budget
     trained_as: str | None = None  # the task whose runs play this one
+    seconds: int | None = None  # the budget in place of `steps`, which needs a quiet machine
 
     def make(self) -> gym.Env:
         return locate(self.env)() if ":" in self.env else gym.make(self.env)
@@ -119,6 +120,7 @@ TASKS = {
     "slow_pendulum": slow("Pendulum-v1", 2000, goal=lambda *_: -170, episodes=1000),
     "slow_hopper": slow("Hopper-v5", 25_000, goal=lambda *_: 2800),
     "slow_cstr": slow(f"{GLUE}:cstr", 5000, rules.JacketPI),
+    "highway": Task(f"{LISTS}:plain_highway", 0, lambda: lists.slower, goal=lambda *_: 25, seconds=600),
     "jobs": jobs(f"{LISTS}:Queue", keys="env.picks=obs"),
     "jobs_in_dict": jobs(f"{LISTS}:QueueInDict", keys="env.picks=jobs"),
     "jobs_padded": jobs(f"{LISTS}:PaddedQueue", keys="env.picks=obs"),

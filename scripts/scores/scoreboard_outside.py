@@ -33,7 +33,10 @@ def auto(task: Task, seed: int, folder: Path) -> dict[str, Any]:
             folder.parents[1] / f"outside_{task.trained_as}" / folder.name,
         )
     is_new, began = not folder.exists(), cpu_seconds()
-    trained([*arguments_for(source.env, source.steps), *source.keys.split(), f"seed={seed}"], folder)
+    arguments = arguments_for(source.env, source.steps)
+    if source.seconds:
+        arguments = ["agent=auto", f"env='{source.env}'", f"train.max_seconds={source.seconds}"]
+    trained([*arguments, *source.keys.split(), f"seed={seed}"], folder)
     cost = {"cpu_seconds": cpu_seconds() - began} if is_new else {}
     policy = rltrain.load_policy(folder)
     if task.trained_as:
@@ -91,7 +94,7 @@ def measure(task: Task, seeds: range, sb3_seeds: range, folder: Path) -> None:
     """Leaves a JSON file for each result, and keeps those that are there."""
     work: dict[str, Callable[[], dict[str, Any]]] = {"baselines": partial(baselines, task)}
     work |= {f"auto-{seed}": partial(auto, task, seed, folder / str(seed)) for seed in seeds}
-    if task.make().observation_space.is_np_flattenable:  # it takes no Sequence
+    if task.steps and task.make().observation_space.is_np_flattenable:  # it takes no Sequence
         work |= {f"sb3-{seed}": partial(peer, task, seed) for seed in sb3_seeds}
     folder.mkdir(parents=True, exist_ok=True)
     for name, find in work.items():
@@ -114,7 +117,9 @@ def line(name: str, folder: Path) -> str:
     cells += [number(base["rule"]) if task.rule else "", number(base["chance"])]
     cells.append("; ".join(peer_cell(task, result) for result in results(folder, "sb3")) or "unmeasured")
     budget = "none" if task.trained_as else f"{task.steps // 1000}k"
-    if costs := [result["cpu_seconds"] for result in ours if "cpu_seconds" in result]:
+    if task.seconds:
+        budget = f"{task.seconds} s"
+    elif costs := [result["cpu_seconds"] for result in ours if "cpu_seconds" in result]:
         budget += f" ({max(costs):.0f} s)"
     return f"| `{name}` | {budget} | {' | '.join(cells)} |\n"
 

@@ -86,6 +86,19 @@ def test_free_steps_are_taken_beside_the_learner(settings, overlap):
     assert resolved(f"env.step_seconds=0.0001 {settings}").train.overlap is overlap
 
 
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ("", (0.02, 1250)),
+        ("train.total_steps=300000", (0.01, 2500)),
+        ("agent.tau=0.01 agent.horizon_doubling=null", (0.01, None)),
+    ],
+)
+def test_targets_and_the_horizon_keep_their_pace_in_steps(settings, expected):
+    agent = resolved(f"env.step_seconds=0.0001 {settings}").agent
+    assert (agent.tau, agent.horizon_doubling) == expected
+
+
 def test_fewer_updates_get_more_patience():
     assert [resolved(f"env.step_seconds={each}").train.patience for each in (0.001, 0.0001)] == [
         50_000,
