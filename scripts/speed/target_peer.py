@@ -24,7 +24,7 @@ def seconds_to_target(library: str, task: Task, recipe: Recipe, seed: int, began
     model = algorithm("MlpPolicy", env, seed=seed, device="cpu", **recipe.settings, **fading)
     found, next_look = math.inf, 0.0
 
-    def act(obs: Any) -> Any:
+    def act(obs: Any, mask: None) -> Any:
         obs = env.normalize_obs(obs) if recipe.normalize else obs
         return model.predict(obs, deterministic=True)[0][()]  # a choice comes as an array
 

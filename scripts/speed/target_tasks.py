@@ -30,13 +30,13 @@ class Task:
     is_slow: bool = False
     episodes: int = 100
 
-    def is_held_by(self, act: Callable[[Any], Any]) -> bool:
+    def is_held_by(self, act: Callable[[Any, Any], Any]) -> bool:
         """On unseen episodes. Most policies are far from it, and are given up after a few."""
         env, returns = gym.make(self.env), list[float]()
         for seed in range(FIRST_EPISODE_SEED, FIRST_EPISODE_SEED + self.episodes):
-            (obs, _), total, is_over = env.reset(seed=seed), 0.0, False
+            (obs, info), total, is_over = env.reset(seed=seed), 0.0, False
             while not is_over:
-                obs, reward, terminated, truncated, _ = env.step(act(obs))
+                obs, reward, terminated, truncated, info = env.step(act(obs, info.get("action_mask")))
                 total, is_over = total + float(reward), terminated or truncated
             returns.append(total)
             if len(returns) % GROUP == 0 and is_hopeless(returns, self.target):

@@ -51,7 +51,15 @@ def ours(
     env = [f"env={task.env}"]
     if task.is_slow:
         env = [f"env='{HERE}/target_tasks.py:Slow'", f"env.kwargs.name={task.env}"]
-    command = [sys.executable, "-m", "rltrain", *env, f"seed={seed}", f"hydra.run.dir='{folder}'"]
+    command = [
+        sys.executable,
+        "-m",
+        "rltrain",
+        "agent=auto",
+        *env,
+        f"seed={seed}",
+        f"hydra.run.dir='{folder}'",
+    ]
     best, scored, began = folder / "checkpoints/best.pt", None, time.time()
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=checkout) as process:
         try:

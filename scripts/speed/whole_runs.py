@@ -56,6 +56,7 @@ def start(root: Path) -> None:
 
 
 def walk(root: Path) -> None:
+    """It times the rltrain in the working folder, so a checkout of another version can be compared."""
     from rltrain.runs.folder import RunFolder
     from rltrain.runs.scoring import open_player
 
