@@ -22,7 +22,7 @@ agent:
   actor_lr: 1e-3        # Adam's rate for the actor
   critic_lr: null       # for the critics; null is 5e-4 for many-part actions, and else 1e-3
   temperature_lr: 3e-3  # and for the temperatures
-  weight_decay: null    # of the matrices, as in AdamW; null is 1 for many-part actions, and else 0.03
+  weight_decay: null    # of the matrices, as in AdamW; null is 1 for many-part actions, up to 1 for a choice with several updates a step, and else 0.03
   temperature: 0.01     # the weight of entropy, at first
   goal_temperature: 0.02 # its floor with buffer=her, as a share of a step's largest steady reward
   most_temperature: 0.2 # its ceiling where episodes can end early, as the same share, and a thirtieth of it with huge penalties; null is none

@@ -7,7 +7,7 @@ from rltrain.buffers import Buffer
 from rltrain.config.env import EnvConfig, EvalEnvConfig
 from rltrain.config.schema import Config
 from rltrain.training.plateau import SMOOTHING
-from rltrain.training.schedule import SCHEDULES, denser_schedules, lookahead
+from rltrain.training.schedule import SCHEDULES, denser_schedules, lookahead, stronger_decay
 
 SHORTEST_ROLLOUT = 16  # steps of each copy
 USUAL_STEPS = 100_000  # the length of a run that the schedules were chosen for
@@ -31,8 +31,9 @@ class RunFacts(NamedTuple):
 
 def resolve(config: Config, facts: RunFacts) -> Config:
     """It reads and writes nothing else, and leaves a config that it gave as it is."""
-    agent = config.agent.for_spec(facts.spec)
-    config = config.replace(env=facts.env, agent=agent, callbacks=facts.callbacks)
+    config = config.replace(env=facts.env, callbacks=facts.callbacks)
+    config = config.with_values(stronger_decay(config, facts.spec))
+    config = config.replace(agent=config.agent.for_spec(facts.spec))
     found: dict[str, Any] = {"eval.env": facts.eval_env} | facts.inherited
     if "train.demo_share" in config.null_keys and not (config.asks_teacher and facts.has_teacher):
         config = config.with_values({"train.demo_share": 1.0})

@@ -6,6 +6,7 @@ It fills in only keys that are null, and applies to an agent that leaves `train.
 import math
 from fractions import Fraction
 
+from rltrain.agents.auto.config import AutoConfig
 from rltrain.base.spec import Spec
 from rltrain.buffers.hindsight import HindsightConfig
 from rltrain.config.checks import is_shipped
@@ -21,6 +22,7 @@ UPDATE_SECONDS = 0.001  # about what an update of agent=auto takes
 ITEM_SECONDS = 25e-6  # that the room for each item of a set adds
 UPDATE_SHARE = 1 / 3  # of the time spent waiting for the envs, which updates may add
 MOST_UPDATES = 8  # for each step; more gain little, and overfit the few steps that there are
+DECAY_PER_UPDATE = 0.25  # of the weights, for each of a step's updates beyond the first
 FREE_STEPS, FREE_CHOICES = 2, 4  # for each update, of continuous and of discrete actions; more cost score
 LONGER_PATIENCE = 2  # with so few updates
 LEAST_UPDATES = 20_000  # in a run, where few steps are allowed
@@ -144,6 +146,17 @@ def denser_schedules(config: Config, spec: Spec) -> dict[str, float]:
         else:
             found["train.cycles"] = math.ceil(train.cycles * config.cycle_steps / cycle)
     return {key: found[key] for key in config.null_keys if key in found and found[key] != config.usual[key]}
+
+
+def stronger_decay(config: Config, spec: Spec) -> dict[str, float]:
+    """A choice has one critic, which inflates its values when it learns from each step many times."""
+    agent = config.agent
+    if not (is_scheduled(config) and isinstance(agent, AutoConfig) and agent.weight_decay is None):
+        return {}
+    updates = updates_per_step(config, spec)
+    if updates <= 1 or not spec.discrete or spec.parts:  # many parts have the most already
+        return {}
+    return {"agent.weight_decay": min(1.0, float(DECAY_PER_UPDATE * (updates - 1)))}
 
 
 def _sparser_updates(config: Config, steps: int) -> dict[str, float]:

@@ -74,6 +74,14 @@ def test_the_horizon_is_short_where_a_step_changes_the_observation_much(states, 
     assert agent.current_gamma == gamma
 
 
+def test_the_horizon_ends_at_the_time_limit_that_cut_the_longest_episode():
+    agent, gammas = agent_of("auto", LINE, hidden=[], horizon_doubling=None), []
+    for length, end in ((3, "terminated"), (20, "truncated"), (5, "truncated"), (21, "terminated")):
+        agent.note_endings(transition(action=[0.0], end=end, age=length - 1))
+        gammas.append(agent.current_gamma)
+    assert gammas == [0.995, 0.95, 0.95, 0.995]
+
+
 @both_engines
 def test_weight_decay_shrinks_matrices_by_the_rate(engine):
     """The second feature never varies, so its column has no gradient."""

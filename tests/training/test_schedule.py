@@ -99,6 +99,18 @@ def test_targets_and_the_horizon_keep_their_pace_in_steps(settings, expected):
     assert (agent.tau, agent.horizon_doubling) == expected
 
 
+@pytest.mark.parametrize(
+    ("settings", "discrete", "decay"),
+    [
+        *(("env.step_seconds=0.001", True, 0.03), ("env.step_seconds=0.01", True, 0.5)),
+        *(("env.step_seconds=0.1", True, 1), ("env.step_seconds=0.1", False, 0.03)),
+        ("env.step_seconds=0.1 agent.weight_decay=0.03", True, 0.03),
+    ],
+)
+def test_a_choice_gets_more_decay_with_more_updates(settings, discrete, decay):
+    assert resolved(settings, spec=Spec((3,), 2, discrete=discrete)).agent.weight_decay == decay
+
+
 def test_fewer_updates_get_more_patience():
     assert [resolved(f"env.step_seconds={each}").train.patience for each in (0.001, 0.0001)] == [
         50_000,

@@ -171,7 +171,7 @@ class Calibrated(Agent):
 
     @property
     def full_gamma(self) -> float:
-        """Where only the clock ends episodes, it looks as far ahead as they last."""
+        """Where only the clock ends episodes, it looks as far ahead as they last, and never further."""
         gamma, longest = self.config.gamma, self.config.longest_horizon
         if longest is None or not 0 < gamma < 1:
             return gamma
@@ -179,6 +179,8 @@ class Calibrated(Agent):
             lasting = 1 - 1 / max(2, min(self.episode_length, longest))
             # A deadline bounds the return by itself.
             gamma = max(gamma, lasting) if self.deadline_steps else lasting
+        elif self.deadline:
+            gamma = min(gamma, 1 - 1 / max(2, self.deadline.time_limit))
         return min(gamma, 1 - 1 / max(2, self.config.fast_horizon)) if self.autocorrelation.is_fast else gamma
 
     @property

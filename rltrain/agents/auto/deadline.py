@@ -21,12 +21,13 @@ class Deadline(Stateful):
     where the observation shows the time, the actor plays the last steps differently.
     """
 
-    saved = ("longest", "in_a_row", "shortest_terminated", "pace")
+    saved = ("longest", "in_a_row", "shortest_terminated", "pace", "time_limit")
 
     def __init__(self, members: int = 1) -> None:
         self.enough = IN_A_ROW * members  # each has a row for the same episode
         self.longest, self.in_a_row, self.shortest_terminated = 0, 0, math.inf
         self.pace = torch.zeros(())  # the share of the time that a step takes, or 0 with no deadline
+        self.time_limit = math.inf  # the longest episode's length, if that one was truncated
 
     @property
     def ends_early(self) -> bool:
@@ -39,6 +40,9 @@ class Deadline(Stateful):
             if length > self.longest:
                 self.longest, self.in_a_row = length, 0
                 self.pace.zero_()
+                self.time_limit = math.inf
+            if length == self.longest and not terminated:
+                self.time_limit = length
             if terminated:
                 self.shortest_terminated = min(self.shortest_terminated, length)
             self.in_a_row = self.in_a_row + 1 if terminated and length == self.longest else 0
