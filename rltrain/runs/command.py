@@ -35,7 +35,7 @@ def train_once(
     if composed.hydra.job.chdir or composed.hydra.callbacks:
         raise ConfigError("A single run supports neither hydra.job.chdir nor hydra.callbacks.")
     with env_override(secrets.resolved(compose.environment(composed), "hydra.job.env_set")):
-        with collector_paused():  # it would take a fifth of the imports' time
+        with collector_paused():  # it would scan the libraries again and again as they load
             config = compose.to_config(composed, arguments)
             name = folder_name(composed, arguments, "run.dir", config.plain())
             from rltrain.runs import launch

@@ -193,8 +193,8 @@ class Evaluation:
     def _first_group(self, seeds: Iterator[int]) -> list[Episode]:
         """`eval.episodes`, or the multiple of them that fills `eval.steps`."""
         config = self.config.eval
-        filling = min(config.steps / (self.history.longest or self.length), self._fitting(self.allowance))
-        self._expect(max(config.episodes, int(filling)))
+        expected = min(config.steps / (self.history.longest or self.length), self._fitting(self.allowance))
+        self._expect(max(config.episodes, int(expected)))
         episodes = self._play(seeds, config.episodes, not self.config.is_usual("eval.episodes"))
         while not self.is_short:  # a few at a time, since the first may have been far shorter than most
             groups = len(episodes) // config.episodes

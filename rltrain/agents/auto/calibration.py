@@ -171,7 +171,7 @@ class Calibrated(Agent):
 
     @property
     def full_gamma(self) -> float:
-        """Where only the clock ends episodes, it looks as far ahead as they last, and never further."""
+        """As far ahead as episodes last where only the clock ends them, and else within the time limit."""
         gamma, longest = self.config.gamma, self.config.longest_horizon
         if longest is None or not 0 < gamma < 1:
             return gamma
