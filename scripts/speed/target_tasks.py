@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
-FIRST_EPISODE_SEED, GROUP = 1_000_000, 10
+FIRST_EPISODE_SEED = 1_000_000
+FEWEST = 0.03  # of a task's episodes, before a policy is given up
 SLOW_STEP = 0.02  # seconds
 
 
@@ -39,13 +41,16 @@ class Task:
                 obs, reward, terminated, truncated, info = env.step(act(obs, info.get("action_mask")))
                 total, is_over = total + float(reward), terminated or truncated
             returns.append(total)
-            if len(returns) % GROUP == 0 and is_hopeless(returns, self.target):
+            if len(returns) >= FEWEST * self.episodes and is_hopeless(returns, self.target):
                 return False
         return statistics.fmean(returns) >= self.target
 
 
 def is_hopeless(returns: list[float], target: float) -> bool:
-    return statistics.fmean(returns) + 3 * statistics.stdev(returns) / len(returns) ** 0.5 < target
+    from scipy.special import stdtrit  # here, so that its import is not on a trainer's clock
+
+    error = np.std(returns, ddof=1) / len(returns) ** 0.5
+    return bool(np.mean(returns) + stdtrit(len(returns) - 1, 0.999) * error < target)
 
 
 class Slow(gym.Wrapper):

@@ -74,17 +74,54 @@ def walk(root: Path) -> None:
         print(f"| {seed} | {seconds:.0f} | {steps} | {shares} | {score:.1f} |", flush=True)
 
 
+def rates_of(folder: Path, overrides: str) -> list[float]:
+    """Steps a second in each epoch."""
+    seconds_of(folder, overrides)
+    with (folder / "metrics.csv").open() as file:
+        return [float(row["speed/steps_per_second"]) for row in csv.DictReader(file)]
+
+
+def bare_rate(name: str, steps: int = EPOCH) -> float:
+    env = gym.make(name)
+    env.reset(seed=0)
+    actions, began = [env.action_space.sample() for _ in range(steps)], time.perf_counter()
+    for action in actions:
+        _, _, terminated, truncated, _ = env.step(action)
+        if terminated or truncated:
+            env.reset()
+    return steps / (time.perf_counter() - began)
+
+
+def overlap(root: Path) -> None:
+    """With rates of 0 the policy stays as it is, so that the env does the same work in each run."""
+    name = "BipedalWalker-v3"
+    work = f"preset=none env.id={name} eval.episodes=0 train.epochs=3 train.cycles=100 train.warmup_steps=100"
+    work += " agent.actor_lr=0 agent.critic_lr=0"
+    settings = {
+        "simulating alone": "train.train_steps=0 train.overlap=false",
+        "simulating and learning in turn": "train.overlap=false",
+        "with train.overlap": "train.overlap=true",
+    }
+    rates: dict[str, list[float]] = {"the bare env": []} | {label: [] for label in settings}
+    for turn in range(3):
+        rates["the bare env"].append(bare_rate(name))
+        for number, (label, keys) in enumerate(settings.items()):
+            rates[label] += rates_of(root / f"{turn}-{number}", f"{work} {keys}")[1:]
+    for label, values in rates.items():
+        print(f"{label}: {statistics.median(values):,.0f} steps/s")
+    _, simulating, in_turn, overlapped = map(statistics.median, rates.values())
+    learning = 1 / (1 / in_turn - 1 / simulating)
+    print(f"Overlap reaches {overlapped / min(simulating, learning):.0%} of the slower half.")
+
+
 def replay(root: Path) -> None:
     """Learning starts once the prioritized buffer is full."""
     for capacity in (100_000, 1_000_000):
-        folder = root / str(capacity)
-        seconds_of(
-            folder,
+        rates = rates_of(
+            root / str(capacity),
             f"buffer.capacity={capacity} train.warmup_steps={capacity} train.random_steps={capacity} "
             f"train.total_steps={capacity + 10 * EPOCH} eval.episodes=0 train.overlap=false",
         )
-        with (folder / "metrics.csv").open() as file:
-            rates = [float(row["speed/steps_per_second"]) for row in csv.DictReader(file)]
         print(f"{capacity:,} items: {statistics.median(rates[-9:]):,.0f} steps/s", flush=True)
 
 
@@ -104,7 +141,7 @@ def memory(root: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (start, walk, replay, memory)}
+    parts = {part.__name__: part for part in (start, walk, overlap, replay, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     with tempfile.TemporaryDirectory() as root:

@@ -19,9 +19,10 @@ def test_a_peers_miss_gives_only_a_bound_and_our_own_gives_nothing(own, peer, ex
     assert ratio(own, peer, cap=600) == expected
 
 
-@pytest.mark.parametrize(("target", "expected"), [(7.9, False), (8.1, True)])
-def test_a_policy_is_given_up_three_standard_errors_below_the_target(target, expected, monkeypatch):
+@pytest.mark.parametrize(("target", "expected"), [(27.3, False), (27.4, True)])
+def test_a_policy_is_given_up_only_if_it_is_surely_below_the_target(target, expected, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "scripts/speed")
     from target_tasks import is_hopeless
 
-    assert is_hopeless([4, 6], target) is expected  # a mean of 5, and an error of 1
+    # A mean of 5 and an error of 1. With two degrees of freedom, t is 22.33 at 99.9%.
+    assert is_hopeless([4, 4, 7], target) is expected
