@@ -26,6 +26,7 @@ train:
   max_seconds: null    # end within this much time, resumed stretches included
   warmup_steps: ${usual:1000}  # env steps before the first update
   random_steps: ${usual:1000}  # env steps with uniformly random actions
+  rough_steps: ${usual:0}      # first steps whose returns span random choices; they leave replay at 8 times as many
   overlap: false       # simulate with a snapshot of the policy while learning on another core
   demo_episodes: 20    # episodes that a function or a run in demos plays
   demo_share: 0.5      # the share of each batch that comes from demos

@@ -1,7 +1,7 @@
 """The plain records that the parts of a run hand to each other."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -136,6 +136,10 @@ class Step:
     def ages(self) -> Array:
         """The steps of each row's episode that came before it. Zeros unless the agent `needs_ages`."""
         return self.extras.get("age", np.zeros(len(self.reward), np.int64))
+
+    def without_random_marks(self) -> "Step":
+        """Its n-step returns then span random choices."""
+        return replace(self, extras={name: rows for name, rows in self.extras.items() if name != "is_random"})
 
     def transitions(self) -> "Step":
         """The rows that are present."""

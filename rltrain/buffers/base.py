@@ -59,6 +59,9 @@ class Buffer(Stateful):
     def set_n_step(self, steps: int) -> None:
         """From now on a transition sums this many rewards, which is at most `agent.n_step`."""
 
+    def forget(self, count: int) -> None:
+        """The run's first transitions are not drawn again."""
+
     def abandon(self, streams: Array) -> None:
         """These streams' episodes broke off: their next rows do not continue the last ones."""
 

@@ -69,6 +69,9 @@ class WithDemonstrations(Buffer):
     def set_n_step(self, steps: int) -> None:
         self.own.set_n_step(steps)
 
+    def forget(self, count: int) -> None:
+        self.own.forget(count)
+
     def abandon(self, streams: Array) -> None:
         self.own.abandon(streams)
 

@@ -43,6 +43,11 @@ class PrioritizedReplay(Replay):
         self._assign(self.ring.slots(first, min(self.first, written)), 0.0)
         self._assign(self.ring.slots(max(self.first, written), self.ring.written), self.tree[0])
 
+    def forget(self, count: int) -> None:
+        first = self.first
+        super().forget(count)
+        self._assign(self.ring.slots(first, self.first), 0.0)
+
     def draw(self, batch_size: int) -> tuple[Array, Array]:
         slots, weight = np.empty(batch_size, np.int64), np.empty(batch_size, np.float32)
         sum_tree.draw(self.tree, self.rng.random(batch_size), self.beta, slots, weight)

@@ -135,6 +135,10 @@ class Replay(Buffer):
             return self._observations(columns["next_obs"][slots]), columns["next_mask"][slots]
         return self._observations(columns["obs"][slots]), None
 
+    def forget(self, count: int) -> None:
+        if count < self.ring.written:
+            self.first = max(self.first, count)
+
     def abandon(self, streams: Array) -> None:
         self.n_step.abandon(streams)
 

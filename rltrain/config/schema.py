@@ -99,6 +99,7 @@ class TrainConfig(Section):
     max_seconds: Positive | None
     warmup_steps: Count
     random_steps: Count
+    rough_steps: Count
     overlap: bool
     demo_episodes: Annotated[Size, at_most(1e6)]
     demo_share: Fraction

@@ -24,7 +24,7 @@ ADDED: dict[str, Data] = {
         "cluster": None,
         "lookahead": 0,
     },
-    "train": {"patience": 50_000, "demo_episodes": 20, "demo_share": 0.5},
+    "train": {"patience": 50_000, "demo_episodes": 20, "demo_share": 0.5, "rough_steps": 0},
     "eval": {
         **{"steps": 0, "target_episodes": 0, "test_episodes": 0},
         "env": {"id": None, "kwargs": {}, "wrappers": None},

@@ -22,6 +22,8 @@ from rltrain.training.parts import Parts
 from rltrain.training.stats import Means, RecentLoss
 from rltrain.vecenv.failures import EnvFailure
 
+ROUGH_LIFETIME = 8  # times their number, which is when auto's random choices have faded
+
 
 class Supervisor(Protocol):
     """The world outside the loop: clocks, signals, files and the screen."""
@@ -158,6 +160,11 @@ class Loop(Stateful):
             self._drop_cut_off()
         if self.multipliers:
             self.multipliers.add(step, self.progress.env_steps)
+        # Rough returns teach quickly, but blame a good choice for a random one. So they must not stay.
+        if self.progress.env_steps <= (rough := self.config.train.rough_steps):
+            step = step.without_random_marks()
+        elif rough and self.progress.env_steps >= ROUGH_LIFETIME * rough:
+            self.buffer.forget(rough)
         step = self.agent.before_store(self.buffer, step)
         transitions = step.transitions()
         self.buffer.add(step if self.buffer.on_policy else transitions)

@@ -133,6 +133,8 @@ def denser_schedules(config: Config, spec: Spec) -> dict[str, float]:
         found["train.train_steps"] = math.ceil(updates * config.cycle_steps)
     elif updates < 1:
         found |= _sparser_updates(config, updates.denominator)
+        if _gains_from_rough_steps(config, spec):
+            found["train.rough_steps"] = found.get("train.random_steps", train.random_steps)
     elif updates > 1:
         rollout = train.rollout_steps
         are_null = {"train.rollout_steps", "train.cycles"} <= set(config.null_keys)
@@ -175,6 +177,14 @@ def _sparser_updates(config: Config, steps: int) -> dict[str, float]:
         found |= {"train.rollout_steps": steps * train.rollout_steps, "train.cycles": train.cycles // steps}
         config = config.with_values({"train.rollout_steps": found["train.rollout_steps"]})
     return found | {"train.train_steps": math.ceil(config.cycle_steps / steps)}
+
+
+def _gains_from_rough_steps(config: Config, spec: Spec) -> bool:
+    """Only where returns would be cut, and a step is one transition."""
+    agent = config.agent
+    if not isinstance(agent, AutoConfig) or agent.memory != "none" or agent.for_spec(spec).n_step == 1:
+        return False
+    return spec.discrete and spec.members == 1
 
 
 def describe_schedule(config: Config) -> str:

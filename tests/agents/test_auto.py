@@ -173,6 +173,14 @@ def test_a_choice_is_not_blamed_for_the_random_one_after_it():
     assert values.tolist() == pytest.approx([0, 1], abs=0.4)
 
 
+@pytest.mark.parametrize("buffer", ["uniform", "prioritized"])
+@pytest.mark.parametrize(("steps", "is_blamed"), [(750, True), (800, False)])
+def test_rough_steps_carry_that_blame_until_they_leave_replay(buffer, steps, is_blamed):
+    settings = f"buffer={buffer} train.rough_steps=100 train.random_steps=800 train.train_steps=0"
+    batch = auto_after(Ridge, steps, settings).buffer.sample(3000)
+    assert batch.reward[batch.obs[:, 0] == 0].any() == is_blamed
+
+
 @pytest.mark.parametrize(("end", "reward"), [("terminated", 1), ("truncated", 1 + 0.5 * 8)])
 def test_returns_span_a_random_choice_while_only_the_clock_ends_episodes(end, reward):
     spec = Spec((2,), 2, True)

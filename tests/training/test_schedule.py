@@ -100,6 +100,18 @@ def test_targets_and_the_horizon_keep_their_pace_in_steps(settings, expected):
 
 
 @pytest.mark.parametrize(
+    ("settings", "discrete", "rough"),
+    [
+        *(("", True, 5000), ("train.random_steps=300", True, 300), ("", False, 0)),
+        *(("train.total_steps=300000", True, 0), ("agent.memory=gru", True, 0), ("agent.n_step=1", True, 0)),
+    ],
+)
+def test_free_random_choices_are_rough(settings, discrete, rough):
+    config = resolved(f"env.step_seconds=0.0001 {settings}", spec=Spec((3,), 2, discrete=discrete))
+    assert config.train.rough_steps == rough
+
+
+@pytest.mark.parametrize(
     ("settings", "discrete", "decay"),
     [
         *(("env.step_seconds=0.001", True, 0.03), ("env.step_seconds=0.01", True, 0.5)),

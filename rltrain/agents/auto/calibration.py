@@ -66,9 +66,7 @@ class Calibrated(Agent):
             self.set_n_step(buffer)
         if self.ends_by_the_clock:
             # A random choice ends nothing here, and one-step returns on mostly random steps inflate values.
-            return dataclasses.replace(
-                step, extras={k: v for k, v in step.extras.items() if k != "is_random"}
-            )
+            return step.without_random_marks()
         return step
 
     def set_n_step(self, buffer: Buffer) -> None:

@@ -45,7 +45,7 @@ env:
   workers: false
   cluster: null
   lookahead: 0
-  step_seconds: 0.001
+  step_seconds: 0.0001
   max_episode_steps: 25
   frame_stack: 1
   action_repeat: 1
@@ -108,6 +108,7 @@ train:
   max_seconds: null
   warmup_steps: 20
   random_steps: 20
+  rough_steps: 0
   overlap: true
   demo_episodes: 20
   demo_share: 0.5
@@ -138,6 +139,8 @@ callbacks: []
 code_paths: []
 usual:
   train.patience: 50000
+  train.rough_steps: 0
+  eval.target_episodes: 100
   eval.test_episodes: 20
   env.vector: false
   env.workers: false
