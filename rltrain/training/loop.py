@@ -22,7 +22,7 @@ from rltrain.training.parts import Parts
 from rltrain.training.stats import Means, RecentLoss
 from rltrain.vecenv.failures import EnvFailure
 
-ROUGH_LIFETIME = 8  # times their number, which is when auto's random choices have faded
+ROUGH_LIFETIME = 8  # times their number; by then later steps have tried the same choices
 
 
 class Supervisor(Protocol):
@@ -164,7 +164,7 @@ class Loop(Stateful):
         if self.progress.env_steps <= (rough := self.config.train.rough_steps):
             step = step.without_random_marks()
         elif rough and self.progress.env_steps >= ROUGH_LIFETIME * rough:
-            self.buffer.forget(rough)
+            self.buffer.forget(rough * self.parts.spec.members)
         step = self.agent.before_store(self.buffer, step)
         transitions = step.transitions()
         self.buffer.add(step if self.buffer.on_policy else transitions)

@@ -12,6 +12,7 @@ from rltrain.buffers.hindsight import HindsightConfig
 from rltrain.config.checks import is_shipped
 from rltrain.config.env import CHEAP_STEP, FREE_STEP, EnvConfig
 from rltrain.config.schema import Config
+from rltrain.noise.bursts import BurstsConfig
 
 # They count env steps, and last as many updates however many of those a step gets beyond one.
 SCHEDULES = (
@@ -180,11 +181,12 @@ def _sparser_updates(config: Config, steps: int) -> dict[str, float]:
 
 
 def _gains_from_rough_steps(config: Config, spec: Spec) -> bool:
-    """Only where returns would be cut, and a step is one transition."""
+    """Only where returns would be cut. A user's buffer may not expect to forget."""
     agent = config.agent
     if not isinstance(agent, AutoConfig) or agent.memory != "none" or agent.for_spec(spec).n_step == 1:
         return False
-    return spec.discrete and spec.members == 1
+    are_cut = isinstance(config.noise, BurstsConfig) and config.noise.ends_returns
+    return are_cut and is_shipped(config.buffer) and spec.discrete and spec.members == 1
 
 
 def describe_schedule(config: Config) -> str:
