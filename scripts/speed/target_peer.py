@@ -31,13 +31,14 @@ def seconds_to_target(library: str, task: Task, recipe: Recipe, seed: int, began
     def goes_on(*_: Any) -> bool:
         nonlocal began, found, next_look
         seconds = time.time() - began
-        if next_look <= seconds <= cap:
+        if model.num_timesteps and found == math.inf and next_look <= seconds <= cap:
             if task.is_held_by(act):
                 found = seconds
             began, next_look = time.time() - seconds, GROWTH * seconds
         return found == math.inf and seconds <= cap
 
-    model.learn(recipe.steps, callback=goes_on)
+    while goes_on():  # beyond the recipe's steps too, so that a miss has had the whole cap
+        model.learn(recipe.steps, callback=goes_on, reset_num_timesteps=not model.num_timesteps)
     return found
 
 

@@ -31,17 +31,19 @@ class Task:
     recipes: list[Recipe]
     is_slow: bool = False
     episodes: int = 100
+    keys: tuple[str, ...] = ()  # of rltrain's command, if not just the env
 
-    def is_held_by(self, act: Callable[[Any, Any], Any]) -> bool:
+    def is_held_by(self, act: Callable[[Any, Any], Any], reset: Callable[[], None] = lambda: None) -> bool:
         """On unseen episodes. Most policies are far from it, and are given up after a few."""
         env, returns = gym.make(self.env), list[float]()
         for seed in range(FIRST_EPISODE_SEED, FIRST_EPISODE_SEED + self.episodes):
             (obs, info), total, is_over = env.reset(seed=seed), 0.0, False
+            reset()
             while not is_over:
                 obs, reward, terminated, truncated, info = env.step(act(obs, info.get("action_mask")))
                 total, is_over = total + float(reward), terminated or truncated
             returns.append(total)
-            if len(returns) >= FEWEST * self.episodes and is_hopeless(returns, self.target):
+            if len(returns) >= max(3, FEWEST * self.episodes) and is_hopeless(returns, self.target):
                 return False
         return statistics.fmean(returns) >= self.target
 

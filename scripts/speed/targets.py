@@ -47,19 +47,11 @@ def steps_taken(folder: Path) -> int:
 def ours(
     task: Task, seed: int, folder: Path, cap: float, most_steps: float = math.inf, checkout: Path = ROOT
 ) -> tuple[float, float]:
-    """Seconds and steps. The run has no key but the seed, and stands still while a new best.pt is scored."""
-    env = [f"env={task.env}"]
+    """Seconds and steps. The run stands still while a new best.pt is scored."""
+    keys = task.keys or ("agent=auto", f"env={task.env}")
     if task.is_slow:
-        env = [f"env='{HERE}/target_tasks.py:Slow'", f"env.kwargs.name={task.env}"]
-    command = [
-        sys.executable,
-        "-m",
-        "rltrain",
-        "agent=auto",
-        *env,
-        f"seed={seed}",
-        f"hydra.run.dir='{folder}'",
-    ]
+        keys = ("agent=auto", f"env='{HERE}/target_tasks.py:Slow'", f"env.kwargs.name={task.env}")
+    command = [sys.executable, "-m", "rltrain", *keys, f"seed={seed}", f"hydra.run.dir='{folder}'"]
     best, scored, began = folder / "checkpoints/best.pt", None, time.time()
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=checkout) as process:
         try:
@@ -67,7 +59,7 @@ def ours(
                 if best.exists() and (saved := best.stat().st_mtime_ns) != scored:
                     with frozen(process.pid):
                         policy = rltrain.load_policy(folder)
-                        if policy.env_steps <= most_steps and task.is_held_by(policy):
+                        if policy.env_steps <= most_steps and task.is_held_by(policy, policy.reset):
                             return seconds, policy.env_steps
                     scored, began = saved, time.time() - seconds
                 elif steps_taken(folder) > most_steps:
