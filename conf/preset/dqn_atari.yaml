@@ -22,6 +22,7 @@ train:
   train_steps: 20
   warmup_steps: 8000
   random_steps: 8000
+  overlap: true
 
 eval:
   average_steps: 8000

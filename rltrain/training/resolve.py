@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from rltrain.base.spec import Spec
 from rltrain.buffers import Buffer
+from rltrain.config.checks import is_shipped
 from rltrain.config.env import EnvConfig, EvalEnvConfig
 from rltrain.config.schema import Config
 from rltrain.training.plateau import SMOOTHING
@@ -38,7 +39,8 @@ def resolve(config: Config, facts: RunFacts) -> Config:
     if "train.demo_share" in config.null_keys and not (config.asks_teacher and facts.has_teacher):
         config = config.with_values({"train.demo_share": 1.0})
     learns_from_envs = config.train.train_steps and config.train.demo_share < 1 and not config.asks_teacher
-    if facts.spec.image_shape:  # only a CNN gains from several, and their number changes how torch rounds
+    # In PyTorch only a CNN gains from several, and their number changes how it rounds.
+    if facts.spec.image_shape and not _is_surely_compiled(config):
         found["device.threads"] = config.device.threads or facts.threads
     found["env.lookahead"] = lookahead(config)
     if denser := denser_schedules(config, facts.spec):
@@ -50,6 +52,11 @@ def resolve(config: Config, facts: RunFacts) -> Config:
     config = config.with_values(found)
     config = config.with_values(_smaller_for_large_observations(config, facts))
     return config.with_values(_longer_patience(config)).replace(null_keys=[])
+
+
+def _is_surely_compiled(config: Config) -> bool:
+    """The engine's own threads change no result."""
+    return config.device.engine != "torch" and is_shipped(config.agent) and not config.agent.network
 
 
 def _longer_rollouts(config: Config) -> dict[str, int]:

@@ -18,6 +18,10 @@ from tests.toys import Counter
 READINGS = Spec((3,), 1, discrete=False)
 
 
+class Own(Replay):
+    pass
+
+
 def resolved(settings, cores=1, spec=READINGS):
     config = config_of("env=pendulum", settings)
     env = with_workers(config, config.env, cores)
@@ -104,11 +108,25 @@ def test_targets_and_the_horizon_keep_their_pace_in_steps(settings, expected):
     [
         *(("", True, 5000), ("train.random_steps=300", True, 300), ("", False, 0)),
         *(("train.total_steps=300000", True, 0), ("agent.memory=gru", True, 0), ("agent.n_step=1", True, 0)),
+        *(
+            ("noise.ends_returns=false", True, 0),
+            ("buffer._target_=tests.training.test_schedule:Own", True, 0),
+        ),
     ],
 )
 def test_free_random_choices_are_rough(settings, discrete, rough):
     config = resolved(f"env.step_seconds=0.0001 {settings}", spec=Spec((3,), 2, discrete=discrete))
     assert config.train.rough_steps == rough
+
+
+@pytest.mark.parametrize(
+    ("settings", "threads"),
+    [("", None), ("device.threads=3", 3), ("device.engine=torch", 8), ("agent.network=a.b:C", 8)],
+)
+def test_pytorch_gets_every_core_only_for_images_that_it_may_have_to_compute(settings, threads):
+    config, spec = config_of("env=pendulum", settings), Spec((1, 8, 8), 2, True, image_shape=(1, 8, 8))
+    facts = RunFacts(config.env, config.eval.env, spec, Replay, {}, 8, [])
+    assert resolve(config, facts).device.threads == threads
 
 
 @pytest.mark.parametrize(
