@@ -81,6 +81,11 @@ def is_shipped(part: PartConfig) -> bool:
     return bool(re.fullmatch(r"rltrain\.(agents|buffers|noise)(\.[a-z]\w*)?\.[A-Z]\w*", part.target))
 
 
+def has_shipped_agent(config: Config) -> bool:
+    """Neither the agent nor its network is the user's."""
+    return is_shipped(config.agent) and not config.agent.network
+
+
 def _parse(schema: type[S], data: dict[str, Any], prefix: str) -> S:
     try:
         return schema.model_validate(data)

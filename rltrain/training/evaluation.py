@@ -10,7 +10,7 @@ from rltrain.agents import Agent
 from rltrain.base import waits
 from rltrain.base.spec import Metrics, Progress
 from rltrain.base.state import State
-from rltrain.config.checks import is_shipped
+from rltrain.config.checks import has_shipped_agent
 from rltrain.config.schema import Config
 from rltrain.networks.policy import Policy
 from rltrain.training.candidate import Candidate, History
@@ -150,10 +150,9 @@ class Evaluator:
     def _helpers(self, arena: Arena) -> int:
         """Only code that is known to do the same in another process goes there."""
         config, env, facts = self.config, arena.envs.config, arena.envs.facts
-        is_plain_policy = is_shipped(config.agent) and not config.agent.network
         rounds_alike = self.agent.device.type == "cpu" and (config.device.threads or 1) == 1
         may_move = (facts.is_known or env.in_workers) and not env.cluster  # whose client has threads
-        if self.cores < 2 or not (is_plain_policy and rounds_alike and may_move):
+        if self.cores < 2 or not (has_shipped_agent(config) and rounds_alike and may_move):
             return 0
         # Without a limit, an episode may show the next one that the env never ends.
         are_independent = env.reseed and (facts.time_limit or config.eval.max_steps)

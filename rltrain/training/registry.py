@@ -20,7 +20,7 @@ from rltrain.base.state import State, derive_seed, seed_globals
 from rltrain.buffers import Buffer, Hindsight, Replay
 from rltrain.buffers.demonstrations import WithDemonstrations, WithLabels
 from rltrain.buffers.sequences import Sequences
-from rltrain.config.checks import is_shipped, load_part
+from rltrain.config.checks import has_shipped_agent, is_shipped, load_part
 from rltrain.config.keys import flatten_keys
 from rltrain.config.schema import Config
 from rltrain.config.usual import INHERITED
@@ -129,7 +129,7 @@ def build_agent(config: Config, spec: Spec, device: torch.device, rng: np.random
     # torch.manual_seed would reseed every GPU's generator too, which may be the caller's.
     seed = torch.default_generator.manual_seed if device.type == "cpu" else torch.manual_seed
     seed(derive_seed(config.seed))
-    with device, _in_project(bool(config.agent.network) or not is_shipped(config.agent), config):
+    with device, _in_project(not has_shipped_agent(config), config):
         return agent_class(spec, config.agent.resolved(), rng)
 
 

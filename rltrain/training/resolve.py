@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from rltrain.base.spec import Spec
 from rltrain.buffers import Buffer
-from rltrain.config.checks import is_shipped
+from rltrain.config.checks import has_shipped_agent
 from rltrain.config.env import EnvConfig, EvalEnvConfig
 from rltrain.config.schema import Config
 from rltrain.training.plateau import SMOOTHING
@@ -56,7 +56,7 @@ def resolve(config: Config, facts: RunFacts) -> Config:
 
 def _is_surely_compiled(config: Config) -> bool:
     """The engine's own threads change no result."""
-    return config.device.engine != "torch" and is_shipped(config.agent) and not config.agent.network
+    return config.device.engine != "torch" and has_shipped_agent(config)
 
 
 def _longer_rollouts(config: Config) -> dict[str, int]:

@@ -9,7 +9,7 @@ from fractions import Fraction
 from rltrain.agents.auto.config import AutoConfig
 from rltrain.base.spec import Spec
 from rltrain.buffers.hindsight import HindsightConfig
-from rltrain.config.checks import is_shipped
+from rltrain.config.checks import has_shipped_agent, is_shipped
 from rltrain.config.env import CHEAP_STEP, FREE_STEP, EnvConfig
 from rltrain.config.schema import Config
 from rltrain.noise.bursts import BurstsConfig
@@ -166,8 +166,8 @@ def _sparser_updates(config: Config, steps: int) -> dict[str, float]:
     """Cycles grow, so that handing one to the other core costs little. Epochs keep their steps."""
     train = config.train
     # A user's parts may share a generator with the env, and would draw from it in any order.
-    are_shipped = all(map(is_shipped, (config.agent, config.buffer, config.noise)))
-    found: dict[str, float] = {"train.overlap": are_shipped and not config.agent.network}
+    are_shipped = has_shipped_agent(config) and is_shipped(config.buffer) and is_shipped(config.noise)
+    found: dict[str, float] = {"train.overlap": are_shipped}
     found["train.patience"] = LONGER_PATIENCE * train.patience
     # These count updates, and keep their pace in env steps.
     if "agent.tau" in config.null_keys:

@@ -81,15 +81,15 @@ def rates_of(folder: Path, overrides: str) -> list[float]:
         return [float(row["speed/steps_per_second"]) for row in csv.DictReader(file)]
 
 
-def bare_rate(name: str, steps: int = EPOCH) -> float:
+def bare_rate(name: str) -> float:
     env = gym.make(name)
     env.reset(seed=0)
-    actions, began = [env.action_space.sample() for _ in range(steps)], time.perf_counter()
+    actions, began = [env.action_space.sample() for _ in range(EPOCH)], time.perf_counter()
     for action in actions:
         _, _, terminated, truncated, _ = env.step(action)
         if terminated or truncated:
             env.reset()
-    return steps / (time.perf_counter() - began)
+    return EPOCH / (time.perf_counter() - began)
 
 
 def overlap(root: Path) -> None:
