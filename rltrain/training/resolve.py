@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from rltrain.base import jit
 from rltrain.base.spec import Spec
 from rltrain.buffers import Buffer
 from rltrain.config.checks import has_shipped_agent
@@ -56,7 +57,7 @@ def resolve(config: Config, facts: RunFacts) -> Config:
 
 def _is_surely_compiled(config: Config) -> bool:
     """The engine's own threads change no result."""
-    return config.device.engine != "torch" and has_shipped_agent(config)
+    return config.device.engine != "torch" and not jit.IS_DISABLED and has_shipped_agent(config)
 
 
 def _longer_rollouts(config: Config) -> dict[str, int]:

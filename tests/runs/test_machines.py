@@ -52,12 +52,18 @@ def test_an_image_run_obeys_omp_num_threads(monkeypatch):
     for text, expected in {"3": 3, "2,1": 2, "99": 8, "": 8, "0": 8, "many": 8}.items():
         monkeypatch.setenv("OMP_NUM_THREADS", text)
         assert cores.threads(8) == expected
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+
+@pytest.mark.parametrize(
+    ("engine", "has_compiler", "expected"), [("torch", True, 3), ("auto", False, 3), ("auto", True, None)]
+)
+def test_only_an_image_run_in_pytorch_takes_several_threads(engine, has_compiler, expected, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    monkeypatch.setattr(jit, "IS_DISABLED", not has_compiler)
     env = with_spaces(spaces.Box(0, 255, (4, 4, 3), np.uint8))
-    run = launch.start(
-        config_of(TINY, "device.threads=null train.total_steps=16", env=env), None, env, cores=8
-    )
-    assert rltrain.load_policy(run).config.device.threads == 1
+    keys = f"device.engine={engine} device.threads=null train.total_steps=16 train.train_steps=0"
+    run = launch.start(config_of(TINY, keys, env=env), None, env, cores=8)
+    assert rltrain.load_policy(run).config.device.threads == expected
 
 
 @linux_only
