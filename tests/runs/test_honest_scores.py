@@ -106,6 +106,18 @@ def test_a_run_says_that_it_earned_its_target():
     assert "The best policy has earned train.target_return" in (run / "train.log").read_text()
 
 
+class Hot(Counter):
+    def info(self):
+        return {"heat": 2.0}
+
+
+def test_a_target_that_a_broken_limit_denies_is_not_blamed_on_few_episodes():
+    run = train("train.target_return=10 constraints.heat.max=1", env=Hot)
+    log = (run / "train.log").read_text()
+    assert "No policy has earned train.target_return" in log
+    assert "has played only" not in log
+
+
 def test_the_test_is_of_the_best_checkpoint_and_changes_nothing(command):
     settings = "env=pendulum agent.actor_lr=0.1 train.epochs=6 seed=1"
     plain, run = train(settings), train(settings, "eval.test_episodes=3")

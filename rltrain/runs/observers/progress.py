@@ -149,7 +149,8 @@ class ProgressDisplay(Observer):
             self.display.notice(
                 f"No evaluation episode fitted into {limit}, so best.pt holds the last policy."
             )
-        if summary.get("reached_target") is False and (best := loop.evaluator.best):
+        lacks_target = summary.get("reached_target") is False and not summary.get("best_violation")
+        if lacks_target and (best := loop.evaluator.best):
             fewest, played = self.run.config.eval.target_episodes, len(best.fresh_returns)
             if played < fewest and best.score >= (self.run.config.train.target_return or 0):
                 self.display.notice(
