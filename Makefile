@@ -10,7 +10,7 @@ ALL := .venv/all.stamp
 RLTOOLS := .venv/rltools.stamp
 OUTSIDE := .venv/outside.stamp
 
-.PHONY: train install test lint keys bench bench-targets scoreboard scoreboard-auto scoreboard-outside scoreboard-constraints check-slurm check-wine check-arm
+.PHONY: train install test lint keys bench bench-targets bench-pixels scoreboard scoreboard-auto scoreboard-outside scoreboard-constraints check-slurm check-wine check-arm
 
 train: $(CORE)
 	$(BIN)/rltrain agent=ddpg env=walker $(ARGS)
@@ -35,6 +35,9 @@ bench: $(ALL) $(RLTOOLS)
 
 bench-targets: $(ALL)
 	$(BIN)/python scripts/speed/targets.py $(ARGS)
+
+bench-pixels: $(OUTSIDE)
+	.venv/outside/bin/python scripts/speed/pixels.py $(ARGS)
 
 scoreboard: $(ALL)
 	$(BIN)/python scripts/scores/scoreboard.py $(ARGS)
@@ -66,7 +69,7 @@ $(RLTOOLS): | $(BIN)/pip
 $(OUTSIDE): pyproject.toml constraints.txt scripts/scores/outside_requirements.txt | $(BIN)/pip
 	$(PYTHON) -m venv .venv/outside
 	.venv/outside/bin/pip install --disable-pip-version-check -c constraints.txt \
-		-e ".[mujoco,benchmark]" -r scripts/scores/outside_requirements.txt
+		-e ".[atari,mujoco,benchmark]" -r scripts/scores/outside_requirements.txt
 	.venv/outside/bin/pip install --disable-pip-version-check --no-deps bullet-safety-gym==1.4.0
 	touch $@
 

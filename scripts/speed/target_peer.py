@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 import gymnasium as gym
-from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from target_tasks import TASKS, Recipe, Slow, Task
 
@@ -19,9 +18,8 @@ def seconds_to_target(library: str, task: Task, recipe: Recipe, seed: int, began
     env: Any = DummyVecEnv([partial(Slow if task.is_slow else gym.make, task.env)] * recipe.envs)
     if recipe.normalize:
         env = VecNormalize(env)
-    fading = {name: LinearSchedule(start, 0, 1) for name, start in recipe.fading.items()}
     algorithm = getattr(importlib.import_module(library), recipe.algorithm)
-    model = algorithm("MlpPolicy", env, seed=seed, device="cpu", **recipe.settings, **fading)
+    model = algorithm("MlpPolicy", env, seed=seed, device="cpu", **recipe.settings, **recipe.schedules())
     found, next_look = math.inf, 0.0
 
     def act(obs: Any, mask: None) -> Any:

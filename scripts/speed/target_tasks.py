@@ -23,6 +23,11 @@ class Recipe:
     normalize: bool = False
     fading: dict[str, float] = field(default_factory=dict)  # settings that fall to 0 over `steps`
 
+    def schedules(self) -> dict[str, Any]:
+        from stable_baselines3.common.utils import LinearSchedule  # here, since rltrain's runs load this file
+
+        return {name: LinearSchedule(start, 0, 1) for name, start in self.fading.items()}
+
 
 @dataclass(frozen=True)
 class Task:
