@@ -1,18 +1,21 @@
 import gc
+import hashlib
 import importlib
+import io
 import os
 import signal
 import sys
 from functools import cache
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import omegaconf.base
 import pytest
-import torch
+from hydra._internal import defaults_list
 
 from rltrain.cli import main
 
-torch.set_num_threads(1)  # on a busy machine, more threads make tiny updates a hundred times slower
+gc.set_threshold(50_000)
 # A background job or nohup ignores these, and so would the runs that the tests send them to.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
@@ -25,8 +28,43 @@ os.environ["RLTRAIN_HOME"] = HOME.name
 
 
 def pytest_collection_finish():
+    import torch  # only here, since xdist's controller needs none, and its workers would wait for it
+
+    torch.set_num_threads(1)  # on a busy machine, more threads make tiny updates a hundred times slower
     gc.freeze()  # or each full collection walks all that torch imported
-    gc.set_threshold(50_000)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_unused_choices():
+    """Hydra makes a config of the choices for each file, which only a ${...} in its defaults reads."""
+    build = defaults_list._create_interpolation_map
+
+    def if_needed(overrides, defaults, self_added):
+        if any(default.is_interpolation() for default in defaults):
+            return build(overrides, defaults, self_added)
+        return None
+
+    with patch.object(defaults_list, "_create_interpolation_map", if_needed):
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def vetted_once():
+    """PyTorch's safe unpickler is slow, so bytes that it has accepted before go to Python's own."""
+    import torch
+
+    load, accepted = torch.load, set()
+
+    def quick_load(file, **options):
+        if not (isinstance(file, io.BytesIO) and options.get("weights_only")):
+            return load(file, **options)
+        digest = hashlib.sha256(file.getvalue()).digest()
+        content = load(file, **options | {"weights_only": digest not in accepted})
+        accepted.add(digest)
+        return content
+
+    with patch.object(torch, "load", quick_load):
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -53,6 +91,7 @@ def workdir(tmp_path, monkeypatch):
     """An empty working directory. Runs add their code paths to `sys.path`, so that is restored too."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "path_importer_cache", {})  # or each run would go through all earlier folders
     return tmp_path
 
 
