@@ -188,7 +188,7 @@ def _sample(tensor: torch.Tensor) -> list[float]:
 
 def extend(run: Path) -> Path:
     """On the torch engine, which defines each agent."""
-    steps = 2 * rltrain.load_policy(run, "last").env_steps
+    steps = 2 * checkpoints.read(run / "checkpoints/last.pt")["env_steps"]
     return rltrain.resume(run, [f"train.total_steps={steps}", "device.engine=torch"], trust=True)
 
 

@@ -46,6 +46,8 @@ def follow(command, capsys, monkeypatch):
                 if program == "rltrain":
                     if words[0] == "check":
                         words += ["--steps=2001" if note == "fails" else "--steps=200", "--seconds=60"]
+                    elif words[0] == "eval":
+                        words += ["--episodes=2"]
                     elif words[0] == "assess":
                         words += ["--episodes=2", "env.num_envs=1", "env.kwargs.length=50"]
                     elif "=" in words[0] or words[0] == "resume":

@@ -24,6 +24,8 @@ def commands(page):
 def test_the_steps_to_take(command, monkeypatch):
     monkeypatch.setattr("rltrain.report.plots.curves", lambda *_: b"")
     for arguments in commands(LEARNING):
+        if arguments[0] == "check":
+            arguments += ["--steps=400", "--seconds=60"]
         code, output, errors = command(*arguments)
         assert code == 0, (arguments, output, errors)
     assert summary_of(Path("runs/try/auto"))["env_steps"] == 144

@@ -223,7 +223,8 @@ def test_kwargs_come_back_as_they_were_given():
 
 @pytest.mark.parametrize(("limit", "steps"), [("train.target_return=10", 48), ("train.max_seconds=1e-9", 0)])
 def test_a_run_ends_early_and_the_command_offered_to_extend_it_does(limit, steps, command):
-    _, output, _ = command(*words(TINY, limit, "env=tests.toys:Counter hydra.run.dir=run"))
+    settings = "env=tests.toys:Counter eval.target_episodes=2 hydra.run.dir=run"
+    _, output, _ = command(*words(TINY, limit, settings))
     summary = summary_of(Path("run"))
     assert (summary["status"], summary["env_steps"]) == ("finished", steps)
     assert "rltrain play" not in output  # since the env draws nothing

@@ -104,8 +104,8 @@ def test_ppo_adds_up_the_parts_log_probabilities_and_entropies():
     ("agent", "env", "steps"),
     [
         ("dqn", Orders, 400),
-        ("ppo", Drive, 2500),
-        ("auto", Drive, 1200),
+        ("ppo", Drive, 1000),
+        ("auto", Drive, 600),
     ],
 )
 def test_it_learns(agent, env, steps):
