@@ -328,8 +328,10 @@ def test_stored_state_hides_no_change_on_resume(overrides, change):
 def test_the_last_line_never_sets_the_best_policy_against_itself():
     summary = {"best_return": 7, "best_episodes": 90, "best_env_steps": 20, "final_return": 8}
     history = History(None, Candidate({}, {}, None, 20, [8, 10, 3]), last_episodes=2, scored_at=20)
-    assert _best_and_last(summary, history) == "Best return 7 (over 90 episodes), by the last policy scored."
+    assert _best_and_last(summary, history) == (
+        "Best return 7 (over 90 episodes), from the last policy that was evaluated."
+    )
     history.scored_at = 30
     assert _best_and_last(summary, history).endswith(
-        "at step 20. The last policy scored 8 on the first 2, where the best has 9."
+        "at step 20. The last policy scored 8 on the first 2 of those episodes, and the best policy 9."
     )

@@ -202,13 +202,15 @@ def _best_and_last(summary: Summary, history: History) -> str:
     """`final_return` is of an evaluation's first episodes, so it can exceed the same policy's score."""
     text, step = f"Best return {score(summary['best_return'])}{_over(summary)}", summary["best_env_steps"]
     if step == history.scored_at:
-        return f"{text}, by the last policy scored."
+        return f"{text}, from the last policy that was evaluated."
     if summary["final_return"] is None:
         return f"{text}."
     text += f", at step {step:,}. The last policy scored {score(summary['final_return'])}"
     returns, count = history.best.returns if history.best else [], history.last_episodes
     if 0 < count < len(returns):
-        text += f" on the first {count}, where the best has {score(fmean(returns[:count]))}"
+        text += (
+            f" on the first {count} of those episodes, and the best policy {score(fmean(returns[:count]))}"
+        )
     if "best_violation" in summary and summary["final_return"] > summary["best_return"]:
         text += ". The constraints count before the return"
     return f"{text}."
