@@ -197,8 +197,9 @@ def describe_schedule(config: Config) -> str:
     where = "in workers" if env.in_workers else "in this process"
     if train.overlap:
         where += " beside the learner"
+    rough = f" (train.rough_steps={train.rough_steps})" if train.rough_steps else ""
     return (
         f"Schedule for env.step_seconds={env.step_seconds:g} and this budget: env.num_envs={env.num_envs} "
-        f"{where}, {train.random_steps:,} random steps, {updates:.3g} {noun} "
+        f"{where}, {train.random_steps:,} random steps{rough}, {updates:.3g} {noun} "
         f"for each step, and {train.cycles * config.cycle_steps:,} steps in an epoch."
     )

@@ -10,7 +10,7 @@ import rltrain
 from rltrain.base.spec import ItemSet, Spec
 from rltrain.buffers import Replay
 from rltrain.training.resolve import RunFacts, resolve
-from rltrain.training.schedule import with_workers
+from rltrain.training.schedule import describe_schedule, with_workers
 from rltrain.vecenv.probe import rounded_cost
 from tests.support import config_of, rows_of, words
 from tests.toys import Counter
@@ -117,6 +117,7 @@ def test_targets_and_the_horizon_keep_their_pace_in_steps(settings, expected):
 def test_free_random_choices_are_rough(settings, discrete, rough):
     config = resolved(f"env.step_seconds=0.0001 {settings}", spec=Spec((3,), 2, discrete=discrete))
     assert config.train.rough_steps == rough
+    assert (f"train.rough_steps={rough})" in describe_schedule(config)) == bool(rough)
 
 
 @pytest.mark.parametrize(
