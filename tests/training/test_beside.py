@@ -12,6 +12,7 @@ import rltrain
 from rltrain.base.errors import RunError
 from rltrain.runs import checkpoints, launch
 from rltrain.training.evaluation import Evaluator
+from rltrain.training.scorers import Scorers
 from rltrain.training.selection import Evaluation
 from rltrain.vecenv.workers import WorkerHost
 from scripts.resume.kill_test import differences
@@ -166,3 +167,19 @@ def test_episodes_that_the_user_sets_are_played_whatever_they_cost():
     assert (summary_of(run)["best_episodes"], summary_of(run)["test_episodes"]) == (5, 7)
     run = train(settings, "train.target_return=1 eval.target_episodes=100", env=Counter)
     assert summary_of(run)["reached_target"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "envs"),
+    [
+        ("env.step_seconds=0.01 eval.episodes=${usual:1}", 3),
+        ("env.step_seconds=0.01 eval.episodes=2", 2),
+        ("env.step_seconds=0.001 eval.episodes=${usual:1}", 1),
+    ],
+)
+def test_a_slow_simulator_is_evaluated_on_as_many_envs_as_it_trains_on(settings, envs):
+    workers = "env.num_envs=3 env.workers=true train.epochs=1 train.train_steps=0"
+    with patch("rltrain.training.envs.Scorers", wraps=Scorers) as scorers:
+        start("run", 1, workers, UNPROBED, settings, env=Counter)
+    arena = scorers.call_args.args[0]
+    assert len(arena.hosts) == envs
