@@ -18,6 +18,7 @@ PICKING = (
 )
 # These round a number near 1 on their way to a small result.
 NEAR_ONE = ("gelu", "_log_softmax", "logsumexp")
+PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "convolution")
 
 Outcome = list[Any]  # copies of the results, the metrics and the state
 
@@ -80,9 +81,12 @@ def _disturb(call: Call, storages: dict[int, Tensor], rounding: float, generator
     for ref in dict.fromkeys(refs((call.result, call.changed))):
         if ref.dtype == torch.float32:
             x = tensor_at(ref, storages)
-            size = torch.where(x == x.round(), 0, x.abs())  # whole numbers are exact, and may become indices
-            if "backward" in name:  # terms cancel inside these
-                size = size + x.abs().nan_to_num(0, 0).mean()
+            is_whole = x == x.round()  # such numbers are exact, and may become indices
+            size, typical = torch.where(is_whole, 0, x.abs()), x.abs().nan_to_num(0, 0).mean()
+            if "backward" in name:  # terms cancel inside these, and inside products
+                size = size + typical
+            elif name.startswith(PRODUCTS):
+                size = size + torch.where(is_whole, 0, typical)
             elif name.startswith(NEAR_ONE):
                 size = size + 1
             x += rounding * size * torch.randn(x.shape, generator=generator).to(x.device)

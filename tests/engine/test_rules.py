@@ -202,6 +202,18 @@ def test_extremes_on_the_way_are_not_lost(function, values):
 
 
 @pytest.mark.parametrize(
+    ("product", "shape"), [(torch.mm, (384, 384)), (torch.bmm, (2, 32, 999)), (F.conv2d, (40, 40, 6, 6))]
+)
+def test_terms_that_cancel_in_a_product_are_not_taken_for_other_results(product, shape):
+    a, b = torch.randn(2, *shape, generator=torch.Generator().manual_seed(0))
+    b = b.mT.contiguous()
+    fused = TracedFunction(lambda: ({}, product(a, b)), None, CpuBackend(KernelThreads(1)))
+    fused()
+    assert fused.has_users_code
+    torch.testing.assert_close(fused.results[0], product(a, b), rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize(
     ("function", "then"),
     [
         (lambda i: 6 // i, 0),
