@@ -87,7 +87,7 @@ def _heading(*cells: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    choices = [*WORK, "options", "update", "memory", "goals", "start"]
+    choices = [*WORK, "options", "update", "cnn", "memory", "goals", "start"]
     parser.add_argument("rows", nargs="*", help=f"any of {', '.join(choices)} (default: all), or gpu")
     parser.add_argument("--rounds", type=int, default=2, help="turns of each trainer (default: 2)")
     arguments = parser.parse_args()
@@ -102,6 +102,8 @@ def main() -> None:
         wide_options(arguments.rounds)
     if "update" in wanted:
         updates.report()
+    if "cnn" in wanted:
+        subprocess.run([sys.executable, Path(__file__).with_name("convolutions.py")], check=True)
     for row in ("memory", "goals"):
         if row in wanted:
             subprocess.run([sys.executable, Path(__file__).with_name("tasks.py"), row], check=True)

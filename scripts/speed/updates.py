@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -40,31 +41,38 @@ ON_A_GPU["DQN, Nature CNN, batch 32"] = f"{PONG} agent.cnn=nature agent.batch_si
 TURNS = 15
 
 
-def serve() -> None:
-    """For each line of overrides that it reads, prints the seconds of an update and of its setup."""
-    import torch
-
+def ready_to_learn(overrides: str) -> tuple[Callable[[], Any], int]:
+    """A call that learns for a cycle, and the number of its updates."""
     from rltrain.base.spec import Progress
     from rltrain.config import compose
     from rltrain.config.arguments import parse
     from rltrain.training import registry
+
+    steps = "" if "agent=ppo" in overrides else "train.rollout_steps=2000 train.random_steps=2000"
+    arguments = parse(f"preset=none eval.episodes=0 {steps} {overrides}".split())
+    config = compose.to_config(compose.compose(arguments), arguments)
+    parts = registry.build(config)
+    step = parts.collector.collect(parts.policy, Progress())
+    parts.buffer.add(step)
+    parts.agent.observe(step.obs, warmup_over=True)
+    learn = partial(parts.learner.learn, parts.buffer, config.train.train_steps)
+    for _ in range(1 if parts.engine == "torch" else 8):  # past compiling, for every path
+        learn()
+    return learn, config.train.train_steps
+
+
+def serve() -> None:
+    """For each line of overrides that it reads, prints the seconds of an update and of its setup."""
+    import torch
+
+    import rltrain.training.registry  # noqa: F401 (importing is no part of the setup)
 
     torch.set_num_threads(1)
     built: dict[str, tuple[Callable[[], Any], int]] = {}
     for line in sys.stdin:
         asked = time.process_time()
         if line not in built:
-            steps = "" if "agent=ppo" in line else "train.rollout_steps=2000 train.random_steps=2000"
-            arguments = parse(f"preset=none eval.episodes=0 {steps} {line}".split())
-            config = compose.to_config(compose.compose(arguments), arguments)
-            parts = registry.build(config)
-            step = parts.collector.collect(parts.policy, Progress())
-            parts.buffer.add(step)
-            parts.agent.observe(step.obs, warmup_over=True)
-            count = config.train.train_steps
-            built[line] = (lambda parts=parts, count=count: parts.learner.learn(parts.buffer, count), count)  # type: ignore[misc]
-            for _ in range(1 if parts.engine == "torch" else 8):  # past compiling, for every path
-                built[line][0]()
+            built[line] = ready_to_learn(line)
         learn, count = built[line]
         began, clock = time.process_time(), time.perf_counter()
         learn()
