@@ -62,7 +62,7 @@ WORK = {
         "SAC Pendulum 64-64", "sac", "Pendulum-v1", 1, SMALL, 100, {"rltrain": 120, "rltools": 80}
     ),
     "pong": Work(
-        "DQN Pong, Nature CNN", "dqn", "rltrain/Atari-v0", 1, (512,), 32, {"rltrain": 20, "sb3": 15}, 16, 4
+        "DQN Pong, Nature CNN", "dqn", "rltrain/Atari-v0", 2, (512,), 32, {"rltrain": 30, "sb3": 15}, 16, 4
     ),
 }
 # Against the row "wide".
