@@ -26,13 +26,13 @@ PRODUCT_FLOPS = 2e9  # in a turn
 
 class Work(NamedTuple):
     call: Callable[[], Any]
-    count: int  # of products or updates in the call
+    repeats: int  # of products or updates in the call
     flops: float  # in each of them
 
     def seconds(self) -> float:
         began = time.process_time()
         self.call()
-        return (time.process_time() - began) / self.count
+        return (time.process_time() - began) / self.repeats
 
 
 def products(side: int) -> Work:
@@ -41,7 +41,12 @@ def products(side: int) -> Work:
     product()
     flops = 2 * side**3
     count = round(PRODUCT_FLOPS / flops)
-    return Work(lambda: [product() for _ in range(count)], count, flops)
+
+    def multiply() -> None:
+        for _ in range(count):
+            product()
+
+    return Work(multiply, count, flops)
 
 
 def updates(overrides: str) -> Work:
