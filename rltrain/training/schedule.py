@@ -132,6 +132,10 @@ def denser_schedules(config: Config, spec: Spec) -> dict[str, float]:
         found[key] = int(min(found[key], most))
     if spec.image_shape or updates == 1:
         found["train.train_steps"] = math.ceil(updates * config.cycle_steps)
+        if spec.image_shape and not is_slow(config.env):  # slow envs have the other cores already
+            found["train.overlap"] = _may_overlap(config)
+        if updates < 1:
+            found["train.patience"] = LONGER_PATIENCE * train.patience
     elif updates < 1:
         found |= _sparser_updates(config, updates.denominator)
         if _gains_from_rough_steps(config, spec):
@@ -162,12 +166,16 @@ def stronger_decay(config: Config, spec: Spec) -> dict[str, float]:
     return {"agent.weight_decay": min(1.0, float(DECAY_PER_UPDATE * (updates - 1)))}
 
 
+def _may_overlap(config: Config) -> bool:
+    # A user's parts may share a generator with the env, and would draw from it in any order.
+    are_shipped = has_shipped_agent(config) and is_shipped(config.buffer) and is_shipped(config.noise)
+    return are_shipped and not isinstance(config.buffer, HindsightConfig)  # it calls the env as it learns
+
+
 def _sparser_updates(config: Config, steps: int) -> dict[str, float]:
     """Cycles grow, so that handing one to the other core costs little. Epochs keep their steps."""
     train = config.train
-    # A user's parts may share a generator with the env, and would draw from it in any order.
-    are_shipped = has_shipped_agent(config) and is_shipped(config.buffer) and is_shipped(config.noise)
-    found: dict[str, float] = {"train.overlap": are_shipped}
+    found: dict[str, float] = {"train.overlap": _may_overlap(config)}
     found["train.patience"] = LONGER_PATIENCE * train.patience
     # These count updates, and keep their pace in env steps.
     if "agent.tau" in config.null_keys:

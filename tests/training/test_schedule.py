@@ -157,6 +157,23 @@ def test_large_images_get_fewer_updates_unless_steps_are_slow(side, step_seconds
     config = resolved(f"env.step_seconds={step_seconds}", spec=pixels)
     assert outline(config) == (1, updates / 50, 5000, 5000)
     assert config.agent.batch_size == 64
+    assert config.train.patience == (50_000 if updates == 50 else 100_000)
+
+
+@pytest.mark.parametrize(
+    ("settings", "overlaps"),
+    [
+        *(("env.step_seconds=0.0001", True), ("env.step_seconds=0.001", True)),
+        *(("env.step_seconds=0.01", False), ("env.step_seconds=0.001 train.overlap=false", False)),
+        *(
+            ("env.step_seconds=0.001 agent.network=a.b:C", False),
+            ("env.step_seconds=0.001 buffer=her", False),
+        ),
+    ],
+)
+def test_a_quick_camera_is_simulated_beside_the_learner(settings, overlaps):
+    pixels = Spec((3, 64, 64), 1, discrete=False, image_shape=(3, 64, 64))
+    assert resolved(settings, spec=pixels).train.overlap == overlaps
 
 
 @pytest.mark.parametrize(("items", "updates"), [(4, 8), (200, 2)])
