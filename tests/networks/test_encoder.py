@@ -5,11 +5,11 @@ import pytest
 import torch
 from torch import nn
 
-from rltrain.base.spec import ItemSet, Spec
+from rltrain.base.spec import ItemSet, Progress, Spec
 from rltrain.networks.cnn import shifted
 from rltrain.networks.sets import SetEncoder
 from tests.engine.test_programs import compiled
-from tests.rigs import agent_of
+from tests.rigs import agent_of, buffer_of
 
 
 def camera(side):
@@ -27,6 +27,15 @@ def test_each_image_is_shifted_by_its_own_pixels():
 def test_shifts_grow_with_the_image_and_spare_a_grid(side, reach):
     shifts = agent_of("auto", camera(side)).draw_noise(3)[..., -2:]
     assert set(shifts.ravel()) == set(range(-reach, reach + 1))
+
+
+@pytest.mark.parametrize(
+    ("side", "steps", "reach"), [(84, 20_000, 4), (84, 40_000, 2), (84, 10**6, 1), (7, 10**6, 0)]
+)
+def test_shifts_shrink_to_a_pixel_as_steps_add_up(side, steps, reach):
+    agent = agent_of("auto", camera(side))
+    agent.on_cycle(buffer_of(camera(side)), Progress(env_steps=steps))
+    assert set(agent.draw_noise(3)[..., -2:].ravel()) == set(range(-reach, reach + 1))
 
 
 def test_the_critics_train_the_cnn_and_the_policy_sees_it():

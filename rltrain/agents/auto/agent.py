@@ -9,7 +9,8 @@ from rltrain.agents.auto.config import AutoConfig
 from rltrain.agents.auto.deadline import COLUMNS
 from rltrain.agents.auto.tail import Tail
 from rltrain.base.errors import ConfigError
-from rltrain.base.spec import Array, Batch, Metrics, Spec
+from rltrain.base.spec import Array, Batch, Metrics, Progress, Spec
+from rltrain.buffers import Buffer
 from rltrain.config.abilities import ABILITIES
 from rltrain.config.schema import Config
 from rltrain.networks import make_network
@@ -21,6 +22,7 @@ from rltrain.networks.flat import flatten, frozen_copy, soft_update
 from rltrain.networks.memory import make_memory
 from rltrain.networks.policy import Policy
 
+SHIFTS_SHRINK = 20_000, 50_000  # between these env steps, to one pixel; with none it learns pixels' noise
 TAIL_LR = 3e-3
 TAIL_SCALE = 3.0  # a cost from the tail above it pulls the actor no harder
 
@@ -34,7 +36,7 @@ class Auto(Calibrated):
         self.space = Actions(spec)
         self.support = Support(config.atoms, config.curvature)
         self.memory, seen = make_memory(spec, config)
-        self.encoder = None
+        self.encoder, self._steps_seen = None, 0
         if seen.image_shape and config.encoder_size and config.network is None and not seen.sets:
             self.encoder = Encoder(spec, config.cnn, config.encoder_size)
             seen, self.normalizer.stretches_pixels = self.encoder.features, True
@@ -76,13 +78,20 @@ class Auto(Calibrated):
         policy.memory = self.memory
         return policy
 
+    def on_cycle(self, buffer: Buffer, progress: Progress) -> None:
+        super().on_cycle(buffer, progress)
+        self._steps_seen = progress.env_steps
+
     def draw_noise(self, *updates: int) -> Array:
         """For the next observations, then for the current ones: the actions' noise, and any image's shift."""
         rows = (*updates, 2, self.config.batch_size)
         noise = self.rng.standard_normal((*rows, max(self.space.continuous, 1)), np.float32)
         if not self.encoder:
             return noise
-        shifts = self.rng.integers(-self.encoder.reach, self.encoder.reach, (*rows, 2), endpoint=True)
+        # Shifts stand in for images not yet seen, but blur where things are in a fixed scene.
+        widest = self.encoder.reach
+        reach = round(np.interp(self._steps_seen, SHIFTS_SHRINK, (widest, min(widest, 1))))
+        shifts = self.rng.integers(-reach, reach, (*rows, 2), endpoint=True)
         return np.concatenate([noise, shifts], axis=-1, dtype=np.float32)
 
     def update(self, batch: Batch[Tensor]) -> tuple[Metrics, Tensor]:
