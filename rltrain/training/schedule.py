@@ -130,12 +130,12 @@ def denser_schedules(config: Config, spec: Spec) -> dict[str, float]:
     most = most_random_steps(config, updates * update_seconds(spec))
     for key in found.keys() & {"train.warmup_steps", "train.random_steps"}:
         found[key] = int(min(found[key], most))
+    if updates < 1:
+        found["train.patience"] = LONGER_PATIENCE * train.patience
     if spec.image_shape or updates == 1:
         found["train.train_steps"] = math.ceil(updates * config.cycle_steps)
         if spec.image_shape and not is_slow(config.env):  # slow envs have the other cores already
             found["train.overlap"] = _may_overlap(config)
-        if updates < 1:
-            found["train.patience"] = LONGER_PATIENCE * train.patience
     elif updates < 1:
         found |= _sparser_updates(config, updates.denominator)
         if _gains_from_rough_steps(config, spec):
@@ -176,7 +176,6 @@ def _sparser_updates(config: Config, steps: int) -> dict[str, float]:
     """Cycles grow, so that handing one to the other core costs little. Epochs keep their steps."""
     train = config.train
     found: dict[str, float] = {"train.overlap": _may_overlap(config)}
-    found["train.patience"] = LONGER_PATIENCE * train.patience
     # These count updates, and keep their pace in env steps.
     if "agent.tau" in config.null_keys:
         found["agent.tau"] = steps * config.usual["agent.tau"]
