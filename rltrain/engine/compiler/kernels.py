@@ -18,6 +18,7 @@ from rltrain.engine.compiler.maths import elementwise, join
 
 TILE_REGISTERS = 4 if REGISTERS == 32 else 2  # across a row of a product's tile
 SUMS = REGISTERS * 3 // 4  # the registers that a tile's sums take
+CACHED = 2**17  # numbers that stay in a core's own cache
 
 Position = dict[int, Value]  # along each axis
 
@@ -58,12 +59,20 @@ class Kernel(NamedTuple):
             rows, most = self.shape[self.arg[0]], min(8, SUMS // math.ceil(columns / LANES))
             # Tiles of even height, since a low one waits for its own sums.
             widths = {self.axis: columns, self.arg[0]: math.ceil(rows / math.ceil(rows / most))}
+            if self._has_large_rows():
+                widths = dict(reversed(widths.items()))
         elif self.axis is not None and self.kind == "reduce" and len(self.steps) < 8:
             widths = {self.axis: 4 * LANES}  # several sums at once hide an addition's latency
         strides, reduced = self.steps[-1].arg.strides, self.arg[1] if self.kind == "reduce" else ()
         plain = [axis for axis, size in enumerate(self.shape) if size > 1 and axis not in widths]
         plain.sort(key=lambda axis: 0 if self.kind == "scatter" else -strides[axis])
         return [loop for loop in (*((axis, 0) for axis in plain), *widths.items()) if loop[0] not in reduced]
+
+    def _has_large_rows(self) -> bool:
+        """Of a product. Those are then passed once, and each thread takes its own."""
+        assert self.axis is not None
+        rows, columns, depth = self.shape[self.arg[0]], self.shape[self.axis], math.prod(self.arg[1])
+        return columns * depth <= CACHED < rows * max(columns, depth)
 
     def blocks(self) -> int:
         """How many pieces threads may share."""

@@ -28,6 +28,7 @@ LONGEST_EPILOGUE = 12  # steps after a product, which are written out for every 
 SKIP = "skip"  # for a guard that only decides whether the next launch is made
 LONGEST_SUM = 4096  # terms; an exact trace adds more of them in float64
 TRANSPOSING = 0.3  # cycles an element
+ONE_VECTOR = 1.25  # times as slow is a tile of that width, which needs a load for each multiplication
 
 
 class Launch(NamedTuple):
@@ -258,7 +259,8 @@ class Schedule:
             unit = (a, b)[side].strides[own[side]] == 1 or value.shape[axes[side]] == 1
             strided = body.strided(axes[side]) + (place is not None and place.strides[axes[side]] != 1)
             transposing = 0 if unit else TRANSPOSING * node.srcs[side].size
-            return vector_count(value.shape, axes[side]) * (depth + LANES * strided) + transposing
+            summing = depth * (ONE_VECTOR if value.shape[axes[side]] <= LANES else 1)
+            return vector_count(value.shape, axes[side]) * (summing + LANES * strided) + transposing
 
         side = min((0, 1), key=cycles)
         if value is not node and body.strided(axes[side]):

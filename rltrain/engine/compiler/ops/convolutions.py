@@ -10,7 +10,7 @@ from rltrain.engine.compiler.graph import Node, contraction, iota, where
 from rltrain.engine.compiler.ops.windows import Phase, Windows, padded, picked
 
 FEWEST_ROWS = 8  # that fill a product's tiles
-LONGEST_GROUP = 1024  # windows, whose part of a weight gradient is summed while they are in the cache
+LONGEST_GROUP = 128  # windows, whose part of a weight gradient is summed while they are in the cache
 LARGEST_PLANE = 2**24  # a float32 counts its positions exactly
 
 Sizes = Sequence[int]
