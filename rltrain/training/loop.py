@@ -141,9 +141,7 @@ class Loop(Stateful):
         else:
             snapshot = self.snapshot
             snapshot.copy_from(self.policy)
-            step, metrics = both(
-                lambda: self.collector.collect(snapshot, progress), lambda: self.learn(learning)
-            )
+            step, metrics = both(lambda: self._collect_beside(snapshot), lambda: self.learn(learning))
             self._store(step)
         self.check(metrics)
         self.stats.add(metrics)
@@ -154,6 +152,12 @@ class Loop(Stateful):
             self.average.move_towards(self.policy, min(1.0, share))
         progress.cycle += 1
         self.unsaved = True
+
+    def _collect_beside(self, snapshot: Policy) -> Step:
+        if self.collector.envs.in_workers:
+            return self.collector.collect(snapshot, self.progress)
+        with self.parts.learner.backends.threads.sparing_a_core():
+            return self.collector.collect(snapshot, self.progress)
 
     def _store(self, step: Step) -> None:
         if self.collector.cut_off:

@@ -84,9 +84,9 @@ def test_a_series_is_good_to_float32s_rounding_and_keeps_special_values(name):
     torch.testing.assert_close(actual, function(x.double()).float(), rtol=1e-6, atol=2e-38, equal_nan=True)
 
 
-def wide_products():
+def wide_products(batch=256, width=256):
     torch.manual_seed(0)
-    x, weight = torch.randn(256, 256), torch.randn(256, 256, requires_grad=True)
+    x, weight = torch.randn(batch, width), torch.randn(width, width, requires_grad=True)
 
     def run():
         y = ((x @ weight.T).relu() @ weight).square()
@@ -95,10 +95,23 @@ def wide_products():
     return run
 
 
-def test_no_result_depends_on_the_number_of_threads():
-    run = wide_products()
+@pytest.mark.parametrize(("batch", "width"), [(256, 256), (40, 500)])
+def test_no_result_depends_on_the_number_of_threads(batch, width):
+    run = wide_products(batch, width)
+    alone = compiled(run)
+    for got, wanted in zip(alone, run()[1:], strict=True):
+        assert (got - wanted).norm() < 1e-5 * wanted.norm()
     for threads in (2, 3):
-        assert all(map(torch.equal, compiled(run, threads), compiled(run)))
+        assert all(map(torch.equal, compiled(run, threads), alone))
+
+
+def test_a_spared_core_gets_no_helper_until_it_is_given_back():
+    threads = KernelThreads(3)
+    with threads.sparing_a_core():
+        threads.wake(2)
+        assert [helper is not None for helper in threads.helpers] == [True, False]
+    assert None not in threads.helpers
+    threads.close()
 
 
 def test_bfloat16_products_are_near_the_exact_ones():

@@ -6,7 +6,9 @@ the next.
 
 import platform
 import sys
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 import numba
@@ -25,7 +27,7 @@ compiled = compiler("engine/compiler/runtime.py", "buffers/sum_tree.py", _nrt=Fa
 FUNCTION, ARGUMENTS, BLOCKS, SHARES, FLOAT_MODE, OTHERWISE = range(6)  # a tape's columns
 DONE, NO_PATH, FAILED = range(3)  # a function's result, and the FUNCTION of a row that ends the run with it
 # The board on which threads share a kernel. First its row, then a cache line for each count.
-CLAIMED, OFFERED, FINISHED = 8, 16, 24
+CLAIMED, OFFERED, FINISHED, HELPERS = 8, 16, 24, 32
 IDLE_TURNS = 4000  # a few milliseconds, after which a helper goes back to sleep
 NO_DENORMALS = 0x8040  # a dead unit's moments decay into them, and x86 computes with them very slowly
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
@@ -35,14 +37,26 @@ class KernelThreads:
     """Threads that take shares of large kernels. The caller does those that they don't get to."""
 
     def __init__(self, threads: int) -> None:
-        self.size, self.board = threads, np.zeros(32, np.int64)
+        self.size, self.board = threads, np.zeros(40, np.int64)
+        self.board[HELPERS], self.wanted = threads - 1, 0
         self.pool = ThreadPoolExecutor(max(1, threads - 1), "engine")
         self.helpers: list[Future[None] | None] = [None] * (threads - 1)
 
     def wake(self, wanted: int) -> None:
-        for i, helper in enumerate(self.helpers[:wanted]):
+        self.wanted = wanted
+        for i, helper in enumerate(self.helpers[: min(wanted, self.board[HELPERS])]):
             if helper is None or helper.done():
-                self.helpers[i] = self.pool.submit(_help, self.board)
+                self.helpers[i] = self.pool.submit(_help, self.board, i)
+
+    @contextmanager
+    def sparing_a_core(self) -> Iterator[None]:
+        """For other work. A helper that lost its core in mid-share would hold up the whole kernel."""
+        self.board[HELPERS] = max(0, self.size - 2)
+        try:
+            yield
+        finally:
+            self.board[HELPERS] = self.size - 1
+        self.wake(self.wanted)
 
     def close(self) -> None:
         self.pool.shutdown()
@@ -127,9 +141,9 @@ def _take_share(board: Array) -> bool:
 
 
 @compiled
-def _help(board: Array) -> None:
+def _help(board: Array, number: int) -> None:
     idle = 0
-    while idle < IDLE_TURNS:
+    while idle < IDLE_TURNS and number < _read(board, HELPERS):
         idle = 0 if _take_share(board) else idle + 1
         if idle:
             _give_way()
