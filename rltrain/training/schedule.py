@@ -34,6 +34,7 @@ LOOKAHEAD = 32  # steps; enough for sixteen envs whose steps vary tenfold
 PIXEL_SECONDS = 8e-7  # that each number of an image adds to an update
 IMAGE_STEP_SECONDS = 0.003  # of updates, which a step of the cheapest env still gets
 FEWEST_UPDATES = Fraction(1, 8)  # for each step
+LONGER_EPOCHS = 3  # with so few, on images
 RANDOM_SHARE = 0.25  # of the budget, at the most
 RANDOM_SHARE_OF_TIME = 0.1  # a step's cost is rounded, and resets and evaluation take time too
 
@@ -136,6 +137,8 @@ def denser_schedules(config: Config, spec: Spec) -> dict[str, float]:
         found["train.train_steps"] = math.ceil(updates * config.cycle_steps)
         if spec.image_shape and not is_slow(config.env):  # slow envs have the other cores already
             found["train.overlap"] = _may_overlap(config)
+            if config.is_open_ended:  # or evaluating long episodes would take as long as training
+                found["train.cycles"] = min(updates.denominator, LONGER_EPOCHS) * train.cycles
     elif updates < 1:
         found |= _sparser_updates(config, updates.denominator)
         if _gains_from_rough_steps(config, spec):

@@ -155,7 +155,7 @@ def test_fewer_updates_get_more_patience():
 def test_large_images_get_fewer_updates_unless_steps_are_slow(side, step_seconds, updates):
     pixels = Spec((3, side, side), 1, discrete=False, image_shape=(3, side, side))
     config = resolved(f"env.step_seconds={step_seconds}", spec=pixels)
-    assert outline(config) == (1, updates / 50, 5000, 5000)
+    assert outline(config)[:3] == (1, updates / 50, 5000)
     assert config.agent.batch_size == 64
     assert config.train.patience == (50_000 if updates == 50 else 100_000)
 
@@ -230,3 +230,12 @@ def test_an_env_that_leaves_threads_is_not_forked(workdir, monkeypatch):
         for _ in range(2):  # the second time, its thread is there already
             run = rltrain.train(words(settings), env=Pooled)
             assert not yaml.safe_load((run / "config.yaml").read_text())["env"]["workers"]
+
+
+@pytest.mark.parametrize(
+    ("side", "settings", "steps"),
+    [(7, "", 5000), (64, "", 15_000), (64, "train.epochs=4", 5000), (64, "train.cycles=10", 500)],
+)
+def test_an_open_ended_run_on_large_images_is_evaluated_less_often(side, settings, steps):
+    pixels = Spec((3, side, side), 1, discrete=False, image_shape=(3, side, side))
+    assert outline(resolved(f"env.step_seconds=0.0001 {settings}", spec=pixels))[-1] == steps
