@@ -9,6 +9,7 @@ agent:
   activation: relu     # relu, tanh, elu, gelu, silu or leaky_relu
   layer_norm: false    # normalise each layer before its activation
   cnn: small           # for images: small or nature
+  pad_images: true     # so that its strides reach the last rows and columns of any size
   network: null        # a mapping with the _target_ of a network of your own
   normalize: running   # standardise observations: none, warmup (fixed after it) or running
   obs_clip: null       # cuts observations off at this many deviations; null keeps rare readings apart

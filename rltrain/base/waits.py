@@ -64,7 +64,7 @@ class Wait:
             return
         parts, left = [f"{self.done:,} steps"] if self.done else [], self.deadline - now
         if self.episodes:
-            parts.insert(0, f"{self.ended:,} of {self.episodes:,} episodes")
+            parts.insert(0, f"{self.ended:,} of {max(self.ended, self.episodes):,} episodes")
             if self.ended:
                 steps = self.episodes * self.ended_steps / self.ended
         if steps and self.done:

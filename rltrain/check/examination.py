@@ -81,6 +81,8 @@ class Examination:
             self.spaces = trial.codec.observation_space, trial.codec.action_space
             for name in trial.codec.unexplained_lists:  # now, since picking an absent item may fail
                 self._add("list", False, picking_advice(name), f"env.picks={name}")
+            for message in trial.codec.missed_images():
+                self._note(message)
             trial.start(1)
             self.is_own = trial.run(WatchedSimulator.inspect).is_own
             if cause := trial.run(unseeded_generator):

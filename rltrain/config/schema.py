@@ -45,6 +45,7 @@ class AgentConfig(PartConfig):
     activation: Shaping[Literal["relu", "tanh", "elu", "gelu", "silu", "leaky_relu"]]
     layer_norm: Shaping[bool]
     cnn: Shaping[Literal["small", "nature"]]
+    pad_images: Shaping[bool]
     network: Annotated[
         Shaping[dict[str, Any] | None],
         BeforeValidator(lambda value: {"_target_": value} if isinstance(value, str) else value),

@@ -98,6 +98,8 @@ def describe(graph: RawPolicy, feed: Feed) -> tuple[list[dict[str, Any]], list[d
 
 
 def caveats(graph: RawPolicy) -> list[str]:
+    if graph.spec.only_pixels:
+        return ["Pixels have no range to leave, so the status never includes 4 or 8."]
     if not (seen := graph.training_range):
         return ["This run has no record of its inputs' range, so the status never includes 4 or 8."]
     return [

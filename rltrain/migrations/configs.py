@@ -15,7 +15,10 @@ ASKED_COPIES = "asked_copies"
 
 # Keys that a config of format 1 may lack, at the values that mean what it did.
 ADDED: dict[str, Data] = {
-    "agent": {"critic_hidden": None, "obs_clip": 5.0, "scale_rewards": False, "item_hidden": [32, 32]},
+    "agent": {
+        **{"critic_hidden": None, "obs_clip": 5.0, "scale_rewards": False, "item_hidden": [32, 32]},
+        "pad_images": False,
+    },
     "env": {
         **{"reseed": None, "ignore": None, "obs_offsets": [], "uses_torch": None, "joint_actions": True},
         **{"sets": [], "picks": None, "max_items": None},

@@ -35,7 +35,7 @@ def make_network(
         config = config.model_copy(update={"hidden": hidden})
     if split and not config.hidden:
         raise ConfigError("agent.critic_input=split needs at least one layer in agent.hidden.")
-    cnn = CNN(spec, config.cnn) if spec.image_shape and not spec.sets else None
+    cnn = CNN(spec, config) if spec.image_shape and not spec.sets else None
     encoder = SetEncoder(spec, config) if spec.sets else None
     inputs = front.features if (front := encoder or cnn) else spec.obs_size
     if spec.picks is None:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from rltrain.base.spec import Spec
+from rltrain.config.schema import AgentConfig
 
 # (channels, kernel, stride) of each convolution
 CONVOLUTIONS = {
@@ -15,6 +16,7 @@ CONVOLUTIONS = {
     "small": [(16, 8, 4), (32, 4, 2)],
 }
 SMALLEST_SIDE = 36  # the strides above leave nothing of a smaller image
+WHOLE_STRIDE = 8  # of all the layers together
 FOR_TINY_IMAGES = [(16, 3, 1), (32, 3, 2)]
 SHIFT_SHARE = 4 / 84  # of an image's side, as in DrQ (Kostrikov et al., 2021)
 
@@ -22,18 +24,23 @@ SHIFT_SHARE = 4 / 84  # of an image's side, as in DrQ (Kostrikov et al., 2021)
 class CNN(nn.Module):
     """Normalised observations to `features` flat features."""
 
-    def __init__(self, spec: Spec, kind: str) -> None:
+    def __init__(self, spec: Spec, config: AgentConfig) -> None:
         super().__init__()
         assert spec.image_shape is not None
         self.spec = spec
         self.pixels = math.prod(spec.image_shape)
         channels, height, width = spec.image_shape
         self.shape = (channels * spec.frame_stack, height, width)
-        tiny = min(height, width) < SMALLEST_SIDE
+        convolutions = CONVOLUTIONS[config.cnn]
+        paddings = [(0, 0)] * len(convolutions)
+        if min(height, width) < SMALLEST_SIDE:
+            convolutions, paddings = FOR_TINY_IMAGES, [(1, 1)] * len(FOR_TINY_IMAGES)
+        elif config.pad_images:
+            paddings[0] = _margin(height), _margin(width)
         layers: list[nn.Module] = []
         inputs = self.shape[0]
-        for outputs, kernel, stride in FOR_TINY_IMAGES if tiny else CONVOLUTIONS[kind]:
-            layers += [nn.Conv2d(inputs, outputs, kernel, stride, padding=int(tiny)), nn.ReLU(inplace=True)]
+        for (outputs, kernel, stride), padding in zip(convolutions, paddings, strict=True):
+            layers += [nn.Conv2d(inputs, outputs, kernel, stride, padding), nn.ReLU(inplace=True)]
             inputs = outputs
         self.layers = nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.features = self(torch.zeros(1, *spec.obs_shape)).shape[1]
@@ -54,12 +61,17 @@ class CNN(nn.Module):
         return self.layers(image).permute(0, 2, 3, 1).flatten(1)
 
 
+def _margin(side: int) -> int:
+    """The padding at each end, without which the strides would never reach the last pixels."""
+    return math.ceil((SMALLEST_SIDE - side) % WHOLE_STRIDE / 2)
+
+
 class Encoder(nn.Module):
     """One CNN for all of an agent's networks: `size` features of the image, and then the readings."""
 
-    def __init__(self, spec: Spec, kind: str, size: int) -> None:
+    def __init__(self, spec: Spec, config: AgentConfig, size: int) -> None:
         super().__init__()
-        self.cnn = CNN(spec, kind)
+        self.cnn = CNN(spec, config)
         readings = spec.obs_size - math.prod(self.cnn.shape)
         self.trunk = nn.Sequential(
             nn.Linear(self.cnn.features - readings, size), nn.LayerNorm(size), nn.Tanh()

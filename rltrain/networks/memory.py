@@ -42,7 +42,7 @@ class Memory(nn.Module):
     def __init__(self, spec: Spec, config: MemoryConfig) -> None:
         super().__init__()
         self.spec, self.size, self.state_size = spec, config.memory_size, state_size(spec, config)
-        self.cnn = CNN(spec, config.cnn) if spec.image_shape else None
+        self.cnn = CNN(spec, config) if spec.image_shape else None
         seen = self.cnn.features if self.cnn else spec.obs_size
         self.cell = nn.GRUCell(seen + spec.action_size, self.size)
         # What the networks behind it take for an observation.

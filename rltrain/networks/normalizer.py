@@ -159,6 +159,7 @@ class Normalizer(nn.Module):
         self.is_pixel = pixels.reshape(spec.obs_shape)
         self.only_pixels = spec.only_pixels
         self.stretches_pixels = False  # to the range of a byte, since a grid's cells may hold small codes
+        self.keeps_stretch = False  # once it is learned from, or one hot pixel would shrink every input
         self.register_buffer("mean", torch.zeros(spec.obs_shape))
         self.register_buffer("scale", torch.tensor(np.where(self.is_pixel, 1 / 255, 1), dtype=torch.float32))
         self.register_buffer("clip", torch.tensor([math.inf]))
@@ -177,7 +178,9 @@ class Normalizer(nn.Module):
             unit = np.clip(moments.reach / LINEAR_RANGE, deviation, WIDEST_UNIT * deviation)
             centre, unit = moments.placed(unit)
         pixel_scale = PIXEL_SCALE
-        if self.stretches_pixels:
+        if self.stretches_pixels and self.keeps_stretch:
+            pixel_scale = self.scale.flatten()[0].item()
+        elif self.stretches_pixels:
             pixel_scale *= 255 / max(1, moments.high[self.is_pixel].max())
         scale = np.where(self.is_pixel, pixel_scale, 1 / np.where(varies, unit, 1))
         self.mean.copy_(torch.from_numpy(centre.astype(np.float32)))

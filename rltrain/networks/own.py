@@ -59,7 +59,14 @@ def _try_copy(network: nn.Module, inputs: list[Tensor]) -> Any:
     for layer, twin in zip(network.modules(), trial.modules(), strict=True):
         if isinstance(layer, LazyModuleMixin) and layer.initialize_parameters.__module__.startswith("torch."):
             twin.register_forward_pre_hook(partial(_note_arguments, sized, layer))
-    result = trial(*inputs)
+    try:
+        result = trial(*inputs)
+    except RuntimeError as error:
+        shapes = " and ".join(str(tuple(each.shape)) for each in inputs)
+        error.add_note(
+            f"agent.network was given {shapes}. docs/extending.md says how its inputs are laid out."
+        )
+        raise
     for layer, arguments in sized.items():
         layer._infer_parameters(layer, arguments)
     if _sizes(trial) != _sizes(network):

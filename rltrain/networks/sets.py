@@ -57,7 +57,7 @@ class SetEncoder(nn.Module):
         context = len(SetLayout(spec).ordinary)
         self.cnn = None
         if spec.image_shape:
-            self.cnn = CNN(replace(spec, obs_shape=(context,), sets=(), picks=None), config.cnn)
+            self.cnn = CNN(replace(spec, obs_shape=(context,), sets=(), picks=None), config)
             context = self.cnn.features
         self.sets = nn.ModuleList(ItemNetwork(each, context, config.item_hidden) for each in spec.sets)
         self.spec, self.item_size = spec, config.item_hidden[-1]

@@ -43,6 +43,8 @@ def training_envs(
         failures.lists = envs.codec.unexplained_lists
         for name in failures.lists:
             notify(picking_advice(name))
+        for message in envs.codec.missed_images():
+            notify(message)
         reason = reason_to_join(envs.codec.spec(), classes, initial)
         if envs.config.joint_actions and not env.joint_actions:
             reason = "the env's mask has an entry for each combination"

@@ -13,7 +13,7 @@ from rltrain.training.schedule import SCHEDULES, denser_schedules, lookahead, st
 
 SHORTEST_ROLLOUT = 16  # steps of each copy
 USUAL_STEPS = 100_000  # the length of a run that the schedules were chosen for
-MOST_REPLAY_BYTES = 1e9
+MOST_REPLAY_BYTES, MOST_IMAGE_BYTES = 1e9, 4e9
 PATIENT_EPOCHS = 10
 MANY_ITEMS = 16  # beyond so many, they take most of an update's time
 
@@ -84,15 +84,17 @@ def _longer_schedules(config: Config, facts: RunFacts) -> dict[str, int]:
 
 
 def _smaller_for_large_observations(config: Config, facts: RunFacts) -> dict[str, int]:
-    """Every pixel and item costs time in a batch, and every item memory in replay."""
+    """Every pixel and item costs time in a batch, and memory in replay."""
     items, found = sum(each.most for each in facts.spec.sets), {}
     if facts.buffer.on_policy:
         return {}
     if facts.spec.image_shape or items > MANY_ITEMS:
         found["agent.batch_size"] = config.agent.batch_size // 2
-    needed = facts.buffer.bytes_needed(facts.spec, config.buffer) if items else 0
-    if config.buffer.capacity and needed > MOST_REPLAY_BYTES:
-        found["buffer.capacity"] = int(config.buffer.capacity * MOST_REPLAY_BYTES / needed)
+    if items or facts.spec.image_shape:
+        most = MOST_IMAGE_BYTES if facts.spec.image_shape else MOST_REPLAY_BYTES
+        needed = facts.buffer.bytes_needed(facts.spec, config.buffer)
+        if config.buffer.capacity and needed > most:
+            found["buffer.capacity"] = int(config.buffer.capacity * most / needed)
     return {key: value for key, value in found.items() if key in config.null_keys}
 
 

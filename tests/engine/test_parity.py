@@ -119,7 +119,7 @@ def test_the_cases_vary_every_key(name):
     constant = {key for key, value in configs[0] if all(getattr(other, key) == value for other in configs)}
     memory = {"memory", "memory_size", "memory_steps"}  # they need real episodes: see below
     fixed = {"ppo": {"n_step", *memory}, "dqn": {"critic_hidden"}}.get(name, set())
-    assert constant == {"name", "target", "cnn", "network"} | fixed
+    assert constant == {"name", "target", "cnn", "pad_images", "network"} | fixed
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -41,6 +41,11 @@ CASES = {
         ),
         f"agent=td3 {ACTOR} env.frame_stack=2 agent.layer_norm=true",
     ),
+    "auto camera": (
+        Dict(camera=Box(0, 255, (41, 38), np.uint8), speed=Box(-1, 1, (2,))),
+        Box(-1, 1, (2,)),
+        f"agent=auto {ACTOR} env.frame_stack=2",
+    ),
     "sac": (
         Tuple([Discrete(3, start=-1), MultiDiscrete([2, 3], start=[1, -1])]),
         Box(-np.inf, np.inf, (2,)),
@@ -84,7 +89,7 @@ def toy_run(observation_space, action_space, overrides):
 
 # test_c.py takes the others through the same graph, and they bring no further operation to ONNX.
 # Mixed actions with masks are in test_guards.py.
-@pytest.mark.parametrize("case", ["td3", "dqn team"])
+@pytest.mark.parametrize("case", ["td3", "auto camera", "dqn team"])
 def test_the_file_takes_raw_observations_and_gives_the_policys_actions(case, command, session):
     observation_space, action_space, _ = CASES[case]
     run = toy_run(*CASES[case])

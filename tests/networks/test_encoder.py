@@ -6,10 +6,10 @@ import torch
 from torch import nn
 
 from rltrain.base.spec import ItemSet, Progress, Spec
-from rltrain.networks.cnn import shifted
+from rltrain.networks.cnn import CNN, shifted
 from rltrain.networks.sets import SetEncoder
 from tests.engine.test_programs import compiled
-from tests.rigs import agent_of, buffer_of
+from tests.rigs import agent_of, buffer_of, defaults, random_steps
 
 
 def camera(side):
@@ -46,6 +46,45 @@ def test_the_critics_train_the_cnn_and_the_policy_sees_it():
     assert set(weights) <= set(agent.critic_optimizer.params) - set(agent.actor_optimizer.params)
     agent.critic_optimizer.flat.fill_(7)
     assert (policy.tensors[0] == 7).sum() == sum(weight.numel() for weight in weights)
+
+
+def test_an_update_trains_the_cnn_on_both_images_shifted():
+    buffer = buffer_of(camera(40), capacity=200)
+    buffer.add(random_steps(camera(40), 8, np.random.default_rng(0)))
+    batch, errors = buffer.sample(4), []
+    for moved in (None, 0, 1):
+        torch.manual_seed(0)
+        agent = agent_of("auto", camera(40), batch_size=4)
+        agent.critic_optimizer.flat.normal_(0, 0.1)  # values begin the same for all images
+        agent.target_critics.load_state_dict(agent.critics.state_dict())
+        noise = np.zeros((2, 4, 4), np.float32)
+        if moved is not None:
+            noise[moved, :, -2:] = 2
+        errors.append(agent.update(agent.tensors(batch._replace(noise=noise)))[1].tolist())
+    assert errors[0] != errors[1] != errors[2] != errors[0]
+    state, _ = agent.situations(agent.tensors(batch._replace(noise=noise)))
+    assert all(grad.any() for grad in torch.autograd.grad(state.obs[0, 0], list(agent.encoder.parameters())))
+
+
+@pytest.mark.parametrize("kind", ["small", "nature"])
+def test_the_cnn_sees_every_pixel_of_any_size(kind):
+    config = defaults("agent=dqn", f"agent.cnn={kind}").agent
+    for side in range(33, 46):
+        shape = (1, side, side + 3)
+        cnn = CNN(Spec(shape, 2, False, image_shape=shape), config).requires_grad_(False)
+        for weight in cnn.parameters():
+            weight.fill_(1)
+        image = torch.ones(1, *shape, requires_grad=True)
+        assert torch.autograd.grad(cnn(image).sum(), image)[0].all()
+
+
+def test_a_hot_pixel_does_not_shrink_what_is_being_learned_from():
+    agent, codes = agent_of("auto", camera(7), memory="gru"), np.full((9, 1, 7, 7), 5, np.uint8)
+    agent.observe(codes, warmup_over=True)
+    agent.updates, codes[0, 0, 0, 0] = 1, 255
+    agent.on_cycle(buffer_of(camera(7)), Progress())
+    agent.observe(codes, warmup_over=True)
+    assert (agent.normalizer.scale == 51 / 64).all()
 
 
 def test_a_list_beside_an_image_keeps_the_networks_for_lists():

@@ -220,3 +220,21 @@ def test_an_env_that_ignores_its_seed_and_samples_its_spaces():
             return {"at": self.observation_space.sample()["at"] * self.np_random.random()}
 
     check_exact(env=Unseeded)
+
+
+def test_auto_on_a_camera_beside_readings():
+    camera = gym.spaces.Dict(
+        camera=gym.spaces.Box(0, 255, (40, 38), np.uint8), speed=gym.spaces.Box(-1, 1, (2,))
+    )
+
+    class Camera(Counter):
+        observation_space = camera
+
+        def observe(self):
+            return {
+                "camera": self.np_random.integers(256, size=(40, 38), dtype=np.uint8),
+                "speed": np.zeros(2),
+            }
+
+    run = check_exact("agent=auto env.frame_stack=2 train.overlap=true device.engine=fused", env=Camera)
+    assert summary_of(run)["updates"] > 0

@@ -239,3 +239,9 @@ def test_an_env_that_leaves_threads_is_not_forked(workdir, monkeypatch):
 def test_an_open_ended_run_on_large_images_is_evaluated_less_often(side, settings, steps):
     pixels = Spec((3, side, side), 1, discrete=False, image_shape=(3, side, side))
     assert outline(resolved(f"env.step_seconds=0.0001 {settings}", spec=pixels))[-1] == steps
+
+
+def test_large_images_get_a_buffer_that_fits_into_memory():
+    pixels = Spec((3, 128, 128), 1, discrete=False, image_shape=(3, 128, 128))
+    assert Replay.bytes_needed(pixels, resolved("", spec=pixels).buffer) == pytest.approx(4e9, rel=0.01)
+    assert resolved("buffer.capacity=300000", spec=pixels).buffer.capacity == 300_000

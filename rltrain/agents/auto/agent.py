@@ -22,7 +22,7 @@ from rltrain.networks.flat import flatten, frozen_copy, soft_update
 from rltrain.networks.memory import make_memory
 from rltrain.networks.policy import Policy
 
-SHIFTS_SHRINK = 20_000, 50_000  # between these env steps, to one pixel; with none it learns pixels' noise
+SHIFTS_SHRINK = 20_000, 50_000  # between these env steps, to one pixel; with none it learns images by heart
 TAIL_LR = 3e-3
 TAIL_SCALE = 3.0  # a cost from the tail above it pulls the actor no harder
 
@@ -38,8 +38,9 @@ class Auto(Calibrated):
         self.memory, seen = make_memory(spec, config)
         self.encoder, self._steps_seen = None, 0
         if seen.image_shape and config.encoder_size and config.network is None and not seen.sets:
-            self.encoder = Encoder(spec, config.cnn, config.encoder_size)
-            seen, self.normalizer.stretches_pixels = self.encoder.features, True
+            self.encoder = Encoder(spec, config, config.encoder_size)
+            seen = self.encoder.features
+        self.normalizer.stretches_pixels = bool(spec.image_shape and config.encoder_size)
         self.actor = make_network(seen, config, self.space.outputs, choices_at=self.space.continuous)
         # For choices one will do: the actor picks and the critic values, as in double Q-learning.
         critics = config.critics if self.space.continuous else 1
@@ -81,6 +82,7 @@ class Auto(Calibrated):
     def on_cycle(self, buffer: Buffer, progress: Progress) -> None:
         super().on_cycle(buffer, progress)
         self._steps_seen = progress.env_steps
+        self.normalizer.keeps_stretch = self.updates > 0
 
     def draw_noise(self, *updates: int) -> Array:
         """For the next observations, then for the current ones: the actions' noise, and any image's shift."""

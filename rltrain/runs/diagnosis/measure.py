@@ -83,7 +83,7 @@ def _measure(loop: Loop, stopping: Stopping) -> Iterator[Metrics]:
     assert arena
     arena.is_endless = history.is_endless
     arena.prepare(loop.collector.envs.statistics())
-    with arena.waiting("Scoring random actions", CHANCE_EPISODES):
+    with arena.waiting("Scoring random actions", max(CHANCE_EPISODES, len(own))):
         chance = _chance(loop, arena, own, stopping)
     yield {
         "best": described(own),

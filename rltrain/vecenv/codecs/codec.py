@@ -145,6 +145,9 @@ class Codec:
         """Of `shared.sets`."""
         return [each.name for each in self.observations.sets]
 
+    def missed_images(self) -> list[str]:
+        return self.observations.missed_images()
+
     @property
     def unexplained_lists(self) -> list[str]:
         """The Sequences that the action could pick from, where no key says whether it does."""

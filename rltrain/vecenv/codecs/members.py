@@ -154,6 +154,9 @@ class MembersCodec(Codec):
         }
         return [by_start[each.start] for each in self.shared.sets]
 
+    def missed_images(self) -> list[str]:
+        return self.each[0].codec.missed_images()
+
     @property
     def unexplained_lists(self) -> list[str]:
         return self.each[0].codec.unexplained_lists

@@ -8,10 +8,12 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from rltrain.base.spec import Array, ItemSet
-from rltrain.vecenv.codecs.spaces import Path, choices, in_shape, leaves, pick
+from rltrain.vecenv.codecs.spaces import Path, choices, in_shape, leaves, name_of, pick
 
 if TYPE_CHECKING:
     from rltrain.vecenv.codecs.sets import Items
+
+CAMERA_SIDE = 32  # two axes as long suggest a picture
 
 
 class Scaling(NamedTuple):
@@ -60,6 +62,21 @@ class ObservationCodec:
         return {
             each.path: np.arange(end - each.size, end) for each, end in zip(self.vectors, ends, strict=True)
         }
+
+    def missed_images(self) -> list[str]:
+        """A message for each part that is shaped like a camera's picture, but becomes plain numbers."""
+        messages = []
+        for vector in self.vectors:
+            leaf, name = vector.leaf, name_of(vector.path)
+            long_sides = sum(side >= CAMERA_SIDE for side in leaf.shape)
+            if not isinstance(leaf, spaces.Box) or long_sides < 2:
+                continue
+            remedy = "If it is a picture, give it as a uint8 Box from 0 to 255."
+            if is_image(leaf):
+                first = name_of(self.images[0][0])
+                remedy = f"That takes images of one size, which {first} sets. Resize or ignore one of them."
+            messages.append(f"{name} counts as {vector.size:,} plain numbers, and misses the CNN. {remedy}")
+        return messages
 
     def item_features(self) -> dict[Path, Array]:
         """The same for each leaf of a set's items, by its path in `padded_space`: a row for each item."""
@@ -184,7 +201,7 @@ def _as_bytes(image: Array) -> Array:
     if is_fractions or not -1 < low <= high < 256:
         raise ValueError(
             f"the space is of uint8 pixels from 0 to 255, and the image holds {image.dtype} from {low:g} "
-            f"to {high:g}. Scale the image to that range, or declare a Box of floats"
+            f"to {high:g}. Scale the image to that range"
         )
     return image.astype(np.uint8)
 

@@ -14,6 +14,7 @@ agent:
   activation: relu
   layer_norm: true
   cnn: small
+  pad_images: true
   network: null
   normalize: none
   obs_clip: null
