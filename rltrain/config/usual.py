@@ -15,7 +15,10 @@ Data = dict[str, Any]
 # Each of these has the given value once the other key has one of its own.
 FOLLOWERS = {"eval.steps": ("eval.episodes", 0), "agent.longest_horizon": ("agent.gamma", None)}
 # These come from `init_from`.
-INHERITED = ("agent.layer_norm", "agent.critic_clock", "agent.robust_features", "agent.encoder_size")
+INHERITED = (
+    *("agent.layer_norm", "agent.critic_clock", "agent.robust_features"),
+    *("agent.encoder_size", "agent.pad_images"),
+)
 KNOWN_WITHOUT_THE_ENV = (
     "agent.longest_horizon",
     "eval.episodes",

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import torch
+import yaml
+from gymnasium.spaces import Box
 from torch import nn
 
 from rltrain.base.spec import ItemSet, Progress, Spec
@@ -10,6 +12,8 @@ from rltrain.networks.cnn import CNN, shifted
 from rltrain.networks.sets import SetEncoder
 from tests.engine.test_programs import compiled
 from tests.rigs import agent_of, buffer_of, defaults, random_steps
+from tests.support import train
+from tests.toys import with_spaces
 
 
 def camera(side):
@@ -76,6 +80,13 @@ def test_the_cnn_sees_every_pixel_of_any_size(kind):
             weight.fill_(1)
         image = torch.ones(1, *shape, requires_grad=True)
         assert torch.autograd.grad(cnn(image).sum(), image)[0].all()
+
+
+def test_a_run_that_starts_from_an_unpadded_cnn_keeps_it(workdir):
+    env, keys = with_spaces(Box(0, 255, (40, 40), np.uint8)), "agent=td3 device.engine=torch"
+    first = train(keys, "agent.pad_images=false hydra.run.dir=first", env=env)
+    second = train(keys, f"init_from={first} hydra.run.dir=second", env=env)
+    assert yaml.safe_load((second / "config.yaml").read_text())["agent"]["pad_images"] is False
 
 
 def test_a_hot_pixel_does_not_shrink_what_is_being_learned_from():
