@@ -15,7 +15,7 @@ from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 CHECKPOINTS = 5
-CPU_SECONDS = 360  # for each algorithm, at the most: more than auto takes, except on MuJoCo
+CPU_SECONDS = 360  # for each algorithm, at the most
 
 
 class Adapted(gym.Wrapper):

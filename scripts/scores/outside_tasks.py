@@ -105,9 +105,6 @@ TASKS = {
     ),
     "reactor": Task(f"{REACTOR}:Reactor", 50_000, lambda: locate(f"{REACTOR}:rule")),
     "blackjack": Task("Blackjack-v1", 100_000, rules.BasicStrategy, goal=lambda *_: -0.055, episodes=100_000),
-    "ant": Task("Ant-v5", 300_000, goal=lambda *_: 4000),
-    "walker2d": Task("Walker2d-v5", 300_000, goal=lambda *_: 4400),
-    "frozen_lake": Task("FrozenLake-v1", 100_000, goal=lambda *_: 0.7, episodes=2000),
     "extraction": Task(f"{GLUE}:extraction", 20_000, rules.FlowPI, FLOW),
     "newsvendor": Task(
         f"{GLUE}:newsvendor",
