@@ -1,6 +1,7 @@
 """Lets an agent learn with updaters that replay its traces."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 from rltrain.agents import Agent
@@ -55,6 +56,9 @@ class Engine:
     def use_threads(self, count: int) -> None:
         """For large kernels. No result depends on it."""
         self.backends.threads = KernelThreads(count)
+
+    def sparing_a_core(self) -> AbstractContextManager[None]:
+        return self.backends.threads.sparing_a_core()
 
     def state_dict(self) -> State:
         misses, gave_up = self.fallback.misses, self.fallback.gave_up

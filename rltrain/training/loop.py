@@ -156,7 +156,7 @@ class Loop(Stateful):
     def _collect_beside(self, snapshot: Policy) -> Step:
         if self.collector.envs.in_workers:
             return self.collector.collect(snapshot, self.progress)
-        with self.parts.learner.backends.threads.sparing_a_core():
+        with self.parts.learner.sparing_a_core():
             return self.collector.collect(snapshot, self.progress)
 
     def _store(self, step: Step) -> None:
