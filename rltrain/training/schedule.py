@@ -135,10 +135,8 @@ def denser_schedules(config: Config, spec: Spec) -> dict[str, float]:
         found["train.patience"] = LONGER_PATIENCE * train.patience
     if spec.image_shape or updates == 1:
         found["train.train_steps"] = math.ceil(updates * config.cycle_steps)
-        if spec.image_shape and not is_slow(config.env):  # slow envs have the other cores already
-            found["train.overlap"] = _may_overlap(config)
-            if config.is_open_ended:  # or evaluating long episodes would take as long as training
-                found["train.cycles"] = min(updates.denominator, LONGER_EPOCHS) * train.cycles
+        if spec.image_shape:
+            found |= _for_images(config, updates.denominator)
     elif updates < 1:
         found |= _sparser_updates(config, updates.denominator)
         if _gains_from_rough_steps(config, spec):
@@ -173,6 +171,16 @@ def _may_overlap(config: Config) -> bool:
     # A user's parts may share a generator with the env, and would draw from it in any order.
     are_shipped = has_shipped_agent(config) and is_shipped(config.buffer) and is_shipped(config.noise)
     return are_shipped and not isinstance(config.buffer, HindsightConfig)  # it calls the env as it learns
+
+
+def _for_images(config: Config, steps_per_update: int) -> dict[str, float]:
+    env = config.env
+    has_other_cores = is_slow(env) and (env.in_workers or env.vector)
+    found: dict[str, float] = {"train.overlap": _may_overlap(config) and not has_other_cores}
+    # Or evaluating long episodes would take as long as training. With slow steps it has a limit of its own.
+    if config.is_open_ended and not is_slow(env):
+        found["train.cycles"] = min(steps_per_update, LONGER_EPOCHS) * config.train.cycles
+    return found
 
 
 def _sparser_updates(config: Config, steps: int) -> dict[str, float]:

@@ -14,7 +14,14 @@ from rltrain.vecenv.adapters.vector import VectorAdapter
 from rltrain.vecenv.codecs.masks import MASK, JointMaskError
 from rltrain.vecenv.codecs.members import make_codec
 from rltrain.vecenv.codecs.spaces import Description
-from rltrain.vecenv.wrappers.layers import all_layers, can_draw, is_known, layers_of, time_limits
+from rltrain.vecenv.wrappers.layers import (
+    all_layers,
+    can_draw,
+    draws_each_step,
+    is_known,
+    layers_of,
+    time_limits,
+)
 
 
 @dataclass(frozen=True)
@@ -28,7 +35,8 @@ class Facts:
     normalizes: bool  # it has wrappers with running statistics
     uses_torch: bool
     can_draw: bool
-    is_known: bool  # all of it is Gymnasium's, ALE's or rltrain's, so it needs no probe
+    is_known: bool  # all of it is Gymnasium's, ALE's or rltrain's
+    needs_probe: bool  # it is unknown, or may be slow
     identity: tuple[str, int, int]  # its machine, its process and its object
     # Only the probe finds these.
     rewinds: bool = False
@@ -62,6 +70,7 @@ def facts_of(adapter: Adapter, config: EnvConfig, normalizes: bool, uses_torch: 
         uses_torch=uses_torch,
         can_draw=can_draw(layers),
         is_known=all(map(is_known, layers)),
+        needs_probe=any(not is_known(layer) or draws_each_step(layer) for layer in layers),
         identity=(platform.node(), os.getpid(), id(layers_of(adapter.env)[0])),
     )
 

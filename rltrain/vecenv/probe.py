@@ -52,7 +52,7 @@ class Sample(NamedTuple):
 
 
 def needs_probe(config: EnvConfig, facts: Facts) -> bool:
-    return not facts.is_known and None in (config.reseed, config.obs_offsets, config.step_seconds)
+    return facts.needs_probe and None in (config.reseed, config.obs_offsets, config.step_seconds)
 
 
 def probe(host: Host, config: EnvConfig, facts: Facts, may_step: bool) -> Facts:

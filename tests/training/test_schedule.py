@@ -2,6 +2,7 @@
 
 import itertools
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 import yaml
@@ -11,6 +12,8 @@ from rltrain.base.spec import ItemSet, Spec
 from rltrain.buffers import Replay
 from rltrain.training.resolve import RunFacts, resolve
 from rltrain.training.schedule import describe_schedule, with_workers
+from rltrain.vecenv.failures import Failures
+from rltrain.vecenv.opening import open_training
 from rltrain.vecenv.probe import rounded_cost
 from tests.support import config_of, rows_of, words
 from tests.toys import Counter
@@ -164,14 +167,18 @@ def test_large_images_get_fewer_updates_unless_steps_are_slow(side, step_seconds
     ("settings", "overlaps"),
     [
         *(("env.step_seconds=0.0001", True), ("env.step_seconds=0.001", True)),
-        *(("env.step_seconds=0.01", False), ("env.step_seconds=0.001 train.overlap=false", False)),
+        *(("env.step_seconds=0.01", True), ("env.step_seconds=0.01 env.num_envs=2", False)),
+        *(
+            ("env.step_seconds=0.01 env.num_envs=2 env.workers=false", True),
+            ("env.step_seconds=0.001 train.overlap=false", False),
+        ),
         *(
             ("env.step_seconds=0.001 agent.network=a.b:C", False),
             ("env.step_seconds=0.001 buffer=her", False),
         ),
     ],
 )
-def test_a_quick_camera_is_simulated_beside_the_learner(settings, overlaps):
+def test_a_camera_is_simulated_beside_the_learner_unless_slow_workers_have_the_cores(settings, overlaps):
     pixels = Spec((3, 64, 64), 1, discrete=False, image_shape=(3, 64, 64))
     assert resolved(settings, spec=pixels).train.overlap == overlaps
 
@@ -212,6 +219,14 @@ def test_a_measured_cost_is_recorded_and_a_resume_keeps_it(command, workdir, mon
     rltrain.resume("run", ["train.epochs=3"])
     assert yaml.safe_load((workdir / "run/config.yaml").read_text())["env"] == stored["env"]
     assert [row["env_steps"] for row in rows_of(workdir / "run")] == [4, 8, 12]
+
+
+@pytest.mark.parametrize(("name", "step_seconds"), [("CarRacing-v3", 0.1), ("Pendulum-v1", 0.0001)])
+def test_of_gymnasiums_envs_only_one_that_draws_each_step_is_timed(name, step_seconds, monkeypatch):
+    monkeypatch.setattr("rltrain.vecenv.probe.perf_counter", itertools.count(0, 0.1).__next__)
+    monkeypatch.setattr("rltrain.vecenv.probe.STEPS", (3, 0))
+    with closing(open_training(config_of(f"env={name}").env, None, 0, Failures("stop"))) as envs:
+        assert envs.config.step_seconds == step_seconds
 
 
 def test_an_env_that_leaves_threads_is_not_forked(workdir, monkeypatch):

@@ -65,6 +65,11 @@ def is_known(layer: Any) -> bool:
     return module.startswith(KNOWN_PACKAGES) and not module.startswith("rltrain.vecenv.fmu.")
 
 
+def draws_each_step(layer: Any) -> bool:
+    """Gymnasium's own layers that do, which takes them milliseconds."""
+    return type(layer).__name__ in ("CarRacing", "AddRenderObservation")
+
+
 def can_draw(layers: list[Any]) -> bool:
     """Whether the env, or a wrapper of the user's, has a `render` of its own."""
     inherited = (None, gym.Env.render, gym.Wrapper.render, gym.vector.VectorEnv.render)
