@@ -94,11 +94,14 @@ def rewrite(page: Path, row: Row, results: list[dict[str, Any]]) -> None:
     replace_line(page, HEADER, line(row, results), {each.arguments: line(each, []) for each in ROWS.values()})
 
 
-def parse_command(parser: argparse.ArgumentParser, names: Collection[str], page: str) -> argparse.Namespace:
+def parse_command(
+    parser: argparse.ArgumentParser, names: Collection[str], page: str = ""
+) -> argparse.Namespace:
     """With what every scoreboard takes: which of these rows, and where the runs and the table are."""
     parser.add_argument("rows", nargs="*", help=f"any of {', '.join(names)} (default: all)")
     parser.add_argument("--runs", type=Path, default=ROOT / "runs/scoreboard", help="where runs are kept")
-    parser.add_argument("--page", type=Path, default=ROOT / page, help="the page with the table")
+    if page:
+        parser.add_argument("--page", type=Path, default=ROOT / page, help="the page with the table")
     arguments = parser.parse_args()
     if unknown := set(arguments.rows) - set(names):
         parser.error(f"unknown row {unknown.pop()}")
