@@ -3,10 +3,9 @@
 import argparse
 from contextlib import chdir
 
-import gymnasium as gym
 from scoreboard import ROOT, line, parse_command, scored
-from scoreboard_auto import FIRST_SEED, mean_return, number
-from scoreboard_rows import FIRST_EPISODE_SEED, Row
+from scoreboard_auto import FIRST_SEED, make, mean_return, number
+from scoreboard_rows import FIRST_EPISODE_SEED, Row, Task
 
 from rltrain.base.loading import locate
 
@@ -59,7 +58,7 @@ def teacher_cell(row: Row) -> str:
     keys = dict(argument.split("=") for argument in row.arguments.split())
     if "demos" not in keys:
         return ""
-    env = locate(keys["env"])() if ":" in keys["env"] else gym.make(keys["env"])
+    env = make(Task(keys["env"], steps=0))
     episodes = range(FIRST_EPISODE_SEED, FIRST_EPISODE_SEED + row.episodes)
     return f" teacher: {number(mean_return(locate(keys['demos']), env, episodes))} |"
 
