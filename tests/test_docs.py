@@ -140,6 +140,14 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
     assert reached >= set(DOCS.glob("*.md"))
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_tables_rows_have_as_many_cells_as_its_header(page):
+    for table in re.findall(r"(?m)(?:^\|.*\n)+", page.read_text("utf-8")):
+        header, separator, *rows = table.replace(r"\|", "").splitlines()
+        assert separator == "|---" * (header.count("|") - 1) + "|", header
+        assert [row for row in rows if row.count("|") != header.count("|")] == []
+
+
 def commands_in(page):
     text = page.read_text("utf-8")
     lines = [*text.splitlines(), *re.findall(r"(?<!`)`([^`\n]+)`", text)]
