@@ -70,8 +70,9 @@ def by_chance(space: gym.Space, obs: Any, mask: Any) -> Any:
 
 def baselines(task: Task) -> dict[str, Any]:
     env = task.make()
-    env.action_space.seed(0)
-    chance = mean_return(lambda: partial(by_chance, env.action_space), env, task.unseen())
+    space = env.action_space  # held, since highway-env makes a new, unseeded one at each reset
+    space.seed(0)
+    chance = mean_return(lambda: partial(by_chance, space), env, task.unseen())
     rule = mean_return(task.following_rule, env, task.unseen()) if task.rule else math.nan
     return {"rule": rule, "chance": chance}
 
