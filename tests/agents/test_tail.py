@@ -115,7 +115,8 @@ class Ledge(gym.Env):
 
 
 def test_values_stay_exact_beside_a_cliff_that_the_actor_keeps_away_from():
-    parts, cues = auto_after(Ledge, 2500), torch.full((3, 1), -0.6)
+    # The actor first flees to the far bound, and on most seeds needs thousands of steps to come back.
+    parts, cues = auto_after(Ledge, 8000), torch.full((3, 1), -0.6)
     agent = parts.agent
     values = agent.q_value(cues, torch.tensor([[-0.9], [-0.6], [0.95]])) * agent.reward_unit
     assert values[:2].tolist() == pytest.approx([-0.3, 0], abs=0.15) and -2e6 < values[2] < -5e5
