@@ -115,7 +115,7 @@ class Ledge(gym.Env):
 
 
 def test_values_stay_exact_beside_a_cliff_that_the_actor_keeps_away_from():
-    # The actor first flees to the far bound, and on most seeds needs thousands of steps to come back.
+    # The actor first flees to the far bound, and on some seeds needs thousands of steps to come back.
     parts, cues = auto_after(Ledge, 8000), torch.full((3, 1), -0.6)
     agent = parts.agent
     values = agent.q_value(cues, torch.tensor([[-0.9], [-0.6], [0.95]])) * agent.reward_unit
